@@ -1,0 +1,50 @@
+package v1alpha1
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// DataPath says how volume data is moved. The zero value is a good default.
+type DataPath struct {
+	Cache    Cache    `json:"cache,omitzero"`
+	Transfer Transfer `json:"transfer,omitzero"`
+	Mover    Mover    `json:"mover,omitzero"`
+}
+
+// Cache bounds the optional disk cache.
+type Cache struct {
+	// Limit is hard. Zero uses no disk at all.
+	Limit resource.Quantity `json:"limit,omitzero"`
+	// MaxAge drops older entries. Zero keeps them until room is needed.
+	MaxAge metav1.Duration `json:"maxAge,omitzero"`
+	// StorageClass gives each mover a cache volume of its own instead of an emptyDir.
+	StorageClass string `json:"storageClass,omitempty"`
+	// NodeLimit bounds the caches of all the movers on one node together.
+	NodeLimit resource.Quantity `json:"nodeLimit,omitzero"`
+}
+
+// Transfer tunes one process that reads or writes the repository. Zero means the default.
+type Transfer struct {
+	Compression string `json:"compression,omitempty"`
+	// Parallelism is the number of workers.
+	Parallelism int `json:"parallelism,omitempty"`
+	// MemoryBudget bounds buffers and plans, but not the repository's index.
+	MemoryBudget resource.Quantity `json:"memoryBudget,omitzero"`
+	// Bandwidth is in bytes a second, each way.
+	Bandwidth resource.Quantity `json:"bandwidth,omitzero"`
+}
+
+// Mover shapes the Jobs that move volume data.
+type Mover struct {
+	// PerNode is the most movers that run on one node at once.
+	PerNode           int                         `json:"perNode,omitempty"`
+	Resources         corev1.ResourceRequirements `json:"resources,omitzero"`
+	Tolerations       []corev1.Toleration         `json:"tolerations,omitempty"`
+	PriorityClassName string                      `json:"priorityClassName,omitempty"`
+	// ImagePullSecrets name Secrets in Cofferdam's namespace.
+	ImagePullSecrets []string `json:"imagePullSecrets,omitempty"`
+	// StartTimeout is how long a mover or holder pod may take to start.
+	StartTimeout metav1.Duration `json:"startTimeout,omitzero"`
+}

@@ -1,0 +1,115 @@
+package v1alpha1
+
+import "path"
+
+// Outcome is what happened to one object or volume. In a dry run it is what would happen.
+type Outcome string
+
+// Only OutcomeFailed keeps a run from being Completed.
+const (
+	// OutcomeCaptured means that it is in the backup.
+	OutcomeCaptured Outcome = "Captured"
+	// OutcomeCreated means that the restore made the object.
+	OutcomeCreated Outcome = "Created"
+	// OutcomeUpdated means that the object existed and was changed to match the backup.
+	OutcomeUpdated Outcome = "Updated"
+	// OutcomeUnchanged means that the object existed and already matched.
+	OutcomeUnchanged Outcome = "Unchanged"
+	// OutcomeLeft means that it existed, may differ from the backup, and was not touched.
+	OutcomeLeft Outcome = "Left"
+	// OutcomeFilled means that the volume holds the backup's data.
+	OutcomeFilled Outcome = "Filled"
+	// OutcomeSkipped means that the rule in Reason passed it over.
+	OutcomeSkipped Outcome = "Skipped"
+	// OutcomeFailed means that it was selected and could not be captured or restored.
+	OutcomeFailed Outcome = "Failed"
+)
+
+// Reason names the rule or the cause behind an Outcome.
+type Reason string
+
+// Reasons for skipping.
+const (
+	ReasonExcludeLabel        Reason = "ExcludeLabel"
+	ReasonBeingDeleted        Reason = "BeingDeleted"
+	ReasonTransient           Reason = "Transient"
+	ReasonClusterManaged      Reason = "ClusterManaged"
+	ReasonRebuiltByController Reason = "RebuiltByController"
+	ReasonFinished            Reason = "Finished"
+	ReasonProvisionedAnew     Reason = "ProvisionedAnew"
+	ReasonNotBound            Reason = "NotBound"
+	ReasonNotRequested        Reason = "NotRequested"
+	ReasonNoData              Reason = "NoData"
+	ReasonNamespaceMapped     Reason = "NamespaceMapped"
+)
+
+// Reasons for leaving and failing.
+const (
+	ReasonDiffers        Reason = "Differs"
+	ReasonClaimExists    Reason = "ClaimExists"
+	ReasonRefused        Reason = "Refused"
+	ReasonNotServed      Reason = "NotServed"
+	ReasonModifierFailed Reason = "ModifierFailed"
+	ReasonVolumeFailed   Reason = "VolumeFailed"
+	ReasonIncomplete     Reason = "Incomplete"
+	ReasonUnavailable    Reason = "Unavailable"
+)
+
+// ObjectRef names an object, or a whole resource or API group when Name is empty.
+type ObjectRef struct {
+	// Resource is plural[.group].
+	Resource  string `json:"resource"`
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name,omitempty"`
+}
+
+// String returns resource[.group]/namespace/name, without the parts that are empty.
+func (r ObjectRef) String() string { return path.Join(r.Resource, r.Namespace, r.Name) }
+
+// ObjectResult is the fate of one object. A restore names it as the target cluster does.
+type ObjectResult struct {
+	ObjectRef `json:",inline"`
+
+	Outcome  Outcome  `json:"outcome"`
+	Reason   Reason   `json:"reason,omitempty"`
+	Message  string   `json:"message,omitempty"`
+	Warnings []string `json:"warnings,omitempty"`
+	// Diff is set in a dry run, for an object that exists and differs. Secret values are hidden.
+	Diff string `json:"diff,omitempty"`
+}
+
+// VolumeMethod is how a volume's data was captured.
+type VolumeMethod string
+
+// VolumeMethodLiveCopy reads the volume while applications may be writing to it.
+const VolumeMethodLiveCopy VolumeMethod = "LiveCopy"
+
+// VolumeResult is the fate of one claim's data.
+type VolumeResult struct {
+	Namespace string `json:"namespace,omitempty"`
+	Claim     string `json:"claim,omitempty"`
+
+	Outcome  Outcome      `json:"outcome"`
+	Reason   Reason       `json:"reason,omitempty"`
+	Message  string       `json:"message,omitempty"`
+	Warnings []string     `json:"warnings,omitempty"`
+	Method   VolumeMethod `json:"method,omitempty"`
+	Block    bool         `json:"block,omitempty"`
+	// Snapshot is the ID of the kopia snapshot that holds the data. A failed volume has
+	// one if only some of its files could not be read.
+	Snapshot string `json:"snapshot,omitempty"`
+	Files    int64  `json:"files,omitempty"`
+	Bytes    int64  `json:"bytes,omitempty"`
+	// MovedBytes is what was uploaded by a backup, or written by a restore.
+	MovedBytes int64 `json:"movedBytes,omitempty"`
+}
+
+// String returns namespace/claim.
+func (v VolumeResult) String() string { return path.Join(v.Namespace, v.Claim) }
+
+// Report lists the outcome of everything that a run selected.
+type Report struct {
+	Objects  []ObjectResult `json:"objects,omitempty"`
+	Volumes  []VolumeResult `json:"volumes,omitempty"`
+	Warnings []string       `json:"warnings,omitempty"`
+}

@@ -1,0 +1,75 @@
+package v1alpha1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// RestoreKind is the kind of a Restore.
+const RestoreKind = "Restore"
+
+// Restore puts the contents of one Backup into a cluster.
+type Restore struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitzero"`
+
+	Spec   RestoreSpec   `json:"spec,omitzero"`
+	Status RestoreStatus `json:"status,omitzero"`
+}
+
+// ExistingResourcePolicy says what happens to an object that exists and differs.
+type ExistingResourcePolicy string
+
+// The default is ExistingResourceNone.
+const (
+	ExistingResourceNone   ExistingResourcePolicy = "none"
+	ExistingResourceUpdate ExistingResourcePolicy = "update"
+)
+
+// RestoreSpec says what to restore and how to change it. Filters use the backup's names.
+type RestoreSpec struct {
+	BackupName string `json:"backupName"`
+
+	Selection `json:",inline"`
+	DataPath  `json:",inline"`
+
+	NamespaceMapping    map[string]string `json:"namespaceMapping,omitempty"`
+	StorageClassMapping map[string]string `json:"storageClassMapping,omitempty"`
+	// ImageMapping replaces a prefix of container images. The longest match wins.
+	ImageMapping map[string]string `json:"imageMapping,omitempty"`
+
+	ExistingResourcePolicy ExistingResourcePolicy `json:"existingResourcePolicy,omitempty"`
+	// PreserveNodePorts keeps the node ports that the cluster chose, too.
+	PreserveNodePorts *bool `json:"preserveNodePorts,omitempty"`
+	// RestoreStatus chooses the resources whose status is restored. Unset means custom resources.
+	RestoreStatus *StatusSelection `json:"restoreStatus,omitempty"`
+	// RestorePVs, when false, creates claims without filling them.
+	RestorePVs *bool `json:"restorePVs,omitempty"`
+	// ReattachVolumes binds claims to the disks that they had, instead of new ones.
+	ReattachVolumes bool `json:"reattachVolumes,omitempty"`
+
+	ResourceModifier *Document `json:"resourceModifier,omitempty"`
+	ResourcePolicy   *Document `json:"resourcePolicy,omitempty"`
+
+	// InPlace overwrites the data of existing claims, and restores no objects.
+	InPlace *InPlace `json:"inPlace,omitempty"`
+
+	// MaxConcurrency caps the requests in flight to the API server.
+	MaxConcurrency int `json:"maxConcurrency,omitempty"`
+}
+
+// StatusSelection chooses resources by name. An empty IncludedResources means custom resources.
+type StatusSelection struct {
+	IncludedResources []string `json:"includedResources,omitempty"`
+	ExcludedResources []string `json:"excludedResources,omitempty"`
+}
+
+// InPlace narrows a restore into existing claims.
+type InPlace struct {
+	// Volumes are namespace/claim, as in the backup. Empty means every selected claim.
+	Volumes []string `json:"volumes,omitempty"`
+	// Paths are files or directories, from the volume's root. Empty means the whole volume.
+	Paths []string `json:"paths,omitempty"`
+}
+
+// RestoreStatus is the result of a Restore.
+type RestoreStatus struct {
+	RunStatus `json:",inline"`
+}
