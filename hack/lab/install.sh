@@ -1,0 +1,122 @@
+# shellcheck shell=bash
+# Installs tools under $LAB_TOOLS. What cannot be installed is left out, and `up` says so.
+
+K8S_VERSION=1.34.3 ETCD_VERSION=v3.6.17 SETUP_ENVTEST_VERSION=v0.25.3
+AZURITE_VERSION=3.35.0 FAKE_GCS_VERSION=v1.56.1 GOLANGCI_LINT_VERSION=2.12.2
+CLUSTER_TOOLS=(kube-{apiserver,controller-manager,scheduler,proxy} kubelet kubectl minio runc)
+NODE_PACKAGES=(containerd containernetworking-plugins busybox-static btrfs-progs xfsprogs iptables iproute2 socat jq openssl curl procps)
+
+link_tools() { ln -sf "$@" "$LAB_TOOLS/bin"; }
+
+# link_from_path NAME: use the user's own copy of a tool, if there is one.
+link_from_path() {
+	local path
+	! installed "$1" || return 0
+	if path=$(PATH=$USER_PATH command -v "$1"); then link_tools "$(realpath -s "$path")"; fi
+}
+
+conda_install() { # DIRECTORY PACKAGE...
+	[[ ! -e $1/.complete ]] || return 0
+	say "installing ${*:2}"
+	rm -rf "$1"
+	micromamba create -q -y -p "$1" --override-channels -c conda-forge "${@:2}"
+	touch "$1/.complete"
+}
+
+go_install() { # NAME PACKAGE VERSION
+	local dir=$LAB_TOOLS/$1-$3
+	if [[ ! -x $dir/$1 ]]; then
+		say "building $1 $3"
+		GOWORK=off CGO_ENABLED=0 GOBIN=$dir go install "$2@$3"
+	fi
+	link_tools "$dir/$1"
+}
+
+install_node_packages() {
+	local p missing=()
+	[[ -z $(nodes_impossible) && -z ${LAB_KIND_CLUSTER:-} ]] && have apt-get || return 0
+	for p in "${NODE_PACKAGES[@]}"; do
+		[[ $(dpkg-query -W -f '${db:Status-Status}' "$p" 2>/dev/null) == installed ]] || missing+=("$p")
+	done
+	if ((${#missing[@]})); then
+		say "installing ${missing[*]}"
+		apt-get update -qq
+		DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
+	fi
+	# Legacy iptables also works on kernels that have no nftables expressions built in.
+	for p in ip{,6}tables{,-save,-restore}; do ln -sf /usr/sbin/xtables-legacy-multi "$LAB_TOOLS/bin/$p"; done
+}
+
+# Distributions ship etcd 3.4, which fails watch-list requests. Its module has replace
+# directives, which `go install` refuses, so it is built as a tool of an empty module.
+install_etcd() {
+	local dir=$LAB_TOOLS/etcd-$ETCD_VERSION
+	if [[ ! -x $dir/etcd ]]; then (
+		say "building etcd $ETCD_VERSION"
+		export GOWORK=off GOFLAGS=-mod=mod CGO_ENABLED=0
+		mkdir -p "$dir" && cd "$dir"
+		{
+			[[ -f go.mod ]] || go mod init etcd
+			go get -tool "go.etcd.io/etcd/server/v3@$ETCD_VERSION"
+		} 2>get.log || { cat get.log; exit 1; }
+		go build -o etcd go.etcd.io/etcd/server/v3
+	) fi
+	link_tools "$dir/etcd"
+}
+
+install_envtest() {
+	local dir
+	say "no micromamba and no kube-apiserver on PATH: using setup-envtest's, which comes with no controller manager"
+	link_from_path setup-envtest
+	installed setup-envtest || go_install setup-envtest sigs.k8s.io/controller-runtime/tools/setup-envtest "$SETUP_ENVTEST_VERSION"
+	dir=$(setup-envtest use "${K8S_VERSION%.*}.x" --bin-dir "$LAB_TOOLS/envtest" -p path)
+	link_tools "$dir"/{kube-apiserver,kubectl}
+}
+
+install_cluster() {
+	local tool conda=$LAB_TOOLS/k8s-$K8S_VERSION
+	install_node_packages
+	if have micromamba; then
+		conda_install "$conda" kubernetes-{server,node,client}="$K8S_VERSION" minio-server runc
+		link_tools "${CLUSTER_TOOLS[@]/#/$conda/bin/}"
+	fi
+	for tool in "${CLUSTER_TOOLS[@]}"; do link_from_path "$tool"; done
+	installed kube-apiserver || install_envtest
+	install_etcd
+}
+
+install_stores() {
+	local dir=$LAB_TOOLS/azurite-$AZURITE_VERSION
+	if have npm; then
+		if [[ ! -e $dir/.complete ]]; then
+			say "installing Azurite $AZURITE_VERSION"
+			mkdir -p "$dir"
+			npm install --prefix "$dir" --ignore-scripts --no-audit --no-fund --loglevel error "azurite@$AZURITE_VERSION"
+			touch "$dir/.complete"
+		fi
+		link_tools "$dir/node_modules/.bin/azurite-blob"
+	fi
+	link_from_path azurite-blob
+	go_install fake-gcs-server github.com/fsouza/fake-gcs-server "$FAKE_GCS_VERSION"
+}
+
+install_lint() {
+	local conda=$LAB_TOOLS/lint-$GOLANGCI_LINT_VERSION
+	if have micromamba; then
+		conda_install "$conda" "golangci-lint=$GOLANGCI_LINT_VERSION" shellcheck actionlint
+		link_tools "$conda"/bin/{golangci-lint,shellcheck,actionlint}
+	else
+		go_install golangci-lint github.com/golangci/golangci-lint/v2/cmd/golangci-lint "v$GOLANGCI_LINT_VERSION"
+		link_from_path shellcheck
+		link_from_path actionlint
+	fi
+}
+
+cmd_install() {
+	local part
+	(($#)) || set -- cluster stores
+	mkdir -p "$LAB_TOOLS/bin"
+	for part; do
+		case $part in cluster | stores | lint) "install_$part" ;; *) usage ;; esac
+	done
+} >&2
