@@ -1,0 +1,140 @@
+package testenv
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+const (
+	provisionerName        = "test.cofferdam.dev/local"
+	provisionedByKey       = "pv.kubernetes.io/provisioned-by"
+	selectedNodeKey        = "volume.kubernetes.io/selected-node"
+	provisionerRequestKey  = "volume.kubernetes.io/storage-provisioner"
+	provisionerPollingTime = 300 * time.Millisecond
+)
+
+// provisioner serves one StorageClass for the length of a test.
+type provisioner struct {
+	cluster *Cluster
+	class   *storagev1.StorageClass
+	nodes   []string
+	made    int
+	volumes map[types.UID]Volume // by claim
+}
+
+// StorageClass makes a class with a unique name and provisions its claims until the test ends.
+// Each gets a `local` volume in a fresh directory, or on a loop device for a block claim, which
+// is destroyed when the claim is deleted. Immediate volumes go to the nodes in turn.
+func (c *Cluster) StorageClass(t testing.TB, mode storagev1.VolumeBindingMode) string {
+	t.Helper()
+	p := &provisioner{cluster: c, nodes: c.Nodes(t), volumes: map[types.UID]Volume{}}
+	var err error
+	p.class, err = c.Client.StorageV1().StorageClasses().Create(t.Context(), &storagev1.StorageClass{
+		ObjectMeta: metav1.ObjectMeta{Name: Name("test")}, Provisioner: provisionerName, VolumeBindingMode: &mode,
+	}, metav1.CreateOptions{})
+	require.NoError(t, err)
+
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		// A pass is never cut short, so that every volume it makes is known to the cleanup.
+		for ; t.Context().Err() == nil; time.Sleep(provisionerPollingTime) {
+			ctx, cancel := context.WithTimeout(context.Background(), patience)
+			if err := errors.Join(p.provisionPending(ctx), p.removeReleased(ctx)); err != nil {
+				t.Logf("provisioner: %v", err)
+			}
+			cancel()
+		}
+	}()
+	cleanup(t, func(ctx context.Context) error {
+		<-stopped
+		err := ignoreNotFound(c.Client.StorageV1().StorageClasses().Delete(ctx, p.class.Name, metav1.DeleteOptions{}))
+		for _, volume := range p.volumes {
+			err = errors.Join(err, c.removeVolume(ctx, volume))
+		}
+		return err
+	})
+	return p.class.Name
+}
+
+func (p *provisioner) provisionPending(ctx context.Context) error {
+	claims, err := p.cluster.Client.CoreV1().PersistentVolumeClaims("").List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return err
+	}
+	for _, claim := range claims.Items {
+		if p.waitsForUs(&claim) {
+			err = errors.Join(err, p.provision(ctx, &claim))
+		}
+	}
+	return err
+}
+
+func (p *provisioner) waitsForUs(claim *corev1.PersistentVolumeClaim) bool {
+	_, done := p.volumes[claim.UID]
+	class := claim.Spec.StorageClassName
+	placed := *p.class.VolumeBindingMode == storagev1.VolumeBindingImmediate || claim.Annotations[selectedNodeKey] != ""
+	return !done && placed && class != nil && *class == p.class.Name && claim.Spec.VolumeName == "" &&
+		claim.Annotations[provisionerRequestKey] == provisionerName && claim.DeletionTimestamp == nil
+}
+
+func (p *provisioner) provision(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
+	volume := Volume{Name: "pvc-" + string(claim.UID), Node: claim.Annotations[selectedNodeKey]}
+	if volume.Node == "" {
+		volume.Node = p.nodes[p.made%len(p.nodes)]
+	}
+	if err := p.create(ctx, claim, &volume); err != nil {
+		return errors.Join(err, p.cluster.removeVolume(ctx, volume))
+	}
+	p.made++
+	p.volumes[claim.UID] = volume
+	return nil
+}
+
+func (p *provisioner) create(ctx context.Context, claim *corev1.PersistentVolumeClaim, volume *Volume) (err error) {
+	if isBlock(claim) {
+		err = p.cluster.makeDevice(ctx, volume, claim.Spec.Resources.Requests.Storage().Value())
+	} else {
+		err = p.cluster.makeDirectory(ctx, volume)
+	}
+	if err != nil {
+		return err
+	}
+	pv := persistentVolume(*volume, p.class.Name, localSource(volume.Path))
+	pv.Annotations = map[string]string{provisionedByKey: provisionerName}
+	pv.Spec.Capacity, pv.Spec.AccessModes, pv.Spec.VolumeMode = claim.Spec.Resources.Requests, claim.Spec.AccessModes, claim.Spec.VolumeMode
+	pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete
+	pv.Spec.ClaimRef = &corev1.ObjectReference{
+		APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID,
+	}
+	_, err = p.cluster.Client.CoreV1().PersistentVolumes().Create(ctx, pv, metav1.CreateOptions{})
+	return err
+}
+
+func (p *provisioner) removeReleased(ctx context.Context) error {
+	list, err := p.cluster.Client.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return err
+	}
+	for _, pv := range list.Items {
+		if pv.Status.Phase != corev1.VolumeReleased || pv.Spec.ClaimRef == nil ||
+			pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete {
+			continue
+		}
+		if volume, ours := p.volumes[pv.Spec.ClaimRef.UID]; ours {
+			if err := p.cluster.removeVolume(ctx, volume); err != nil {
+				return err
+			}
+			delete(p.volumes, pv.Spec.ClaimRef.UID)
+		}
+	}
+	return nil
+}
