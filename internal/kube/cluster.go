@@ -1,0 +1,88 @@
+// Package kube is a client for objects of any type that keeps them as the JSON the API
+// server sent, so that no field is lost and little is decoded.
+package kube
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"time"
+
+	"k8s.io/client-go/kubernetes"
+	_ "k8s.io/client-go/plugin/pkg/client/auth" // kubectl's authentication providers
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"cofferdam.dev/cofferdam/internal/usage"
+)
+
+// DefaultConcurrency is the most requests in flight unless the user says otherwise.
+const DefaultConcurrency = 32
+
+const dialTimeout = 10 * time.Second
+
+// Options choose a cluster as kubectl's flags do.
+type Options struct {
+	Kubeconfig string
+	Context    string
+}
+
+// Cluster is a connection to one API server. It is safe for concurrent use.
+type Cluster struct {
+	REST  *rest.Config
+	Typed kubernetes.Interface
+
+	raw      rest.Interface
+	throttle *throttle
+}
+
+// Connect reads the kubeconfig. It sends no request.
+func Connect(opts Options) (*Cluster, error) {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath = opts.Kubeconfig
+	overrides := &clientcmd.ConfigOverrides{CurrentContext: opts.Context}
+	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides).ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, usage.Mark(errors.New("no cluster is configured: pass --kubeconfig or set KUBECONFIG"))
+	}
+	if err != nil {
+		return nil, usage.Errorf("read the kubeconfig: %w", err)
+	}
+	return New(config)
+}
+
+// New returns a Cluster for a REST configuration.
+func New(config *rest.Config) (*Cluster, error) {
+	config = rest.CopyConfig(config)
+	config.QPS = -1 // the server's own flow control sets the pace; see throttle
+	config.UserAgent = "cofferdam"
+	config.WarningHandler = rest.NoWarnings{}
+	config.DisableCompression = config.DisableCompression || isLoopback(config.Host)
+	if config.Dial == nil {
+		config.Dial = (&net.Dialer{Timeout: dialTimeout, KeepAlive: 30 * time.Second}).DialContext
+	}
+	typed, err := kubernetes.NewForConfig(config)
+	if err != nil {
+		return nil, usage.Mark(fmt.Errorf("use the kubeconfig: %w", err))
+	}
+	return &Cluster{
+		REST: config, Typed: typed,
+		raw: typed.CoreV1().RESTClient(), throttle: newThrottle(DefaultConcurrency),
+	}, nil
+}
+
+// WithConcurrency returns a view of the cluster that has at most limit requests in flight.
+func (c *Cluster) WithConcurrency(limit int) *Cluster {
+	view := *c
+	view.throttle = newThrottle(limit)
+	return &view
+}
+
+func isLoopback(server string) bool {
+	parsed, err := url.Parse(server)
+	if err != nil {
+		return false
+	}
+	return parsed.Hostname() == "localhost" || net.ParseIP(parsed.Hostname()).IsLoopback()
+}

@@ -1,0 +1,109 @@
+package kube
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+
+	"github.com/tidwall/gjson"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/rest"
+)
+
+// Pages are sized by bytes, since objects range from 200 bytes to over a megabyte.
+const (
+	firstPageItems = 200
+	pageBytes      = 4 << 20
+	minPageItems   = 10
+	maxPageItems   = 5000
+	// After this many expired tokens the list is taken in one request, which cannot expire.
+	pagedTries = 3
+)
+
+// PageSink receives one consistent list.
+type PageSink interface {
+	// Page takes the next objects, in the server's order.
+	Page(objects []Object) error
+	// Restart voids the pages so far: the list expired and begins again.
+	Restart()
+}
+
+// List sends a collection to sink. An empty namespace means all of them. Built-in objects
+// in a list lack apiVersion and kind.
+func (c *Cluster) List(ctx context.Context, collection string, sink PageSink) error {
+	for try := 0; ; try++ {
+		limit := firstPageItems
+		if try == pagedTries {
+			limit = 0
+		}
+		err := c.listPages(ctx, collection, limit, sink)
+		if limit == 0 || (!apierrors.IsResourceExpired(err) && !apierrors.IsGone(err)) {
+			return err
+		}
+		sink.Restart()
+	}
+}
+
+// ListAll returns a small collection whole.
+func (c *Cluster) ListAll(ctx context.Context, collection string) ([]Object, error) {
+	var all collector
+	err := c.List(ctx, collection, &all)
+	return all, err
+}
+
+type collector []Object
+
+func (c *collector) Page(objects []Object) error {
+	*c = append(*c, objects...)
+	return nil
+}
+
+func (c *collector) Restart() { *c = nil }
+
+func (c *Cluster) listPages(ctx context.Context, collection string, limit int, sink PageSink) error {
+	for token := ""; ; {
+		body, err := c.send(ctx, func() *rest.Request {
+			request := c.raw.Get().AbsPath(collection).Param("limit", strconv.Itoa(limit))
+			if token != "" {
+				request.Param("continue", token)
+			}
+			return request
+		})
+		if err != nil {
+			return err
+		}
+		var objects []Object
+		if objects, token, err = parsePage(string(body)); err != nil {
+			return fmt.Errorf("list %s: %w", collection, err)
+		}
+		if err := sink.Page(objects); err != nil || token == "" {
+			return err
+		}
+		limit = min(max(pageBytes*len(objects)/len(body), minPageItems), maxPageItems)
+	}
+}
+
+func parsePage(body string) (objects []Object, token string, err error) {
+	// A server that fails while it streams a list has already sent its 200.
+	if !gjson.Valid(body) {
+		return nil, "", fmt.Errorf("the server's answer of %d bytes is not whole JSON", len(body))
+	}
+	isList := false
+	for key, value := range gjson.Parse(body).ForEach {
+		switch key.Str {
+		case "metadata":
+			token = value.Get("continue").Str
+		case "items":
+			isList = true
+			if value.IsArray() {
+				for _, item := range value.ForEach {
+					objects = append(objects, ParseObject(item.Raw))
+				}
+			}
+		}
+	}
+	if !isList {
+		return nil, "", fmt.Errorf("the server's answer is not a list: %.200q", body)
+	}
+	return objects, token, nil
+}
