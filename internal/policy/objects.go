@@ -80,12 +80,14 @@ func (r *resolver) objectPolicies(doc *Document, f *Filter) (objectPolicies, err
 		list := wordList{path + ".namespaces", policy.Namespaces}
 		r.warnings = append(r.warnings, unmatchedNamespaces(list, r.known.Namespaces)...)
 
-		// One document may serve many backups, so a policy for other namespaces may name kinds that are not here.
 		covered := newNameSet(list.cleaned())
+		builder := b
 		if !slices.ContainsFunc(r.known.Namespaces, func(name string) bool { return covered.has(name) && f.Namespace(name) }) {
-			continue
+			// One document may serve many runs, so a policy for other namespaces may name kinds
+			// that are not here. It still holds for a namespace that appears during the run.
+			builder = ruleBuilder{resolver: &resolver{known: r.known}, resources: f.resources, named: map[schema.GroupResource]bool{}}
 		}
-		rules, err := b.build(path, policy.Filters, namespaceScope)
+		rules, err := builder.build(path, policy.Filters, namespaceScope)
 		if err != nil {
 			return p, err
 		}
