@@ -1,0 +1,284 @@
+package render
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+)
+
+// shownLines is how many entries of one kind a summary lists.
+const shownLines = 10
+
+// Summary says how to print a run's report.
+type Summary struct {
+	Status v1alpha1.RunStatus
+	Report *v1alpha1.Report
+	// Details lists every outcome, and shortens no list.
+	Details bool
+	// DryRun lists what would be written, with diffs.
+	DryRun bool
+	// DetailsCommand is what the user can type to see what a short summary leaves out.
+	DetailsCommand string
+}
+
+// Summary prints counts, and then whatever needs a person's attention.
+func (p *Printer) Summary(s Summary) {
+	if s.Report == nil {
+		s.Report = &v1alpha1.Report{}
+	}
+	p.Table("", s.totals())
+	if s.DryRun {
+		p.plan(s)
+	} else if s.Details {
+		p.outcomes(s.Report.Objects)
+	}
+	p.volumes(s)
+	p.left(s)
+	p.section(s, "Warnings:", warnings(s.Report))
+	failed := "Failed:"
+	if s.DryRun {
+		failed = "Would be refused:"
+	}
+	p.section(s, failed, failures(s.Report))
+}
+
+func (s Summary) totals() [][]string {
+	var rows [][]string
+	if counts := outcomeCounts(s.Status.Objects, s.DryRun); counts != "" {
+		rows = append(rows, []string{"Objects:", counts})
+	}
+	if counts := outcomeCounts(s.Status.Volumes, s.DryRun); counts != "" {
+		if s.Status.Files > 0 || s.Status.Bytes > 0 {
+			counts += fmt.Sprintf(" (%s, %s)", Count(s.Status.Files, "file"), Bytes(s.Status.Bytes))
+		}
+		rows = append(rows, []string{"Volumes:", counts})
+	}
+	if skips := skipCounts(s.Report.Objects); skips != "" {
+		rows = append(rows, []string{"Skipped:", skips})
+	}
+	return rows
+}
+
+var outcomeOrder = []v1alpha1.Outcome{
+	v1alpha1.OutcomeCaptured, v1alpha1.OutcomeCreated, v1alpha1.OutcomeFilled, v1alpha1.OutcomeUpdated,
+	v1alpha1.OutcomeUnchanged, v1alpha1.OutcomeLeft, v1alpha1.OutcomeSkipped, v1alpha1.OutcomeFailed,
+}
+
+var plannedOutcomes = map[v1alpha1.Outcome]string{
+	v1alpha1.OutcomeCreated: "to create",
+	v1alpha1.OutcomeFilled:  "to fill",
+	v1alpha1.OutcomeUpdated: "to change",
+	v1alpha1.OutcomeFailed:  "refused",
+}
+
+func outcomeWord(outcome v1alpha1.Outcome, dryRun bool) string {
+	if word, ok := plannedOutcomes[outcome]; ok && dryRun {
+		return word
+	}
+	return strings.ToLower(string(outcome))
+}
+
+func outcomeCounts(counts map[v1alpha1.Outcome]int, dryRun bool) string {
+	outcomes := slices.Sorted(maps.Keys(counts))
+	slices.SortStableFunc(outcomes, func(a, b v1alpha1.Outcome) int {
+		return slices.Index(outcomeOrder, a) - slices.Index(outcomeOrder, b)
+	})
+	var parts []string
+	for _, outcome := range outcomes {
+		if counts[outcome] > 0 {
+			parts = append(parts, Number(counts[outcome])+" "+outcomeWord(outcome, dryRun))
+		}
+	}
+	return strings.Join(parts, ", ")
+}
+
+func skipCounts(objects []v1alpha1.ObjectResult) string {
+	counts := map[v1alpha1.Reason]int{}
+	for _, object := range objects {
+		if object.Outcome == v1alpha1.OutcomeSkipped {
+			counts[object.Reason]++
+		}
+	}
+	var parts []string
+	for _, reason := range slices.Sorted(maps.Keys(counts)) {
+		parts = append(parts, Number(counts[reason])+" "+string(reason))
+	}
+	return strings.Join(parts, ", ")
+}
+
+// entry is one line of a section, with the diff that goes under it.
+type entry struct{ line, diff string }
+
+func (p *Printer) section(s Summary, title string, entries []entry) {
+	if len(entries) == 0 {
+		return
+	}
+	p.Blank()
+	p.Linef("%s", title)
+	shown := s.shown(len(entries))
+	for _, e := range entries[:shown] {
+		p.Linef("  %s", e.line)
+		p.Indented("      ", e.diff)
+	}
+	p.more(s, len(entries)-shown)
+}
+
+func (s Summary) shown(total int) int {
+	if s.Details || s.DryRun {
+		return total
+	}
+	return min(total, shownLines)
+}
+
+func (p *Printer) more(s Summary, hidden int) {
+	if hidden > 0 {
+		p.Linef("  and %s more; see: %s", Number(hidden), s.DetailsCommand)
+	}
+}
+
+func objectEntries(objects []v1alpha1.ObjectResult, keep func(v1alpha1.ObjectResult) bool) []entry {
+	var entries []entry
+	for _, object := range objects {
+		if keep(object) {
+			entries = append(entries, entry{joined(": ", object.String(), object.Message), object.Diff})
+		}
+	}
+	return entries
+}
+
+func having(outcome v1alpha1.Outcome) func(v1alpha1.ObjectResult) bool {
+	return func(object v1alpha1.ObjectResult) bool { return object.Outcome == outcome }
+}
+
+func (p *Printer) plan(s Summary) {
+	p.section(s, "Would be created:", objectEntries(s.Report.Objects, having(v1alpha1.OutcomeCreated)))
+	p.section(s, "Would be changed:", objectEntries(s.Report.Objects, having(v1alpha1.OutcomeUpdated)))
+	if s.Details {
+		p.outcomes(slices.DeleteFunc(slices.Clone(s.Report.Objects), func(object v1alpha1.ObjectResult) bool {
+			return object.Outcome != v1alpha1.OutcomeUnchanged && object.Outcome != v1alpha1.OutcomeSkipped
+		}))
+	}
+}
+
+func (p *Printer) outcomes(objects []v1alpha1.ObjectResult) {
+	if len(objects) == 0 {
+		return
+	}
+	p.Blank()
+	p.Linef("Objects:")
+	for _, object := range objects {
+		p.Linef("  %-9s  %s", object.Outcome, joined("  ", object.String(), cause(object.Reason, object.Message)))
+	}
+}
+
+func (p *Printer) left(s Summary) {
+	differing := objectEntries(s.Report.Objects, func(object v1alpha1.ObjectResult) bool {
+		return object.Outcome == v1alpha1.OutcomeLeft && object.Reason == v1alpha1.ReasonDiffers
+	})
+	others := objectEntries(s.Report.Objects, func(object v1alpha1.ObjectResult) bool {
+		return object.Outcome == v1alpha1.OutcomeLeft && object.Reason != v1alpha1.ReasonDiffers
+	})
+	verb := "left"
+	if s.DryRun {
+		verb = "would be left"
+	}
+	p.section(s, "Different from the backup, and "+verb+" (--existing-resource-policy update replaces them):", differing)
+	p.section(s, "Already there, and "+verb+":", others)
+}
+
+func (p *Printer) volumes(s Summary) {
+	if len(s.Report.Volumes) == 0 {
+		return
+	}
+	// A volume without data matters more than one with, so it must not fall off a short list.
+	volumes := slices.Clone(s.Report.Volumes)
+	slices.SortStableFunc(volumes, func(a, b v1alpha1.VolumeResult) int {
+		return slices.Index(outcomeOrder, b.Outcome) - slices.Index(outcomeOrder, a.Outcome)
+	})
+	shown := s.shown(len(volumes))
+	var rows [][]string
+	for _, volume := range volumes[:shown] {
+		rows = append(rows, []string{volumeName(volume), outcomeWord(volume.Outcome, s.DryRun), volumeDetail(volume, s)})
+	}
+	p.Blank()
+	p.Linef("Volume data:")
+	p.Table("  ", rows)
+	p.more(s, len(volumes)-shown)
+}
+
+func volumeName(volume v1alpha1.VolumeResult) string { return cmp.Or(volume.String(), "files") }
+
+func volumeDetail(volume v1alpha1.VolumeResult, s Summary) string {
+	if volume.Outcome == v1alpha1.OutcomeFailed {
+		return string(volume.Reason)
+	}
+	if volume.Outcome != v1alpha1.OutcomeCaptured && volume.Outcome != v1alpha1.OutcomeFilled {
+		return cause(volume.Reason, volume.Message)
+	}
+	contents := Count(volume.Files, "file")
+	if volume.Block {
+		contents = "block device"
+	}
+	parts := []string{contents, Bytes(volume.Bytes)}
+	switch {
+	case s.DryRun:
+	case volume.Outcome == v1alpha1.OutcomeCaptured:
+		parts = append(parts, Bytes(volume.MovedBytes)+" uploaded", methodWords(volume.Method))
+	default:
+		parts = append(parts, Bytes(volume.MovedBytes)+" written")
+	}
+	if s.Details && volume.Snapshot != "" {
+		parts = append(parts, "snapshot "+volume.Snapshot)
+	}
+	return joined("; ", joined(", ", parts...), volume.Message)
+}
+
+func methodWords(method v1alpha1.VolumeMethod) string {
+	if method == v1alpha1.VolumeMethodLiveCopy {
+		return "copied live"
+	}
+	return string(method)
+}
+
+func warnings(report *v1alpha1.Report) []entry {
+	var entries []entry
+	for _, warning := range report.Warnings {
+		entries = append(entries, entry{line: warning})
+	}
+	for _, volume := range report.Volumes {
+		for _, warning := range volume.Warnings {
+			entries = append(entries, entry{line: joined(": ", volume.String(), warning)})
+		}
+	}
+	for _, object := range report.Objects {
+		for _, warning := range object.Warnings {
+			entries = append(entries, entry{line: object.String() + ": " + warning})
+		}
+	}
+	return entries
+}
+
+// failures puts volumes first, since objects often fail because of them.
+func failures(report *v1alpha1.Report) []entry {
+	var entries []entry
+	for _, volume := range report.Volumes {
+		if volume.Outcome == v1alpha1.OutcomeFailed {
+			name := joined(" ", "volume", volume.String())
+			entries = append(entries, entry{line: joined(": ", name, cmp.Or(volume.Message, string(volume.Reason)))})
+		}
+	}
+	return append(entries, objectEntries(report.Objects, having(v1alpha1.OutcomeFailed))...)
+}
+
+func cause(reason v1alpha1.Reason, message string) string {
+	return joined(": ", string(reason), message)
+}
+
+// joined joins the parts that are not empty.
+func joined(separator string, parts ...string) string {
+	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), separator)
+}
