@@ -29,11 +29,11 @@ func (s conditionsSpec) compile() (conditions, error) {
 	if c.groupResource == "" {
 		return c, errors.New("groupResource is missing; give plural[.group], such as deployments.apps")
 	}
-	if strings.ContainsAny(c.groupResource, "/ ") || !doublestar.ValidatePattern(c.groupResource) {
+	if !userfile.IsNameOrGlob(c.groupResource) {
 		return c, fmt.Errorf("groupResource %q is neither plural[.group] nor a valid glob", s.GroupResource)
 	}
 	for _, namespace := range s.Namespaces {
-		if namespace == "" || strings.ContainsAny(namespace, "/ ") || !doublestar.ValidatePattern(namespace) {
+		if !userfile.IsNameOrGlob(namespace) {
 			return c, fmt.Errorf("namespaces: %q is neither a name nor a valid glob", namespace)
 		}
 		c.namespaces = append(c.namespaces, strings.ToLower(namespace))

@@ -196,6 +196,7 @@ func TestInvalidDocuments(t *testing.T) {
 		document(anyDeployment + "mergePatches: [{patchData: '{a: 1, a: 2}'}]"):                               `mergePatches[0]: patchData: line 1: key "a"`,
 		document(anyDeployment + "strategicPatches: [{}]"):                                                    "patchData: the document is empty",
 		document("conditions: {groupResource: widgets.example.com}, strategicPatches: [{patchData: 'a: b'}]"): "has no patch strategy",
+		condition("groupResource: pods, namespaces: ['a,b']"):                                                 "neither a name",
 		condition(""):                                            "groupResource is missing",
 		condition("groupResource: 'a['"):                         "valid glob",
 		condition("groupResource: pods, namespaces: ['']"):       "neither a name",

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -119,7 +120,7 @@ func validateNamespacedPolicies(policies []namespacedPolicySpec) error {
 		if len(list.cleaned()) == 0 {
 			return fmt.Errorf("%s needs at least one name or glob", list.source)
 		}
-		if err := errors.Join(list.validateGlobs(), validateNamespaces(list)); err != nil {
+		if err := cmp.Or(list.validateWords(), validateNamespaces(list)); err != nil {
 			return err
 		}
 		for _, word := range list.cleaned() {
@@ -167,8 +168,8 @@ func (f filterSpec) isCatchAll() bool {
 }
 
 func (f filterSpec) validate(in scope) error {
-	kinds := f.kinds("kinds")
-	if err := errors.Join(kinds.validateIncluded(), wordList{"names", f.Names}.validateIncluded(),
+	kinds, names := f.kinds("kinds"), wordList{"names", f.Names}
+	if err := errors.Join(kinds.refuseBlanks(), kinds.validateWords(), names.refuseBlanks(), names.validateGlobs(),
 		wordList{"excludedNames", f.ExcludedNames}.validateGlobs()); err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 
 	"cofferdam.dev/cofferdam/internal/usage"
+	"cofferdam.dev/cofferdam/internal/userfile"
 )
 
 const everything = "*"
@@ -38,13 +39,26 @@ func (l wordList) validateGlobs() error {
 	return nil
 }
 
-// validateIncluded refuses a list of blanks, such as an unset shell variable,
+// validateWords is for lists of namespaces or resources, whose alphabet is small.
+func (l wordList) validateWords() error {
+	if err := l.validateGlobs(); err != nil {
+		return err
+	}
+	for _, word := range l.cleaned() {
+		if !userfile.IsNameOrGlob(word) {
+			return usage.Errorf("%s: %q is neither a name nor a glob; give each as an item of its own", l.source, word)
+		}
+	}
+	return nil
+}
+
+// refuseBlanks refuses a list of blanks, such as an unset shell variable,
 // which would otherwise select everything.
-func (l wordList) validateIncluded() error {
+func (l wordList) refuseBlanks() error {
 	if len(l.words) > 0 && len(l.cleaned()) == 0 {
 		return usage.Errorf("%s has only an empty name; leave it out to select everything", l.source)
 	}
-	return l.validateGlobs()
+	return nil
 }
 
 func isGlob(word string) bool { return strings.ContainsAny(word, "*?[{") }

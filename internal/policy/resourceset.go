@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -24,7 +25,7 @@ type ResourceSet struct {
 // matches nothing is a usage error that names flag.
 func NewResourceSet(flag string, words []string, known []kube.Resource) (ResourceSet, error) {
 	list := wordList{flag, words}
-	if err := list.validateIncluded(); err != nil {
+	if err := errors.Join(list.refuseBlanks(), list.validateWords()); err != nil {
 		return ResourceSet{}, err
 	}
 	set, unmatched := newResourceSet(list, anyScope, Known{Resources: known})
@@ -35,7 +36,7 @@ func NewResourceSet(flag string, words []string, known []kube.Resource) (Resourc
 // matches nothing is only a warning.
 func NewExcludedResourceSet(flag string, words []string, known []kube.Resource) (set ResourceSet, warnings []string, err error) {
 	list := wordList{flag, words}
-	if err := list.validateGlobs(); err != nil {
+	if err := list.validateWords(); err != nil {
 		return ResourceSet{}, nil, err
 	}
 	set, warnings = newResourceSet(list, anyScope, Known{Resources: known})

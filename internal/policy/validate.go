@@ -3,7 +3,6 @@ package policy
 import (
 	"errors"
 	"slices"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -36,7 +35,7 @@ func (p listPair) empty() bool { return len(p.included.cleaned())+len(p.excluded
 func (p listPair) excludesEverything() bool { return slices.Contains(p.excluded.cleaned(), everything) }
 
 func (p listPair) validate() error {
-	if err := errors.Join(p.included.validateIncluded(), p.excluded.validateGlobs()); err != nil {
+	if err := errors.Join(p.included.refuseBlanks(), p.included.validateWords(), p.excluded.validateWords()); err != nil {
 		return err
 	}
 	excluded := newNameSet(p.excluded.cleaned())
@@ -83,8 +82,8 @@ func Validate(selection v1alpha1.Selection, scoped v1alpha1.ScopedResources) err
 
 func validateNamespaces(list wordList) error {
 	for _, word := range list.cleaned() {
-		if strings.Contains(word, " ") || !isGlob(word) && len(validation.IsDNS1123Label(word)) > 0 {
-			return usage.Errorf("%s: %q cannot be a namespace; give each name or glob as its own item", list.source, word)
+		if !isGlob(word) && len(validation.IsDNS1123Label(word)) > 0 {
+			return usage.Errorf("%s: %q cannot be the name of a namespace", list.source, word)
 		}
 	}
 	return nil

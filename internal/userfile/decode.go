@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"unicode"
 
 	"go.yaml.in/yaml/v3"
 	kubeyaml "sigs.k8s.io/yaml"
@@ -26,7 +27,10 @@ func Decode[T any](text string) (*T, error) {
 		return nil, usage.Mark(err)
 	}
 	where := ""
-	if kind := lookup(root, "kind"); kind != nil && strings.EqualFold(strings.TrimSpace(kind.Value), "ConfigMap") {
+	if kind := lookup(root, "kind"); kind != nil || lookup(root, "apiVersion") != nil {
+		if kind == nil || !strings.EqualFold(strings.TrimSpace(kind.Value), "ConfigMap") {
+			return nil, usage.Errorf(`this looks like a Kubernetes manifest, but only one with "kind: ConfigMap" can hold rules`)
+		}
 		where = "in the ConfigMap's data: "
 		root, err = unwrapConfigMap(root)
 	}
@@ -126,8 +130,7 @@ func decode(n *yaml.Node, v reflect.Value, what string) error {
 	case reflect.Slice:
 		return decodeList(n, v, what)
 	case reflect.String:
-		v.SetString(strings.TrimSpace(n.Value))
-		return expect(n, yaml.ScalarNode, what)
+		return decodeString(n, v, what)
 	default:
 		return fmt.Errorf("line %d: %s cannot be read into a %s", n.Line, what, v.Type())
 	}
@@ -144,6 +147,16 @@ func expect(n *yaml.Node, kind yaml.Kind, what string) error {
 		return nil
 	}
 	return fmt.Errorf("line %d: %s must be %s, not %s", n.Line, what, shapes[kind], shapes[n.Kind])
+}
+
+// decodeString refuses invisible characters, with which a name looks right and matches nothing.
+func decodeString(n *yaml.Node, v reflect.Value, what string) error {
+	text := strings.TrimSpace(n.Value)
+	if strings.ContainsFunc(text, func(r rune) bool { return unicode.In(r, unicode.Cc, unicode.Cf) }) {
+		return fmt.Errorf("line %d: %s holds an invisible character: %.80q", n.Line, what, text)
+	}
+	v.SetString(text)
+	return expect(n, yaml.ScalarNode, what)
 }
 
 func decodeLiteral(n *yaml.Node, v reflect.Value, what string) error {

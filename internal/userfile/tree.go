@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"unicode"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -24,6 +25,7 @@ func parse(text string) (*yaml.Node, error) {
 	if err != nil {
 		return nil, err
 	}
+	text = expandJSONEscapes(text)
 	var root *yaml.Node
 	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
 		var doc yaml.Node
@@ -46,23 +48,6 @@ func parse(text string) (*yaml.Node, error) {
 		return nil, errEmpty
 	}
 	return new(expander).expand(root, 0)
-}
-
-// syntaxError points at indentation that only looks like spaces, which the parser does not name.
-func syntaxError(text string, err error) error {
-	message := "not valid YAML or JSON: " + strings.TrimPrefix(err.Error(), "yaml: ")
-	if !strings.HasPrefix(strings.TrimSpace(text), "{") {
-		for i, line := range strings.Split(text, "\n") {
-			rest := strings.TrimLeft(line, " ")
-			if trimmed := strings.TrimSpace(rest); trimmed != "" && !strings.HasPrefix(rest, trimmed) {
-				return fmt.Errorf("%s (line %d is indented with a tab or a special space; use plain spaces)", message, i+1)
-			}
-		}
-	}
-	if strings.Contains(message, "alphabetic or numeric") || strings.Contains(message, "unknown anchor") {
-		message += ` (put quotes around a value that starts with "*")`
-	}
-	return errors.New(message)
 }
 
 func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null" }
@@ -105,6 +90,10 @@ func flatten(mapping *yaml.Node) error {
 	for key, value := range entries(mapping) {
 		if key.Kind != yaml.ScalarNode {
 			return fmt.Errorf("line %d: a key must be plain text", key.Line)
+		}
+		if key.Style == 0 && strings.TrimLeftFunc(key.Value, unicode.IsSpace) != key.Value {
+			// YAML takes such a space as part of the key, which then lands in the wrong mapping.
+			return fmt.Errorf("line %d %s", key.Line, oddIndentation)
 		}
 		if first, ok := lines[key.Value]; ok {
 			return duplicateKey(key, first)

@@ -67,6 +67,12 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	}
 }
 
+func TestJSONEscapes(t *testing.T) {
+	got, err := userfile.Decode[sample](`{"value": "\ud83d\ude00 \\ud83d\\ude00 \/"}`)
+	require.NoError(t, err)
+	require.Equal(t, userfile.Literal(`😀 \ud83d\ude00 /`), got.Value)
+}
+
 func aliasBomb() string {
 	text := "a0: &a0 [x, x, x, x, x, x, x, x, x]\n"
 	for i := 1; i < 12; i++ {
@@ -90,6 +96,12 @@ func TestRefusals(t *testing.T) {
 		{"names: [*]", `put quotes around a value that starts with "*"`},
 		{"version: !prod", `put quotes around a value that starts with "!"`},
 		{"version: v1\n# caf\xe9", "line 2 is not UTF-8"},
+		{"```yaml\nversion: v1\n```", "line 1 is a Markdown fence"},
+		{"// rules\n{\n\"version\": \"v1\"}", "line 1 has a comment"},
+		{"version:\u00a0v1\nnames: [a]", "line 1 has a no-break space"},
+		{"inner:\n\u00a0\u00a0version: v1", "line 2 is indented with a tab or a special space"},
+		{"names: [secrets\u200b]", `invisible character: "secrets\u200b"`},
+		{"apiVersion: v1\nkind: Secret", `only one with "kind: ConfigMap"`},
 		{"# nothing\n", "empty"},
 		{"[a]: b", "a key must be plain text"},
 		{"<<: a", `"<<" takes only mappings`},

@@ -2,8 +2,10 @@ package userfile
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 
+	"github.com/bmatcuk/doublestar/v4"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -18,11 +20,23 @@ func OneOf(what, word string, choices ...string) (string, error) {
 			return choice, nil
 		}
 	}
-	allowed := strings.Join(choices, " or ")
+	allowed := strings.Join(choices, ", ")
+	if len(choices) > 1 {
+		allowed = "one of " + allowed
+	}
 	if word == "" {
 		return "", usage.Errorf("%s is missing; it must be %s", what, allowed)
 	}
 	return "", usage.Errorf("unknown %s %q%s; it must be %s", what, word, usage.Nearest(word, choices), allowed)
+}
+
+var nameOrGlob = regexp.MustCompile(`^[a-zA-Z0-9.*?!^,{}\[\]-]+$`)
+
+// IsNameOrGlob reports whether word is well formed as the name of a namespace or
+// a resource, or as a glob over such names.
+func IsNameOrGlob(word string) bool {
+	return nameOrGlob.MatchString(word) && doublestar.ValidatePattern(word) &&
+		(!strings.Contains(word, ",") || strings.Contains(word, "{"))
 }
 
 // Selector compiles a label selector whose operators may be in any letter case.
