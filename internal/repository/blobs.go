@@ -1,0 +1,148 @@
+package repository
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/kopia/kopia/repo/blob"
+	"github.com/kopia/kopia/repo/content"
+
+	"cofferdam.dev/cofferdam/internal/repository/store"
+)
+
+// blobs presents a store to kopia.
+type blobs struct {
+	blob.DefaultProviderImplementation
+
+	store    store.Store
+	readOnly bool
+	metadata *blockCache
+}
+
+func isMetadataPack(id blob.ID) bool {
+	return strings.HasPrefix(string(id), string(content.PackBlobIDPrefixSpecial))
+}
+
+// blobError says what failed, in the terms that kopia and plainly understand.
+func blobError(verb string, id blob.ID, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, store.ErrNotFound):
+		return fmt.Errorf("%s: %w", id, blob.ErrBlobNotFound)
+	default:
+		return accessError{fmt.Errorf("%s %s: %w", verb, id, err)}
+	}
+}
+
+func (b *blobs) GetBlob(ctx context.Context, id blob.ID, offset, length int64, out blob.OutputBuffer) error {
+	out.Reset()
+	var data []byte
+	var err error
+	switch {
+	case length < 0:
+		data, err = b.store.Get(ctx, string(id), 0, store.Whole, nil)
+	case length == 0:
+	case isMetadataPack(id) && !wantsExactReads(ctx):
+		err = b.metadata.copyRange(ctx, out, string(id), offset, length)
+	default:
+		data, err = b.store.Get(ctx, string(id), offset, length, nil)
+	}
+	if err != nil {
+		return blobError("read", id, err)
+	}
+	if _, err := out.Write(data); err != nil {
+		return err
+	}
+	return blob.EnsureLengthExactly(out.Length(), length)
+}
+
+func (b *blobs) PutBlob(ctx context.Context, id blob.ID, data blob.Bytes, options blob.PutOptions) error {
+	if b.readOnly {
+		return ErrReadOnly
+	}
+	if options.HasRetentionOptions() || options.DoNotRecreate || !options.SetModTime.IsZero() {
+		return blob.ErrUnsupportedPutBlobOption
+	}
+	if err := b.store.Put(ctx, string(id), data); err != nil {
+		return blobError("write", id, err)
+	}
+	if options.GetModTime != nil {
+		*options.GetModTime = time.Now()
+	}
+	return nil
+}
+
+func (b *blobs) DeleteBlob(ctx context.Context, id blob.ID) error {
+	if b.readOnly {
+		return ErrReadOnly
+	}
+	return blobError("delete", id, b.store.Delete(ctx, string(id)))
+}
+
+func (b *blobs) ListBlobs(ctx context.Context, prefix blob.ID, visit func(blob.Metadata) error) error {
+	found, err := b.store.List(ctx, string(prefix))
+	if err != nil {
+		err = blobError("list", prefix+"*", err)
+		abort(ctx, err)
+		return err
+	}
+	for _, item := range found {
+		if err := visit(blob.Metadata{BlobID: blob.ID(item.ID), Length: item.Size, Timestamp: item.Modified}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (b *blobs) GetMetadata(ctx context.Context, id blob.ID) (blob.Metadata, error) {
+	found, err := blob.ListAllBlobs(ctx, b, id)
+	if err != nil {
+		return blob.Metadata{}, err
+	}
+	for _, item := range found {
+		if item.BlobID == id {
+			return item, nil
+		}
+	}
+	return blob.Metadata{}, blob.ErrBlobNotFound
+}
+
+func (b *blobs) IsReadOnly() bool { return b.readOnly }
+
+func (b *blobs) DisplayName() string { return "cofferdam" }
+
+func (b *blobs) ConnectionInfo() blob.ConnectionInfo { return blob.ConnectionInfo{Type: "cofferdam"} }
+
+type (
+	abortKey      struct{}
+	exactReadsKey struct{}
+)
+
+// guarded runs a call into kopia that may list indexes. kopia repeats a failed listing until its
+// context ends, so a listing that the store has given up on ends the context.
+func guarded(ctx context.Context, call func(context.Context) error) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	err := call(context.WithValue(ctx, abortKey{}, cancel))
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return plainly(err)
+}
+
+func abort(ctx context.Context, err error) {
+	if cancel, ok := ctx.Value(abortKey{}).(context.CancelCauseFunc); ok {
+		cancel(err)
+	}
+}
+
+// withExactReads is for metadata whose neighbours will not be wanted.
+func withExactReads(ctx context.Context) context.Context {
+	return context.WithValue(ctx, exactReadsKey{}, true)
+}
+
+func wantsExactReads(ctx context.Context) bool { return ctx.Value(exactReadsKey{}) != nil }

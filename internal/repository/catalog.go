@@ -1,0 +1,199 @@
+package repository
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/kopia/kopia/repo/manifest"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+)
+
+// BackupRecord says that a backup finished, and where it is.
+type BackupRecord struct {
+	FormatVersion int             `json:"formatVersion"`
+	Backup        v1alpha1.Backup `json:"backup"`
+	Contents      SnapshotID      `json:"contents"`
+	// Err is set in a list, for a record that is newer than this program or damaged. Backup then has at most a name and UID.
+	Err error `json:"-"`
+}
+
+// RestoreRecord says how far a restore has come.
+type RestoreRecord struct {
+	FormatVersion int              `json:"formatVersion"`
+	Restore       v1alpha1.Restore `json:"restore"`
+	// Contents may be empty.
+	Contents SnapshotID `json:"contents,omitempty"`
+	// Err is as in BackupRecord.
+	Err error `json:"-"`
+}
+
+// decodeObject fills in object, or only its meta if the record cannot be read.
+func decodeObject[T v1alpha1.Backup | v1alpha1.Restore](rec record, kind recordKind, object *T, meta *metav1.ObjectMeta) error {
+	meta.Name, meta.UID = rec.Name, types.UID(rec.UID)
+	if err := rec.readable(kind); err != nil {
+		return err
+	}
+	if err := json.Unmarshal(rec.Object, object); err != nil {
+		return corruptf("the record of %q: %w", rec.Name, err)
+	}
+	return nil
+}
+
+func (rec record) backup() BackupRecord {
+	b := BackupRecord{FormatVersion: rec.FormatVersion, Contents: rec.Contents}
+	b.Err = decodeObject(rec, backupRecords, &b.Backup, &b.Backup.ObjectMeta)
+	return b
+}
+
+func (rec record) restore() RestoreRecord {
+	r := RestoreRecord{FormatVersion: rec.FormatVersion, Contents: rec.Contents}
+	r.Err = decodeObject(rec, restoreRecords, &r.Restore, &r.Restore.ObjectMeta)
+	return r
+}
+
+// Backups returns every finished backup, oldest first, as the store has them now.
+func (r *Repository) Backups(ctx context.Context) ([]BackupRecord, error) {
+	return listRecords(ctx, r, backupRecords, record.backup)
+}
+
+// Restores returns every restore, oldest first, as the store has them now.
+func (r *Repository) Restores(ctx context.Context) ([]RestoreRecord, error) {
+	return listRecords(ctx, r, restoreRecords, record.restore)
+}
+
+func listRecords[T any](ctx context.Context, r *Repository, kind recordKind, convert func(record) T) ([]T, error) {
+	records, err := r.records(ctx, kind)
+	if err != nil {
+		return nil, err
+	}
+	list := make([]T, len(records))
+	for i, rec := range records {
+		list[i] = convert(rec)
+	}
+	return list, nil
+}
+
+// Backup returns a finished backup, or ErrNotFound, ErrNewerFormat or ErrCorrupt.
+func (r *Repository) Backup(ctx context.Context, nameOrUID string) (BackupRecord, error) {
+	rec, err := r.record(ctx, backupRecords, nameOrUID)
+	if err != nil {
+		return BackupRecord{}, err
+	}
+	b := rec.backup()
+	return b, b.Err
+}
+
+// Restore returns a restore, or ErrNotFound, ErrNewerFormat or ErrCorrupt.
+func (r *Repository) Restore(ctx context.Context, nameOrUID string) (RestoreRecord, error) {
+	rec, err := r.record(ctx, restoreRecords, nameOrUID)
+	if err != nil {
+		return RestoreRecord{}, err
+	}
+	restore := rec.restore()
+	return restore, restore.Err
+}
+
+func (r *Repository) record(ctx context.Context, kind recordKind, nameOrUID string) (record, error) {
+	records, err := r.records(ctx, kind)
+	if err != nil {
+		return record{}, err
+	}
+	return r.findRecord(records, kind, nameOrUID)
+}
+
+// PutBackup finishes a backup, whose Contents and volumes must exist. Of clients that race for a name, all but one get
+// ErrNameTaken. It then drops the run's other snapshots, and those of earlier runs of that name that have no record.
+func (r *Repository) PutBackup(ctx context.Context, b BackupRecord, volumes []SnapshotID) error {
+	if b.Contents == "" {
+		return fmt.Errorf("backup %q has no contents", b.Backup.Name)
+	}
+	object, err := json.Marshal(b.Backup)
+	if err != nil {
+		return err
+	}
+	return r.putRecord(ctx, backupRecords, newRecord(b.FormatVersion, b.Backup.ObjectMeta, object, b.Contents), volumes)
+}
+
+// PutRestore writes a restore's record, in place of any with the same UID. Another's name is ErrNameTaken.
+func (r *Repository) PutRestore(ctx context.Context, restore RestoreRecord) error {
+	object, err := json.Marshal(restore.Restore)
+	if err != nil {
+		return err
+	}
+	return r.putRecord(ctx, restoreRecords, newRecord(restore.FormatVersion, restore.Restore.ObjectMeta, object, restore.Contents), nil)
+}
+
+// DeleteBackup removes a backup's record and then its snapshots. The space comes back when the repository is pruned.
+func (r *Repository) DeleteBackup(ctx context.Context, uid string) error {
+	return r.deleteRecord(ctx, backupRecords, uid)
+}
+
+// DeleteRestore removes a restore's record and report.
+func (r *Repository) DeleteRestore(ctx context.Context, uid string) error {
+	return r.deleteRecord(ctx, restoreRecords, uid)
+}
+
+func (r *Repository) deleteRecord(ctx context.Context, kind recordKind, uid string) error {
+	records, err := r.records(ctx, kind)
+	if err != nil {
+		return err
+	}
+	rec, err := r.findRecord(records, kind, uid)
+	if err != nil {
+		return err
+	}
+	if err := rec.readable(kind); errors.Is(err, ErrNewerFormat) {
+		return err
+	}
+	own, err := r.snapshots(ctx, map[string]string{tagRunKind: kind.run, tagRunUID: rec.UID})
+	if err != nil {
+		return err
+	}
+	others := slices.DeleteFunc(records, func(other record) bool { return other.UID == rec.UID })
+	// The second copy goes in one step with the snapshots, so a crash leaves the backup whole or gone.
+	if err := r.deleteBlobs(ctx, rec.blobs); err != nil {
+		return err
+	}
+	return r.manifests.delete(ctx, append(rec.manifests, unclaimed(append(own, rec.Snapshots...), others)...))
+}
+
+// DiscardRun drops the snapshots of a run, unless it has a record.
+func (r *Repository) DiscardRun(ctx context.Context, run Run) error {
+	kind := backupRecords
+	if run.Kind == restoreRecords.run {
+		kind = restoreRecords
+	}
+	records, err := r.records(ctx, kind)
+	if err != nil {
+		return err
+	}
+	own, err := r.snapshots(ctx, map[string]string{tagRunKind: run.Kind, tagRunUID: run.UID})
+	if err != nil {
+		return err
+	}
+	return r.manifests.delete(ctx, unclaimed(own, records))
+}
+
+// unclaimed returns the snapshots that none of records needs, or might need if it could be read.
+func unclaimed(snapshots []Snapshot, records []record) []manifest.ID {
+	needed, opaque := map[SnapshotID]bool{}, map[string]bool{}
+	for _, rec := range records {
+		opaque[rec.UID] = rec.FormatVersion > FormatVersion
+		for _, s := range rec.Snapshots {
+			needed[s.ID] = true
+		}
+	}
+	var ids []manifest.ID
+	for _, s := range snapshots {
+		if !needed[s.ID] && !opaque[s.Run.UID] {
+			ids = append(ids, manifest.ID(s.ID))
+		}
+	}
+	return ids
+}

@@ -1,0 +1,106 @@
+package repository
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/kopia/kopia/repo/content"
+)
+
+// checkTree makes sure that the index has every chunk below root. It goes level by level, so that requests overlap.
+func (w *Writer) checkTree(ctx context.Context, root Entry) error {
+	for level := []Entry{root}; len(level) > 0; {
+		var mu sync.Mutex
+		var next []Entry
+		err := forEach(ctx, w.repo.config.requests(), len(level), func(ctx context.Context, i int) error {
+			subdirs, err := w.checkDir(ctx, level[i])
+			mu.Lock()
+			defer mu.Unlock()
+			next = append(next, subdirs...)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		level = next
+	}
+	return nil
+}
+
+func (w *Writer) checkDir(ctx context.Context, dir Entry) (subdirs []Entry, err error) {
+	if err := w.checkObject(ctx, dir.Object); err != nil {
+		return nil, fmt.Errorf("%q: %w", dir.Name, err)
+	}
+	entries, err := w.readDir(ctx, dir)
+	if err != nil {
+		return nil, err
+	}
+	for _, e := range entries {
+		if e.Type == EntryDir {
+			subdirs = append(subdirs, e)
+		} else if err := w.checkObject(ctx, e.Object); err != nil {
+			return nil, fmt.Errorf("%q: %w", e.Name, err)
+		}
+	}
+	return subdirs, nil
+}
+
+func (w *Writer) checkObject(ctx context.Context, id ObjectID) error {
+	list, indirect := id.IndexObjectID()
+	if !indirect {
+		contentID, _, _ := id.ContentID()
+		return w.checkChunk(ctx, Chunk{id: contentID})
+	}
+	if err := w.checkObject(ctx, list); err != nil {
+		return err
+	}
+	chunks, err := w.readChunkList(ctx, list)
+	for i := 0; err == nil && i < len(chunks); i++ {
+		err = w.checkChunk(ctx, chunks[i])
+	}
+	return err
+}
+
+// checkChunk also writes again a chunk that pruning has marked for removal since its parent was read.
+func (w *Writer) checkChunk(ctx context.Context, c Chunk) error {
+	info, err := w.lookUp(ctx, c.id)
+	if err != nil || !info.Deleted {
+		return err
+	}
+	data, err := w.readContent(ctx, c.id)
+	if err != nil {
+		return err
+	}
+	if err := w.acquire(ctx); err != nil {
+		return err
+	}
+	defer w.release()
+	_, err = w.store(ctx, data, c.id.Prefix())
+	return err
+}
+
+// Exists reports whether the index has every chunk of an object, so that it can be used again without being written.
+// It makes no request for an object of one chunk.
+func (r *Repository) Exists(ctx context.Context, id ObjectID) (bool, error) {
+	list, indirect := id.IndexObjectID()
+	if !indirect {
+		contentID, _, _ := id.ContentID()
+		return r.isLive(ctx, contentID), nil
+	}
+	if exists, err := r.Exists(ctx, list); !exists {
+		return false, err
+	}
+	chunks, err := r.readChunkList(ctx, list)
+	if errors.Is(err, ErrCorrupt) {
+		return false, nil
+	}
+	return err == nil && !slices.ContainsFunc(chunks, func(c Chunk) bool { return !r.isLive(ctx, c.id) }), err
+}
+
+func (r *Repository) isLive(ctx context.Context, id content.ID) bool {
+	info, err := r.contents.ContentInfo(ctx, id)
+	return err == nil && !info.Deleted
+}

@@ -1,0 +1,118 @@
+package repository
+
+import (
+	"bytes"
+	"crypto/aes"
+	"crypto/hkdf"
+	"crypto/sha256"
+	"fmt"
+	"runtime"
+	"slices"
+	"sync"
+
+	"github.com/klauspost/compress/zstd"
+	"github.com/kopia/kopia/repo/compression"
+	"github.com/kopia/kopia/repo/content"
+	"github.com/kopia/kopia/repo/format"
+	"github.com/kopia/kopia/repo/hashing"
+)
+
+// kopia's hash and cipher take buffer types from one of its internal packages. These two functions
+// make such values by inference, which spares the copies of its object reader and writer.
+
+func newInput[In any](func([]byte, In) []byte) (in In) { return in }
+
+func newOutput[In, Out any](func(In, []byte, *Out) error) *Out { return new(Out) }
+
+// codec applies the repository's hash and cipher, both kopia's, to bytes that we fetch and store ourselves.
+type codec struct {
+	format *format.Manager
+	// decrypting bounds the use of kopia's scratch buffers to the number that it recycles.
+	decrypting chan struct{}
+}
+
+func newCodec(f *format.Manager) *codec {
+	return &codec{format: f, decrypting: make(chan struct{}, runtime.NumCPU())}
+}
+
+// hash returns the keyed hash that names data.
+func (c *codec) hash(data []byte) []byte {
+	hash := c.format.HashFunc()
+	in := newInput(hash)
+	in.Slices = [][]byte{data}
+	return hash(make([]byte, 0, hashing.MaxHashSize), in)
+}
+
+func (c *codec) deriveKey(purpose string) ([]byte, error) {
+	return hkdf.Key(sha256.New, c.format.GetMasterKey(), c.format.UniqueID(), purpose, 32)
+}
+
+// contextOf returns the part of a hash to which the cipher binds a ciphertext.
+func contextOf(hash []byte) []byte { return hash[len(hash)-aes.BlockSize:] }
+
+func (c *codec) seal(plain, hash []byte) ([]byte, error) {
+	cipher := c.format.Encryptor()
+	in, out := newInput(c.format.HashFunc()), newOutput(cipher.Encrypt)
+	defer out.Close()
+	in.Slices = [][]byte{plain}
+	if err := cipher.Encrypt(in, contextOf(hash), out); err != nil {
+		return nil, err
+	}
+	return out.ToByteSlice(), nil
+}
+
+// open authenticates and decrypts sealed into buf.
+func (c *codec) open(buf, sealed, hash []byte) ([]byte, error) {
+	c.decrypting <- struct{}{}
+	defer func() { <-c.decrypting }()
+	cipher := c.format.Encryptor()
+	in, out := newInput(c.format.HashFunc()), newOutput(cipher.Decrypt)
+	defer out.Close()
+	in.Slices = [][]byte{sealed}
+	if err := cipher.Decrypt(in, contextOf(hash), out); err != nil {
+		return nil, err
+	}
+	return out.Bytes().AppendToSlice(buf[:0]), nil
+}
+
+// decode returns the data of a chunk. It overwrites sealed, and uses it or scratch for the result.
+func (c *codec) decode(p *placement, sealed []byte, scratch *[]byte) ([]byte, error) {
+	data, err := c.open(sealed, sealed, p.id.Hash())
+	if err == nil && p.compression != content.NoCompression {
+		data, err = decompress(slices.Grow((*scratch)[:0], int(p.size)+decoderSlack), data, p.compression)
+		*scratch = data
+	}
+	if err == nil && len(data) != int(p.size) {
+		err = fmt.Errorf("it has %d bytes instead of %d", len(data), p.size)
+	}
+	if err != nil {
+		return nil, corruptf("chunk %s at byte %d of pack %s: %w", p.id, p.offset, p.pack, err)
+	}
+	return data, nil
+}
+
+const (
+	compressionHeaderSize = 4
+	// decoderSlack lets zstd copy in wide strides up to the end of a chunk.
+	decoderSlack = 64
+)
+
+var zstdDecoder = sync.OnceValues(func() (*zstd.Decoder, error) {
+	// The cipher has already vouched for the bytes.
+	return zstd.NewReader(nil, zstd.WithDecoderConcurrency(0), zstd.IgnoreChecksum(true))
+})
+
+func decompress(buf, data []byte, header compression.HeaderID) ([]byte, error) {
+	switch header {
+	case compression.HeaderZstdFastest, compression.HeaderZstdDefault, compression.HeaderZstdBetterCompression:
+		decoder, err := zstdDecoder()
+		if err != nil {
+			return nil, err
+		}
+		return decoder.DecodeAll(data[min(compressionHeaderSize, len(data)):], buf)
+	default:
+		out := bytes.NewBuffer(buf)
+		err := compression.DecompressByHeader(out, bytes.NewReader(data))
+		return out.Bytes(), err
+	}
+}

@@ -1,0 +1,41 @@
+package repository
+
+import (
+	"errors"
+	"fmt"
+
+	"cofferdam.dev/cofferdam/internal/repository/store"
+)
+
+// Errors that callers tell apart with errors.Is.
+var (
+	ErrWrongKey           = errors.New("wrong key")
+	ErrNotInitialized     = errors.New("no repository")
+	ErrAlreadyInitialized = errors.New("a repository already exists")
+	ErrNoBucket           = store.ErrNoBucket
+	ErrRefused            = store.ErrRefused
+	ErrNotFound           = errors.New("not found")
+	ErrNameTaken          = errors.New("the name is taken")
+	ErrNewerFormat        = errors.New("written in a newer format")
+	ErrCorrupt            = errors.New("the repository is damaged")
+	ErrReadOnly           = errors.New("the repository is open read-only")
+)
+
+func corruptf(format string, args ...any) error {
+	return fmt.Errorf("%w: %w", ErrCorrupt, fmt.Errorf(format, args...))
+}
+
+// accessError is a failure to reach the store, as opposed to damage in what it returned.
+type accessError struct{ error }
+
+func (e accessError) Unwrap() error { return e.error }
+
+// plainly drops the many layers that kopia wraps around a failure of the store.
+func plainly(err error) error {
+	if access, ok := errors.AsType[accessError](err); ok {
+		return access
+	}
+	return err
+}
+
+func isAccessError(err error) bool { return errors.As(err, &accessError{}) }

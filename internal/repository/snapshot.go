@@ -1,0 +1,240 @@
+package repository
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"time"
+
+	"github.com/kopia/kopia/repo/manifest"
+	"github.com/kopia/kopia/snapshot"
+)
+
+// SnapshotID names a snapshot, here and for the kopia CLI.
+type SnapshotID string
+
+// SourceKind says what a snapshot holds.
+type SourceKind string
+
+// The kinds of sources.
+const (
+	SourceVolume SourceKind = "volume"
+	SourceFiles  SourceKind = "files"
+	// SourceBackup holds a backup's objects and report.
+	SourceBackup SourceKind = "backup"
+	// SourceRestore holds a restore's report.
+	SourceRestore SourceKind = "restore"
+)
+
+// Source is what successive snapshots are taken of.
+type Source struct {
+	Kind      SourceKind `json:"kind"`
+	Cluster   string     `json:"cluster,omitempty"`
+	Namespace string     `json:"namespace,omitempty"`
+	Name      string     `json:"name,omitempty"`
+}
+
+// Run is the backup or restore that a snapshot belongs to.
+type Run struct {
+	// Kind is v1alpha1.BackupKind or v1alpha1.RestoreKind.
+	Kind string `json:"kind"`
+	UID  string `json:"uid"`
+	Name string `json:"name"`
+}
+
+// Snapshot is a tree of files at one time.
+type Snapshot struct {
+	ID     SnapshotID `json:"id"`
+	Source Source     `json:"source"`
+	Run    Run        `json:"run"`
+	Root   Entry      `json:"root"`
+	// Checkpoint marks the part of a tree that a run has stored so far.
+	Checkpoint bool      `json:"checkpoint,omitempty"`
+	Start      time.Time `json:"start"`
+	End        time.Time `json:"end"`
+}
+
+// kopiaUser is the user of every snapshot's source, and the pin that keeps kopia's retention policies off it.
+const kopiaUser = "cofferdam"
+
+// Tags on snapshots, as in `kopia snapshot list --tags run-name:shop`.
+const (
+	tagSourceKind = "tag:source-kind"
+	tagCluster    = "tag:cluster"
+	tagNamespace  = "tag:namespace"
+	tagSourceName = "tag:source-name"
+	tagRunKind    = "tag:run-kind"
+	tagRunUID     = "tag:run-uid"
+	tagRunName    = "tag:run-name"
+)
+
+// snapshotManifest is the part of kopia's snapshot manifest that we use.
+type snapshotManifest struct {
+	Source      snapshot.SourceInfo `json:"source"`
+	Description string              `json:"description"`
+	Start       time.Time           `json:"startTime"`
+	End         time.Time           `json:"endTime"`
+	Stats       snapshot.Stats      `json:"stats"`
+	Incomplete  string              `json:"incomplete,omitempty"`
+	Root        Entry               `json:"rootEntry"`
+	Tags        map[string]string   `json:"tags"`
+	Pins        []string            `json:"pins"`
+}
+
+func (s Source) tags() map[string]string {
+	return map[string]string{tagSourceKind: string(s.Kind), tagCluster: s.Cluster, tagNamespace: s.Namespace, tagSourceName: s.Name}
+}
+
+func (s Snapshot) manifest() (labels map[string]string, m snapshotManifest) {
+	m = snapshotManifest{
+		Source: snapshot.SourceInfo{
+			UserName: kopiaUser, Host: cmp.Or(s.Source.Cluster, kopiaUser),
+			Path: path.Join("/", string(s.Source.Kind), s.Source.Namespace, s.Source.Name),
+		},
+		Description: s.Run.Kind + " " + s.Run.Name,
+		Start:       s.Start.UTC(),
+		End:         s.End.UTC(),
+		Stats: snapshot.Stats{
+			TotalFileSize: s.Root.Size, TotalFileCount: int32(s.Root.below.files), TotalDirectoryCount: int32(s.Root.below.dirs),
+		},
+		Root: s.Root,
+		Tags: s.Source.tags(),
+		Pins: []string{kopiaUser},
+	}
+	if s.Checkpoint {
+		m.Incomplete = "checkpoint"
+	}
+	m.Tags[tagRunKind], m.Tags[tagRunUID], m.Tags[tagRunName] = s.Run.Kind, s.Run.UID, s.Run.Name
+	labels = map[string]string{
+		manifest.TypeLabelKey: snapshot.ManifestType, snapshot.UsernameLabel: m.Source.UserName,
+		snapshot.HostnameLabel: m.Source.Host, snapshot.PathLabel: m.Source.Path,
+	}
+	maps.Copy(labels, m.Tags)
+	return labels, m
+}
+
+func parseSnapshot(stored storedManifest) (Snapshot, error) {
+	var m snapshotManifest
+	if err := json.Unmarshal(stored.payload, &m); err != nil {
+		return Snapshot{}, corruptf("snapshot %s: %w", stored.ID, err)
+	}
+	return Snapshot{
+		ID:     SnapshotID(stored.ID),
+		Source: Source{SourceKind(m.Tags[tagSourceKind]), m.Tags[tagCluster], m.Tags[tagNamespace], m.Tags[tagSourceName]},
+		Run:    Run{m.Tags[tagRunKind], m.Tags[tagRunUID], m.Tags[tagRunName]},
+		Root:   m.Root, Checkpoint: m.Incomplete != "", Start: m.Start, End: m.End,
+	}, nil
+}
+
+// Save stores a snapshot, after all that was written before it. Unless it is a checkpoint, Save first checks that
+// everything in its tree exists; ErrCorrupt then means that something taken from a parent does not.
+func (w *Writer) Save(ctx context.Context, s Snapshot) (SnapshotID, error) {
+	if s.Source.Kind == "" || s.Root.Type != EntryDir || s.Root.Object == (ObjectID{}) {
+		return "", errors.New("save a snapshot: it needs a source, and a directory as its root")
+	}
+	if s.End.IsZero() {
+		s.End = time.Now()
+	}
+	if s.Start.IsZero() {
+		s.Start = s.End
+	}
+	if err := w.repo.refreshIfStale(ctx); err != nil {
+		return "", err
+	}
+	if !s.Checkpoint {
+		if err := w.checkTree(ctx, s.Root); err != nil {
+			return "", fmt.Errorf("check the snapshot: %w", err)
+		}
+	}
+	var id manifest.ID
+	put := func(ctx context.Context, manager *manifest.Manager) (err error) {
+		labels, payload := s.manifest()
+		id, err = manager.Put(ctx, labels, payload)
+		return err
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	err := w.try(ctx, func(ctx context.Context) error {
+		return w.repo.manifests.commit(ctx, manifestSource{w.contents, w.repo.manifests, true}, put)
+	})
+	if err != nil {
+		return "", err
+	}
+	return SnapshotID(id), nil
+}
+
+// Snapshot returns a snapshot, also one that another client has just saved.
+func (r *Repository) Snapshot(ctx context.Context, id SnapshotID) (Snapshot, error) {
+	s, err := r.savedSnapshot(ctx, id)
+	if !errors.Is(err, ErrNotFound) {
+		return s, err
+	}
+	// Records hold copies, for the day that a manifest is damaged.
+	for _, kind := range []recordKind{backupRecords, restoreRecords} {
+		records, err := r.records(ctx, kind)
+		if err != nil {
+			return Snapshot{}, err
+		}
+		for _, rec := range records {
+			if i := slices.IndexFunc(rec.Snapshots, func(s Snapshot) bool { return s.ID == id }); i >= 0 {
+				return rec.Snapshots[i], nil
+			}
+		}
+	}
+	return r.savedSnapshot(ctx, id)
+}
+
+// savedSnapshot looks only at the manifests that are known already.
+func (r *Repository) savedSnapshot(ctx context.Context, id SnapshotID) (Snapshot, error) {
+	stored, err := r.manifests.get(ctx, manifest.ID(id))
+	if errors.Is(err, manifest.ErrNotFound) || err == nil && stored.Labels[manifest.TypeLabelKey] != snapshot.ManifestType {
+		return Snapshot{}, fmt.Errorf("snapshot %q %w", id, ErrNotFound)
+	}
+	if err != nil {
+		return Snapshot{}, err
+	}
+	return parseSnapshot(stored)
+}
+
+// snapshots returns those that have tags, oldest first.
+func (r *Repository) snapshots(ctx context.Context, tags map[string]string) ([]Snapshot, error) {
+	tags[manifest.TypeLabelKey] = snapshot.ManifestType
+	found, err := r.manifests.find(ctx, tags)
+	if err != nil {
+		return nil, err
+	}
+	snapshots := make([]Snapshot, len(found))
+	for i, stored := range found {
+		if snapshots[i], err = parseSnapshot(stored); err != nil {
+			return nil, err
+		}
+	}
+	return snapshots, nil
+}
+
+// Parents returns what a new snapshot of source can build on: the newest checkpoint,
+// if it is newer than any complete snapshot, and then the newest complete one.
+func (r *Repository) Parents(ctx context.Context, source Source) ([]Snapshot, error) {
+	if err := r.refreshIfStale(ctx); err != nil {
+		return nil, err
+	}
+	snapshots, err := r.snapshots(ctx, source.tags())
+	if err != nil {
+		return nil, err
+	}
+	var parents []Snapshot
+	for _, s := range slices.Backward(snapshots) {
+		if !s.Checkpoint {
+			return append(parents, s), nil
+		}
+		if parents == nil {
+			parents = append(parents, s)
+		}
+	}
+	return parents, nil
+}

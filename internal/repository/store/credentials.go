@@ -1,0 +1,34 @@
+package store
+
+// Credentials give access to a bucket. Where they are zero, each provider's usual environment and files are used.
+type Credentials struct {
+	S3    S3Credentials    `json:"s3,omitzero"`
+	GCS   GCSCredentials   `json:"gcs,omitzero"`
+	Azure AzureCredentials `json:"azure,omitzero"`
+}
+
+// String keeps credentials out of logs.
+func (Credentials) String() string { return "(hidden)" }
+
+// S3Credentials are an access key.
+type S3Credentials struct {
+	AccessKeyID     string `json:"accessKeyID,omitempty"`
+	SecretAccessKey string `json:"secretAccessKey,omitempty"`
+	SessionToken    string `json:"sessionToken,omitempty"`
+}
+
+// GCSCredentials are the text of a credentials file, or an OAuth access token.
+type GCSCredentials struct {
+	JSON        string `json:"json,omitempty"`
+	AccessToken string `json:"accessToken,omitempty"`
+}
+
+// AzureCredentials are an account key, a SAS token, a service principal or an OAuth access token.
+type AzureCredentials struct {
+	AccountKey   string `json:"accountKey,omitempty"`
+	SASToken     string `json:"sasToken,omitempty"`
+	TenantID     string `json:"tenantID,omitempty"`
+	ClientID     string `json:"clientID,omitempty"`
+	ClientSecret string `json:"clientSecret,omitempty"`
+	AccessToken  string `json:"accessToken,omitempty"`
+}

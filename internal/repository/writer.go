@@ -1,0 +1,191 @@
+package repository
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/kopia/kopia/repo/compression"
+	"github.com/kopia/kopia/repo/content"
+	"github.com/kopia/kopia/repo/object"
+
+	"cofferdam.dev/cofferdam/internal/repository/chunker"
+)
+
+// The prefixes that send contents to metadata packs.
+const (
+	directoryPrefix content.IDPrefix = "k"
+	chunkListPrefix content.IDPrefix = "x"
+)
+
+// indexEvery bounds the index entries that kopia holds in their bulky, unwritten form.
+const indexEvery = 100_000
+
+var errWriterClosed = errors.New("the writer is closed")
+
+// Writer adds data to a repository. It is safe for concurrent use. What it was given is durable,
+// and can be read, once Save or Flush has returned. After one failure to store, every call fails.
+type Writer struct {
+	reader
+
+	uploaded atomic.Int64
+	written  atomic.Int64
+	// mu is shared by writes and exclusive for flushes, so that no flush overlooks a pack that is about to fail.
+	mu      sync.RWMutex
+	failure atomic.Pointer[error]
+}
+
+// writers is how many chunks may be on their way into packs. Each may end up uploading a full pack,
+// so there are more of them than cores, as far as memory allows.
+func (c Config) writers() int {
+	const uploads = 3
+	return max(1, min(c.Workers()+uploads, int(c.Memory()/packSize)-1))
+}
+
+// NewWriter starts a write session.
+func (r *Repository) NewWriter(ctx context.Context) (*Writer, error) {
+	if r.config.ReadOnly {
+		return nil, ErrReadOnly
+	}
+	if err := r.refreshIfStale(ctx); err != nil {
+		return nil, err
+	}
+	w := &Writer{}
+	w.reader = reader{repo: r, contents: r.newSession(func(n int64) { w.uploaded.Add(n) })}
+	return w, nil
+}
+
+// UploadedBytes returns how much was sent to the store so far.
+func (w *Writer) UploadedBytes() int64 { return w.uploaded.Load() }
+
+// Concurrency is how many goroutines it takes to keep both the cores and the network busy with WriteBytes.
+func (w *Writer) Concurrency() int { return cap(w.repo.writing) }
+
+// Close waits for writes in flight and drops what was not saved.
+func (w *Writer) Close(context.Context) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.failure.CompareAndSwap(nil, &errWriterClosed)
+	return nil
+}
+
+// Flush makes what was written so far durable, so that a later run need not upload it again.
+// Unless a snapshot comes to refer to it, pruning will remove it.
+func (w *Writer) Flush(ctx context.Context) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.try(ctx, w.contents.Flush)
+}
+
+// try runs a call that may store a pack. A pack holds the chunks of many callers, so its failure is everyone's.
+func (w *Writer) try(ctx context.Context, call func(context.Context) error) error {
+	if failure := w.failure.Load(); failure != nil {
+		return *failure
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	err := guarded(ctx, call)
+	if err != nil {
+		w.failure.CompareAndSwap(nil, new(err))
+	}
+	return err
+}
+
+func (w *Writer) acquire(ctx context.Context) error { return acquire(ctx, w.repo.writing) }
+
+func (w *Writer) release() { <-w.repo.writing }
+
+func acquire(ctx context.Context, slots chan<- struct{}) error {
+	select {
+	case slots <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// store hashes a chunk and, if it is new, compresses, encrypts and packs it. The caller holds a slot.
+func (w *Writer) store(ctx context.Context, data []byte, prefix content.IDPrefix) (id content.ID, err error) {
+	in := newInput(w.repo.codec.format.HashFunc())
+	in.Slices = [][]byte{data}
+	header := w.compressionFor(data, prefix)
+	w.mu.RLock()
+	err = w.try(ctx, func(ctx context.Context) error {
+		id, err = w.contents.WriteContent(ctx, in, prefix, header)
+		return err
+	})
+	w.mu.RUnlock()
+	if err == nil && w.written.Add(1)%indexEvery == 0 {
+		err = w.Flush(ctx)
+	}
+	return id, err
+}
+
+func (w *Writer) compressionFor(data []byte, prefix content.IDPrefix) compression.HeaderID {
+	const tooSmall = 64
+	switch {
+	case prefix != "":
+		return metadataCompression
+	case len(data) < tooSmall || looksRandom(data):
+		return content.NoCompression
+	default:
+		return w.repo.compression
+	}
+}
+
+// WriteBytes stores a file or a link's target, with the same result as NewFile. It does not keep data.
+func (w *Writer) WriteBytes(ctx context.Context, data []byte) (ObjectID, error) {
+	return w.writeWhole(ctx, data, chunker.Coarse, "")
+}
+
+func (w *Writer) writeWhole(ctx context.Context, data []byte, shape chunker.Shape, prefix content.IDPrefix) (ObjectID, error) {
+	if len(data) > shape.Min {
+		f := w.newFile(ctx, shape, prefix)
+		defer f.Abort()
+		if _, err := f.Write(data); err != nil {
+			return ObjectID{}, err
+		}
+		id, _, err := f.Finish()
+		return id, err
+	}
+	if err := w.acquire(ctx); err != nil {
+		return ObjectID{}, err
+	}
+	defer w.release()
+	id, err := w.store(ctx, data, prefix)
+	return object.DirectObjectID(id), err
+}
+
+// WriteDir stores a directory of entries, given in any order. The caller fills in the result's name and metadata.
+func (w *Writer) WriteDir(ctx context.Context, entries []Entry) (Entry, error) {
+	if !slices.IsSortedFunc(entries, byName) {
+		entries = slices.SortedFunc(slices.Values(entries), byName)
+	}
+	if err := checkEntries(entries); err != nil {
+		return Entry{}, fmt.Errorf("write a directory: %w", err)
+	}
+	dir := summarize(entries)
+	f := w.newFile(ctx, chunker.Fine, directoryPrefix)
+	defer f.Abort()
+	text := []byte(`{"stream":"` + directoryStream + `","entries":[`)
+	for i := range entries {
+		if i > 0 {
+			text = append(text, ',')
+		}
+		text = appendEntry(text, &entries[i])
+		if _, err := f.Write(text); err != nil {
+			return Entry{}, err
+		}
+		text = text[:0]
+	}
+	text = append(appendSummary(append(text, `],"summary":`...), &dir), "}\n"...)
+	_, err := f.Write(text)
+	if err == nil {
+		dir.Object, _, err = f.Finish()
+	}
+	return dir, err
+}
