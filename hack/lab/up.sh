@@ -14,7 +14,7 @@ choose_nodes() {
 	local why
 	NODES=0
 	if [[ -n ${LAB_KIND_CLUSTER:-} ]]; then return; fi
-	if [[ $1 == 0 ]]; then LEFT_OUT+=(nodes) && return; fi
+	if [[ $1 == 0 ]]; then leave_out nodes "none were asked for" && return; fi
 	why=$(nodes_unavailable)
 	if [[ -z $why ]]; then NODES=${1:-2} && return; fi
 	why+="; to use a kind cluster's nodes, name it in LAB_KIND_CLUSTER"
@@ -59,11 +59,12 @@ cmd_up() {
 	choose_nodes "$nodes"
 	echo "$LAB_PORT $NODES ${LAB_KIND_CLUSTER:-}" >"$LAB_DIR/settings"
 	load_settings
-	installed kube-controller-manager && installed kube-scheduler ||
+	if ! installed kube-controller-manager || ! installed kube-scheduler; then
 		leave_out controllers "kube-controller-manager and kube-scheduler come from micromamba or PATH; setup-envtest has neither"
+	fi
 	if [[ -n $KIND ]]; then kind_attach; else start_cluster "$audit"; fi
 	if installed minio; then s3_server; else leave_out s3 "minio comes from micromamba or PATH"; fi
-	have node || leave_out azure "Azurite needs Node.js and npm"
+	installed azurite-blob || have npm || leave_out azure "Azurite needs Node.js and npm"
 	write_env
 	say "ready after ${SECONDS}s, with $(node_names | wc -l) node(s); its settings are in $LAB_DIR/env"
 }
@@ -86,7 +87,7 @@ finish_run() {
 
 cmd_run() {
 	local options=()
-	if [[ ${1:-} == --nodes ]]; then options=("${@:1:2}") && shift 2 || usage; fi
+	if [[ ${1:-} == --nodes && $# -ge 2 ]]; then options=("${@:1:2}") && shift 2; fi
 	(($#)) || usage
 	[[ -d $LAB_TOOLS ]] || die "run 'lab install' first"
 	reserve_ports

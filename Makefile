@@ -1,0 +1,49 @@
+# See docs/development.md. Every target installs the tools it needs under LAB_TOOLS.
+
+export CGO_ENABLED ?= 0
+export LAB_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/cofferdam/tools
+export LAB_BIN := $(LAB_TOOLS)/bin
+
+PACKAGES ?= ./...
+LAB := hack/lab/lab
+# A shell that has sourced a running lab's env file keeps using that lab.
+IN_LAB := $(if $(LAB_KUBECONFIG),,$(LAB) run)
+LDFLAGS_GO := -s -w $(if $(VERSION),-X cofferdam.dev/cofferdam/internal/cli.version=$(VERSION))
+
+.PHONY: build install test lint demo bench bench-objects bench-volumes clean
+# Benchmarks must not share the machine.
+.NOTPARALLEL:
+
+build:
+	go build -ldflags '$(LDFLAGS_GO)' -o bin/cofferdam ./cmd/cofferdam
+
+install:
+	go install -ldflags '$(LDFLAGS_GO)' ./cmd/cofferdam
+
+# The build comes first, so that no test spends its time limit compiling.
+test: build
+	$(LAB) install cluster stores
+	$(IN_LAB) go test -count=1 -timeout=20m $(TEST_FLAGS) $(PACKAGES)
+
+lint:
+	$(LAB) install lint
+	go vet $(PACKAGES)
+	"$$LAB_BIN/golangci-lint" run $(PACKAGES)
+	hack/lint-scripts
+
+demo: build
+	$(LAB) install cluster
+	$(LAB) run hack/demo/demo bin/cofferdam
+
+bench: bench-objects bench-volumes
+
+bench-objects: build
+	$(LAB) install cluster
+	go run ./test/bench/objects -cofferdam bin/cofferdam $(OBJECTS_FLAGS)
+
+bench-volumes: build
+	$(LAB) install cluster
+	go run ./test/bench/volumes $(VOLUMES_FLAGS)
+
+clean:
+	rm -rf bin
