@@ -30,7 +30,9 @@ type Cluster struct {
 // Shared returns the lab's cluster. Other tests use it at the same time, so keep to your own namespaces.
 func Shared(t testing.TB) *Cluster {
 	t.Helper()
-	Need(t, Controllers)
+	if LeftOut(Nodes) { // a borrowed cluster brings controllers along with its nodes
+		Need(t, Controllers)
+	}
 	cluster, err := connect(setting(t, "LAB_KUBECONFIG"))
 	require.NoError(t, err)
 	require.NoError(t, cluster.ready(t.Context()), "the lab's cluster does not answer: %s", wayOut)
