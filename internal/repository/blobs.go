@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/kopia/kopia/repo/blob"
@@ -20,6 +21,8 @@ type blobs struct {
 	store    store.Store
 	readOnly bool
 	metadata *blockCache
+	// early is set while the repository is being opened.
+	early atomic.Pointer[prefetch]
 }
 
 func isMetadataPack(id blob.ID) bool {
@@ -44,7 +47,9 @@ func (b *blobs) GetBlob(ctx context.Context, id blob.ID, offset, length int64, o
 	var err error
 	switch {
 	case length < 0:
-		data, err = b.store.Get(ctx, string(id), 0, store.Whole, nil)
+		if data = b.early.Load().blob(string(id)); data == nil {
+			data, err = b.store.Get(ctx, string(id), 0, store.Whole, nil)
+		}
 	case length == 0:
 	case isMetadataPack(id) && !wantsExactReads(ctx):
 		err = b.metadata.copyRange(ctx, out, string(id), offset, length)
@@ -84,11 +89,14 @@ func (b *blobs) DeleteBlob(ctx context.Context, id blob.ID) error {
 }
 
 func (b *blobs) ListBlobs(ctx context.Context, prefix blob.ID, visit func(blob.Metadata) error) error {
-	found, err := b.store.List(ctx, string(prefix))
-	if err != nil {
-		err = blobError("list", prefix+"*", err)
-		abort(ctx, err)
-		return err
+	found, ok := b.early.Load().list(string(prefix))
+	if !ok {
+		var err error
+		if found, err = b.store.List(ctx, string(prefix)); err != nil {
+			err = blobError("list", prefix+"*", err)
+			abort(ctx, err)
+			return err
+		}
 	}
 	for _, item := range found {
 		if err := visit(blob.Metadata{BlobID: blob.ID(item.ID), Length: item.Size, Timestamp: item.Modified}); err != nil {

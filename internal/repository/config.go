@@ -51,7 +51,7 @@ type Config struct {
 	// Credentials, where zero, come from each provider's usual environment and files.
 	Credentials Credentials    `json:"credentials,omitzero"`
 	Cache       v1alpha1.Cache `json:"cache,omitzero"`
-	// CacheDir defaults to a directory under the user's cache directory.
+	// CacheDir is where the cache makes its own directory. It defaults to the user's cache directory.
 	CacheDir string            `json:"cacheDir,omitempty"`
 	Transfer v1alpha1.Transfer `json:"transfer,omitzero"`
 	ReadOnly bool              `json:"readOnly,omitempty"`
@@ -60,7 +60,7 @@ type Config struct {
 }
 
 // String keeps the key and credentials out of logs.
-func (c Config) String() string { return c.Location.String() }
+func (c Config) String() string { return cmp.Or(c.Location.String(), "the relay") }
 
 // Validate checks what can be checked without reaching the store.
 func (c Config) Validate() error {
@@ -115,7 +115,7 @@ func (c Config) ForPods(ctx context.Context) (Config, error) {
 }
 
 func (c Config) access() store.Access {
-	return store.Access{Credentials: c.Credentials, CABundle: c.CABundle}
+	return store.Access{Credentials: c.Credentials, CABundle: c.CABundle, Bandwidth: c.Transfer.Bandwidth.Value()}
 }
 
 // Workers is the number of goroutines that may compute at once.

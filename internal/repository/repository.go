@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"cofferdam.dev/cofferdam/internal/repository/chunker"
+	"cofferdam.dev/cofferdam/internal/repository/relay"
 	"cofferdam.dev/cofferdam/internal/repository/store"
 )
 
@@ -37,6 +38,7 @@ type Repository struct {
 	gear        *chunker.Table
 	compression compression.HeaderID
 	manifests   *manifests
+	relay       *relay.Server
 	// zeroChunk is the ID of the chunk of which long holes are made.
 	zeroChunk func() (content.ID, error)
 
@@ -57,7 +59,7 @@ func Open(ctx context.Context, config Config) (*Repository, error) {
 	}
 	s, err := connect(ctx, config)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("repository %s: %w", config, err)
 	}
 	return openOn(ctx, config, s)
 }
@@ -68,11 +70,23 @@ func openOn(ctx context.Context, config Config, s store.Store) (*Repository, err
 		config:    config,
 		store:     s,
 		blobs:     &blobs{store: s, readOnly: config.ReadOnly, metadata: newBlockCache(s, config.Memory()/4)},
+		relay:     &relay.Server{Store: s, ReadOnly: config.ReadOnly},
 		writing:   make(chan struct{}, config.writers()),
 		fetching:  make(chan struct{}, config.fetchers()),
 		readAhead: semaphore.NewWeighted(config.Memory() / 4),
 	}
-	if err := guarded(ctx, r.load); err != nil {
+	early := startPrefetch(ctx, s)
+	r.blobs.early.Store(early)
+	err := guarded(ctx, r.load)
+	r.blobs.early.Store(nil)
+	if errors.Is(err, blob.ErrBlobNotFound) {
+		// GCS says that the bucket is missing only when it is listed.
+		if _, listErr := s.List(ctx, format.KopiaRepositoryBlobID); errors.Is(listErr, ErrNoBucket) {
+			err = accessError{listErr}
+		}
+	}
+	early.stop()
+	if err != nil {
 		return nil, errors.Join(explainOpen(ctx, config, err), s.Close())
 	}
 	return r, nil

@@ -1,5 +1,11 @@
 package store
 
+import (
+	"fmt"
+	"os"
+	"strings"
+)
+
 // Credentials give access to a bucket. Where they are zero, each provider's usual environment and files are used.
 type Credentials struct {
 	S3    S3Credentials    `json:"s3,omitzero"`
@@ -31,4 +37,20 @@ type AzureCredentials struct {
 	ClientID     string `json:"clientID,omitempty"`
 	ClientSecret string `json:"clientSecret,omitempty"`
 	AccessToken  string `json:"accessToken,omitempty"`
+}
+
+// getenv returns the first of the variables that is set, without the newline that a Secret or a file often adds.
+func getenv(names ...string) string {
+	for _, name := range names {
+		if value := strings.TrimSpace(os.Getenv(name)); value != "" {
+			return value
+		}
+	}
+	return ""
+}
+
+// noCredentials keeps the first line of an SDK's account of all that it tried.
+func noCredentials(cause error, advice string) error {
+	reason, _, _ := strings.Cut(cause.Error(), "\n")
+	return fmt.Errorf("%w: no usable credentials: %s (%s)", ErrRefused, advice, reason)
 }

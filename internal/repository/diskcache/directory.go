@@ -1,0 +1,115 @@
+package diskcache
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+	"time"
+)
+
+// Subdirectory is the only thing that the cache makes, and removes, in the directory it is given.
+const Subdirectory = "cofferdam-cache"
+
+// lockWait is how long a process waits for the others before it does without the cache.
+const lockWait = 200 * time.Millisecond
+
+var errBusy = errors.New("the cache is busy")
+
+// lock takes a lock that the kernel releases if the process dies.
+func lock(f *os.File, how int, wait time.Duration) error {
+	for deadline := time.Now().Add(wait); ; time.Sleep(time.Millisecond) {
+		err := syscall.Flock(int(f.Fd()), how|syscall.LOCK_NB)
+		if !errors.Is(err, syscall.EWOULDBLOCK) && !errors.Is(err, syscall.EINTR) {
+			return err
+		}
+		if time.Now().After(deadline) {
+			return errBusy
+		}
+	}
+}
+
+// join returns the cache's directory with a shared lock, which says that the cache is in use.
+// Whoever finds it unused clears what killed processes left.
+func join(parent string) (*os.File, error) {
+	const tries = 20
+	for range tries {
+		dir, err := tryJoin(filepath.Join(parent, Subdirectory))
+		// The last user may remove the directory at any moment.
+		if !errors.Is(err, fs.ErrNotExist) {
+			return dir, err
+		}
+	}
+	return nil, errBusy
+}
+
+func tryJoin(path string) (_ *os.File, err error) {
+	if err := os.MkdirAll(path, 0o700); err != nil {
+		return nil, err
+	}
+	dir, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NOFOLLOW, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, dir.Close())
+		}
+	}()
+	if lock(dir, syscall.LOCK_EX, 0) == nil {
+		if err := clearOut(dir); err != nil {
+			return nil, err
+		}
+	}
+	if err := lock(dir, syscall.LOCK_SH, 10*lockWait); err != nil {
+		return nil, err
+	}
+	return dir, checkInPlace(dir)
+}
+
+// checkInPlace makes sure that the directory's path still leads to the one that is locked, and that it is this user's.
+func checkInPlace(dir *os.File) error {
+	held, err := dir.Stat()
+	if err != nil {
+		return err
+	}
+	named, err := os.Lstat(dir.Name())
+	if err != nil || !os.SameFile(held, named) {
+		return fs.ErrNotExist
+	}
+	if owner, ok := held.Sys().(*syscall.Stat_t); ok && int(owner.Uid) != os.Geteuid() {
+		return fmt.Errorf("%s belongs to another user", dir.Name())
+	}
+	return nil
+}
+
+// clearOut removes the cache's files, and no others.
+func clearOut(dir *os.File) error {
+	if err := checkInPlace(dir); err != nil {
+		return err
+	}
+	entries, err := os.ReadDir(dir.Name())
+	for _, entry := range entries {
+		if entry.Name() == ledgerName || filepath.Ext(entry.Name()) == entrySuffix {
+			err = errors.Join(err, os.Remove(filepath.Join(dir.Name(), entry.Name())))
+		}
+	}
+	return err
+}
+
+// leave gives up the lock, and removes the directory if no other process uses it.
+func leave(dir *os.File) error {
+	if syscall.Flock(int(dir.Fd()), syscall.LOCK_UN) != nil || lock(dir, syscall.LOCK_EX, 0) != nil {
+		return dir.Close()
+	}
+	err := clearOut(dir)
+	if err == nil {
+		err = os.Remove(dir.Name())
+	}
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTEMPTY) {
+		err = nil
+	}
+	return errors.Join(err, dir.Close())
+}
