@@ -1,0 +1,186 @@
+package filetree
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"sync"
+	"time"
+
+	"cofferdam.dev/cofferdam/internal/filetree/fsat"
+	"cofferdam.dev/cofferdam/internal/filetree/sidecar"
+	"cofferdam.dev/cofferdam/internal/repository"
+	"cofferdam.dev/cofferdam/internal/usage"
+)
+
+// BackupOptions says whose data a backup is, and who follows it.
+type BackupOptions struct {
+	// Source finds the earlier snapshots that spare reading unchanged files.
+	Source   repository.Source
+	Run      repository.Run
+	Progress Progress
+	// BeforeSave, if set, runs when all has been read. If it fails, no complete snapshot is saved.
+	BeforeSave func() error
+	// FirstCheckpoint is the wait for the first checkpoint, 5 s if zero. Waits double, up to 5 minutes.
+	FirstCheckpoint time.Duration
+
+	// beforeOpen and afterRead let tests change a tree at the worst moments.
+	beforeOpen, afterRead func(path string)
+}
+
+// backup is one run. A walker lists the tree in order, workers store what changed, and a collector
+// takes the results in the walker's order and builds the snapshot from them.
+type backup struct {
+	BackupOptions
+	repo     *repository.Repository
+	writer   *repository.Writer
+	start    time.Time
+	problems problems
+	meter    meter
+	pending  pendingSet
+}
+
+// Backup stores the directory or block device at path as a snapshot. Trouble with single files is
+// in the Result; an error means that there is no complete snapshot.
+func Backup(ctx context.Context, repo *repository.Repository, path string, options BackupOptions) (result Result, err error) {
+	block, err := isBlockDevice(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return Result{}, usage.Errorf("cannot back up %q: it does not exist", path)
+	}
+	if err != nil {
+		return Result{}, err
+	}
+	writer, err := repo.NewWriter(ctx)
+	if err != nil {
+		return Result{}, err
+	}
+	defer func() {
+		if closeErr := writer.Close(ctx); err == nil {
+			err = closeErr
+		}
+	}()
+	b := &backup{BackupOptions: options, repo: repo, writer: writer, start: time.Now()}
+	stop := b.meter.start(options.Progress)
+	defer func() { stop(err == nil) }()
+
+	produce := b.walkDirectory
+	if block {
+		produce = b.walkDevice
+	}
+	tree := &treeBuilder{writer: writer, index: sidecar.Index{Block: block}}
+	if err := b.run(ctx, tree, path, produce); err != nil {
+		return Result{}, err
+	}
+	b.meter.total.Store(tree.index.Bytes)
+	if options.BeforeSave != nil {
+		if err := options.BeforeSave(); err != nil {
+			return Result{}, err
+		}
+	}
+	id, err := b.save(ctx, tree, false)
+	if err != nil {
+		return Result{}, err
+	}
+	result = Result{Snapshot: id, Block: block, Files: tree.index.Files, Bytes: tree.index.Bytes, MovedBytes: writer.UploadedBytes()}
+	b.problems.fill(&result)
+	return result, nil
+}
+
+// isBlockDevice tells a block device from a directory, and refuses anything else.
+func isBlockDevice(path string) (bool, error) {
+	info, err := os.Stat(path)
+	switch {
+	case err != nil:
+		return false, err
+	case info.IsDir():
+		return false, nil
+	case info.Mode().Type() == fs.ModeDevice:
+		return true, nil
+	}
+	return false, usage.Errorf("%q is neither a directory nor a block device", path)
+}
+
+// item is one step of the walk.
+type item struct {
+	record sidecar.Record
+	// object is the content of a regular file or symbolic link.
+	object repository.ObjectID
+	// dir holds the name. For leave, it is the directory that is left, which the collector closes.
+	dir   fsat.Dir
+	leave bool
+	stat  fsat.Stat
+	// links is set if the inode has several names.
+	links *linkGroup
+	// gone means that the name vanished.
+	gone bool
+
+	// store, if set, is run by a worker, which then closes done.
+	store func(context.Context, *reader, *item) error
+	done  chan struct{}
+}
+
+// queue carries items from the walker to the workers and the collector.
+type queue struct{ ordered, work chan *item }
+
+// add never gives up, since the other side drains both channels even after a failure.
+func (q queue) add(it *item) {
+	if it.store != nil {
+		it.done = make(chan struct{})
+		q.work <- it
+	}
+	q.ordered <- it
+}
+
+// window is how far the walker may run ahead. Each directory in it is open.
+const window = 512
+
+func (b *backup) run(ctx context.Context, tree *treeBuilder, path string, produce func(context.Context, queue, string) error) error {
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	q := queue{make(chan *item, window), make(chan *item, window)}
+	var running sync.WaitGroup
+	running.Go(func() {
+		defer close(q.ordered)
+		defer close(q.work)
+		if err := produce(ctx, q, path); err != nil {
+			fail(err)
+		}
+	})
+	for range b.writer.Concurrency() {
+		running.Go(func() { b.work(ctx, q.work, fail) })
+	}
+	b.collect(ctx, tree, q.ordered, fail)
+	running.Wait()
+	return context.Cause(ctx)
+}
+
+func (b *backup) work(ctx context.Context, items <-chan *item, fail func(error)) {
+	r := &reader{backup: b}
+	for it := range items {
+		if ctx.Err() == nil {
+			if err := it.store(ctx, r, it); err != nil {
+				fail(fmt.Errorf("back up %q: %w", shown(it.record.Path), err))
+			}
+		}
+		close(it.done)
+	}
+}
+
+func (b *backup) save(ctx context.Context, tree *treeBuilder, checkpoint bool) (repository.SnapshotID, error) {
+	var pending []repository.Entry
+	if checkpoint {
+		var err error
+		if pending, err = b.pending.entries(); err != nil {
+			return "", err
+		}
+	}
+	root, err := tree.root(ctx, pending)
+	if err != nil {
+		return "", err
+	}
+	return b.writer.Save(ctx, repository.Snapshot{
+		Source: b.Source, Run: b.Run, Root: root, Checkpoint: checkpoint, Start: b.start, End: time.Now(),
+	})
+}

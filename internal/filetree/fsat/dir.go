@@ -1,0 +1,207 @@
+// Package fsat reaches files only through the descriptor of their directory, one name at a time, and
+// follows no symbolic link. So whoever can write to a tree cannot lead its user out of it.
+package fsat
+
+import (
+	"errors"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Dir is an open directory. A name given to its methods must not contain a slash or be "..".
+type Dir struct{ File }
+
+// retry repeats a call that a signal interrupted, as happens on network file systems.
+func retry(op string, call func() error) error {
+	for {
+		if err := call(); !errors.Is(err, unix.EINTR) {
+			return os.NewSyscallError(op, err)
+		}
+	}
+}
+
+func openAt(dir int, name string, flags int, mode uint32) (f File, err error) {
+	err = retry("open", func() (err error) {
+		f.fd, err = unix.Openat(dir, name, flags|unix.O_CLOEXEC|unix.O_NOCTTY, mode)
+		return err
+	})
+	return f, err
+}
+
+// OpenRoot opens the top of a tree. The path is trusted, so links in it are followed.
+func OpenRoot(path string) (Dir, error) {
+	f, err := openAt(unix.AT_FDCWD, path, unix.O_RDONLY|unix.O_DIRECTORY, 0)
+	return Dir{f}, err
+}
+
+// OpenDevice opens a block device. The path is trusted. One that is mounted cannot be opened to write.
+func OpenDevice(path string, write bool) (File, error) {
+	if write {
+		return openAt(unix.AT_FDCWD, path, unix.O_RDWR|unix.O_EXCL, 0)
+	}
+	return openAt(unix.AT_FDCWD, path, unix.O_RDONLY, 0)
+}
+
+// open neither follows a link nor waits for the other end of a FIFO.
+func (d Dir) open(name string, flags int) (File, error) {
+	flags |= unix.O_NOFOLLOW | unix.O_NONBLOCK
+	f, err := openAt(d.fd, name, flags|noAccessTime, 0)
+	if errors.Is(err, unix.EPERM) { // Only a file's owner may keep its access time.
+		return openAt(d.fd, name, flags, 0)
+	}
+	return f, err
+}
+
+// OpenDir opens a subdirectory, or d anew if name is ".".
+func (d Dir) OpenDir(name string) (Dir, error) {
+	f, err := d.open(name, unix.O_RDONLY|unix.O_DIRECTORY)
+	return Dir{f}, err
+}
+
+// Descend opens the directory at a path of plain names below d, or d anew if path is empty.
+func (d Dir) Descend(path string) (Dir, error) {
+	if path == "" {
+		return d.OpenDir(".")
+	}
+	current := d
+	for name := range strings.SplitSeq(path, "/") {
+		next, err := current.OpenDir(name)
+		if current != d {
+			current.Release()
+		}
+		if err != nil {
+			return Dir{}, err
+		}
+		current = next
+	}
+	return current, nil
+}
+
+// ErrNotRegular means that a name was expected to be a regular file, and is something else.
+var ErrNotRegular = errors.New("not a regular file")
+
+// OpenFile opens a regular file that exists.
+func (d Dir) OpenFile(name string, write bool) (File, Stat, error) {
+	flags := unix.O_RDONLY
+	if write {
+		flags = unix.O_RDWR
+	}
+	f, err := d.open(name, flags)
+	if err != nil {
+		return File{}, Stat{}, err
+	}
+	stat, err := f.Stat()
+	if err == nil && stat.Format() != unix.S_IFREG {
+		err = ErrNotRegular
+	}
+	if err != nil {
+		f.Release()
+		return File{}, Stat{}, err
+	}
+	return f, stat, nil
+}
+
+// Create makes a regular file. Nothing may have the name yet.
+func (d Dir) Create(name string, mode uint32) (File, error) {
+	return openAt(d.fd, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_NOFOLLOW, mode)
+}
+
+// Names lists d, sorted. It reads from the descriptor's position, so it works once.
+func (d Dir) Names() ([]string, error) {
+	var names []string
+	buf := make([]byte, 8<<10)
+	for {
+		var n int
+		err := retry("readdir", func() (err error) {
+			n, err = unix.ReadDirent(d.fd, buf)
+			return err
+		})
+		if err != nil || n == 0 {
+			slices.Sort(names)
+			// A directory that changes while it is listed may yield a name twice.
+			return slices.Compact(names), err
+		}
+		_, _, names = unix.ParseDirent(buf[:n], -1, names)
+	}
+}
+
+// Mkdir makes a directory that only its owner can enter.
+func (d Dir) Mkdir(name string) error {
+	return retry("mkdir", func() error { return unix.Mkdirat(d.fd, name, 0o700) })
+}
+
+// Symlink makes a symbolic link.
+func (d Dir) Symlink(name, target string) error {
+	return retry("symlink", func() error { return unix.Symlinkat(target, d.fd, name) })
+}
+
+// Link gives the file at old one more name.
+func (d Dir) Link(name string, old Name) error {
+	return retry("link", func() error { return unix.Linkat(old.dir.fd, old.name, d.fd, name, 0) })
+}
+
+// Readlink returns the target of a symbolic link.
+func (d Dir) Readlink(name string) (string, error) {
+	for size := 256; ; size *= 4 {
+		buf := make([]byte, size)
+		var n int
+		err := retry("readlink", func() (err error) {
+			n, err = unix.Readlinkat(d.fd, name, buf)
+			return err
+		})
+		if err != nil {
+			return "", err
+		}
+		if n < size {
+			return string(buf[:n]), nil
+		}
+	}
+}
+
+// Unlink removes a name that is not a directory.
+func (d Dir) Unlink(name string) error {
+	return retry("unlink", func() error { return unix.Unlinkat(d.fd, name, 0) })
+}
+
+// RemoveAll removes a name, if it exists, and all below it. It does not empty other file systems.
+func (d Dir) RemoveAll(name string) error {
+	stat, err := d.At(name).Stat()
+	switch {
+	case errors.Is(err, unix.ENOENT):
+		return nil
+	case err != nil:
+		return err
+	case stat.Format() != unix.S_IFDIR:
+		return d.Unlink(name)
+	}
+	if err := d.empty(name, stat); err != nil {
+		return err
+	}
+	return retry("rmdir", func() error { return unix.Unlinkat(d.fd, name, unix.AT_REMOVEDIR) })
+}
+
+func (d Dir) empty(name string, stat Stat) error {
+	own, err := d.Stat()
+	if err != nil {
+		return err
+	}
+	if own.Device != stat.Device {
+		return errors.New("another file system is mounted there")
+	}
+	d.At(name).Unlock(stat)
+	child, err := d.OpenDir(name)
+	if err != nil {
+		return err
+	}
+	defer child.Release()
+	names, err := child.Names()
+	for _, name := range names {
+		if failed := child.RemoveAll(name); err == nil {
+			err = failed
+		}
+	}
+	return err
+}

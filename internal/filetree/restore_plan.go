@@ -1,0 +1,186 @@
+package filetree
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"cofferdam.dev/cofferdam/internal/filetree/sidecar"
+)
+
+// lostFound belongs to the file system, so a volume that holds nothing else counts as empty.
+const lostFound = "lost+found"
+
+var errNotCaptured = errors.New("the backup could not read it")
+
+// batch is a bounded share of a restore.
+type batch struct {
+	jobs, links []*job
+	// finished holds, deepest first, the directories whose last entries are in this batch.
+	finished []*targetDir
+	// large counts the files that may stay open between chunks.
+	large                int
+	content, recordBytes int64
+}
+
+func (b *batch) release() {
+	for _, jobs := range [][]*job{b.jobs, b.links} {
+		for _, j := range jobs {
+			j.abandon()
+		}
+	}
+	for _, dir := range b.finished {
+		dir.Release()
+	}
+}
+
+// planner follows the sidecar through the target.
+type planner struct {
+	*restore
+	marker string
+	top    *sidecar.Record
+	open   []*targetDir
+	links  linkTracker
+
+	batch   *batch
+	batches chan<- *batch
+	// maxJobs and maxOpen bound a batch's memory and descriptors.
+	maxJobs, maxOpen int
+}
+
+func newPlanner(r *restore, marker string, batches chan<- *batch) *planner {
+	p := &planner{restore: r, marker: marker, links: newLinkTracker(r.sel), batch: new(batch), batches: batches, maxOpen: 2048}
+	p.maxJobs = int(max(512, min(r.repo.Config().Memory()/(8<<10), 64<<10)))
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) == nil {
+		p.maxOpen = int(max(8, min(limit.Cur/8, uint64(p.maxOpen))))
+	}
+	return p
+}
+
+// run sends every directory that it opens in some batch, even after a failure, so that it is closed.
+func (p *planner) run(ctx context.Context, fail func(error)) {
+	err := p.each(ctx, p.sel, p.visit)
+	if err == nil && p.top == nil {
+		err = fmt.Errorf("%w: no root", sidecar.ErrMalformed)
+	}
+	for len(p.open) > 0 {
+		if err == nil {
+			err = p.pruneBefore(p.open[len(p.open)-1], "")
+		}
+		p.pop()
+	}
+	if err != nil {
+		fail(err)
+	}
+	p.batches <- p.batch
+}
+
+func (p *planner) pop() {
+	dir := p.open[len(p.open)-1]
+	if p.open = p.open[:len(p.open)-1]; !dir.failed {
+		p.batch.finished = append(p.batch.finished, dir)
+	}
+}
+
+func (p *planner) visit(r *sidecar.Record) error {
+	if r.Path == "" {
+		return p.enterRoot(r)
+	}
+	parent, err := p.parentOf(r)
+	if err != nil {
+		return err
+	}
+	if parent.failed {
+		if r.Type == sidecar.Directory {
+			p.open = append(p.open, &targetDir{record: r, failed: true})
+		}
+		return nil
+	}
+	name := r.Name()
+	if err := p.pruneBefore(parent, name); err != nil {
+		return err
+	}
+	exists := parent.unlisted
+	if len(parent.unvisited) > 0 && parent.unvisited[0] == name {
+		exists, parent.unvisited = true, parent.unvisited[1:]
+	}
+	switch r.Type {
+	case sidecar.Directory:
+		err = p.enter(parent, r)
+	case sidecar.Unreadable:
+		p.problems.lose(r.Path, errNotCaptured)
+	default:
+		p.add(&job{record: r, dir: parent, exists: exists, original: p.links.original(r)})
+	}
+	if p.full() {
+		p.batches <- p.batch
+		p.batch = new(batch)
+	}
+	return err
+}
+
+// parentOf leaves the directories that r is not in.
+func (p *planner) parentOf(r *sidecar.Record) (*targetDir, error) {
+	path, _ := sidecar.Split(r.Path)
+	for len(p.open) > 0 {
+		dir := p.open[len(p.open)-1]
+		if dir.record.Path == path {
+			return dir, nil
+		}
+		if sidecar.Within(path, dir.record.Path) {
+			break
+		}
+		if err := p.pruneBefore(dir, ""); err != nil {
+			return nil, err
+		}
+		p.pop()
+	}
+	return nil, fmt.Errorf("%w: %q is not in a directory", sidecar.ErrMalformed, r.Path)
+}
+
+func (p *planner) add(j *job) {
+	b, r := p.batch, j.record
+	b.recordBytes += int64(len(r.Path) + len(r.Target) + len(r.HardLink) + 16*len(r.Holes))
+	for _, x := range r.Xattrs {
+		b.recordBytes += int64(len(x.Name) + len(x.Value))
+	}
+	if j.original != "" {
+		b.links = append(b.links, j)
+		return
+	}
+	b.jobs = append(b.jobs, j)
+	b.content += r.Size
+	if r.Size > readSize || len(r.Holes) > 0 {
+		b.large++
+	}
+}
+
+func (p *planner) full() bool {
+	const maxContent, bytesPerJob = 64 << 30, 512
+	b := p.batch
+	return len(b.jobs)+len(b.links) >= p.maxJobs || len(b.finished)+b.large >= p.maxOpen ||
+		b.content >= maxContent || b.recordBytes >= int64(p.maxJobs)*bytesPerJob
+}
+
+// pruneBefore deals with the names in dir that the snapshot lacks, up to next, or all if next is empty.
+func (p *planner) pruneBefore(dir *targetDir, next string) error {
+	for ; len(dir.unvisited) > 0 && (next == "" || dir.unvisited[0] < next); dir.unvisited = dir.unvisited[1:] {
+		name := dir.unvisited[0]
+		path := sidecar.Join(dir.record.Path, name)
+		switch {
+		case path == lostFound || path == p.marker || dir.record.Incomplete:
+		case !p.Overwrite:
+			p.problems.warn(path, errors.New("is not in the backup, and was left"))
+		default:
+			if err := dir.RemoveAll(name); err != nil {
+				if err := p.trouble(path, fmt.Errorf("is not in the backup, and could not be removed: %w", err)); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return nil
+}
