@@ -32,7 +32,7 @@ jobs:
         with:
           go-version-file: go.mod
       - uses: mamba-org/setup-micromamba@v2
-      - run: sudo apt-get update && sudo apt-get install -y busybox-static socat
+      - run: sudo apt-get update && sudo apt-get install -y btrfs-progs busybox-static socat xfsprogs
       - run: go install sigs.k8s.io/kind@v0.30.0
       - run: kind create cluster --name "$LAB_KIND_CLUSTER" --config .github/kind.yaml --wait 3m
       # Root, because the tests restore owners and device nodes.
