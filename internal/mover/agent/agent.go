@@ -1,0 +1,159 @@
+package agent
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+
+	"cofferdam.dev/cofferdam/internal/filetree"
+	"cofferdam.dev/cofferdam/internal/repository"
+)
+
+// Main runs one subcommand and returns its exit status.
+func Main(ctx context.Context, args []string) int {
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	var command string
+	if len(args) == 1 {
+		command = args[0]
+	}
+	var err error
+	switch command {
+	case CommandRun:
+		err = run(ctx, newReporter(os.Stdout))
+	case CommandRelay:
+		err = bridge(ctx, os.Stdin, os.Stdout)
+	case CommandHold:
+		hold(ctx, filepath.Join(HeartbeatDir, HeartbeatFile), HolderPatience)
+	default:
+		fmt.Fprintln(os.Stderr, "cofferdam mover is run by Cofferdam inside its own pods; for a local directory, see `cofferdam files`")
+		return 2
+	}
+	switch {
+	case err == nil:
+		return 0
+	case ctx.Err() != nil:
+		return StoppedStatus
+	case command != CommandRun: // a run's error is in its last event
+		fmt.Fprintln(os.Stderr, err)
+	}
+	return 1
+}
+
+func run(ctx context.Context, out *reporter) error {
+	task, err := readTask(filepath.Join(TaskDir, TaskFile))
+	var finished Event
+	if err == nil {
+		finished, err = task.do(ctx, out)
+	}
+	if err != nil && ctx.Err() != nil {
+		// Only the pod's status knows who sent the signal, and why.
+		return err
+	}
+	finished.Type, finished.Failure = Finished, newFailure(err)
+	out.send(finished)
+	return err
+}
+
+func readTask(path string) (Task, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return Task{}, fmt.Errorf("read the mover's task: %w", err)
+	}
+	defer func() { _ = file.Close() }()
+	decoder := json.NewDecoder(file)
+	decoder.DisallowUnknownFields()
+	var task Task
+	if err := decoder.Decode(&task); err != nil {
+		return Task{}, fmt.Errorf("the mover cannot read its task (%w): use an --image made from this version of cofferdam", err)
+	}
+	return task, nil
+}
+
+func (t Task) do(ctx context.Context, out *reporter) (Event, error) {
+	if t.Operation == Look {
+		empty, err := isEmpty(VolumePath)
+		return Event{Empty: empty}, err
+	}
+	if t.Repository == nil {
+		return Event{}, errors.New("the mover's task names no repository")
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	var result filetree.Result
+	repo, err := t.open(ctx, out, cancel)
+	if err == nil {
+		out.send(Event{Type: Opened})
+		result, err = t.transfer(ctx, repo, out)
+		err = errors.Join(err, repo.Close(ctx))
+	}
+	if err != nil && ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	return Event{Result: result}, err
+}
+
+func (t Task) open(ctx context.Context, out *reporter, relayEnded context.CancelCauseFunc) (*repository.Repository, error) {
+	config := *t.Repository
+	if t.Relayed {
+		relay, err := awaitRelay(ctx, out, relayEnded)
+		if err != nil {
+			return nil, err
+		}
+		config.Relay = relay
+	} else {
+		out.send(Event{Type: Started})
+	}
+	repo, err := repository.Open(ctx, config)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrCannotOpen, err)
+	}
+	return repo, nil
+}
+
+func (t Task) transfer(ctx context.Context, repo *repository.Repository, out *reporter) (filetree.Result, error) {
+	if t.Operation == Probe {
+		return filetree.Result{}, nil
+	}
+	unchanged, err := t.checkVolume()
+	if err != nil {
+		return filetree.Result{}, err
+	}
+	switch t.Operation {
+	case Backup:
+		return filetree.Backup(ctx, repo, VolumePath, filetree.BackupOptions{
+			Source: t.Source, Run: t.Run, Progress: out.progress, BeforeSave: unchanged,
+		})
+	case Restore:
+		options := filetree.RestoreOptions{Overwrite: t.Overwrite, Progress: out.progress}
+		for _, path := range t.Paths {
+			options.Paths = append(options.Paths, string(path))
+		}
+		result, err := filetree.Restore(ctx, repo, t.Snapshot, VolumePath, options)
+		if err != nil {
+			return result, err
+		}
+		return result, unchanged()
+	default:
+		return filetree.Result{}, fmt.Errorf("unknown operation %q: use an --image made from this version of cofferdam", t.Operation)
+	}
+}
+
+func isEmpty(path string) (bool, error) {
+	dir, err := os.Open(path)
+	if err != nil {
+		return false, err
+	}
+	defer func() { _ = dir.Close() }()
+	_, err = dir.Readdirnames(1)
+	if errors.Is(err, io.EOF) {
+		return true, nil
+	}
+	return false, err
+}

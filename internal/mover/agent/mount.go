@@ -1,0 +1,66 @@
+package agent
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"strings"
+)
+
+// mount is what the kernel says is mounted at VolumePath.
+type mount struct {
+	device string
+	// root is the mounted directory's path within its own filesystem.
+	root string
+}
+
+// checkVolume makes sure that VolumePath is the volume, and returns a check that it still is.
+func (t Task) checkVolume() (unchanged func() error, err error) {
+	before, err := t.identify()
+	if err != nil {
+		return nil, err
+	}
+	return func() error {
+		after, err := t.identify()
+		if err == nil && after != before {
+			return fmt.Errorf("%w any more: it was moved or replaced while the mover ran", ErrNotMounted)
+		}
+		return err
+	}, nil
+}
+
+func (t Task) identify() (mount, error) {
+	info, err := os.Stat(VolumePath)
+	if err != nil {
+		return mount{}, fmt.Errorf("%w: %w", ErrNotMounted, err)
+	}
+	isBlock := info.Mode().Type() == fs.ModeDevice
+	if t.Block != isBlock || (!isBlock && !info.IsDir()) {
+		return mount{}, fmt.Errorf("%w: found a file of type %s in its place", ErrNotMounted, info.Mode().Type())
+	}
+	table, err := os.ReadFile("/proc/self/mountinfo")
+	if err != nil {
+		return mount{}, fmt.Errorf("check the volume's mount: %w", err)
+	}
+	return findVolume(string(table), t.PodUID)
+}
+
+// findVolume reads a mount table in the form of /proc/self/mountinfo.
+func findVolume(table, podUID string) (mount, error) {
+	var found mount
+	for line := range strings.Lines(table) {
+		// The last match is the one on top.
+		if fields := strings.Fields(line); len(fields) > 4 && fields[4] == VolumePath {
+			found = mount{device: fields[2], root: fields[3]}
+		}
+	}
+	switch {
+	case found == mount{}:
+		return mount{}, fmt.Errorf("%w in the mover's pod", ErrNotMounted)
+	case strings.HasSuffix(found.root, "//deleted"):
+		return mount{}, fmt.Errorf("%w: its directory was deleted", ErrNotMounted)
+	case podUID != "" && strings.Contains(found.root, "/"+podUID+"/volumes/"):
+		return mount{}, fmt.Errorf("%w: the kubelet's directory for it has nothing mounted on it", ErrNotMounted)
+	}
+	return found, nil
+}

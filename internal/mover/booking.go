@@ -1,0 +1,176 @@
+package mover
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"cofferdam.dev/cofferdam/internal/mover/mark"
+)
+
+// booking is what one mover takes of its node, and the limits that its run asked for.
+//
+// The Jobs themselves are the ledger. A Job is made suspended, and started only if a list
+// taken afterwards shows room for it; of two runs that race, the later one sees both.
+type booking struct {
+	Node           string `json:"node"`
+	Cache          int64  `json:"cache,omitempty"`
+	PerNode        int    `json:"perNode"`
+	NodeCacheLimit int64  `json:"nodeCacheLimit,omitempty"`
+	// Writes is the UID of the claim that the mover writes to.
+	Writes types.UID `json:"writes,omitempty"`
+}
+
+// fits reports whether every mover on the node, this one included, keeps within its limits.
+func (b booking) fits(others []booking) bool {
+	all, cache := []booking{b}, b.Cache
+	for _, other := range others {
+		if b.Writes != "" && other.Writes == b.Writes {
+			return false
+		}
+		if other.Node == b.Node {
+			all, cache = append(all, other), cache+other.Cache
+		}
+	}
+	for _, each := range all {
+		if b.Node != "" && (len(all) > each.PerNode || (each.NodeCacheLimit > 0 && cache > each.NodeCacheLimit)) {
+			return false
+		}
+	}
+	return true
+}
+
+// bookings queues this run's movers by node, so that they do not race each other.
+type bookings struct {
+	queues sync.Map // node name to chan struct{}
+	freed  signal
+}
+
+func (b *bookings) queue(ctx context.Context, node string) (leave func(), err error) {
+	value, _ := b.queues.LoadOrStore(node, make(chan struct{}, 1))
+	queue := value.(chan struct{})
+	select {
+	case queue <- struct{}{}:
+		return func() { <-queue }, nil
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
+
+// book waits for room on the mover's node, and returns its Job, still suspended.
+func (r *Runner) book(ctx context.Context, o order) (job *batchv1.Job, err error) {
+	leave, err := r.bookings.queue(ctx, o.place.node)
+	if err != nil {
+		return nil, err
+	}
+	defer leave()
+	want := r.bookingFor(o)
+	tell := sync.OnceFunc(func() { r.log().Info("waiting for another mover to finish", "node", want.Node, "claim", o.claimName()) })
+	err = r.bookings.freed.until(ctx, func() (bool, error) {
+		if job, err = r.tryBooking(ctx, o, want); job == nil && err == nil {
+			tell()
+		}
+		return job != nil, err
+	})
+	return job, err
+}
+
+// tryBooking returns nil if there is no room.
+func (r *Runner) tryBooking(ctx context.Context, o order, want booking) (*batchv1.Job, error) {
+	if room, err := r.hasRoom(ctx, want, ""); !room {
+		return nil, err
+	}
+	job, err := r.newJob(o, want)
+	if err != nil {
+		return nil, err
+	}
+	creating, cancel := detached(ctx, requestTimeout)
+	defer cancel()
+	if job, err = r.jobs().Create(creating, job, metav1.CreateOptions{}); err != nil {
+		return nil, o.refusal(fmt.Errorf("the cluster refused the mover's Job: %w", err))
+	}
+	room, err := r.hasRoom(ctx, want, job.UID)
+	if room {
+		return job, nil
+	}
+	if removeErr := r.removeJob(ctx, job.Name); err == nil {
+		err = removeErr
+	}
+	if err != nil {
+		return nil, err
+	}
+	// Both racers may have stepped back; they must not return together.
+	return nil, sleep(ctx, rand.N(time.Second))
+}
+
+func (r *Runner) hasRoom(ctx context.Context, want booking, self types.UID) (bool, error) {
+	jobs, err := r.jobs().List(ctx, metav1.ListOptions{LabelSelector: mark.Component + "=" + mark.Mover})
+	if err != nil {
+		return false, transientf("list movers: %w", err)
+	}
+	var others []booking
+	for i := range jobs.Items {
+		job := &jobs.Items[i]
+		var other booking
+		if job.UID == self || !r.holdsBooking(job) || json.Unmarshal([]byte(job.Annotations[mark.Booking]), &other) != nil {
+			continue
+		}
+		rival := job.Labels[mark.Runner] != r.id && job.DeletionTimestamp == nil && !isSuspended(job)
+		if want.Writes != "" && other.Writes == want.Writes && rival {
+			return false, fmt.Errorf("another run, %s, is writing to this claim with Job %s/%s: let it finish, or delete that Job",
+				job.Annotations[mark.Run], job.Namespace, job.Name)
+		}
+		if want.Writes != "" && other.Writes == want.Writes && r.isStuck(job) {
+			return false, fmt.Errorf("mover %s/%s may still be writing to this claim; is node %s down?", job.Namespace, job.Name, other.Node)
+		}
+		if !r.isStuck(job) {
+			others = append(others, other)
+		}
+	}
+	return want.fits(others), nil
+}
+
+// holdsBooking is false for a Job that has ended, or whose maker died before starting it.
+func (r *Runner) holdsBooking(job *batchv1.Job) bool {
+	if isSuspended(job) && r.lease.now().Sub(job.CreationTimestamp.Time) > 2*requestTimeout {
+		return false
+	}
+	return jobEnd(job) == nil
+}
+
+func (r *Runner) isStuck(job *batchv1.Job) bool {
+	return job.DeletionTimestamp != nil && r.lease.now().Sub(job.DeletionTimestamp.Time) > removalTimeout
+}
+
+func isSuspended(job *batchv1.Job) bool { return job.Spec.Suspend != nil && *job.Spec.Suspend }
+
+// jobEnd returns the condition that says that a Job's pods have all ended, or nil.
+func jobEnd(job *batchv1.Job) *batchv1.JobCondition {
+	for i, condition := range job.Status.Conditions {
+		if (condition.Type == batchv1.JobComplete || condition.Type == batchv1.JobFailed) && condition.Status == corev1.ConditionTrue {
+			return &job.Status.Conditions[i]
+		}
+	}
+	return nil
+}
+
+func (r *Runner) bookingFor(o order) booking {
+	b := booking{
+		Node:           o.place.node,
+		Cache:          r.cacheFor(o).Value(),
+		PerNode:        r.config.DataPath.Mover.PerNode,
+		NodeCacheLimit: r.config.DataPath.Cache.NodeLimit.Value(),
+	}
+	if o.writes() {
+		b.Writes = o.claim.UID
+	}
+	return b
+}

@@ -1,0 +1,159 @@
+package mover
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"net/url"
+	"path"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/rest"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/progress"
+	"cofferdam.dev/cofferdam/internal/repository"
+	"cofferdam.dev/cofferdam/internal/usage"
+)
+
+// Defaults for settings that are left empty.
+const (
+	DefaultNamespace    = "cofferdam"
+	DefaultKubeletDir   = "/var/lib/kubelet"
+	DefaultPerNode      = 4
+	DefaultStartTimeout = 10 * time.Minute
+)
+
+const (
+	// maxMovers and maxHolders bound one run, across all nodes.
+	maxMovers  = 64
+	maxHolders = 16
+
+	// The least that a repository accepts.
+	smallestCache  = 1 << 20
+	smallestBudget = 16 << 20
+
+	requestTimeout = 30 * time.Second
+	removalTimeout = 90 * time.Second
+)
+
+// Config is what a Runner needs.
+type Config struct {
+	REST *rest.Config
+	// Namespace is Cofferdam's own.
+	Namespace string
+	Image     string
+	// PodEndpoint is the store's address as pods reach it, where that differs.
+	PodEndpoint string
+	// KubeletDir is the kubelet's root directory on every node.
+	KubeletDir string
+	Repo       *repository.Repository
+	DataPath   v1alpha1.DataPath
+	Run        repository.Run
+	Progress   progress.Reporter
+	Log        *slog.Logger
+}
+
+func (c Config) withDefaults() Config {
+	c.Namespace = cmp.Or(c.Namespace, DefaultNamespace)
+	c.KubeletDir = cmp.Or(c.KubeletDir, DefaultKubeletDir)
+	c.Image = strings.TrimSpace(c.Image)
+	mover, cache := &c.DataPath.Mover, &c.DataPath.Cache
+	mover.PerNode = cmp.Or(mover.PerNode, DefaultPerNode)
+	mover.StartTimeout.Duration = cmp.Or(mover.StartTimeout.Duration, DefaultStartTimeout)
+	if cache.NodeLimit.Sign() > 0 && cache.Limit.Cmp(cache.NodeLimit) > 0 {
+		cache.Limit = cache.NodeLimit
+	}
+	if c.Progress == nil {
+		c.Progress = progress.Discard{}
+	}
+	if c.Log == nil {
+		c.Log = slog.New(slog.DiscardHandler)
+	}
+	return c
+}
+
+// Validate returns a usage error for settings that cannot work. It does no I/O.
+func (c Config) Validate() error {
+	c = c.withDefaults()
+	mover := c.DataPath.Mover
+	switch {
+	case c.Image == "":
+		return usage.Errorf("volume data is moved by pods, which need an image: set --image or COFFERDAM_IMAGE (`cofferdam image` makes one)")
+	case len(validation.IsDNS1123Label(c.Namespace)) > 0:
+		return usage.Errorf("%q cannot be the name of a namespace", c.Namespace)
+	case !path.IsAbs(c.KubeletDir):
+		return usage.Errorf("the kubelet's directory must be an absolute path, not %q", c.KubeletDir)
+	case mover.PerNode < 0:
+		return usage.Errorf("the number of movers for each node cannot be %d", mover.PerNode)
+	case mover.StartTimeout.Duration < 0:
+		return usage.Errorf("the movers' start timeout cannot be %s", mover.StartTimeout.Duration)
+	}
+	if err := repository.ValidateDataPath(c.DataPath.Cache, c.DataPath.Transfer); err != nil {
+		return err
+	}
+	for name, request := range mover.Resources.Requests {
+		if limit, ok := mover.Resources.Limits[name]; ok && request.Cmp(limit) > 0 {
+			return usage.Errorf("the movers' %s request, %s, is above their limit, %s", name, &request, &limit)
+		}
+	}
+	if c.Repo == nil {
+		return nil
+	}
+	_, err := c.locationForPods()
+	return err
+}
+
+func (c Config) locationForPods() (repository.Location, error) {
+	location := c.Repo.Config().Location
+	if location.IsDirectory() {
+		return location, nil
+	}
+	if c.PodEndpoint != "" {
+		return location.WithEndpoint(c.PodEndpoint)
+	}
+	if endpoint := location.Endpoint(); isLoopback(endpoint) {
+		return location, usage.Errorf("pods cannot reach the repository at %s, which to a pod means itself: "+
+			"give the address that pods use with --pod-endpoint or COFFERDAM_POD_ENDPOINT", endpoint)
+	}
+	return location, nil
+}
+
+func isLoopback(endpoint string) bool {
+	parsed, err := url.Parse(endpoint)
+	if err != nil {
+		return false
+	}
+	host := strings.TrimSuffix(strings.ToLower(parsed.Hostname()), ".")
+	if address, err := netip.ParseAddr(host); err == nil {
+		return address.Unmap().IsLoopback() || address.IsUnspecified()
+	}
+	return host == "localhost" || strings.HasSuffix(host, ".localhost")
+}
+
+// repositoryForPods returns the repository's settings, with credentials, for a mover.
+func (c Config) repositoryForPods(ctx context.Context) (repository.Config, error) {
+	config, err := c.Repo.Config().ForPods(ctx)
+	if err != nil {
+		return config, fmt.Errorf("find credentials for the movers: %w", err)
+	}
+	if config.Location, err = c.locationForPods(); err != nil {
+		return config, err
+	}
+	config.Transfer, config.CacheDir = c.DataPath.Transfer, ""
+	// The kubelet evicts a pod whose volume outgrows its limit, and counts whole blocks and
+	// directories where the cache counts bytes.
+	limit := c.DataPath.Cache.Limit.Value()
+	limit = max(limit-limit/10, min(limit, smallestCache))
+	config.Cache = v1alpha1.Cache{Limit: *resource.NewQuantity(limit, resource.BinarySI), MaxAge: c.DataPath.Cache.MaxAge}
+	if memory := c.DataPath.Mover.Resources.Limits.Memory().Value(); memory > 0 && config.Transfer.MemoryBudget.IsZero() {
+		budget := min(max(memory/4, smallestBudget), repository.DefaultMemoryBudget)
+		config.Transfer.MemoryBudget = *resource.NewQuantity(budget, resource.BinarySI)
+	}
+	return config, config.Validate()
+}

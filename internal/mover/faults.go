@@ -1,0 +1,63 @@
+package mover
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+)
+
+// maxAttempts bounds the tries for one volume.
+const maxAttempts = 4
+
+// transientError is a fault that another attempt may not meet.
+type transientError struct{ error }
+
+func (e transientError) Unwrap() error { return e.error }
+
+func transientf(format string, args ...any) error {
+	return transientError{fmt.Errorf(format, args...)}
+}
+
+func isTransient(err error) bool { return errors.As(err, &transientError{}) }
+
+// setupError is a fault of the image, the cluster or the store rather than of one volume.
+type setupError struct{ error }
+
+func (e setupError) Unwrap() error { return e.error }
+
+func setupf(format string, args ...any) error { return setupError{fmt.Errorf(format, args...)} }
+
+// dooms reports whether err, from one volume, would be that of all the others too.
+func (r *Runner) dooms(err error) bool { return errors.As(err, &setupError{}) && !r.proven.Load() }
+
+// retry repeats an attempt that met a transient fault. The error it returns is final.
+func retry[T any](ctx context.Context, log *slog.Logger, attempt func() (T, error)) (T, error) {
+	for n := 1; ; n++ {
+		value, err := attempt()
+		switch {
+		case err != nil && ctx.Err() != nil:
+			return value, context.Cause(ctx)
+		case !isTransient(err):
+			return value, err
+		case n == maxAttempts:
+			return value, fmt.Errorf("gave up after %d attempts: %w", n, err)
+		}
+		log.Warn("trying again", "cause", err.Error())
+		if err := sleep(ctx, time.Duration(n)*pollInterval); err != nil {
+			return value, err
+		}
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-timer.C:
+		return nil
+	}
+}

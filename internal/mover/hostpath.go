@@ -1,0 +1,78 @@
+package mover
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"cofferdam.dev/cofferdam/internal/mover/agent"
+)
+
+const (
+	selectedNodeAnnotation = "volume.kubernetes.io/selected-node"
+	// maxNodesSearched bounds the search for a hostPath volume that names no node.
+	maxNodesSearched = 16
+)
+
+// namesNoNode reports whether a volume is a different directory on each node, with nothing
+// to tell the scheduler which one has the data.
+func namesNoNode(volume *corev1.PersistentVolume) bool {
+	return volume != nil && volume.Spec.HostPath != nil && volume.Spec.NodeAffinity == nil
+}
+
+// findHostPath returns the node that has the data of such a volume, or "" if none has any.
+// A holder on any other node would show an empty directory.
+func (r *Runner) findHostPath(ctx context.Context, claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume) (string, error) {
+	if node := claim.Annotations[selectedNodeAnnotation]; node != "" {
+		return node, nil
+	}
+	nodes, err := r.client.CoreV1().Nodes().List(ctx, metav1.ListOptions{LabelSelector: corev1.LabelOSStable + "=linux", Limit: maxNodesSearched})
+	if err != nil {
+		return "", transientf("list nodes: %w", err)
+	}
+	unknown := func(why string) error {
+		return fmt.Errorf("cannot tell which node holds hostPath volume %s, which names none and is not in use (%s): "+
+			"annotate the claim with %s=NODE", volume.Name, why, selectedNodeAnnotation)
+	}
+	if nodes.Continue != "" {
+		return "", unknown(fmt.Sprintf("there are over %d nodes", maxNodesSearched))
+	}
+	if len(nodes.Items) == 1 {
+		return nodes.Items[0].Name, nil
+	}
+	for i := range nodes.Items {
+		if !isReady(&nodes.Items[i]) {
+			return "", unknown("node " + nodes.Items[i].Name + " is not ready")
+		}
+	}
+	found, err := r.nodesWithData(ctx, nodes.Items, claim, volume.Spec.HostPath.Path)
+	if err == nil && len(found) > 1 {
+		return "", unknown(strings.Join(found, " and ") + " each have files there")
+	}
+	return strings.Join(found, ""), err
+}
+
+func (r *Runner) nodesWithData(ctx context.Context, nodes []corev1.Node, claim *corev1.PersistentVolumeClaim, path string) ([]string, error) {
+	found := make([]string, len(nodes))
+	group, ctx := errgroup.WithContext(ctx)
+	for i := range nodes {
+		group.Go(func() error {
+			seen, err := r.move(ctx, order{task: agent.Task{Operation: agent.Look}, claim: claim, place: place{node: nodes[i].Name, path: path}})
+			if errors.Is(err, errNoHostPath) {
+				return nil
+			}
+			if err == nil && !seen.Empty {
+				found[i] = nodes[i].Name
+			}
+			return err
+		})
+	}
+	err := group.Wait()
+	return slices.DeleteFunc(found, func(node string) bool { return node == "" }), err
+}

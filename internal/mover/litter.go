@@ -1,0 +1,166 @@
+package mover
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"cofferdam.dev/cofferdam/internal/mover/agent"
+	"cofferdam.dev/cofferdam/internal/mover/mark"
+)
+
+// sweep removes what dead runs left: at once for a run of this name, which this one resumes,
+// and for any other when its pods have expired.
+func (r *Runner) sweep(ctx context.Context) error {
+	leases, err := r.lease.client.List(ctx, metav1.ListOptions{LabelSelector: mark.Component + "=" + mark.Lease + "," + mark.Runner})
+	if err != nil {
+		return fmt.Errorf("look for other runs: %w", err)
+	}
+	for i := range leases.Items {
+		other := &leases.Items[i]
+		switch {
+		case other.Labels[mark.Runner] == r.id:
+		case other.Annotations[mark.Run] == r.runName():
+			if err := r.takeOver(ctx, other); err != nil {
+				return fmt.Errorf("remove what an interrupted run left behind: %w", err)
+			}
+		case r.silence(other) > agent.HolderPatience:
+			r.removals.Go(func() {
+				if err := r.removeDead(ctx, other); err != nil {
+					r.log().Warn("cannot remove what a dead run left behind", "run", other.Annotations[mark.Run], "cause", err.Error())
+				}
+			})
+		}
+	}
+	return nil
+}
+
+func (r *Runner) silence(lease *coordinationv1.Lease) time.Duration {
+	last := lease.CreationTimestamp.Time
+	if renewed := lease.Spec.RenewTime; renewed != nil && renewed.After(last) {
+		last = renewed.Time
+	}
+	return r.lease.now().Sub(last)
+}
+
+// takeOver watches a run of the same name until it shows a sign of life, or has been silent
+// long enough to be removed.
+func (r *Runner) takeOver(ctx context.Context, seen *coordinationv1.Lease) error {
+	for start := time.Now(); r.silence(seen) <= leaseDuration && time.Since(start) <= leaseDuration; {
+		if err := sleep(ctx, pollInterval); err != nil {
+			return err
+		}
+		now, err := r.lease.client.Get(ctx, seen.Name, metav1.GetOptions{})
+		if err != nil || now.ResourceVersion != seen.ResourceVersion {
+			return ignoreNotFound(err)
+		}
+	}
+	return r.removeDead(ctx, seen)
+}
+
+func (r *Runner) removeDead(ctx context.Context, lease *coordinationv1.Lease) error {
+	r.log().Info("removing the pods of an interrupted run", "run", lease.Annotations[mark.Run])
+	ctx, cancel := context.WithTimeout(ctx, removalTimeout)
+	defer cancel()
+	namespaces := strings.FieldsFunc(lease.Annotations[mark.HolderNamespaces], func(c rune) bool { return c == ',' })
+	return r.removeRunner(ctx, lease.Labels[mark.Runner], namespaces)
+}
+
+// removeRunner removes a runner's movers, then the holders beneath them, and last the Lease
+// through which a later run would find both.
+func (r *Runner) removeRunner(ctx context.Context, id string, holderNamespaces []string) error {
+	jobs, err := r.jobs().List(ctx, ofRunner(id))
+	if err != nil {
+		return fmt.Errorf("list movers: %w", err)
+	}
+	var errs []error
+	for i := range jobs.Items {
+		errs = append(errs, r.deleteJob(ctx, jobs.Items[i].Name))
+	}
+	for i := range jobs.Items {
+		errs = append(errs, r.awaitJobGone(ctx, jobs.Items[i].Name))
+	}
+	for _, namespace := range holderNamespaces {
+		errs = append(errs, r.removeHolders(ctx, namespace, holdersOf(id)))
+	}
+	if err := errors.Join(errs...); err != nil {
+		return err
+	}
+	return ignoreNotFound(r.lease.client.Delete(ctx, leaseName(id), metav1.DeleteOptions{}))
+}
+
+func holdersOf(id string) metav1.ListOptions {
+	return metav1.ListOptions{LabelSelector: ofRunner(id).LabelSelector + "," + mark.Component + "=" + mark.Holder}
+}
+
+func (r *Runner) removeHolders(ctx context.Context, namespace string, which metav1.ListOptions) error {
+	pods := r.client.CoreV1().Pods(namespace)
+	err := poll(ctx, func() (bool, error) {
+		holders, err := pods.List(ctx, which)
+		if err != nil {
+			return false, err
+		}
+		for i := range holders.Items {
+			if holder := &holders.Items[i]; holder.DeletionTimestamp == nil {
+				if err := ignoreNotFound(pods.Delete(ctx, holder.Name, metav1.DeleteOptions{})); err != nil {
+					return false, err
+				}
+			}
+		}
+		return len(holders.Items) == 0, nil
+	})
+	if err != nil {
+		return fmt.Errorf("remove holder pods in %s: %w", namespace, err)
+	}
+	return nil
+}
+
+// deleteJob takes the key away at once, and leaves the Job until its pod has ended, so that
+// it keeps its booking until then.
+func (r *Runner) deleteJob(ctx context.Context, name string) error {
+	jobErr := r.jobs().Delete(ctx, name, metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationForeground)})
+	secretErr := r.client.CoreV1().Secrets(r.config.Namespace).Delete(ctx, name, metav1.DeleteOptions{})
+	if err := errors.Join(ignoreNotFound(jobErr), ignoreNotFound(secretErr)); err != nil {
+		return fmt.Errorf("delete mover %s: %w", name, err)
+	}
+	return nil
+}
+
+func (r *Runner) awaitJobGone(ctx context.Context, name string) error {
+	err := poll(ctx, func() (bool, error) {
+		_, err := r.jobs().Get(ctx, name, metav1.GetOptions{})
+		return apierrors.IsNotFound(err), ignoreNotFound(err)
+	})
+	if err != nil {
+		return fmt.Errorf("mover %s has not ended; is its node down? %w", name, err)
+	}
+	return nil
+}
+
+// removeJob returns nil only when the Job's pod is known to have ended.
+func (r *Runner) removeJob(ctx context.Context, name string) error {
+	ctx, cancel := detached(ctx, removalTimeout)
+	defer cancel()
+	if err := r.deleteJob(ctx, name); err != nil {
+		return err
+	}
+	return r.awaitJobGone(ctx, name)
+}
+
+func poll(ctx context.Context, check func() (bool, error)) error {
+	return wait.PollUntilContextCancel(ctx, pollInterval/2, true, func(context.Context) (bool, error) { return check() })
+}
+
+func ignoreNotFound(err error) error {
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,285 @@
+package mover
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"cofferdam.dev/cofferdam/internal/filetree"
+	"cofferdam.dev/cofferdam/internal/mover/agent"
+	"cofferdam.dev/cofferdam/internal/podindex"
+)
+
+// Restore fills claims, each group through one holder, and calls done once for each volume,
+// one call at a time. The holders are gone when it returns. The error is for what dooms
+// every volume; one volume's trouble is in its Outcome.
+func (r *Runner) Restore(ctx context.Context, groups []Group, done func(Outcome)) error {
+	ctx, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+	var mu sync.Mutex
+	report := func(outcome Outcome) {
+		if r.dooms(outcome.Err) {
+			abort(outcome.Err)
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		done(outcome)
+	}
+	var running sync.WaitGroup
+	for _, family := range r.families(groups, report) {
+		// After cancellation the family still runs, to report its volumes as failed.
+		weight := min(int64(len(family)), maxHolders)
+		admitted := r.holders.Acquire(ctx, weight) == nil
+		running.Go(func() {
+			var members sync.WaitGroup
+			for _, member := range family {
+				members.Go(func() { member.run(ctx) })
+			}
+			members.Wait()
+			if admitted {
+				r.holders.Release(weight)
+			}
+		})
+	}
+	running.Wait()
+	errs := []error{context.Cause(ctx)}
+	removing, cancel := detached(ctx, requestTimeout)
+	defer cancel()
+	for _, namespace := range r.lease.holderNamespaces() {
+		errs = append(errs, r.removeHolders(removing, namespace, holdersOf(r.id)))
+	}
+	return errors.Join(errs...)
+}
+
+// families sorts groups into those whose holders must exist together, because the scheduler
+// can only keep apart the pods that it sees.
+func (r *Runner) families(groups []Group, report func(Outcome)) [][]*filling {
+	var families [][]*filling
+	byKey := map[string]int{}
+	for _, group := range groups {
+		pending := slices.DeleteFunc(slices.Clone(group.Volumes), func(v Volume) bool { return v.Snapshot == "" })
+		if len(pending) == 0 {
+			continue
+		}
+		namespace := pending[0].Claim.Namespace
+		f := &filling{Runner: r, group: group, pending: pending, report: report, release: r.views.reserve(namespace), unplaced: &sync.WaitGroup{}}
+		key := spreadKey(group.Pod)
+		if i, ok := byKey[namespace+"/"+key]; ok && key != "" && !pending[0].Overwrite {
+			f.unplaced = families[i][0].unplaced
+			families[i] = append(families[i], f)
+		} else {
+			byKey[namespace+"/"+key] = len(families)
+			families = append(families, []*filling{f})
+		}
+		f.unplaced.Add(1)
+		f.placed = sync.OnceFunc(f.unplaced.Done)
+	}
+	return families
+}
+
+// filling is the restore of one Group.
+type filling struct {
+	*Runner
+	group   Group
+	pending []Volume // those without an outcome
+	report  func(Outcome)
+	release func()
+
+	// unplaced counts the family's holders that have yet to find a node, and placed takes
+	// this one off.
+	unplaced *sync.WaitGroup
+	placed   func()
+}
+
+func (f *filling) run(ctx context.Context) {
+	defer f.release()
+	defer f.placed()
+	log := f.log().With("claim", f.pending[0].Claim.Namespace+"/"+f.pending[0].Claim.Name)
+	_, err := retry(ctx, log, func() (struct{}, error) { return struct{}{}, f.attempt(ctx) })
+	for _, volume := range f.pending {
+		f.report(Outcome{Namespace: volume.Claim.Namespace, Claim: volume.Claim.Name, Err: err})
+	}
+}
+
+// attempt returns an error if any volume is still pending.
+func (f *filling) attempt(ctx context.Context) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	view, err := f.views.get(ctx, f.client, f.pending[0].Claim.Namespace)
+	if err != nil {
+		return err
+	}
+	h, err := f.holding(ctx, view)
+	if err != nil {
+		return err
+	}
+	return f.hold(ctx, h, view, func(via route) error {
+		f.placed()
+		defer f.unplaced.Wait()
+		errs := make([]error, len(f.pending))
+		var movers sync.WaitGroup
+		for i, volume := range f.pending {
+			movers.Go(func() {
+				result, err := f.fill(ctx, via, volume)
+				if isTransient(err) {
+					errs[i] = err
+					return
+				}
+				f.report(Outcome{Namespace: volume.Claim.Namespace, Claim: volume.Claim.Name, Result: result, Err: err})
+			})
+		}
+		movers.Wait()
+		var again []Volume
+		for i, volume := range f.pending {
+			if errs[i] != nil {
+				again, err = append(again, volume), errs[i]
+			}
+		}
+		f.pending = again
+		return err
+	})
+}
+
+// holding decides where the group's holder may run.
+func (f *filling) holding(ctx context.Context, view *podView) (holding, error) {
+	h := holding{workload: f.group.Pod, settled: f.placed}
+	var node string
+	var unbound bool
+	for _, volume := range f.group.Volumes {
+		claim := volume.Claim
+		h.claims = append(h.claims, claim)
+		bound, err := f.boundVolume(ctx, claim)
+		if err != nil {
+			return h, err
+		}
+		unbound = unbound || bound == nil
+		if node == "" {
+			if node, err = f.requiredNode(ctx, view, volume, bound); err != nil {
+				return h, err
+			}
+		}
+	}
+	workload := f.group.Pod
+	former := f.formerNode(ctx)
+	if node == "" && former != "" && workload.UID == "" {
+		node = former
+	}
+	h.place = func(holder *corev1.Pod) {
+		if node != "" {
+			requireNode(&holder.Spec, node)
+			holder.Spec.Tolerations = append(holder.Spec.Tolerations, anyNoSchedule)
+			return
+		}
+		if workload == nil {
+			return
+		}
+		takeNodeConstraints(&holder.Spec, workload)
+		if former != "" {
+			preferNode(&holder.Spec, former)
+		}
+		if unbound {
+			takePodConstraints(holder, workload)
+		}
+	}
+	return h, nil
+}
+
+// requiredNode returns the only node on which a volume can be filled, if there is one that
+// the scheduler would not know of.
+func (f *filling) requiredNode(ctx context.Context, view *podView, volume Volume, bound *corev1.PersistentVolume) (string, error) {
+	claim := volume.Claim
+	user := first(applications(view.ByClaim(claim.Namespace, claim.Name), claim.Name), isScheduled)
+	switch {
+	case user != nil && (namesNoNode(bound) || !isShared(claim)):
+		return user.Spec.NodeName, nil
+	case !namesNoNode(bound) || !volume.Overwrite:
+		return "", nil
+	case f.group.Pod != nil && f.group.Pod.Spec.NodeName != "":
+		return f.group.Pod.Spec.NodeName, nil
+	default:
+		return f.findHostPath(ctx, claim, bound)
+	}
+}
+
+// formerNode returns the workload pod's node, if this cluster has one of that name.
+func (f *filling) formerNode(ctx context.Context) string {
+	if f.group.Pod == nil || f.group.Pod.Spec.NodeName == "" {
+		return ""
+	}
+	if _, err := f.client.CoreV1().Nodes().Get(ctx, f.group.Pod.Spec.NodeName, metav1.GetOptions{}); err != nil {
+		return ""
+	}
+	return f.group.Pod.Spec.NodeName
+}
+
+func isScheduled(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" }
+
+func (f *filling) fill(ctx context.Context, via route, volume Volume) (filetree.Result, error) {
+	claim := volume.Claim
+	bound, err := f.boundVolume(ctx, claim)
+	if err != nil {
+		return filetree.Result{}, err
+	}
+	if bound == nil {
+		return filetree.Result{}, transientf("claim %s/%s is not bound to a volume", claim.Namespace, claim.Name)
+	}
+	// A block device is overwritten whether or not that was asked for.
+	destructive := volume.Overwrite || isBlock(bound.Spec.VolumeMode)
+	intruder := &intruder{view: via.view, claim: claim}
+	if intruder.look(); intruder.name != "" && destructive {
+		return filetree.Result{}, fmt.Errorf("pod %s is using the claim, so it was not overwritten: stop whatever starts that pod", intruder.name)
+	}
+	// Giving way now would hand the application half of its data, so the mover carries on.
+	via.yield = func() error { intruder.look(); return nil }
+
+	task := agent.Task{Operation: agent.Restore, Snapshot: volume.Snapshot, Overwrite: volume.Overwrite}
+	for _, path := range volume.Paths {
+		task.Paths = append(task.Paths, []byte(path))
+	}
+	result, err := f.moveVia(ctx, via, bound, order{task: task, claim: claim})
+	if err != nil {
+		return result, err
+	}
+	if intruder.look(); intruder.name != "" {
+		addProblem(&result, destructive, "pod %s used the claim while it was being filled, and may have seen or changed part of the data", intruder.name)
+	}
+	if namesNoNode(bound) && !volume.Overwrite && f.hasSeveralNodes(ctx) {
+		addProblem(&result, false, "hostPath volume %s names no node, and its data is only on %s", bound.Name, via.pod.Spec.NodeName)
+	}
+	return result, nil
+}
+
+func (r *Runner) hasSeveralNodes(ctx context.Context) bool {
+	nodes, err := r.client.CoreV1().Nodes().List(ctx, metav1.ListOptions{Limit: 2})
+	return err != nil || len(nodes.Items) > 1
+}
+
+// intruder remembers an application's pod that had a claim while it was being filled.
+type intruder struct {
+	view  *podView
+	claim *corev1.PersistentVolumeClaim
+	name  string
+}
+
+func (i *intruder) look() {
+	for _, pod := range i.view.ByClaim(i.claim.Namespace, i.claim.Name) {
+		if !isHolder(pod) && isScheduled(pod) && !podindex.Finished(pod) && usesClaim(pod, i.claim.Name) {
+			i.name = pod.Name
+		}
+	}
+}
+
+func addProblem(result *filetree.Result, lost bool, format string, args ...any) {
+	result.Problems = append(result.Problems, filetree.Problem{Path: ".", Message: fmt.Sprintf(format, args...), Lost: lost})
+	if lost {
+		result.Lost++
+	} else {
+		result.Warnings++
+	}
+}
