@@ -44,7 +44,7 @@ type restore struct {
 	root fsat.Dir
 	// replace allows changing what exists: under Overwrite, and when resuming.
 	replace  bool
-	syncEach bool
+	sync     syncer
 	uid, gid uint32
 
 	problems problems
@@ -86,7 +86,7 @@ func Restore(ctx context.Context, repo *repository.Repository, id repository.Sna
 	if block {
 		err = r.toDevice(ctx, path)
 	} else {
-		err = r.toDirectory(ctx, id, path)
+		err = r.toDirectory(ctx, id, path, size.files)
 	}
 	result = Result{Snapshot: id, Block: v.index.Block, Files: size.files, Bytes: size.bytes, MovedBytes: r.written.Load()}
 	r.problems.fill(&result)
@@ -103,12 +103,12 @@ func markerName(id repository.SnapshotID, sel selection) string {
 	return fmt.Sprintf(".cofferdam-restore-%x", sum[:8])
 }
 
-func (r *restore) toDirectory(ctx context.Context, id repository.SnapshotID, path string) (err error) {
+func (r *restore) toDirectory(ctx context.Context, id repository.SnapshotID, path string, files int64) (err error) {
 	if r.root, err = fsat.OpenRoot(path); err != nil {
 		return err
 	}
 	defer r.root.Release()
-	r.syncEach = r.root.NeedsFileSync()
+	r.sync = newSyncer(r.root, files)
 
 	whole, marker := r.sel.whole(), markerName(id, r.sel)
 	_, err = r.root.At(marker).Stat()
@@ -128,7 +128,7 @@ func (r *restore) toDirectory(ctx context.Context, id repository.SnapshotID, pat
 	if err != nil {
 		return err
 	}
-	if err := r.root.SyncAll(); err != nil {
+	if err := r.sync.finish(r.root); err != nil {
 		return err
 	}
 	if r.damage != nil {
@@ -154,14 +154,6 @@ func (r *restore) mark(marker string) error {
 		return err
 	}
 	return syncDirectory(r.root)
-}
-
-// syncDirectory accepts that some file systems, such as SMB, cannot sync directories.
-func syncDirectory(dir fsat.Dir) error {
-	if err := dir.Sync(); !errors.Is(err, unix.EINVAL) && !errors.Is(err, errors.ErrUnsupported) {
-		return err
-	}
-	return nil
 }
 
 // fill restores all but the root's own metadata, and returns the root's record.

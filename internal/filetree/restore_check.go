@@ -34,6 +34,7 @@ func (r *restore) withoutEqual(ctx context.Context) (vacant selection, err error
 	if len(occupied) == 0 {
 		return vacant, nil
 	}
+	r.sync.all = true // What is equal may not be on disk yet.
 	c := &checker{restore: r, occupied: occupied, links: newLinkTracker(occupied)}
 	defer func() {
 		for _, dir := range c.open {

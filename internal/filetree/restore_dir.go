@@ -119,8 +119,5 @@ func (r *restore) finishDirectory(dir *targetDir) error {
 	if dir.ours {
 		r.applyMetadata(dir, dir.record, true)
 	}
-	if dir.mountPoint {
-		return dir.SyncAll()
-	}
-	return nil
+	return r.sync.directory(dir)
 }

@@ -100,7 +100,8 @@ func (r *restore) reuse(ctx context.Context, j *job) (done bool) {
 			j.chunks, j.patch = chunks, &patch{inodeOf(stat), filled}
 		}
 	}
-	if done {
+	// An interrupted run may have left the file right, but only in memory.
+	if done = done && r.sync.file(f) == nil; done {
 		j.chunks = nil
 	}
 	return done
@@ -188,10 +189,8 @@ func (r *restore) openToPatch(ctx context.Context, j *job) error {
 
 func (r *restore) finishFile(j *job) error {
 	r.applyMetadata(j.file, j.record, j.patch != nil || j.dir.inherits)
-	if r.syncEach {
-		if err := j.file.Sync(); err != nil {
-			return err
-		}
+	if err := r.sync.file(j.file); err != nil {
+		return err
 	}
 	j.open = false
 	if err := j.file.Close(); err != nil {
