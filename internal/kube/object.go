@@ -6,6 +6,7 @@ import (
 	"github.com/tidwall/gjson"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/client-go/rest"
 )
@@ -95,3 +96,6 @@ func (o Object) Unstructured() (*unstructured.Unstructured, error) {
 func ValidName(name string) bool {
 	return name != "" && len(rest.IsValidPathSegmentName(name)) == 0
 }
+
+// UID returns the object's UID.
+func (o Object) UID() types.UID { return types.UID(strings.Clone(o.Meta("uid").Str)) }

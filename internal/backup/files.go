@@ -1,0 +1,42 @@
+package backup
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/engine"
+	"cofferdam.dev/cofferdam/internal/filetree"
+	"cofferdam.dev/cofferdam/internal/progress"
+	"cofferdam.dev/cofferdam/internal/repository"
+	"cofferdam.dev/cofferdam/internal/usage"
+)
+
+// Files backs up a local directory or block device, as a backup with one volume and no objects.
+func Files(ctx context.Context, env engine.Env, backup *v1alpha1.Backup, dir string) (*v1alpha1.Report, error) {
+	dir, err := filepath.Abs(dir)
+	if err == nil {
+		dir, err = filepath.EvalSymlinks(dir)
+	}
+	if err != nil {
+		return nil, usage.Mark(err)
+	}
+	return perform(ctx, env, backup, func(r *run, ctx context.Context) error {
+		backup.Status.Directory = dir
+		task := env.Reporter().Start("files", progress.Bytes)
+		result, err := filetree.Backup(ctx, env.Repo, dir, filetree.BackupOptions{
+			Source:   repository.Source{Kind: repository.SourceFiles, Cluster: env.ClusterName, Name: dir},
+			Run:      r.id(),
+			Progress: task.Update,
+		})
+		task.Finish(err)
+		if err != nil {
+			return fmt.Errorf("back up %s: %w", dir, err)
+		}
+		volume := v1alpha1.VolumeResult{Outcome: v1alpha1.OutcomeCaptured, Method: v1alpha1.VolumeMethodLiveCopy}
+		result.Fill(&volume)
+		r.report.Volumes = append(r.report.Volumes, volume)
+		return nil
+	})
+}

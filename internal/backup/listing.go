@@ -1,0 +1,157 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/archive"
+	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/pick"
+)
+
+// errStore marks a fault of the repository, which no other resource would escape.
+var errStore = errors.New("store objects")
+
+func isFatal(ctx context.Context, err error) bool {
+	return kube.Fatal(ctx, err) || errors.Is(err, errStore)
+}
+
+// listing stores one list of one resource at one version. What it finds counts only once
+// the list is whole, because an expired list begins again.
+type listing struct {
+	ctx      context.Context
+	capture  *objectCapture
+	resource kube.Resource
+	version  string
+	// mirror, for a version other than the preferred one, is what that one picked.
+	mirror map[pick.Key]bool
+
+	streams *archive.Streams
+	count   int
+	picked  map[pick.Key]bool
+	skipped []v1alpha1.ObjectResult
+	claims  []*corev1.PersistentVolumeClaim
+	pods    *podSink
+}
+
+func (c *objectCapture) newListing(ctx context.Context, resource kube.Resource, version string, mirror map[pick.Key]bool) *listing {
+	l := &listing{ctx: ctx, capture: c, resource: resource, version: version, mirror: mirror}
+	l.Restart()
+	return l
+}
+
+// run fetches and stores the objects. only, if set, names all that could be picked.
+func (l *listing) run(only []string) error {
+	if err := l.fetch(only); err != nil {
+		l.streams.Abort()
+		return err
+	}
+	if err := l.streams.Finish(); err != nil {
+		return fmt.Errorf("%w: %w", errStore, err)
+	}
+	return nil
+}
+
+func (l *listing) fetch(only []string) error {
+	if l.resource.GroupResource() == kube.Namespaces {
+		return l.Page(slices.Clone(l.capture.namespaces))
+	}
+	if len(only) == 0 || len(only) > fetchByNameLimit {
+		return l.capture.list(l.ctx, l.resource, l.version, l)
+	}
+	var objects []kube.Object
+	for _, name := range only {
+		if !kube.ValidName(name) {
+			continue // a reference that no object could answer to
+		}
+		obj, err := l.capture.env.Cluster.Get(l.ctx, l.resource.Path(l.version, "", name))
+		if apierrors.IsNotFound(err) {
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		objects = append(objects, obj)
+	}
+	return l.Page(objects)
+}
+
+// Restart implements kube.PageSink.
+func (l *listing) Restart() {
+	if l.streams != nil {
+		l.streams.Abort()
+	}
+	l.streams = l.capture.archive.Streams(l.ctx, l.resource, l.version)
+	l.count, l.skipped, l.claims = 0, nil, nil
+	if len(l.resource.Versions) > 1 {
+		l.picked = map[pick.Key]bool{}
+	}
+	if l.resource.GroupResource() == kube.Pods && !l.capture.backup.Spec.SkipVolumeData {
+		l.pods = newPodSink(l.capture.scope)
+	}
+}
+
+// Page implements kube.PageSink.
+func (l *listing) Page(objects []kube.Object) error {
+	if l.pods != nil {
+		if err := l.pods.Page(objects); err != nil {
+			return err
+		}
+	}
+	// Kubernetes sorts by storage key, namespace/name; an aggregated API may not sort at all.
+	slices.SortFunc(objects, func(a, b kube.Object) int {
+		if a.Namespace != b.Namespace {
+			return cmp.Compare(a.Namespace+"/", b.Namespace+"/")
+		}
+		return cmp.Compare(a.Name, b.Name)
+	})
+	before := l.count
+	for _, obj := range objects {
+		keep, err := l.keep(obj)
+		if err != nil {
+			return err
+		}
+		if !keep {
+			continue
+		}
+		if err := l.streams.Add(obj); err != nil {
+			return fmt.Errorf("%w: %w", errStore, err)
+		}
+	}
+	l.capture.task.Update(l.capture.seen.Add(int64(l.count-before)), 0)
+	return nil
+}
+
+func (l *listing) keep(obj kube.Object) (bool, error) {
+	if l.mirror != nil {
+		return l.mirror[pick.KeyOf(obj)], nil
+	}
+	if (l.resource.Namespaced && !l.capture.inScope[obj.Namespace]) || !l.capture.picker.Picks(l.resource, obj) {
+		return false, nil
+	}
+	if result, skip := passOver(l.resource.String(), obj); skip {
+		l.skipped = append(l.skipped, result)
+		return false, nil
+	}
+	l.capture.picker.Take(l.resource, obj)
+	l.count++
+	if l.picked != nil {
+		l.picked[pick.KeyOf(obj)] = true
+	}
+	if l.resource.GroupResource() == kube.Claims {
+		claim, err := kube.Decode[corev1.PersistentVolumeClaim](obj)
+		if err != nil {
+			return false, fmt.Errorf("read claim %s/%s: %w", obj.Namespace, obj.Name, err)
+		}
+		claim.ManagedFields = nil
+		l.claims = append(l.claims, claim)
+	}
+	return true, nil
+}

@@ -1,0 +1,211 @@
+package backup
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/pick"
+	"cofferdam.dev/cofferdam/internal/podindex"
+	"cofferdam.dev/cofferdam/internal/progress"
+	"cofferdam.dev/cofferdam/internal/usage"
+)
+
+const (
+	parallelLists = 6
+	// Up to this many needed objects are fetched by name: all of a cluster's CRDs can be 100 MB.
+	fetchByNameLimit = 16
+)
+
+// objectCapture lists each resource once and stores what is picked.
+type objectCapture struct {
+	*run
+	*scope
+	picker *pick.Picker
+	task   progress.Task
+	seen   atomic.Int64
+
+	mu        sync.Mutex // guards the fields below, and run's report and count
+	forbidden []string
+	claims    []*corev1.PersistentVolumeClaim
+	// pods is nil until pods have been listed.
+	pods *podindex.Index
+}
+
+func newObjectCapture(r *run, s *scope) *objectCapture {
+	return &objectCapture{run: r, scope: s, picker: pick.New(s.filter, s.catalog.Resources)}
+}
+
+func (c *objectCapture) captureAll(ctx context.Context) (err error) {
+	c.task = c.env.Reporter().Start("objects", progress.Objects)
+	defer func() { c.task.Finish(err) }()
+	for _, round := range pick.Rounds(c.catalog.Resources) {
+		// The user's ordered resources go first.
+		ordered := slices.DeleteFunc(slices.Clone(round), func(r kube.Resource) bool { return !c.order.Has(r) })
+		for _, batch := range [][]kube.Resource{ordered, slices.DeleteFunc(round, c.order.Has)} {
+			group, ctx := errgroup.WithContext(ctx)
+			group.SetLimit(parallelLists)
+			for _, resource := range batch {
+				group.Go(func() error { return c.capture(ctx, resource) })
+			}
+			if err := group.Wait(); err != nil {
+				return err
+			}
+		}
+	}
+	if len(c.forbidden) > 0 {
+		return fmt.Errorf("missing RBAC: this user may not list %s; grant get and list, or leave them out with --exclude-resources",
+			usage.Enumerate(c.forbidden))
+	}
+	if c.captured == 0 {
+		return c.emptyError()
+	}
+	c.task.Update(int64(c.captured), int64(c.captured))
+	c.journal.Info("captured objects", "count", c.captured, "namespaces", len(c.namespaces))
+	return nil
+}
+
+func (c *objectCapture) emptyError() error {
+	for _, result := range c.report.Objects {
+		if result.Outcome == v1alpha1.OutcomeFailed {
+			return fmt.Errorf("nothing could be captured: %s: %s", result.ObjectRef, result.Message)
+		}
+	}
+	for _, result := range c.report.Objects {
+		if result.Name != "" {
+			return usage.Errorf("the filters select nothing that can be backed up (%s: %s)", result.ObjectRef, result.Message)
+		}
+	}
+	return usage.Errorf("the filters select no object, so there is nothing to back up")
+}
+
+// capture stores one resource, at every version served, so that it can be restored into
+// a cluster that has dropped the preferred one.
+func (c *objectCapture) capture(ctx context.Context, resource kube.Resource) error {
+	wanted, only := c.picker.Wants(resource)
+	if !wanted || (resource.Namespaced && len(c.namespaces) == 0) || c.passOverEvents(resource) {
+		return nil
+	}
+	preferred := c.newListing(ctx, resource, resource.Versions[0], nil)
+	if err := preferred.run(only); err != nil {
+		return c.listFailed(ctx, resource, err)
+	}
+	c.accept(preferred)
+	if preferred.count == 0 {
+		return nil
+	}
+	for _, version := range resource.Versions[1:] {
+		err := c.newListing(ctx, resource, version, preferred.picked).run(only)
+		if isFatal(ctx, err) {
+			return err
+		}
+		if err != nil {
+			c.mu.Lock()
+			c.report.Warnings = append(c.report.Warnings,
+				fmt.Sprintf("%s was captured at %s, but could not be read at %s too: %v", resource, resource.Versions[0], version, err))
+			c.mu.Unlock()
+		}
+	}
+	return nil
+}
+
+// passOverEvents leaves out events, which are many and cannot be restored, unless they are asked for by name.
+func (c *objectCapture) passOverEvents(resource kube.Resource) bool {
+	name := resource.GroupResource()
+	if (name != kube.Events && name != kube.EventsAPI) || c.filter.Named(resource) {
+		return false
+	}
+	if name == kube.Events { // the other is a second view of the same objects
+		c.add(v1alpha1.ObjectResult{
+			ObjectRef: v1alpha1.ObjectRef{Resource: resource.String()},
+			Outcome:   v1alpha1.OutcomeSkipped, Reason: v1alpha1.ReasonTransient,
+			Message: "events are captured only when --include-resources names them",
+		})
+	}
+	return true
+}
+
+func (c *objectCapture) listFailed(ctx context.Context, resource kube.Resource, err error) error {
+	switch {
+	case isFatal(ctx, err):
+		return err
+	case apierrors.IsNotFound(err) && !c.stillServed(ctx, resource):
+	case apierrors.IsForbidden(err):
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.forbidden = append(c.forbidden, resource.String())
+	default:
+		c.add(v1alpha1.ObjectResult{
+			ObjectRef: v1alpha1.ObjectRef{Resource: resource.String()},
+			Outcome:   v1alpha1.OutcomeFailed, Reason: v1alpha1.ReasonUnavailable,
+			Message: "it could not be listed: " + strings.TrimSpace(err.Error()),
+		})
+	}
+	return nil
+}
+
+// stillServed tells a CRD that was deleted during the backup from a server that lost its way.
+func (c *objectCapture) stillServed(ctx context.Context, resource kube.Resource) bool {
+	catalog, err := c.env.Cluster.Discover(ctx)
+	if err != nil {
+		return true
+	}
+	_, served := catalog.Find(resource.GroupResource())
+	return served || slices.Contains(catalog.Unavailable, resource.Group)
+}
+
+func (c *objectCapture) add(result v1alpha1.ObjectResult) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.report.Objects = append(c.report.Objects, result)
+}
+
+// accept takes over what a finished listing found.
+func (c *objectCapture) accept(l *listing) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.captured += l.count
+	c.report.Objects = append(c.report.Objects, l.skipped...)
+	c.claims = append(c.claims, l.claims...)
+	if l.pods != nil {
+		c.pods = l.pods.index
+	}
+	if l.count > 0 {
+		c.journal.Info("captured", "resource", l.resource.String(), "count", l.count)
+	}
+}
+
+// list sends one resource's objects to sink: with one list, unless RBAC allows only lists
+// of single namespaces.
+func (c *objectCapture) list(ctx context.Context, resource kube.Resource, version string, sink kube.PageSink) error {
+	cluster := c.env.Cluster
+	if !resource.Namespaced || len(c.namespaces) > 1 {
+		err := cluster.List(ctx, resource.Path(version, "", ""), sink)
+		if !resource.Namespaced || !apierrors.IsForbidden(err) {
+			return err
+		}
+		sink.Restart()
+	}
+	if len(c.namespaces) == 1 {
+		return cluster.List(ctx, resource.Path(version, c.namespaces[0].Name, ""), sink)
+	}
+	for _, namespace := range c.namespaces {
+		objects, err := cluster.ListAll(ctx, resource.Path(version, namespace.Name, ""))
+		if err != nil {
+			return err
+		}
+		if err := sink.Page(objects); err != nil {
+			return err
+		}
+	}
+	return nil
+}

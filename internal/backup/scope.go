@@ -1,0 +1,143 @@
+package backup
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/mover"
+	"cofferdam.dev/cofferdam/internal/policy"
+	"cofferdam.dev/cofferdam/internal/usage"
+	"cofferdam.dev/cofferdam/internal/userfile"
+)
+
+const namespacesPath = "/api/v1/namespaces"
+
+// scope is a backup's spec resolved against the cluster.
+type scope struct {
+	catalog *kube.Catalog
+	filter  *policy.Filter
+	order   policy.Order
+	// namespaces are the selected ones that no rule passes over, sorted.
+	namespaces []kube.Object
+	inScope    map[string]bool
+}
+
+// survey resolves the spec, and reports the namespaces and API groups that will be missing.
+func (r *run) survey(ctx context.Context) (*scope, error) {
+	cluster, spec := r.env.Cluster, r.backup.Spec
+	catalog, err := cluster.Discover(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if r.backup.Status.KubernetesVersion, err = cluster.Version(ctx); err != nil {
+		return nil, fmt.Errorf("read the cluster's version: %w", err)
+	}
+	namespaces, err := r.readNamespaces(ctx)
+	if err != nil {
+		return nil, err
+	}
+	known := policy.Known{Resources: catalog.Resources, UnavailableGroups: catalog.Unavailable}
+	for _, namespace := range namespaces {
+		known.Namespaces = append(known.Namespaces, namespace.Name)
+		if namespace.Name == r.env.Namespace {
+			if err := mover.CheckNamespace(ctx, cluster.Typed, namespace.Name); err != nil {
+				return nil, err
+			}
+		}
+	}
+	text, err := userfile.Load(ctx, cluster.Typed, r.env.Namespace, spec.ResourcePolicy)
+	if err != nil {
+		return nil, err
+	}
+	document, err := policy.ParseDocument(text)
+	if err != nil {
+		return nil, err
+	}
+	s := &scope{catalog: catalog, inScope: map[string]bool{}}
+	if s.filter, err = policy.NewFilter(spec.Selection, spec.ScopedResources, document, known); err != nil {
+		return nil, err
+	}
+	if s.order, err = policy.NewOrder(spec.OrderedResources, catalog.Resources); err != nil {
+		return nil, err
+	}
+	r.report.Warnings = append(r.report.Warnings, s.filter.Warnings()...)
+	r.report.Objects = slices.Concat(s.admitNamespaces(namespaces), s.unavailableGroups())
+	return s, nil
+}
+
+// readNamespaces lists the namespaces. A user who may not do so can still name some.
+func (r *run) readNamespaces(ctx context.Context) ([]kube.Object, error) {
+	namespaces, err := r.env.Cluster.ListAll(ctx, namespacesPath)
+	if !apierrors.IsForbidden(err) {
+		return namespaces, err
+	}
+	names := slices.Compact(slices.Sorted(slices.Values(r.backup.Spec.IncludedNamespaces)))
+	if len(names) == 0 || strings.ContainsAny(strings.Join(names, ""), "*?[/%") {
+		return nil, fmt.Errorf("missing RBAC: %w; grant it, or name each namespace with --include-namespaces", err)
+	}
+	for _, name := range names {
+		namespace, err := r.env.Cluster.Get(ctx, namespacesPath+"/"+name)
+		switch {
+		case apierrors.IsNotFound(err):
+			return nil, usage.Errorf("--include-namespaces: the cluster has no namespace %q", name)
+		case apierrors.IsForbidden(err):
+			return nil, fmt.Errorf("missing RBAC: %w", err)
+		case err != nil:
+			return nil, err
+		}
+		namespaces = append(namespaces, namespace)
+	}
+	return namespaces, nil
+}
+
+func (s *scope) admitNamespaces(all []kube.Object) (skipped []v1alpha1.ObjectResult) {
+	for _, namespace := range all {
+		if !s.filter.Namespace(namespace.Name) {
+			continue
+		}
+		if result, skip := passOver(kube.Namespaces.String(), namespace); skip {
+			result.Message += ", so everything in it is left out"
+			skipped = append(skipped, result)
+			continue
+		}
+		s.namespaces = append(s.namespaces, namespace)
+		s.inScope[namespace.Name] = true
+	}
+	return skipped
+}
+
+func (s *scope) unavailableGroups() (failed []v1alpha1.ObjectResult) {
+	for _, group := range s.catalog.Unavailable {
+		if s.filter.WantsGroup(group) {
+			failed = append(failed, v1alpha1.ObjectResult{
+				ObjectRef: v1alpha1.ObjectRef{Resource: "*." + group},
+				Outcome:   v1alpha1.OutcomeFailed, Reason: v1alpha1.ReasonUnavailable,
+				Message: fmt.Sprintf("the API group %s does not answer; mend it, or leave it out with --exclude-resources '*.%[1]s'", group),
+			})
+		}
+	}
+	return failed
+}
+
+// passOver applies the rules that leave out a selected object.
+func passOver(resource string, obj kube.Object) (v1alpha1.ObjectResult, bool) {
+	result := v1alpha1.ObjectResult{
+		ObjectRef: v1alpha1.ObjectRef{Resource: resource, Namespace: obj.Namespace, Name: obj.Name},
+		Outcome:   v1alpha1.OutcomeSkipped,
+	}
+	switch {
+	case obj.Label(mover.TemporaryLabel) == "true":
+		result.Reason, result.Message = v1alpha1.ReasonTransient, "it is one of Cofferdam's working objects"
+	case strings.EqualFold(obj.Label(policy.ExcludeLabel), "true"):
+		result.Reason, result.Message = v1alpha1.ReasonExcludeLabel, "it has the label "+policy.ExcludeLabel
+	case obj.Deleting():
+		result.Reason, result.Message = v1alpha1.ReasonBeingDeleted, "it is being deleted"
+	}
+	return result, result.Reason != ""
+}

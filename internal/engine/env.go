@@ -1,0 +1,65 @@
+// Package engine holds what a backup and a restore have in common: their surroundings,
+// their log and the way their outcomes add up.
+package engine
+
+import (
+	"context"
+	"log/slog"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/mover"
+	"cofferdam.dev/cofferdam/internal/progress"
+	"cofferdam.dev/cofferdam/internal/repository"
+	"cofferdam.dev/cofferdam/internal/usage"
+)
+
+const cleanupTimeout = time.Minute
+
+// Env is where a run takes place.
+type Env struct {
+	Cluster *kube.Cluster
+	Repo    *repository.Repository
+	// Namespace is Cofferdam's own, in which movers run.
+	Namespace   string
+	Image       string
+	PodEndpoint string
+	KubeletDir  string
+	ClusterName string
+	// Progress may be nil.
+	Progress progress.Reporter
+}
+
+// Reporter returns Progress, or one that shows nothing.
+func (e Env) Reporter() progress.Reporter {
+	if e.Progress == nil {
+		return progress.Discard{}
+	}
+	return e.Progress
+}
+
+// StartMovers prepares to move volume data for one run.
+func (e Env) StartMovers(ctx context.Context, run repository.Run, dataPath v1alpha1.DataPath, log *slog.Logger) (*mover.Runner, error) {
+	return mover.Start(ctx, mover.Config{
+		REST: e.Cluster.REST, Namespace: e.Namespace, Image: e.Image, PodEndpoint: e.PodEndpoint, KubeletDir: e.KubeletDir,
+		Repo: e.Repo, DataPath: dataPath, Run: run, Progress: e.Reporter(), Log: log,
+	})
+}
+
+// CleanupContext outlives a cancelled run for long enough to tidy up after it.
+func CleanupContext(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
+}
+
+// CheckName refuses a name that a Backup or Restore object could not have.
+func CheckName(kind, name string) error {
+	if len(validation.IsDNS1123Subdomain(name)) == 0 {
+		return nil
+	}
+	return usage.Errorf("%q cannot name a %s: use at most 253 lower-case letters, digits, '-' and '.', starting and ending with a letter or digit",
+		name, strings.ToLower(kind))
+}

@@ -1,0 +1,88 @@
+package restore
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+	authorizationv1 "k8s.io/api/authorization/v1"
+
+	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/usage"
+)
+
+// checkAccess turns missing RBAC into one message, before it can become half a restore.
+func (r *run) checkAccess(ctx context.Context) error {
+	var mu sync.Mutex
+	var denied []string
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.SetLimit(r.workers)
+	for _, k := range r.contents.kinds {
+		group.Go(func() error {
+			allowed, err := r.mayRestore(groupCtx, k)
+			if !allowed {
+				mu.Lock()
+				defer mu.Unlock()
+				denied = append(denied, k.name.String())
+			}
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return fmt.Errorf("check this user's permissions: %w", err)
+	}
+	if len(denied) > 0 {
+		return fmt.Errorf("missing RBAC: this user may not restore %s; grant get, create and patch, or leave them out with --exclude-resources",
+			usage.Enumerate(denied))
+	}
+	return nil
+}
+
+func (r *run) mayRestore(ctx context.Context, k *kind) (bool, error) {
+	everywhere, err := r.mayWrite(ctx, k, "")
+	if everywhere || err != nil {
+		return everywhere, err
+	}
+	checked := map[string]bool{}
+	for _, it := range k.items {
+		switch {
+		case !it.pending() || checked[it.result.Namespace]:
+		case k.captured.Namespaced:
+			checked[it.result.Namespace] = true
+			if allowed, err := r.mayWrite(ctx, k, it.result.Namespace); !allowed {
+				return false, err
+			}
+		default:
+			// A namespace's administrator can do without the cluster-scoped objects that exist.
+			if k.version == "" || !r.present(ctx, it) {
+				return false, nil
+			}
+		}
+	}
+	return true, nil
+}
+
+func (r *run) present(ctx context.Context, it *item) bool {
+	_, err := r.cluster.Get(ctx, it.path())
+	return err == nil
+}
+
+func (r *run) mayWrite(ctx context.Context, k *kind, namespace string) (bool, error) {
+	for _, verb := range []string{"create", "patch"} {
+		question, err := json.Marshal(authorizationv1.SelfSubjectAccessReview{
+			Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &authorizationv1.ResourceAttributes{
+				Verb: verb, Group: k.name.Group, Resource: k.name.Resource, Namespace: namespace,
+			}},
+		})
+		if err != nil {
+			return false, err
+		}
+		review, err := r.cluster.Create(ctx, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", question, kube.WriteOptions{Manager: plainManager})
+		if err != nil || !review.Get("status.allowed").Bool() {
+			return false, err
+		}
+	}
+	return true, nil
+}

@@ -1,0 +1,116 @@
+package restore
+
+import (
+	"fmt"
+	"sync/atomic"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/pick"
+	"cofferdam.dev/cofferdam/internal/transform"
+)
+
+// kind is one resource of the backup, and how the target serves it.
+type kind struct {
+	captured kube.Resource
+	name     schema.GroupResource
+	items    map[pick.Key]*item
+
+	served kube.Resource
+	// version was captured and is served. It is empty while there is none such.
+	version string
+}
+
+// item is one selected object. It holds no body: bodies are read again when their turn
+// comes, so that memory does not follow the size of the backup.
+type item struct {
+	kind *kind
+	// key is its name in the backup; result has its name in the target.
+	key    pick.Key
+	result v1alpha1.ObjectResult
+	stage  stage
+
+	// owners are those of its owners that are selected too.
+	owners     []*item
+	controller *item
+	// live is set once the target has it. Dependents read it while it is being restored.
+	live atomic.Pointer[identity]
+	// refusal is the server's last answer, while the object may yet be tried again.
+	refusal error
+	// unlinked says that it exists, and still lacks its owner references.
+	unlinked bool
+}
+
+type identity struct {
+	name string
+	uid  types.UID
+}
+
+func (it *item) is(resource schema.GroupResource) bool { return it.kind.name == resource }
+
+func (it *item) pending() bool { return it.result.Outcome == "" }
+
+func (it *item) set(outcome v1alpha1.Outcome, reason v1alpha1.Reason, message string) {
+	it.result.Outcome, it.result.Reason, it.result.Message, it.refusal = outcome, reason, message, nil
+}
+
+func (it *item) skip(rule transform.Skip) { it.set(v1alpha1.OutcomeSkipped, rule.Reason, rule.Message) }
+
+func (it *item) fail(reason v1alpha1.Reason, format string, args ...any) {
+	it.set(v1alpha1.OutcomeFailed, reason, fmt.Sprintf(format, args...))
+}
+
+func (it *item) warn(format string, args ...any) {
+	it.result.Warnings = append(it.result.Warnings, fmt.Sprintf(format, args...))
+}
+
+// exists notes the object that stands for the item in the target.
+func (it *item) exists(live kube.Object) {
+	it.live.Store(&identity{it.result.Name, live.UID()})
+}
+
+// collection and path address the item in the target.
+func (it *item) collection() string {
+	return it.kind.captured.Path(it.kind.version, it.result.Namespace, "")
+}
+
+func (it *item) path() string {
+	return it.kind.captured.Path(it.kind.version, it.result.Namespace, it.result.Name)
+}
+
+// contents is what a restore selected from a backup.
+type contents struct {
+	kinds []*kind
+	items []*item
+	// owners finds an item by the UID that its dependents have for it in the backup.
+	owners map[types.UID]*item
+	// users lists, for each claim, the pods and workloads that mount it.
+	users map[*item][]*item
+
+	byName map[schema.GroupResource]*kind
+}
+
+func (c *contents) find(resource schema.GroupResource, key pick.Key) *item {
+	if kind := c.byName[resource]; kind != nil {
+		return kind.items[key]
+	}
+	return nil
+}
+
+// where returns the items that match, in the backup's order.
+func (c *contents) where(match func(*item) bool) []*item {
+	var found []*item
+	for _, it := range c.items {
+		if match(it) {
+			found = append(found, it)
+		}
+	}
+	return found
+}
+
+func (c *contents) pendingOf(resource schema.GroupResource) []*item {
+	return c.where(func(it *item) bool { return it.is(resource) && it.pending() })
+}

@@ -1,0 +1,191 @@
+// Package restore puts a backup's objects and volume data into a cluster.
+package restore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/archive"
+	"cofferdam.dev/cofferdam/internal/engine"
+	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/modifier"
+	"cofferdam.dev/cofferdam/internal/mover"
+	"cofferdam.dev/cofferdam/internal/policy"
+	"cofferdam.dev/cofferdam/internal/transform"
+	"cofferdam.dev/cofferdam/internal/usage"
+	"cofferdam.dev/cofferdam/internal/userfile"
+)
+
+// Plan is a restore resolved against a backup and a cluster. Use it once, for Preview or for Apply.
+type Plan struct {
+	env     engine.Env
+	restore *v1alpha1.Restore
+	backup  *archive.Backup
+	cluster *kube.Cluster
+	workers int
+
+	catalog   *kube.Catalog
+	edits     transform.Options
+	modifiers *modifier.Rules
+	status    statusChoice
+	contents  *contents
+	// saved is what the backup did with each claim's data, by namespace/claim.
+	saved    map[string]v1alpha1.VolumeResult
+	warnings []string
+}
+
+// NewPlan checks a restore and works out what it takes. It only reads. A restore without a
+// name is given one.
+func NewPlan(ctx context.Context, env engine.Env, restore *v1alpha1.Restore) (*Plan, error) {
+	if err := Validate(restore); err != nil {
+		return nil, err
+	}
+	spec := restore.Spec
+	backup, err := archive.OpenBackup(ctx, env.Repo, spec.BackupName)
+	if err != nil {
+		return nil, err
+	}
+	if backup.Record.Backup.Status.Directory != "" {
+		return nil, usage.Errorf("backup %q holds a directory and no objects: use `cofferdam files restore`", spec.BackupName)
+	}
+	p := &Plan{
+		env: env, restore: restore, backup: backup, workers: kube.DefaultConcurrency,
+		edits: transform.Options{
+			Namespaces: spec.NamespaceMapping, StorageClasses: spec.StorageClassMapping, Images: spec.ImageMapping,
+			PreserveNodePorts: spec.PreserveNodePorts != nil && *spec.PreserveNodePorts,
+		},
+	}
+	if spec.MaxConcurrency > 0 {
+		p.workers = spec.MaxConcurrency
+	}
+	p.cluster = env.Cluster.WithConcurrency(p.workers)
+	if err := p.identify(ctx); err != nil {
+		return nil, err
+	}
+	if p.catalog, err = p.cluster.Discover(ctx); err != nil {
+		return nil, err
+	}
+	if err := mover.CheckNamespace(ctx, p.cluster.Typed, env.Namespace); usage.Is(err) {
+		return nil, err // any other trouble with it matters only if movers are needed
+	}
+	for _, step := range []func(context.Context) error{p.readBackupReport, p.selectContents, p.checkStorageClasses} {
+		if err := step(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return p, nil
+}
+
+// Preview reports what Apply would do, asking the server's admission where it can. It writes nothing.
+func (p *Plan) Preview(ctx context.Context) (*v1alpha1.Report, error) {
+	r := p.newRun(true)
+	if err := r.perform(ctx); err != nil {
+		return nil, err
+	}
+	return r.conclude(nil), nil
+}
+
+// Apply restores, and fills in the Restore's status. If it fails after it has changed
+// something, it returns the report too, and applying the same restore again carries on.
+func (p *Plan) Apply(ctx context.Context) (*v1alpha1.Report, error) {
+	r := p.newRun(false)
+	err := r.perform(ctx)
+	if err != nil && !r.begun {
+		p.restore.Status.Phase, p.restore.Status.FailureReason = v1alpha1.PhaseFailed, err.Error()
+		return nil, err
+	}
+	if ctx.Err() != nil && err != nil {
+		err = errors.Join(err, ctx.Err())
+	}
+	report := r.conclude(err)
+	r.storeReport(ctx, report)
+	return report, err
+}
+
+func (p *Plan) readBackupReport(ctx context.Context) error {
+	report, err := p.backup.Report(ctx, false)
+	if err != nil {
+		return err
+	}
+	p.saved = map[string]v1alpha1.VolumeResult{}
+	for _, volume := range report.Volumes {
+		p.saved[volume.String()] = volume
+	}
+	if backup := p.backup.Record.Backup; backup.Status.Phase != v1alpha1.PhaseCompleted {
+		p.warnings = append(p.warnings, fmt.Sprintf("backup %s is %s: `cofferdam backup describe %[1]s` says what it lacks", backup.Name, backup.Status.Phase))
+	}
+	return nil
+}
+
+// selectContents compiles the user's filters and rules, and reads the backup through them.
+func (p *Plan) selectContents(ctx context.Context) error {
+	spec := p.restore.Spec
+	resources, namespaces, err := p.backup.Inventory(ctx)
+	if err != nil {
+		return err
+	}
+	for from := range spec.NamespaceMapping {
+		if !slices.Contains(namespaces, from) {
+			return usage.Errorf("--namespace-mappings: the backup has no namespace %q%s", from, usage.Nearest(from, namespaces))
+		}
+	}
+	known := policy.Known{Namespaces: namespaces, Resources: withServed(resources, p.catalog)}
+	filter, err := p.newFilter(ctx, known)
+	if err != nil {
+		return err
+	}
+	if p.status, err = newStatusChoice(spec.RestoreStatus, known.Resources); err != nil {
+		return err
+	}
+	text, err := userfile.Load(ctx, p.cluster.Typed, p.env.Namespace, spec.ResourceModifier)
+	if err != nil {
+		return err
+	}
+	if p.modifiers, err = modifier.Parse(text); err != nil {
+		return err
+	}
+	if p.contents, err = scan(ctx, p.backup, resources, filter, p.edits); err != nil {
+		return err
+	}
+	if len(p.contents.items) == 0 {
+		return usage.Errorf("the filters select no object of backup %q, so there is nothing to restore", spec.BackupName)
+	}
+	var selected []schema.GroupResource
+	for _, kind := range p.contents.kinds {
+		selected = append(selected, kind.name)
+	}
+	p.warnings = slices.Concat(p.warnings, filter.Warnings(), p.status.warnings, p.modifiers.Warnings(selected))
+	return nil
+}
+
+func (p *Plan) newFilter(ctx context.Context, known policy.Known) (*policy.Filter, error) {
+	text, err := userfile.Load(ctx, p.cluster.Typed, p.env.Namespace, p.restore.Spec.ResourcePolicy)
+	if err != nil {
+		return nil, err
+	}
+	document, err := policy.ParseDocument(text)
+	if err != nil {
+		return nil, err
+	}
+	if err := document.CheckForRestore(); err != nil {
+		return nil, err
+	}
+	return policy.NewFilter(p.restore.Spec.Selection, v1alpha1.ScopedResources{}, document, known)
+}
+
+// withServed adds the target's resources to the backup's, so that naming a real kind that
+// the backup lacks is no typo. The target's order of priority resolves short names.
+func withServed(captured []kube.Resource, catalog *kube.Catalog) []kube.Resource {
+	known := slices.Clone(catalog.Resources)
+	for _, resource := range captured {
+		if _, served := catalog.Find(resource.GroupResource()); !served {
+			known = append(known, resource)
+		}
+	}
+	return known
+}

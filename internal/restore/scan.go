@@ -1,0 +1,169 @@
+package restore
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/archive"
+	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/pick"
+	"cofferdam.dev/cofferdam/internal/policy"
+	"cofferdam.dev/cofferdam/internal/transform"
+)
+
+// scanner reads a backup once, keeping what relates objects to each other.
+type scanner struct {
+	*contents
+	edits transform.Options
+
+	byUID      map[types.UID]*item
+	references []reference
+	claimUses  []claimUse
+	// selectorServices have their Endpoints made for them.
+	selectorServices map[pick.Key]bool
+	withoutHistory   map[*item]bool
+}
+
+type reference struct {
+	dependent  *item
+	owner      types.UID
+	controller bool
+}
+
+type claimUse struct {
+	user   *item
+	claims pick.ClaimUse
+}
+
+func scan(ctx context.Context, backup *archive.Backup, resources []kube.Resource, filter *policy.Filter, edits transform.Options) (*contents, error) {
+	s := &scanner{
+		contents: &contents{
+			byName: map[schema.GroupResource]*kind{}, owners: map[types.UID]*item{}, users: map[*item][]*item{},
+		},
+		edits: edits,
+		byUID: map[types.UID]*item{}, selectorServices: map[pick.Key]bool{}, withoutHistory: map[*item]bool{},
+	}
+	picker := pick.New(filter, resources)
+	for _, round := range pick.Rounds(resources) {
+		for _, resource := range round {
+			if wanted, _ := picker.Wants(resource); !wanted {
+				continue
+			}
+			k := &kind{captured: resource, name: resource.GroupResource(), items: map[pick.Key]*item{}}
+			label := resource.String()
+			err := backup.Read(ctx, resource, resource.Versions[0], filter.Namespace, func(obj kube.Object) error {
+				if picker.Picks(resource, obj) {
+					picker.Take(resource, obj)
+					s.add(k, label, obj)
+				}
+				return nil
+			})
+			if err != nil {
+				return nil, fmt.Errorf("read %s from the backup: %w", resource, err)
+			}
+			if len(k.items) > 0 {
+				s.kinds, s.byName[k.name] = append(s.kinds, k), k
+			}
+		}
+	}
+	s.linkOwners()
+	s.linkClaims()
+	s.leaveToControllers()
+	return s.contents, nil
+}
+
+func (s *scanner) add(k *kind, label string, obj kube.Object) {
+	it := &item{kind: k, key: pick.KeyOf(obj), stage: stageOf(k, obj, s.edits)}
+	it.result.ObjectRef = v1alpha1.ObjectRef{Resource: label, Namespace: s.edits.Namespace(obj.Namespace), Name: obj.Name}
+	if k.name == kube.Namespaces {
+		it.result.Name = s.edits.Namespace(obj.Name)
+	}
+	k.items[it.key], s.byUID[obj.UID()] = it, it
+	s.items = append(s.items, it)
+	if rule := transform.SkipRule(k.name, obj); rule.Reason != "" {
+		it.skip(rule)
+	}
+	for _, owner := range obj.Meta("ownerReferences").Array() {
+		s.references = append(s.references, reference{it, types.UID(strings.Clone(owner.Get("uid").Str)), owner.Get("controller").Bool()})
+	}
+	if claims := pick.ClaimsUsed(k.name, obj); len(claims.Names)+len(claims.Stems) > 0 {
+		s.claimUses = append(s.claimUses, claimUse{it, claims})
+	}
+	switch {
+	case k.name == kube.Services && len(obj.Get("spec.selector").Map()) > 0:
+		s.selectorServices[it.key] = true
+	case k.name == kube.Deployments && transform.HasNoHistory(obj):
+		s.withoutHistory[it] = true
+	}
+}
+
+func (s *scanner) linkOwners() {
+	for _, ref := range s.references {
+		owner := s.byUID[ref.owner]
+		if owner == nil {
+			continue
+		}
+		s.owners[ref.owner] = owner
+		ref.dependent.owners = append(ref.dependent.owners, owner)
+		if ref.controller {
+			ref.dependent.controller = owner
+		}
+	}
+}
+
+func (s *scanner) linkClaims() {
+	byStem := map[pick.Key][]*item{}
+	for _, claim := range s.where(func(it *item) bool { return it.is(kube.Claims) }) {
+		stem := pick.Key{Namespace: claim.key.Namespace, Name: pick.ClaimStem(claim.key.Name)}
+		byStem[stem] = append(byStem[stem], claim)
+	}
+	for _, use := range s.claimUses {
+		namespace := use.user.key.Namespace
+		for _, name := range use.claims.Names {
+			if claim := s.find(kube.Claims, pick.Key{Namespace: namespace, Name: name}); claim != nil {
+				s.users[claim] = append(s.users[claim], use.user)
+			}
+		}
+		for _, stem := range use.claims.Stems {
+			for _, claim := range byStem[pick.Key{Namespace: namespace, Name: stem}] {
+				s.users[claim] = append(s.users[claim], use.user)
+			}
+		}
+	}
+}
+
+// leaveToControllers skips what Kubernetes' own controllers are known to make again. What
+// other controllers made is restored, for them to adopt.
+func (s *scanner) leaveToControllers() {
+	for _, it := range s.items {
+		if !it.pending() {
+			continue
+		}
+		_, byWorkload := kube.PodTemplatePath(controllerKind(it))
+		switch {
+		case it.is(kube.Pods) && byWorkload && !it.controller.is(kube.Pods),
+			it.is(kube.ReplicaSets) && s.withoutHistory[it.controller],
+			it.is(kube.Endpoints) && s.selectorServices[it.key]:
+			it.skip(transform.Rebuilt)
+		}
+	}
+	// A pod's generic ephemeral claims and resource claims share its fate.
+	for _, it := range s.items {
+		if it.pending() && controllerKind(it) == kube.Pods && !it.controller.pending() && !it.kind.captured.Custom() &&
+			(it.is(kube.Claims) || it.kind.name.Resource == "resourceclaims") {
+			it.set(v1alpha1.OutcomeSkipped, v1alpha1.ReasonTransient, "it lives and dies with pod "+it.controller.key.Name)
+		}
+	}
+}
+
+func controllerKind(it *item) schema.GroupResource {
+	if it.controller == nil {
+		return schema.GroupResource{}
+	}
+	return it.controller.kind.name
+}

@@ -1,0 +1,114 @@
+package restore
+
+import (
+	"context"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/engine"
+	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/pick"
+	"cofferdam.dev/cofferdam/internal/policy"
+	"cofferdam.dev/cofferdam/internal/usage"
+)
+
+const storageClassesPath = "/apis/storage.k8s.io/v1/storageclasses"
+
+// Validate checks what can be checked without a cluster or a repository.
+func Validate(restore *v1alpha1.Restore) error {
+	spec := restore.Spec
+	if restore.Name != "" {
+		if err := engine.CheckName(v1alpha1.RestoreKind, restore.Name); err != nil {
+			return err
+		}
+	}
+	switch policy := spec.ExistingResourcePolicy; {
+	case spec.BackupName == "":
+		return usage.Errorf("name the backup to restore with --from-backup")
+	case policy != "" && policy != v1alpha1.ExistingResourceNone && policy != v1alpha1.ExistingResourceUpdate:
+		return usage.Errorf("--existing-resource-policy is none or update, not %q", policy)
+	case spec.MaxConcurrency < 0:
+		return usage.Errorf("--max-concurrency is negative: %d", spec.MaxConcurrency)
+	}
+	for _, mapping := range []struct {
+		flag  string
+		pairs map[string]string
+		check func(string) []string
+	}{
+		{"--namespace-mappings", spec.NamespaceMapping, validation.IsDNS1123Label},
+		{"--storage-class-mappings", spec.StorageClassMapping, validation.IsDNS1123Subdomain},
+		{"--image-mappings", spec.ImageMapping, checkImagePrefix},
+	} {
+		for from, to := range mapping.pairs {
+			for _, name := range []string{from, to} {
+				if faults := mapping.check(name); len(faults) > 0 {
+					return usage.Errorf("%s: %q: %s", mapping.flag, name, faults[0])
+				}
+			}
+		}
+	}
+	if err := validateInPlace(spec); err != nil {
+		return err
+	}
+	return policy.Validate(spec.Selection, v1alpha1.ScopedResources{})
+}
+
+func checkImagePrefix(prefix string) []string {
+	if prefix == "" || strings.ContainsAny(prefix, " \t\r\n") {
+		return []string{"an image prefix cannot be empty or hold spaces"}
+	}
+	return nil
+}
+
+// validateInPlace refuses the options that an in-place restore would have to ignore.
+func validateInPlace(spec v1alpha1.RestoreSpec) error {
+	if spec.InPlace == nil {
+		return nil
+	}
+	var clashes []string
+	for flag, set := range map[string]bool{
+		"--restore-volumes=false":    !restoresVolumes(spec),
+		"--reattach-volumes":         spec.ReattachVolumes,
+		"--existing-resource-policy": spec.ExistingResourcePolicy == v1alpha1.ExistingResourceUpdate,
+		"--storage-class-mappings":   len(spec.StorageClassMapping) > 0,
+		"--image-mappings":           len(spec.ImageMapping) > 0,
+		"resource modifiers":         spec.ResourceModifier != nil,
+	} {
+		if set {
+			clashes = append(clashes, flag)
+		}
+	}
+	if len(clashes) > 0 {
+		return usage.Errorf("--in-place restores data and no objects, so it does not go with %s", usage.Enumerate(clashes))
+	}
+	return nil
+}
+
+func restoresVolumes(spec v1alpha1.RestoreSpec) bool {
+	return spec.RestorePVs == nil || *spec.RestorePVs
+}
+
+// checkStorageClasses refuses a mapping to a class that neither exists nor will.
+func (p *Plan) checkStorageClasses(ctx context.Context) error {
+	for _, class := range p.restore.Spec.StorageClassMapping {
+		if p.contents.find(kube.StorageClasses, pick.Key{Name: class}) != nil {
+			continue
+		}
+		_, err := p.cluster.Get(ctx, storageClassesPath+"/"+class)
+		if apierrors.IsNotFound(err) {
+			classes, _ := p.cluster.ListAll(ctx, storageClassesPath) // only for a hint
+			var names []string
+			for _, class := range classes {
+				names = append(names, class.Name)
+			}
+			return usage.Errorf("--storage-class-mappings: the cluster has no StorageClass %q%s", class, usage.Nearest(class, names))
+		}
+		if kube.Fatal(ctx, err) {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,180 @@
+package restore
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/pick"
+	"cofferdam.dev/cofferdam/internal/transform"
+)
+
+const provisionedByAnnotation = "pv.kubernetes.io/provisioned-by"
+
+// volume is the plan for one claim's storage and data.
+type volume struct {
+	claim  *item
+	saved  v1alpha1.VolumeResult
+	result v1alpha1.VolumeResult
+	// wanted is the claim as it would be created, and live the one that the target has, if any.
+	wanted, live *corev1.PersistentVolumeClaim
+	// oldName names the PersistentVolume that it had. old is that volume, if the backup has it.
+	oldName string
+	old     *corev1.PersistentVolume
+
+	fill bool
+	binding
+}
+
+func (v *volume) set(outcome v1alpha1.Outcome, reason v1alpha1.Reason, message string) {
+	v.result.Outcome, v.result.Reason, v.result.Message, v.fill = outcome, reason, message, false
+}
+
+func (v *volume) fail(format string, args ...any) {
+	v.set(v1alpha1.OutcomeFailed, v1alpha1.ReasonVolumeFailed, fmt.Sprintf(format, args...))
+}
+
+// bind edits a claim that is about to be created.
+func (v *volume) bind(claim *unstructured.Unstructured, backup string) error {
+	if v.provisioned {
+		unstructured.RemoveNestedField(claim.Object, "spec", "selector") // provisioners refuse one
+	}
+	if v.volumeName != "" {
+		if err := unstructured.SetNestedField(claim.Object, v.volumeName, "spec", "volumeName"); err != nil {
+			return err
+		}
+	}
+	if !v.fill {
+		return nil
+	}
+	return unstructured.SetNestedField(claim.Object, backup, "metadata", "annotations", transform.UnfilledAnnotation)
+}
+
+// planVolumes decides, for each claim, whether it gets data and which disk it gets.
+func (r *run) planVolumes(ctx context.Context) error {
+	if err := r.readClaims(ctx); err != nil {
+		return err
+	}
+	oldVolumes, err := r.readOldVolumes(ctx)
+	if err != nil {
+		return err
+	}
+	storage := &storage{run: r}
+	claimed := map[string]bool{}
+	for _, v := range r.volumes {
+		v.old, claimed[v.oldName] = oldVolumes[v.oldName], true
+		if v.result.Outcome == "" {
+			r.chooseData(v)
+		}
+		if v.live == nil && v.claim.pending() && v.result.Outcome != v1alpha1.OutcomeFailed {
+			if err := storage.choose(ctx, v); err != nil {
+				return err
+			}
+		}
+		if v.live == nil && v.claim.pending() && v.result.Outcome == v1alpha1.OutcomeFailed {
+			v.claim.fail(v1alpha1.ReasonVolumeFailed, "it was not created, since its volume cannot be restored")
+		}
+		if old := r.contents.find(kube.PersistentVolumes, pick.Key{Name: v.oldName}); old != nil && !v.recreate {
+			old.skip(v.oldVolumeRule())
+		}
+	}
+	for _, it := range r.contents.pendingOf(kube.PersistentVolumes) {
+		old := oldVolumes[it.key.Name]
+		if !claimed[it.key.Name] && old != nil && old.Annotations[provisionedByAnnotation] != "" && !r.restore.Spec.ReattachVolumes {
+			it.set(v1alpha1.OutcomeSkipped, v1alpha1.ReasonNotRequested, "it is a provisioned disk whose claim is not being restored; --reattach-volumes restores it")
+		}
+	}
+	return nil
+}
+
+func (v *volume) oldVolumeRule() transform.Skip {
+	switch {
+	case v.live != nil:
+		return transform.Skip{Reason: v1alpha1.ReasonClaimExists, Message: "its claim exists"}
+	case v.volumeName == v.oldName:
+		return transform.Skip{Reason: v1alpha1.ReasonNotRequested, Message: "the cluster has a volume of this name, which its claim gets"}
+	}
+	return transform.Skip{Reason: v1alpha1.ReasonProvisionedAnew, Message: "its claim gets another volume; --reattach-volumes restores this one"}
+}
+
+// readClaims starts a volume for each selected claim, and looks for the claim in the target.
+func (r *run) readClaims(ctx context.Context) error {
+	claims := r.contents.where(func(it *item) bool { return it.is(kube.Claims) })
+	for _, it := range claims {
+		v := &volume{claim: it, saved: r.saved[path.Join(it.key.Namespace, it.key.Name)]}
+		r.volumes, r.byClaim[it] = append(r.volumes, v), v
+	}
+	return r.each(ctx, claims, func(ctx context.Context, it *item, saved kube.Object) error {
+		v := r.byClaim[it]
+		v.oldName = saved.Get("spec.volumeName").Str
+		d, err := r.prepare(it, saved)
+		if err == nil {
+			v.wanted = &corev1.PersistentVolumeClaim{}
+			err = runtime.DefaultUnstructuredConverter.FromUnstructured(d.obj.Object, v.wanted)
+		}
+		v.result = v1alpha1.VolumeResult{Namespace: it.result.Namespace, Claim: it.result.Name, Block: v.saved.Block}
+		switch {
+		case !it.pending() && r.restore.Spec.InPlace == nil:
+			v.set(it.result.Outcome, it.result.Reason, it.result.Message)
+			return nil
+		case err != nil:
+			it.fail(v1alpha1.ReasonModifierFailed, "it was not created: %v", err)
+			v.fail("its claim could not be prepared: %v", err)
+			return nil
+		case r.absentNamespaces[it.result.Namespace]:
+			return nil
+		}
+		live, err := r.cluster.Get(ctx, it.path())
+		switch {
+		case apierrors.IsNotFound(err) || (err == nil && live.Deleting()):
+			return nil
+		case apierrors.IsForbidden(err):
+			return fmt.Errorf("missing RBAC: %w", err)
+		case err != nil:
+			return fmt.Errorf("look for claim %s: %w", v.result, err)
+		}
+		v.live, err = kube.Decode[corev1.PersistentVolumeClaim](live)
+		return err
+	})
+}
+
+func (r *run) readOldVolumes(ctx context.Context) (map[string]*corev1.PersistentVolume, error) {
+	var mu sync.Mutex
+	volumes := map[string]*corev1.PersistentVolume{}
+	return volumes, r.each(ctx, r.contents.pendingOf(kube.PersistentVolumes), func(_ context.Context, it *item, saved kube.Object) error {
+		old, err := kube.Decode[corev1.PersistentVolume](saved)
+		old.ManagedFields = nil
+		mu.Lock()
+		defer mu.Unlock()
+		volumes[it.key.Name] = old
+		return err
+	})
+}
+
+// chooseData sets fill, or gives the volume its outcome.
+func (r *run) chooseData(v *volume) {
+	switch {
+	case v.live != nil && v.live.Annotations[transform.UnfilledAnnotation] == "":
+		if v.saved.Snapshot == "" || !restoresVolumes(r.restore.Spec) {
+			v.set(v1alpha1.OutcomeSkipped, v1alpha1.ReasonClaimExists, "the claim exists, and there is no data to restore")
+			return
+		}
+		v.set(v1alpha1.OutcomeLeft, v1alpha1.ReasonClaimExists, "the claim exists, so its data was left as it is; --in-place replaces it")
+	case !restoresVolumes(r.restore.Spec):
+		v.set(v1alpha1.OutcomeSkipped, v1alpha1.ReasonNotRequested, "--restore-volumes=false was given")
+	case v.saved.Snapshot != "":
+		v.fill = true
+	case v.saved.Outcome == v1alpha1.OutcomeFailed && !r.restore.Spec.ReattachVolumes:
+		v.fail("the backup failed to capture its data (%s); --restore-volumes=false restores the claim empty", v.saved.Message)
+	default:
+		v.set(v1alpha1.OutcomeSkipped, v1alpha1.ReasonNoData, fmt.Sprintf("the backup has no data for it (%s)", v.saved.Message))
+	}
+}

@@ -1,0 +1,127 @@
+package transform
+
+import (
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/kube"
+)
+
+const revisionAnnotation = "deployment.kubernetes.io/revision"
+
+// Skip is a rule by which an object is not restored. The zero value restores it.
+type Skip struct {
+	Reason  v1alpha1.Reason
+	Message string
+}
+
+// The rules, which callers that know an object's relatives apply too.
+var (
+	Rebuilt        = Skip{v1alpha1.ReasonRebuiltByController, "its controller makes it again"}
+	clusterManaged = Skip{v1alpha1.ReasonClusterManaged, "each cluster makes its own"}
+	transient      = Skip{v1alpha1.ReasonTransient, "it describes a moment that has passed"}
+	finished       = Skip{v1alpha1.ReasonFinished, "it had finished, and would run again"}
+)
+
+var neverRestored = map[string]Skip{
+	"nodes":                                          clusterManaged,
+	"csinodes.storage.k8s.io":                        clusterManaged,
+	"csistoragecapacities.storage.k8s.io":            clusterManaged,
+	"volumeattachments.storage.k8s.io":               clusterManaged,
+	"ipaddresses.networking.k8s.io":                  clusterManaged,
+	"resourceslices.resource.k8s.io":                 clusterManaged,
+	"storageversions.internal.apiserver.k8s.io":      clusterManaged,
+	"ciliumendpoints.cilium.io":                      clusterManaged,
+	"ciliumidentities.cilium.io":                     clusterManaged,
+	"ciliumnodes.cilium.io":                          clusterManaged,
+	"events":                                         transient,
+	"events.events.k8s.io":                           transient,
+	"certificatesigningrequests.certificates.k8s.io": transient,
+	"podcertificaterequests.certificates.k8s.io":     transient,
+	"leasecandidates.coordination.k8s.io":            transient,
+	"backups." + v1alpha1.Group:                      finished,
+	"restores." + v1alpha1.Group:                     finished,
+	"backups.velero.io":                              finished,
+	"restores.velero.io":                             finished,
+	"deletebackuprequests.velero.io":                 finished,
+	"backuprepositories.velero.io":                   Rebuilt,
+	"resticrepositories.velero.io":                   Rebuilt,
+}
+
+// SkipRule says whether an object, taken alone, should not be restored.
+func SkipRule(resource schema.GroupResource, obj kube.Object) Skip {
+	name := resource.String()
+	switch rule, never := neverRestored[name]; {
+	case never:
+		return rule
+	case isClusterManaged(resource, obj):
+		return clusterManaged
+	case isFinished(resource, obj):
+		return finished
+	case name == "leases.coordination.k8s.io" && obj.Get("spec.renewTime").Exists():
+		return transient
+	case name == "endpointslices.discovery.k8s.io" && strings.HasSuffix(obj.Label(discoveryv1.LabelManagedBy), "-controller.k8s.io"),
+		resource == kube.Endpoints && obj.Label("endpoints.kubernetes.io/managed-by") == "endpoint-controller":
+		return Rebuilt
+	}
+	return Skip{}
+}
+
+func isClusterManaged(resource schema.GroupResource, obj kube.Object) bool {
+	if obj.Namespace == "default" && obj.Name == "kubernetes" && (resource == kube.Services || resource == kube.Endpoints || resource.Resource == "endpointslices") {
+		return true
+	}
+	switch resource.Group {
+	case rbacv1.GroupName:
+		return obj.Label("kubernetes.io/bootstrapping") == "rbac-defaults" && obj.Annotation(rbacv1.AutoUpdateAnnotationKey) != "false"
+	case "flowcontrol.apiserver.k8s.io":
+		return obj.Annotation("apf.kubernetes.io/autoupdate-spec") == "true"
+	}
+	switch resource {
+	case kube.ConfigMaps:
+		return obj.Name == "kube-root-ca.crt" || obj.Name == "openshift-service-ca.crt" || (obj.Namespace == "kube-system" &&
+			(obj.Name == "extension-apiserver-authentication" || obj.Name == "kube-apiserver-legacy-service-account-token-tracking"))
+	case kube.Secrets:
+		return obj.Get("type").Str == string(corev1.SecretTypeServiceAccountToken) &&
+			isGeneratedToken(obj.Annotation(corev1.ServiceAccountNameKey), obj.Name)
+	case kube.Pods:
+		return obj.Annotation(corev1.MirrorPodAnnotationKey) != ""
+	case kube.APIServices:
+		return obj.Label("kube-aggregator.kubernetes.io/automanaged") != ""
+	case kube.PriorityClasses:
+		return strings.HasPrefix(obj.Name, "system-")
+	}
+	return resource.String() == "servicecidrs.networking.k8s.io" && obj.Name == "kubernetes"
+}
+
+func isFinished(resource schema.GroupResource, obj kube.Object) bool {
+	switch resource.String() {
+	case kube.Pods.String():
+		phase := corev1.PodPhase(obj.Get("status.phase").Str)
+		return phase == corev1.PodSucceeded || phase == corev1.PodFailed
+	case kube.Jobs.String():
+		for _, end := range []string{"Complete", "Failed", "SuccessCriteriaMet", "FailureTarget"} {
+			if _, found := obj.Condition(end, "True"); found {
+				return true
+			}
+		}
+		return obj.Get("status.completionTime").Str != ""
+	// Created again, these would snapshot today's data under yesterday's name.
+	case "volumesnapshots.snapshot.storage.k8s.io":
+		return obj.Get("spec.source.persistentVolumeClaimName").Exists() && obj.Get("status.boundVolumeSnapshotContentName").Exists()
+	case "volumesnapshotcontents.snapshot.storage.k8s.io":
+		return obj.Get("spec.source.volumeHandle").Exists()
+	}
+	return false
+}
+
+// HasNoHistory reports whether a Deployment has only ever had one ReplicaSet, which its
+// controller will make again exactly.
+func HasNoHistory(deployment kube.Object) bool {
+	return deployment.Annotation(revisionAnnotation) == "1" && !deployment.Get("spec.paused").Bool()
+}

@@ -1,0 +1,119 @@
+// Package transform edits objects so that another cluster accepts them: it removes what
+// the old cluster assigned, and applies the user's mappings. Each kind has a file.
+package transform
+
+import (
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"cofferdam.dev/cofferdam/internal/kube"
+)
+
+// Options are a restore's choices. The zero value changes as little as possible.
+type Options struct {
+	Namespaces        map[string]string
+	StorageClasses    map[string]string
+	Images            map[string]string
+	PreserveNodePorts bool
+}
+
+var serverSetMetadata = []string{
+	"uid", "resourceVersion", "generation", "selfLink", "creationTimestamp",
+	"deletionTimestamp", "deletionGracePeriodSeconds", "ownerReferences", "managedFields",
+}
+
+// Neutralize removes what ties an object to one cluster, so that it can be created in any,
+// or compared with its twin from another. Status is the caller's to keep or remove.
+func (o Options) Neutralize(resource schema.GroupResource, obj *unstructured.Unstructured) (warnings []string) {
+	root := node(obj.Object)
+	switch resource {
+	case kube.Services:
+		neutralizeService(root, o.PreserveNodePorts)
+	case kube.Pods:
+		neutralizePod(root)
+	case kube.Jobs:
+		neutralizeJob(root)
+	case kube.Deployments:
+		root.at("metadata", "annotations").remove(revisionAnnotation) // the controller copies it from the newest ReplicaSet
+	case kube.Claims:
+		neutralizeClaim(root)
+	case kube.PersistentVolumes:
+		neutralizeVolume(root)
+	case kube.ServiceAccounts:
+		neutralizeServiceAccount(root)
+	case kube.Secrets:
+		neutralizeSecret(root)
+	case kube.ClusterRoles:
+		neutralizeClusterRole(root)
+	case kube.CRDs:
+		neutralizeCRD(root)
+	case kube.MutatingWebhooks, kube.ValidatingWebhooks:
+		warnings = neutralizeWebhooks(root)
+	}
+	metadata := root.at("metadata")
+	metadata.remove(serverSetMetadata...)
+	metadata.removeEmpty("annotations", "labels", "finalizers")
+	return warnings
+}
+
+// MapContent applies the storage class and image mappings.
+func (o Options) MapContent(resource schema.GroupResource, obj *unstructured.Unstructured) {
+	root := node(obj.Object)
+	if template, ok := kube.PodTemplatePath(resource); ok {
+		o.mapPodSpec(root.at(template...).at("spec"))
+	}
+	switch resource {
+	case kube.Claims, kube.PersistentVolumes:
+		o.mapStorageClass(root)
+	case kube.StatefulSets:
+		for _, claim := range root.at("spec").list("volumeClaimTemplates") {
+			o.mapStorageClass(claim)
+		}
+	}
+}
+
+// Namespace returns the target's name for a namespace of the backup.
+func (o Options) Namespace(name string) string {
+	if mapped, ok := o.Namespaces[name]; ok {
+		return mapped
+	}
+	return name
+}
+
+// MapNamespaces moves an object, and its references to namespaces.
+func (o Options) MapNamespaces(resource schema.GroupResource, obj *unstructured.Unstructured) {
+	if len(o.Namespaces) == 0 {
+		return
+	}
+	root := node(obj.Object)
+	root.at("metadata").rewrite("namespace", o.Namespace)
+	switch resource {
+	case kube.Namespaces:
+		root.at("metadata").rewrite("name", o.Namespace)
+		root.at("metadata", "labels").rewrite(namespaceNameLabel, o.Namespace)
+	case kube.RoleBindings, kube.ClusterRoleBindings:
+		o.mapSubjects(root)
+	case kube.PersistentVolumes:
+		root.at("spec", "claimRef").rewrite("namespace", o.Namespace)
+	case kube.MutatingWebhooks, kube.ValidatingWebhooks:
+		o.mapWebhooks(root)
+	case kube.CRDs:
+		root.at("spec", "conversion", "webhook", "clientConfig", "service").rewrite("namespace", o.Namespace)
+	case kube.APIServices:
+		root.at("spec", "service").rewrite("namespace", o.Namespace)
+	case kube.NetworkPolicies:
+		o.mapNetworkPolicy(root)
+	}
+}
+
+// Relax gives up the part of an object that the server refused because another object has
+// it, where the cluster can supply a substitute. It returns a warning, or "" if it cannot help.
+func (o Options) Relax(resource schema.GroupResource, obj *unstructured.Unstructured, refusal string) string {
+	switch resource {
+	case kube.Services:
+		return relaxService(obj.Object, refusal, o.PreserveNodePorts)
+	case kube.PriorityClasses:
+		return relaxPriorityClass(obj.Object, refusal)
+	}
+	return ""
+}
