@@ -1,0 +1,150 @@
+package localvolume
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/record"
+	"k8s.io/klog/v2"
+)
+
+// CentralConfig describes the central controller.
+type CentralConfig struct {
+	REST       *rest.Config
+	DriverName string
+	// Snapshots says that csi-snapshotter runs on the nodes.
+	Snapshots bool
+}
+
+// central does what no node can. Each of its writes is conditional, so two at once do no harm.
+type central struct {
+	CentralConfig
+
+	client  kubernetes.Interface
+	dynamic dynamic.Interface
+	events  record.EventRecorder
+
+	nodes   view[*corev1.Node]
+	volumes view[*corev1.PersistentVolume]
+	claims  view[*corev1.PersistentVolumeClaim]
+
+	informers []cache.SharedIndexInformer
+	tasks     []func(context.Context)
+}
+
+// RunCentral labels volumes and releases those of deleted nodes, until ctx ends.
+func RunCentral(ctx context.Context, config CentralConfig) (err error) {
+	c := &central{CentralConfig: config}
+	if c.client, c.dynamic, err = connect(config.REST); err != nil {
+		return err
+	}
+	c.events = newRecorder(ctx, c.client, corev1.EventSource{Component: c.DriverName})
+	core := c.client.CoreV1()
+	c.nodes = newView(core.Nodes(), &corev1.Node{}, "", everything)
+	c.informers = append(c.informers, c.nodes)
+	c.volumes = newView(core.PersistentVolumes(), &corev1.PersistentVolume{}, "", func(pv *corev1.PersistentVolume) bool {
+		return pv.Spec.CSI != nil && pv.Spec.CSI.Driver == c.DriverName
+	})
+	c.claims = newView(core.PersistentVolumeClaims(""), &corev1.PersistentVolumeClaim{}, "", func(claim *corev1.PersistentVolumeClaim) bool {
+		return awaits(claim, c.DriverName) && claim.Annotations[selectedNodeAnnotation] != ""
+	})
+	err = errors.Join(c.nodes.SetTransform(nameOnly), c.volumes.AddIndexers(cache.Indexers{handleIndex: volumeHandle}),
+		tend(c, "volume", c.volumes, c.tendVolume), tend(c, "claim", c.claims, c.tendClaim), c.tendSnapshots())
+	if err != nil {
+		return err
+	}
+	runAll(ctx, c.informers, c.tasks...)
+	return nil
+}
+
+func nameOnly(item any) (any, error) {
+	if node, ok := item.(*corev1.Node); ok {
+		return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node.Name, ResourceVersion: node.ResourceVersion}}, nil
+	}
+	return item, nil
+}
+
+// tend reconciles each object of a view when it changes, and when a node is deleted.
+func tend[T object](c *central, name string, objects view[T], reconcile func(context.Context, T) error) error {
+	work := newLoop(name, func(ctx context.Context, key string) error {
+		if obj, ok := objects.get(key); ok {
+			return reconcile(ctx, obj)
+		}
+		return nil
+	})
+	c.informers, c.tasks = append(c.informers, objects), append(c.tasks, work.run)
+	return errors.Join(objects.onChange(func(obj T) { work.Add(keyOf(obj)) }), c.nodes.onDelete(func(*corev1.Node) {
+		for _, key := range objects.GetStore().ListKeys() {
+			work.Add(key)
+		}
+	}))
+}
+
+// gone believes the cache that a node exists, but only the API server that it does not.
+func (c *central) gone(ctx context.Context, home Home) (bool, error) {
+	if _, exists := c.nodes.get(home.Node); exists {
+		return false, nil
+	}
+	return home.Gone(ctx, c.client)
+}
+
+func (c *central) tendVolume(ctx context.Context, pv *corev1.PersistentVolume) error {
+	home, ok := HomeOf(pv)
+	if !ok {
+		c.events.Eventf(pv, corev1.EventTypeWarning, "NoNode", "no node serves this volume: its node affinity must name one value of %s", NodeLabel)
+		return nil
+	}
+	if pv.Labels[NodeLabel] != home.Label {
+		klog.FromContext(ctx).Info("Putting the node's label back", "volume", pv.Name, "node", home.Node)
+		return amend(ctx, c.client.CoreV1().PersistentVolumes().Patch, pv, fields{"metadata": fields{"labels": fields{NodeLabel: home.Label}}})
+	}
+	if gone, err := c.gone(ctx, home); !gone {
+		return err
+	}
+	if pv.Status.Phase == corev1.VolumeBound && pv.Spec.ClaimRef != nil {
+		claim := pv.Spec.ClaimRef
+		c.events.Eventf(claim, corev1.EventTypeWarning, ReasonNodeGone,
+			"node %s, which holds this volume, is gone. Unless it is coming back, refill the claim on another node from its last backup: %s",
+			home.Node, RestoreCommand(claim.Namespace, claim.Name))
+		return nil
+	}
+	return c.release(ctx, pv, home)
+}
+
+// release does for a volume on a deleted node what that node would have done, but for erasing the data.
+func (c *central) release(ctx context.Context, pv *corev1.PersistentVolume, home Home) error {
+	volumes := c.client.CoreV1().PersistentVolumes()
+	switch {
+	case pv.DeletionTimestamp != nil:
+		return dropFinalizers(ctx, volumes.Patch, pv, provisionerFinalizer)
+	case reclaimable(pv):
+		klog.FromContext(ctx).Info("Releasing the volume of a deleted node", "volume", pv.Name, "node", home.Node)
+		unchanged := &metav1.Preconditions{UID: &pv.UID, ResourceVersion: &pv.ResourceVersion}
+		return ignoreNotFound(volumes.Delete(ctx, pv.Name, metav1.DeleteOptions{Preconditions: unchanged}))
+	default:
+		return nil
+	}
+}
+
+func dropFinalizers[T any](ctx context.Context, send patcher[T], obj metav1.Object, unwanted ...string) error {
+	kept := slices.DeleteFunc(slices.Clone(obj.GetFinalizers()), func(name string) bool { return slices.Contains(unwanted, name) })
+	if len(kept) == len(obj.GetFinalizers()) {
+		return nil
+	}
+	return amend(ctx, send, obj, fields{"metadata": fields{"finalizers": kept}})
+}
+
+// tendClaim hands a claim back to the scheduler if its node went before it had a volume.
+func (c *central) tendClaim(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
+	if gone, err := c.gone(ctx, HomeOn(claim.Annotations[selectedNodeAnnotation])); !gone {
+		return err
+	}
+	return selectNode(ctx, c.client, claim, nil)
+}

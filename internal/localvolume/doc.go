@@ -1,0 +1,33 @@
+// Package localvolume connects the node-local CSI driver to the cluster. Each node provisions,
+// grows and deletes its own volumes, with no leader; one central controller looks after the
+// volumes that no node can see.
+package localvolume
+
+import "time"
+
+const (
+	// NodeLabel is the topology key. It is on every node, and on every volume from birth.
+	NodeLabel = "cofferdam.dev/node"
+	// DirectoryAnnotation records, on a PersistentVolume, the --local-storage-dir that holds its data.
+	DirectoryAnnotation = "cofferdam.dev/directory"
+	// DriverLabel holds the driver's name on whatever belongs to one installation.
+	DriverLabel = "cofferdam.dev/driver"
+	// ReasonNodeGone is the reason of the event on a claim whose node has been deleted.
+	ReasonNodeGone = "NodeGone"
+)
+
+// Names that Kubernetes and its storage libraries chose.
+const (
+	selectedNodeAnnotation = "volume.kubernetes.io/selected-node"
+	provisionerAnnotation  = "volume.kubernetes.io/storage-provisioner"
+	provisionerFinalizer   = "external-provisioner.volume.kubernetes.io/finalizer"
+	snapshotNodeLabel      = "snapshot.storage.kubernetes.io/managed-by"
+)
+
+const (
+	// nodeAttribute holds the node's whole name on a PersistentVolume, since a label may not.
+	nodeAttribute = "cofferdam.dev/node-name"
+	fieldManager  = "cofferdam-local-storage"
+	// resyncPeriod is well inside the hour for which events are kept.
+	resyncPeriod = 10 * time.Minute
+)

@@ -1,0 +1,118 @@
+package localvolume
+
+import (
+	"context"
+	"errors"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/record"
+	"sigs.k8s.io/sig-storage-lib-external-provisioner/v13/controller"
+)
+
+// NodeConfig describes one node's provisioner.
+type NodeConfig struct {
+	REST *rest.Config
+	// Storage is the node's driver.
+	Storage    csi.ControllerServer
+	DriverName string
+	Node       string
+	// Namespace holds the CSIStorageCapacity objects.
+	Namespace string
+	// Directory is recorded on each volume.
+	Directory string
+}
+
+// node provisions, grows and deletes the volumes of one node.
+type node struct {
+	NodeConfig
+
+	home    Home
+	client  kubernetes.Interface
+	dynamic dynamic.Interface
+	events  record.EventRecorder
+
+	volumes view[*corev1.PersistentVolume]
+	claims  view[*corev1.PersistentVolumeClaim]
+	classes view[*storagev1.StorageClass]
+
+	bids, expansions, capacity *loop
+}
+
+// RunNode serves one node's claims until ctx ends.
+func RunNode(ctx context.Context, config NodeConfig) (err error) {
+	n := &node{NodeConfig: config, home: HomeOn(config.Node)}
+	if n.client, n.dynamic, err = connect(config.REST); err != nil {
+		return err
+	}
+	n.events = newRecorder(ctx, n.client, corev1.EventSource{Component: n.DriverName, Host: n.Node})
+	core := n.client.CoreV1()
+	n.volumes = newView(core.PersistentVolumes(), &corev1.PersistentVolume{}, NodeLabel+"="+n.home.Label, n.holds)
+	n.claims = newView(core.PersistentVolumeClaims(""), &corev1.PersistentVolumeClaim{}, "", func(claim *corev1.PersistentVolumeClaim) bool {
+		return n.chosenFor(claim) || n.mayBidFor(claim) || outgrown(claim)
+	})
+	n.classes = newView(n.client.StorageV1().StorageClasses(), &storagev1.StorageClass{}, "", func(class *storagev1.StorageClass) bool {
+		return class.Provisioner == n.DriverName
+	})
+	n.bids, n.expansions, n.capacity = newLoop("bid", n.bid), newLoop("expand", n.expand), newLoop("publish capacity", n.publishCapacity)
+	n.capacityChanged()
+	classChanged := func(*storagev1.StorageClass) { n.capacityChanged() }
+	err = errors.Join(n.claims.onChange(n.claimChanged), n.volumes.onChange(n.volumeChanged),
+		n.classes.onChange(classChanged), n.classes.onDelete(classChanged))
+	if err != nil {
+		return err
+	}
+	provisioner := controller.NewProvisionController(ctx, n.client, n.DriverName, n,
+		controller.LeaderElection(false), controller.AddFinalizer(true),
+		controller.ClaimsInformer(narrowed[*corev1.PersistentVolumeClaim]{n.claims, n.chosenFor}),
+		controller.VolumesInformer(n.volumes), controller.ClassesInformer(n.classes), controller.ResyncPeriod(resyncPeriod),
+		// Nothing is ever given up on, and a volume is not deleted because its object could not be saved.
+		controller.FailedProvisionThreshold(0), controller.FailedDeleteThreshold(0),
+		controller.RateLimiter(newBackoff()), controller.CreateProvisionedPVLimiter(newBackoff()))
+	runAll(ctx, []cache.SharedIndexInformer{n.volumes, n.claims, n.classes}, provisioner.Run, n.bids.run, n.expansions.run, n.capacity.run)
+	return nil
+}
+
+func connect(config *rest.Config) (kubernetes.Interface, dynamic.Interface, error) {
+	config = rest.CopyConfig(config)
+	config.UserAgent, config.QPS, config.Burst = fieldManager, 100, 200
+	client, err := kubernetes.NewForConfig(config)
+	if err != nil {
+		return nil, nil, err
+	}
+	untyped, err := dynamic.NewForConfig(config)
+	return client, untyped, err
+}
+
+// holds does not trust the label: a wrong one must not let this node report another's volume as deleted.
+func (n *node) holds(pv *corev1.PersistentVolume) bool {
+	home, ok := HomeOf(pv)
+	return ok && home.Label == n.home.Label && pv.Spec.CSI.Driver == n.DriverName
+}
+
+func (n *node) chosenFor(claim *corev1.PersistentVolumeClaim) bool {
+	return awaits(claim, n.DriverName) && claim.Annotations[selectedNodeAnnotation] == n.Node
+}
+
+func (n *node) mayBidFor(claim *corev1.PersistentVolumeClaim) bool {
+	return awaits(claim, n.DriverName) && claim.Annotations[selectedNodeAnnotation] == ""
+}
+
+func (n *node) claimChanged(claim *corev1.PersistentVolumeClaim) {
+	if n.mayBidFor(claim) {
+		n.bids.AddAfter(keyOf(claim), bidDelay())
+	} else if _, here := n.volumes.get(claim.Spec.VolumeName); here {
+		n.expansions.Add(keyOf(claim))
+	}
+}
+
+func (n *node) volumeChanged(pv *corev1.PersistentVolume) {
+	if ref := pv.Spec.ClaimRef; ref != nil {
+		n.expansions.Add(cache.NewObjectName(ref.Namespace, ref.Name).String())
+	}
+}

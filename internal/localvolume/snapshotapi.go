@@ -1,0 +1,90 @@
+package localvolume
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/discovery"
+)
+
+const (
+	snapshotGroup             = "snapshot.storage.k8s.io"
+	groupSnapshotGroup        = "groupsnapshot.storage.k8s.io"
+	allowModeChangeAnnotation = "snapshot.storage.kubernetes.io/allow-volume-mode-change"
+)
+
+// The resources of volume snapshots.
+var (
+	Snapshots        = schema.GroupVersionResource{Group: snapshotGroup, Version: "v1", Resource: "volumesnapshots"}
+	SnapshotContents = Snapshots.GroupVersion().WithResource("volumesnapshotcontents")
+	SnapshotClasses  = Snapshots.GroupVersion().WithResource("volumesnapshotclasses")
+)
+
+// SnapshotAPI says which of the snapshot CRDs a cluster has.
+type SnapshotAPI struct {
+	Snapshots bool
+	// Groups is the preferred version of group snapshots, and empty if there are none.
+	Groups schema.GroupVersion
+}
+
+// FindSnapshotAPI asks the cluster.
+func FindSnapshotAPI(client discovery.DiscoveryInterface) (SnapshotAPI, error) {
+	groups, err := client.ServerGroups()
+	if err != nil {
+		return SnapshotAPI{}, fmt.Errorf("look for the snapshot CRDs: %w", err)
+	}
+	var api SnapshotAPI
+	for _, group := range groups.Groups {
+		switch group.Name {
+		case snapshotGroup:
+			api.Snapshots = slices.ContainsFunc(group.Versions, func(v metav1.GroupVersionForDiscovery) bool { return v.Version == Snapshots.Version })
+		case groupSnapshotGroup:
+			api.Groups = schema.GroupVersion{Group: group.Name, Version: group.PreferredVersion.Version}
+		}
+	}
+	if !api.Snapshots {
+		return SnapshotAPI{}, nil
+	}
+	return api, nil
+}
+
+// volumeSnapshot is the part of a VolumeSnapshot that provisioning reads.
+type volumeSnapshot struct {
+	metav1.ObjectMeta `json:"metadata"`
+
+	Status struct {
+		ReadyToUse  bool   `json:"readyToUse"`
+		ContentName string `json:"boundVolumeSnapshotContentName"`
+	} `json:"status"`
+}
+
+// snapshotContent reads a VolumeSnapshotContent or a VolumeGroupSnapshotContent, at any version.
+type snapshotContent struct {
+	metav1.ObjectMeta `json:"metadata"`
+
+	Spec struct {
+		Driver           string                       `json:"driver"`
+		Snapshot         corev1.ObjectReference       `json:"volumeSnapshotRef"`
+		SourceVolumeMode *corev1.PersistentVolumeMode `json:"sourceVolumeMode"`
+		Source           struct {
+			VolumeHandle  string   `json:"volumeHandle"`
+			VolumeHandles []string `json:"volumeHandles"`
+		} `json:"source"`
+	} `json:"spec"`
+	Status struct {
+		SnapshotHandle string `json:"snapshotHandle"`
+	} `json:"status"`
+}
+
+func decode[T any](obj *unstructured.Unstructured, err error) (*T, error) {
+	if err != nil {
+		return nil, err
+	}
+	typed := new(T)
+	return typed, runtime.DefaultUnstructuredConverter.FromUnstructured(obj.Object, typed)
+}
