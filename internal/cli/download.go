@@ -1,0 +1,42 @@
+package cli
+
+import (
+	"cmp"
+	"io"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"cofferdam.dev/cofferdam/internal/archive"
+	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
+	"cofferdam.dev/cofferdam/internal/repository"
+)
+
+func (a *app) backupDownloadCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "download NAME",
+		Short: "Write a backup's objects as a tar of plain YAML",
+		Long: `Write a backup's objects as a tar of plain YAML, which only you can read: its Secrets are not encrypted.
+For volume data, use backup extract.`,
+		Example: `  cofferdam backup download shop
+  cofferdam backup download shop --output - | tar -t`,
+		Args: takes(1, 1),
+	}
+	var file string
+	cmd.Flags().VarP(flagvalue.Path("FILE", &file), "output", "o", "the file to write, or - for standard output; NAME.tar if unset")
+	force := cmd.Flags().Bool("force", false, "replace the file if it exists")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		return a.withBackup(cmd.Context(), args[0], func(_ *repository.Repository, b *archive.Backup) error {
+			path := cmp.Or(file, filepath.Base(args[0])+".tar")
+			if err := a.writeOutput(path, *force, func(w io.Writer) error { return b.Download(cmd.Context(), w) }); err != nil {
+				return err
+			}
+			a.meter.Noticef("Warning: the tar holds the backup's Secrets in plain text.")
+			if path != standardOutput {
+				a.out.Linef("Wrote %s.", path)
+			}
+			return nil
+		})
+	}
+	return cmd
+}

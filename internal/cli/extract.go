@@ -1,0 +1,117 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/archive"
+	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
+	"cofferdam.dev/cofferdam/internal/cli/render"
+	"cofferdam.dev/cofferdam/internal/filetree"
+	"cofferdam.dev/cofferdam/internal/progress"
+	"cofferdam.dev/cofferdam/internal/repository"
+	"cofferdam.dev/cofferdam/internal/usage"
+)
+
+// extraction is a copy of one volume, or part of it, to this machine.
+type extraction struct {
+	filetree.RestoreOptions
+
+	volume, target string
+	format         *render.Format
+}
+
+func (a *app) addExtractionFlags(cmd *cobra.Command) *extraction {
+	e := &extraction{format: addFormatFlag(cmd)}
+	cmd.Flags().Var(flagvalue.Paths(&e.Paths), "path", "only this file or directory, from the volume's root; repeat it for more")
+	cmd.Flags().BoolVar(&e.Overwrite, "overwrite", false, "make the target match the backup: replace what differs and DELETE what the backup lacks")
+	a.settings.addTransferFlags(cmd.Flags(), downloadWorkers)
+	return e
+}
+
+func (a *app) backupExtractCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "extract NAME --volume NS/CLAIM --to DIR",
+		Short: "Copy a volume's files to this machine",
+		Long: `Copy a volume's files to this machine, fetching only what they need. No cluster is involved.
+The directory, or with --path those paths in it, must be empty unless --overwrite is given.`,
+		Example: `  cofferdam backup extract shop --volume shop/data --to ./data
+  cofferdam backup extract shop --volume shop/data --path uploads/logo.png --to .`,
+		Args: takes(1, 1),
+	}
+	e := a.addExtractionFlags(cmd)
+	cmd.Flags().Var(flagvalue.Word("NS/CLAIM", &e.volume), "volume", "the volume, if the backup has more than one")
+	cmd.Flags().Var(flagvalue.Path("DIR", &e.target), "to", "the directory to write to")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if e.target == "" {
+			return usage.Errorf("name a directory to write to with --to")
+		}
+		return a.extract(cmd.Context(), args[0], e)
+	}
+	return cmd
+}
+
+func (a *app) extract(ctx context.Context, name string, e *extraction) error {
+	started := time.Now()
+	return a.withBackup(ctx, name, func(repo *repository.Repository, b *archive.Backup) error {
+		stored, err := a.storedVolume(ctx, b, e.volume)
+		if err != nil {
+			return err
+		}
+		task := a.meter.Start("Restoring files", progress.Bytes)
+		e.Progress = task.Update
+		result, err := filetree.Restore(ctx, repo, repository.SnapshotID(stored.Snapshot), e.target, e.RestoreOptions)
+		task.Finish(err)
+		a.meter.Stop()
+		if err != nil {
+			return resumableError{fileError(err)}
+		}
+		volume := v1alpha1.VolumeResult{Namespace: stored.Namespace, Claim: stored.Claim, Outcome: v1alpha1.OutcomeFilled}
+		result.Fill(&volume)
+		if !e.format.Structured() {
+			a.printExtraction(volume, e.target, time.Since(started))
+		} else if err := a.out.Document(*e.format, volume); err != nil {
+			return err
+		}
+		if volume.Outcome == v1alpha1.OutcomeFailed {
+			return errPartial
+		}
+		return nil
+	})
+}
+
+func (a *app) printExtraction(volume v1alpha1.VolumeResult, target string, took time.Duration) {
+	a.out.Linef("Restored %s (%s, %s written) to %s in %s.", render.Count(volume.Files, "file"),
+		render.Bytes(volume.Bytes), render.Bytes(volume.MovedBytes), target, render.Duration(took))
+	for _, warning := range volume.Warnings {
+		a.out.Linef("  %s", warning)
+	}
+	if volume.Outcome == v1alpha1.OutcomeFailed {
+		a.out.Linef("%s: %s", v1alpha1.PhasePartiallyFailed, volume.Message)
+	}
+}
+
+// storedVolume finds a volume that has data, and warns if some of it was not captured.
+func (a *app) storedVolume(ctx context.Context, b *archive.Backup, name string) (v1alpha1.VolumeResult, error) {
+	volume, err := b.Volume(ctx, name)
+	if err == nil && volume.Outcome == v1alpha1.OutcomeFailed {
+		a.meter.Noticef("Warning: the backup holds only part of this volume: %s", render.Line(volume.Message))
+	}
+	return volume, err
+}
+
+// fileError says in the command line's terms why files were not listed or written.
+func fileError(err error) error {
+	switch {
+	case errors.Is(err, filetree.ErrNotEmpty):
+		return usage.Errorf("%w; choose an empty directory, or add --overwrite to make this one match the backup", err)
+	case errors.Is(err, filetree.ErrNoSuchPath):
+		return usage.Mark(err)
+	default:
+		return err
+	}
+}

@@ -1,0 +1,72 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/backup"
+	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
+	"cofferdam.dev/cofferdam/internal/repository"
+	"cofferdam.dev/cofferdam/internal/usage"
+)
+
+func (a *app) filesCommand() *cobra.Command {
+	return group(&cobra.Command{
+		Use:   "files",
+		Short: "Back up and restore a directory of this machine, with no cluster",
+		Example: `  cofferdam files backup /srv/data --name monday
+  cofferdam files restore monday /srv/data-copy`,
+	}, a.filesBackupCommand(), a.filesRestoreCommand())
+}
+
+func (a *app) filesBackupCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "backup DIR --name NAME",
+		Short: "Back up a directory or a block device",
+		Long: `Back up a directory or a block device of this machine, as a mover does a volume.
+The result is a backup like any other: backup get, ls, describe and delete work on it.`,
+		Example: "  cofferdam files backup /srv/data --name monday --ttl 7d",
+		Args:    takes(1, 1),
+	}
+	b := &v1alpha1.Backup{TypeMeta: typeMeta(v1alpha1.BackupKind)}
+	format := addFormatFlag(cmd)
+	cmd.Flags().Var(flagvalue.Word("NAME", &b.Name), "name", "the backup's name")
+	addMetadataFlags(cmd.Flags(), &b.ObjectMeta)
+	addTTLFlag(cmd.Flags(), &b.Spec)
+	a.settings.addTransferFlags(cmd.Flags(), uploadWorkers)
+
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if b.Name == "" {
+			return usage.Errorf("name the backup with --name")
+		}
+		b.Spec.DataPath = a.settings.dataPath
+		if err := backup.Validate(b); err != nil {
+			return err
+		}
+		return a.withRepository(cmd.Context(), createDefault, func(repo *repository.Repository) error {
+			env := a.engineEnv()
+			env.Repo = repo
+			report, err := backup.Files(cmd.Context(), env, b, args[0])
+			return a.finishBackup(b, report, *format, err)
+		})
+	}
+	return cmd
+}
+
+func (a *app) filesRestoreCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "restore NAME DIR",
+		Short: "Restore a backup of files into a directory",
+		Long: `Restore a backup of files into a directory of this machine.
+The directory, or with --path those paths in it, must be empty unless --overwrite is given.`,
+		Example: `  cofferdam files restore monday /srv/data-copy
+  cofferdam files restore monday /srv/data --path config --overwrite`,
+		Args: takes(2, 2),
+	}
+	e := a.addExtractionFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		e.target = args[1]
+		return a.extract(cmd.Context(), args[0], e)
+	}
+	return cmd
+}

@@ -1,0 +1,142 @@
+package cli
+
+import (
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
+	"cofferdam.dev/cofferdam/internal/cli/render"
+	"cofferdam.dev/cofferdam/internal/repository"
+	"cofferdam.dev/cofferdam/internal/usage"
+	"cofferdam.dev/cofferdam/internal/userfile"
+)
+
+func addFormatFlag(cmd *cobra.Command) *render.Format {
+	format := new(render.Format)
+	cmd.Flags().VarP(format, "output", "o", "table, json or yaml")
+	return format
+}
+
+// addCreateFlags adds what backup create and restore create have in common.
+func addCreateFlags(cmd *cobra.Command, meta *metav1.ObjectMeta) *render.Format {
+	format := addFormatFlag(cmd)
+	cmd.Flag("output").Usage = "json or yaml: print the object and run nothing"
+	cmd.Flags().BoolP("wait", "w", false, "accepted for Velero's sake; the command always waits")
+	addMetadataFlags(cmd.Flags(), meta)
+	return format
+}
+
+func addMetadataFlags(flags *pflag.FlagSet, meta *metav1.ObjectMeta) {
+	flags.Var(flagvalue.Pairs(&meta.Labels), "labels", "labels to find it by later")
+	flags.Var(flagvalue.Pairs(&meta.Annotations), "annotations", "annotations to keep with it")
+}
+
+func addTTLFlag(flags *pflag.FlagSet, spec *v1alpha1.BackupSpec) {
+	flags.Var(flagvalue.Duration(func(d time.Duration) { spec.TTL = &metav1.Duration{Duration: d} }),
+		"ttl", "when the backup expires, such as 72h or 30d; never, if unset or 0")
+}
+
+func addOptionalSwitch(flags *pflag.FlagSet, target **bool, name, help string) {
+	flags.VarPF(flagvalue.OptionalBool(target), name, "", help).NoOptDefVal = "true"
+}
+
+// addIgnoredSwitch accepts a flag of Velero's that asks for what always happens here.
+func addIgnoredSwitch(flags *pflag.FlagSet, name string) {
+	flags.Bool(name, false, "")
+	flags.Lookup(name).Hidden = true
+}
+
+func addSelectionFlags(flags *pflag.FlagSet, s *v1alpha1.Selection) {
+	inSection(flags, sectionFilters, func(f *pflag.FlagSet) {
+		f.Var(flagvalue.List("NAMES", &s.IncludedNamespaces), "include-namespaces", "only these namespaces; globs work")
+		f.Var(flagvalue.List("NAMES", &s.ExcludedNamespaces), "exclude-namespaces", "not these namespaces")
+		f.Var(flagvalue.List("NAMES", &s.IncludedResources), "include-resources", "only these resources, by any name that kubectl accepts")
+		f.Var(flagvalue.List("NAMES", &s.ExcludedResources), "exclude-resources", "not these resources")
+		addOptionalSwitch(f, &s.IncludeClusterResources, "include-cluster-resources",
+			"all cluster-scoped objects, or with =false none; if unset, those that the selected namespaces need")
+		f.VarP(flagvalue.Selector(&s.LabelSelector), "selector", "l", "only objects with these labels")
+		f.Var(flagvalue.OrSelectors(&s.OrLabelSelectors), "or-selector", "only objects that match one of these, as in 'app=a or app=b'")
+	})
+}
+
+func addScopedFlags(flags *pflag.FlagSet, s *v1alpha1.ScopedResources) {
+	inSection(flags, sectionFilters, func(f *pflag.FlagSet) {
+		f.Var(flagvalue.List("NAMES", &s.IncludedClusterScopedResources), "include-cluster-scoped-resources", "these cluster-scoped resources")
+		f.Var(flagvalue.List("NAMES", &s.ExcludedClusterScopedResources), "exclude-cluster-scoped-resources", "not these cluster-scoped resources")
+		f.Var(flagvalue.List("NAMES", &s.IncludedNamespaceScopedResources), "include-namespace-scoped-resources", "only these namespaced resources")
+		f.Var(flagvalue.List("NAMES", &s.ExcludedNamespaceScopedResources), "exclude-namespace-scoped-resources", "not these namespaced resources")
+	})
+}
+
+// addTransferFlags takes Velero's name for --parallelism too, which differs by direction.
+func (s *settings) addTransferFlags(flags *pflag.FlagSet, veleroName string) {
+	t := &s.dataPath.Transfer
+	inSection(flags, sectionTransfer, func(f *pflag.FlagSet) {
+		f.Var(flagvalue.Word("NAME", &t.Compression), "compression",
+			"for new data: "+strings.Join(repository.Compressions(), ", ")+"; "+repository.DefaultCompression+" if unset")
+		f.Var(flagvalue.Count(&t.Parallelism), "parallelism", "workers in each process that moves data")
+		f.VarPF(flagvalue.Count(&t.Parallelism), veleroName, "", "").Hidden = true
+		f.Var(flagvalue.Size(&t.MemoryBudget), "memory-budget", "memory for buffers in each such process; "+render.Bytes(repository.DefaultMemoryBudget)+" if unset")
+		f.Var(flagvalue.Size(&t.Bandwidth), "bandwidth", "bytes a second, each way, for each such process")
+	})
+}
+
+// Velero's names for --parallelism.
+const (
+	uploadWorkers   = "parallel-files-upload"
+	downloadWorkers = "parallel-files-download"
+)
+
+func (s *settings) addMoverFlags(flags *pflag.FlagSet) {
+	m, cache := &s.dataPath.Mover, &s.dataPath.Cache
+	inSection(flags, sectionMovers, func(f *pflag.FlagSet) {
+		f.Var(flagvalue.Count(&m.PerNode), "movers-per-node", "the most movers on one node at once")
+		f.Var(flagvalue.Resources(&m.Resources.Requests), "mover-requests", "each mover's requests, as in cpu=500m,memory=512Mi")
+		f.Var(flagvalue.Resources(&m.Resources.Limits), "mover-limits", "each mover's limits")
+		f.Var(flagvalue.Tolerations(&m.Tolerations), "mover-tolerations", "taints that movers tolerate, each KEY[=VALUE][:EFFECT] or *")
+		f.Var(flagvalue.Word("NAME", &m.PriorityClassName), "mover-priority-class", "the movers' PriorityClass")
+		f.Var(flagvalue.List("NAMES", &m.ImagePullSecrets), "mover-pull-secrets", "Secrets in Cofferdam's namespace for pulling --image")
+		f.Var(flagvalue.Duration(func(d time.Duration) { m.StartTimeout.Duration = d }), "mover-start-timeout", "how long a mover or holder pod may take to start")
+		f.Var(flagvalue.Word("NAME", &cache.StorageClass), "cache-storage-class", "give each mover's cache a volume of this class, not the node's disk")
+		f.Var(flagvalue.Size(&cache.NodeLimit), "node-cache-limit", "a limit on the caches of all the movers of a node together")
+		f.Var(flagvalue.Word("DIR", &s.kubeletDir), "kubelet-dir", "the kubelet's directory on the nodes, if not /var/lib/kubelet")
+	})
+}
+
+// documentFlags are the two ways to give one file of rules.
+type documentFlags struct{ name, file, configMap string }
+
+func addDocumentFlags(flags *pflag.FlagSet, section, name, help string) *documentFlags {
+	d := &documentFlags{name: name}
+	inSection(flags, section, func(f *pflag.FlagSet) {
+		f.Var(flagvalue.Path("FILE", &d.file), name+"-file", help)
+		f.Var(flagvalue.Word("NAME", &d.configMap), name+"-configmap", "the same, from a ConfigMap in Cofferdam's namespace")
+	})
+	return d
+}
+
+func addPolicyFlags(flags *pflag.FlagSet) *documentFlags {
+	return addDocumentFlags(flags, sectionFilters, "resource-policies", "a file of further filters")
+}
+
+// read returns nil if neither flag was given.
+func (d *documentFlags) read() (*v1alpha1.Document, error) {
+	switch {
+	case d.file != "" && d.configMap != "":
+		return nil, usage.Errorf("give --%s-file or --%[1]s-configmap, not both", d.name)
+	case d.configMap != "":
+		return &v1alpha1.Document{Kind: "configmap", Name: d.configMap}, nil
+	case d.file == "":
+		return nil, nil
+	}
+	text, err := userfile.Read(d.file)
+	if err != nil {
+		return nil, usage.Errorf("--%s-file: %w", d.name, err)
+	}
+	return &v1alpha1.Document{Inline: text}, nil
+}

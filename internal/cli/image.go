@@ -1,0 +1,64 @@
+package cli
+
+import (
+	"context"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
+	"cofferdam.dev/cofferdam/internal/image"
+	"cofferdam.dev/cofferdam/internal/usage"
+)
+
+type imageOptions struct {
+	image.Options
+
+	file        string
+	push, force bool
+}
+
+func (a *app) imageCommand() *cobra.Command {
+	var o imageOptions
+	cmd := &cobra.Command{
+		Use:   "image --tag REF (--output FILE | --push)",
+		Short: "Make the movers' image from this binary",
+		Long: `Make the container image that movers run, from this binary and with no Docker, and print its digest.
+Pushing uses the credentials that docker login saved. Give the image to other commands with --image.`,
+		Example: `  cofferdam image --tag registry.example/cofferdam:1 --push
+  cofferdam image --tag cofferdam:local --output cofferdam.tar
+  cofferdam image --tag registry.example/cofferdam:1-arm64 --binary ./cofferdam-linux-arm64 --push`,
+		Args: takes(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error { return a.makeImage(cmd.Context(), o) },
+	}
+	flags := cmd.Flags()
+	flags.VarP(flagvalue.Word("REF", &o.Reference), "tag", "t", "the image's name and tag")
+	flags.VarP(flagvalue.Path("FILE", &o.file), "output", "o", "write an OCI archive to this file, or to standard output with -")
+	flags.BoolVar(&o.force, "force", false, "replace the file if it exists")
+	flags.BoolVar(&o.push, "push", false, "push the image to its registry")
+	flags.Var(flagvalue.Path("FILE", &o.Binary), "binary", "a Linux build of cofferdam to use instead of this one")
+	return cmd
+}
+
+func (a *app) makeImage(ctx context.Context, o imageOptions) (err error) {
+	if o.Reference == "" {
+		return usage.Errorf("name the image with --tag")
+	}
+	if o.push == (o.file != "") {
+		return usage.Errorf("give either --output FILE or --push")
+	}
+	o.Version = currentVersion().Version
+	var digest string
+	if o.push {
+		digest, err = image.Push(ctx, o.Options)
+	} else {
+		err = a.writeOutput(o.file, o.force, func(w io.Writer) (err error) {
+			digest, err = image.WriteArchive(ctx, o.Options, w)
+			return err
+		})
+	}
+	if err == nil && o.file != standardOutput {
+		a.out.Linef("%s", digest)
+	}
+	return err
+}

@@ -1,0 +1,178 @@
+package cli
+
+import (
+	"context"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
+	"cofferdam.dev/cofferdam/internal/cli/render"
+	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/repository"
+	"cofferdam.dev/cofferdam/internal/restore"
+	"cofferdam.dev/cofferdam/internal/usage"
+)
+
+func (a *app) restoreCommand() *cobra.Command {
+	return group(&cobra.Command{
+		Use:     "restore",
+		Aliases: []string{"restores"},
+		Short:   "Restore backups, and inspect restores",
+		Example: `  cofferdam restore create --from-backup shop
+  cofferdam restore get`,
+	}, a.restoreCreateCommand(), a.restoreGetCommand(), a.restoreDescribeCommand(), a.restoreLogsCommand())
+}
+
+// restoreFlags holds a Restore, and the flags that do not parse straight into it.
+type restoreFlags struct {
+	restore             v1alpha1.Restore
+	format              *render.Format
+	policies, modifiers *documentFlags
+	status              v1alpha1.StatusSelection
+	scope               v1alpha1.InPlace
+	inPlace             bool
+	dryRun, details     bool
+}
+
+func (a *app) restoreCreateCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "create [NAME] --from-backup BACKUP",
+		Short: "Restore a backup into the cluster",
+		Long: `Restore a backup into the cluster. Objects and claims that exist are left alone unless a flag says otherwise.
+Filters use the names in the backup, before any mapping. Run an interrupted restore again to resume it.`,
+		Example: `  cofferdam restore create --from-backup shop
+  cofferdam restore create --from-backup shop --existing-resource-policy update --dry-run
+  cofferdam restore create --from-backup shop --namespace-mappings shop:shop-copy --storage-class-mappings gp2:gp3
+  cofferdam restore create --from-backup shop --in-place --volume shop/data --path uploads/logo.png`,
+		Args: takes(0, 1),
+	}
+	f := &restoreFlags{}
+	f.add(cmd)
+	a.settings.addTransferFlags(cmd.Flags(), downloadWorkers)
+	a.settings.addMoverFlags(cmd.Flags())
+
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		r := &f.restore
+		r.TypeMeta, r.Spec.DataPath = typeMeta(v1alpha1.RestoreKind), a.settings.dataPath
+		if len(args) > 0 {
+			r.Name = args[0]
+		}
+		if err := f.complete(); err != nil {
+			return err
+		}
+		if !f.format.Structured() || f.dryRun {
+			return a.createRestore(cmd.Context(), f)
+		}
+		r.Namespace = a.engineEnv().Namespace
+		if r.Name == "" {
+			r.Name = r.Spec.BackupName + "-" + time.Now().UTC().Format("20060102150405")
+		}
+		return a.out.Document(*f.format, r)
+	}
+	return cmd
+}
+
+func (f *restoreFlags) add(cmd *cobra.Command) {
+	flags, spec := cmd.Flags(), &f.restore.Spec
+	f.format = addCreateFlags(cmd, &f.restore.ObjectMeta)
+	cmd.Flag("output").Usage += "; with --dry-run, print the plan"
+	flags.Var(flagvalue.Word("BACKUP", &spec.BackupName), "from-backup", "the backup to restore")
+	flags.BoolVar(&f.dryRun, "dry-run", false, "show what would be created, changed, left and refused, and write nothing")
+	flags.BoolVar(&f.details, "details", false, "list every object's outcome")
+	flags.Var(flagvalue.Enum("POLICY", &spec.ExistingResourcePolicy, v1alpha1.ExistingResourceNone, v1alpha1.ExistingResourceUpdate),
+		"existing-resource-policy", "for an object that exists and differs: none leaves it, update replaces it")
+	addOptionalSwitch(flags, &spec.RestorePVs, "restore-volumes", "with =false, create claims without filling them")
+	flags.BoolVar(&spec.ReattachVolumes, "reattach-volumes", false, "bind claims to the disks that they had, instead of new ones")
+	flags.BoolVar(&f.inPlace, "in-place", false, "overwrite the data of existing claims, stopping their workloads meanwhile; restores no objects")
+	flags.Var(flagvalue.List("NS/CLAIM", &f.scope.Volumes), "volume", "with --in-place, only these claims")
+	flags.Var(flagvalue.Paths(&f.scope.Paths), "path", "with --in-place, only this file or directory; repeat it for more")
+	flags.Var(flagvalue.Count(&spec.MaxConcurrency), "max-concurrency", "the most requests in flight to the API server")
+	addIgnoredSwitch(flags, "write-sparse-files")
+
+	addSelectionFlags(flags, &spec.Selection)
+	f.policies = addPolicyFlags(flags)
+	f.modifiers = addDocumentFlags(flags, sectionChanges, "resource-modifier", "a file of patches to apply to objects")
+	inSection(flags, sectionChanges, func(s *pflag.FlagSet) {
+		s.Var(flagvalue.Mapping(&spec.NamespaceMapping, ":="), "namespace-mappings", "restore into other namespaces")
+		s.Var(flagvalue.Mapping(&spec.StorageClassMapping, ":="), "storage-class-mappings", "use other StorageClasses")
+		s.Var(flagvalue.Mapping(&spec.ImageMapping, "="), "image-mappings", "replace prefixes of container images")
+		addOptionalSwitch(s, &spec.PreserveNodePorts, "preserve-nodeports", "keep the node ports that the cluster chose, too")
+		s.Var(flagvalue.List("NAMES", &f.status.IncludedResources), "status-include-resources", "restore the status of these resources; custom resources, if unset")
+		s.Var(flagvalue.List("NAMES", &f.status.ExcludedResources), "status-exclude-resources", "do not restore the status of these")
+	})
+}
+
+// complete finishes the Restore and checks it.
+func (f *restoreFlags) complete() (err error) {
+	spec := &f.restore.Spec
+	if spec.BackupName == "" {
+		return usage.Errorf("name the backup with --from-backup; cofferdam backup get lists them")
+	}
+	if f.inPlace {
+		spec.InPlace = &f.scope
+	} else if len(f.scope.Volumes)+len(f.scope.Paths) > 0 {
+		return usage.Errorf("--volume and --path need --in-place; to copy files to this machine, use cofferdam backup extract")
+	}
+	if len(f.status.IncludedResources)+len(f.status.ExcludedResources) > 0 {
+		spec.RestoreStatus = &f.status
+	}
+	if spec.ResourcePolicy, err = f.policies.read(); err != nil {
+		return err
+	}
+	if spec.ResourceModifier, err = f.modifiers.read(); err != nil {
+		return err
+	}
+	return restore.Validate(&f.restore)
+}
+
+func (a *app) createRestore(ctx context.Context, f *restoreFlags) (err error) {
+	env := a.engineEnv()
+	if env.Cluster, err = kube.Connect(a.settings.kube); err != nil {
+		return err
+	}
+	mode, finish := readWrite, a.applyRestore
+	if f.dryRun {
+		mode, finish = readOnly, a.previewRestore
+	}
+	return a.withRepository(ctx, mode, func(repo *repository.Repository) error {
+		env.Repo = repo
+		plan, err := restore.NewPlan(ctx, env, &f.restore)
+		if err != nil {
+			return err
+		}
+		return finish(ctx, plan, f)
+	})
+}
+
+func (a *app) applyRestore(ctx context.Context, plan *restore.Plan, f *restoreFlags) error {
+	report, err := plan.Apply(ctx)
+	a.meter.Stop()
+	status := f.restore.Status.RunStatus
+	// A run that stopped part of the way has changed the cluster, and must say how.
+	if err == nil || report != nil && len(report.Objects)+len(report.Volumes) > 0 {
+		a.printResult("Restore", f.restore.Name, status, report, f.details)
+	}
+	if err != nil {
+		return resumableError{err}
+	}
+	return phaseError(status)
+}
+
+func (a *app) previewRestore(ctx context.Context, plan *restore.Plan, f *restoreFlags) error {
+	report, err := plan.Preview(ctx)
+	a.meter.Stop()
+	if err != nil {
+		return err
+	}
+	r := &f.restore
+	if !f.format.Structured() {
+		a.out.Linef("Dry run of restoring %s. Nothing was written.", r.Spec.BackupName)
+		a.out.Summary(render.Summary{Status: r.Status.RunStatus, Report: report, DryRun: true, Details: f.details})
+	} else if err := a.out.Document(*f.format, restoreDescription{r, listed(report)}); err != nil {
+		return err
+	}
+	return phaseError(r.Status.RunStatus)
+}

@@ -1,0 +1,143 @@
+package cli
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"cofferdam.dev/cofferdam/internal/usage"
+)
+
+func (a *app) rootCommand() *cobra.Command {
+	root := group(&cobra.Command{
+		Use:   "cofferdam",
+		Short: "Back up and restore Kubernetes applications",
+		Long: `Cofferdam backs up and restores Kubernetes applications, objects and volume data together,
+in an encrypted repository. Nothing needs installing in the cluster first.
+
+Exit status: 0 completed, 1 failed, 2 bad usage or input (nothing was changed), 3 partially failed.`,
+		Example: `  export COFFERDAM_REPO=s3://backups/prod COFFERDAM_IMAGE=registry.example/cofferdam:1
+  cofferdam repo init --password-file key.txt
+  cofferdam backup create shop --include-namespaces shop --password-file key.txt
+  cofferdam restore create --from-backup shop --password-file key.txt`,
+		PersistentPreRunE: a.completeSettings,
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
+	}, a.backupCommand(), a.restoreCommand(), a.repoCommand(), a.filesCommand(),
+		a.imageCommand(), a.versionCommand(), a.completionCommand())
+	root.AddCommand(a.verbFirstCommands()...)
+	root.SetHelpCommand(helpCommand())
+	root.SetOut(a.out)
+	root.SetErr(a.stderr)
+	root.SetUsageFunc(printUsage)
+	root.SetFlagErrorFunc(flagError)
+	a.settings.addFlags(root.PersistentFlags())
+	return root
+}
+
+// verbFirstCommands are Velero's other spelling: "get backups" for "backup get".
+func (a *app) verbFirstCommands() []*cobra.Command {
+	verb := func(name, example string, backup, restore *cobra.Command) *cobra.Command {
+		cmd := group(&cobra.Command{Use: name, Short: "The same as backup " + name, Example: "  cofferdam " + example, Hidden: true})
+		for noun, child := range map[string]*cobra.Command{"backup": backup, "restore": restore} {
+			if child != nil {
+				child.Use = noun + strings.TrimPrefix(child.Use, name)
+				child.Aliases = []string{noun + "s"}
+				cmd.AddCommand(child)
+			}
+		}
+		return cmd
+	}
+	return []*cobra.Command{
+		verb("create", "create backup shop --include-namespaces shop", a.backupCreateCommand(), a.restoreCreateCommand()),
+		verb("get", "get backups", a.backupGetCommand(), a.restoreGetCommand()),
+		verb("describe", "describe backup shop", a.backupDescribeCommand(), a.restoreDescribeCommand()),
+		verb("delete", "delete backup shop", a.backupDeleteCommand(), nil),
+	}
+}
+
+// group makes cmd a command that only holds others. Left to itself, cobra answers a
+// mistyped subcommand with help and exit status 0.
+func group(cmd *cobra.Command, children ...*cobra.Command) *cobra.Command {
+	cmd.AddCommand(children...)
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		if len(args) > 0 {
+			return unknownCommand(cmd, args[0])
+		}
+		return nil
+	}
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if !cmd.HasParent() {
+			return cmd.Help()
+		}
+		return usage.Errorf("%s needs one of: %s%s", cmd.CommandPath(), strings.Join(commandNames(cmd), ", "), seeHelp(cmd))
+	}
+	return cmd
+}
+
+func commandNames(cmd *cobra.Command) []string {
+	var names []string
+	for _, child := range cmd.Commands() {
+		if child.IsAvailableCommand() {
+			names = append(names, child.Name())
+		}
+	}
+	return names
+}
+
+func seeHelp(cmd *cobra.Command) string { return fmt.Sprintf("; see %s --help", cmd.CommandPath()) }
+
+func unknownCommand(cmd *cobra.Command, word string) error {
+	return usage.Errorf("unknown command %q%s%s", word, usage.Nearest(word, commandNames(cmd)), seeHelp(cmd))
+}
+
+func flagError(cmd *cobra.Command, err error) error {
+	if cmd.HasSubCommands() && cmd.Flags().NArg() > 0 {
+		return unknownCommand(cmd, cmd.Flags().Arg(0))
+	}
+	name, unknown := strings.CutPrefix(err.Error(), "unknown flag: ")
+	if !unknown {
+		return usage.Mark(err)
+	}
+	var names []string
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) { names = append(names, "--"+flag.Name) })
+	return usage.Errorf("unknown flag %s%s%s", name, usage.Nearest(name, names), seeHelp(cmd))
+}
+
+// anyNumber is the upper bound of a command that takes a list.
+const anyNumber = -1
+
+// takes checks the number of arguments, and that none is empty.
+func takes(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		for _, arg := range args {
+			if arg == "" {
+				return usage.Errorf("an argument is empty; usage: %s", cmd.UseLine())
+			}
+			// "--flag false" would turn the flag on, and take "false" as a name.
+			if flag := bareSwitch(cmd); flag != "" && (strings.EqualFold(arg, "true") || strings.EqualFold(arg, "false")) {
+				return usage.Errorf("%q stands alone; give a switch its value with an equals sign, as in --%s=%s", arg, flag, arg)
+			}
+		}
+		if len(args) < least {
+			return usage.Errorf("an argument is missing; usage: %s", cmd.UseLine())
+		}
+		if most != anyNumber && len(args) > most {
+			return usage.Errorf("unexpected argument %q; usage: %s", args[most], cmd.UseLine())
+		}
+		return nil
+	}
+}
+
+// bareSwitch names a boolean flag that was turned on, if there is one.
+func bareSwitch(cmd *cobra.Command) (name string) {
+	cmd.Flags().Visit(func(flag *pflag.Flag) {
+		if flag.NoOptDefVal != "" && flag.Value.String() == flag.NoOptDefVal {
+			name = flag.Name
+		}
+	})
+	return name
+}

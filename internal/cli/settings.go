@@ -1,0 +1,92 @@
+package cli
+
+import (
+	"cmp"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
+	"cofferdam.dev/cofferdam/internal/engine"
+	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/repository"
+	"cofferdam.dev/cofferdam/internal/usage"
+)
+
+const (
+	defaultNamespace   = "cofferdam"
+	defaultClusterName = "default"
+	passwordVariable   = "COFFERDAM_PASSWORD"
+)
+
+// settingVariables names the environment variable that stands in for a flag.
+var settingVariables = map[string]string{
+	"repo":         "COFFERDAM_REPO",
+	"pod-endpoint": "COFFERDAM_POD_ENDPOINT",
+	"image":        "COFFERDAM_IMAGE",
+	"cache-limit":  "COFFERDAM_CACHE_LIMIT",
+	"cacert":       "COFFERDAM_CACERT",
+	"cluster-name": "COFFERDAM_CLUSTER_NAME",
+}
+
+// settings are the flags that every command accepts, so that one wrapper can pass them to all.
+type settings struct {
+	repo, passwordFile, caFile string
+	podEndpoint, image         string
+	namespace, clusterName     string
+	cacheDir, kubeletDir       string
+	kube                       kube.Options
+	// dataPath also takes the transfer and mover flags of the commands that have them.
+	dataPath v1alpha1.DataPath
+}
+
+func (s *settings) addFlags(flags *pflag.FlagSet) {
+	cache := &s.dataPath.Cache
+	inSection(flags, sectionSettings, func(f *pflag.FlagSet) {
+		f.Var(flagvalue.Word("URL", &s.repo), "repo", "a directory, s3://BUCKET/PREFIX?endpoint=URL&region=R, gs://BUCKET/PREFIX or azblob://CONTAINER/PREFIX")
+		f.Var(flagvalue.Path("FILE", &s.passwordFile), "password-file", "the file that holds the repository's key, in place of $"+passwordVariable)
+		f.Var(flagvalue.Path("FILE", &s.caFile), "cacert", "certificate authorities to trust for the store, in PEM")
+		f.Var(flagvalue.Word("URL", &s.podEndpoint), "pod-endpoint", "the store's address as pods reach it, where that differs")
+		f.Var(flagvalue.Word("REF", &s.image), "image", "the movers' image; see cofferdam image")
+		f.Var(flagvalue.Word("NAME", &s.clusterName), "cluster-name", `tells apart clusters that share a repository; "default" if unset`)
+		f.Var(flagvalue.Size(&cache.Limit), "cache-limit", "a hard limit on the disk cache; 0, the default, uses no disk")
+		f.Var(flagvalue.Duration(func(d time.Duration) { cache.MaxAge.Duration = d }), "cache-max-age", "drop cache entries older than this")
+		f.Var(flagvalue.Path("DIR", &s.cacheDir), "cache-dir", "where this machine keeps its cache")
+		f.VarP(flagvalue.Word("NAME", &s.namespace), "namespace", "n", `Cofferdam's own namespace, not the one to back up; "cofferdam" if unset`)
+		f.Var(flagvalue.Path("FILE", &s.kube.Kubeconfig), "kubeconfig", "the kubeconfig, in place of kubectl's")
+		f.Var(flagvalue.Word("NAME", &s.kube.Context), "kubecontext", "the kubeconfig's context, in place of the current one")
+		for name, variable := range settingVariables {
+			f.Lookup(name).Usage += " ($" + variable + ")"
+		}
+	})
+}
+
+// completeSettings takes from the environment what no flag gave, and checks the result.
+func (a *app) completeSettings(cmd *cobra.Command, _ []string) error {
+	for name, variable := range settingVariables {
+		flag, text := cmd.Flag(name), strings.TrimSpace(a.getenv(variable))
+		if flag.Changed || text == "" {
+			continue
+		}
+		if err := flag.Value.Set(text); err != nil {
+			return usage.Errorf("invalid %s %q: %w", variable, text, err)
+		}
+	}
+	return repository.ValidateDataPath(a.settings.dataPath.Cache, a.settings.dataPath.Transfer)
+}
+
+// engineEnv returns all that the engine needs but the cluster and the repository.
+func (a *app) engineEnv() engine.Env {
+	s := a.settings
+	return engine.Env{
+		Namespace:   cmp.Or(s.namespace, defaultNamespace),
+		ClusterName: cmp.Or(s.clusterName, defaultClusterName),
+		Image:       s.image,
+		PodEndpoint: s.podEndpoint,
+		KubeletDir:  s.kubeletDir,
+		Progress:    a.meter,
+	}
+}

@@ -1,0 +1,158 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/stretchr/testify/require"
+)
+
+func bareRoot() *cobra.Command {
+	root := newApp(process{stdout: io.Discard, stderr: io.Discard, getenv: func(string) string { return "" }}).rootCommand()
+	root.InitDefaultHelpCmd()
+	return root
+}
+
+func eachCommand(cmd *cobra.Command, visit func(*cobra.Command)) {
+	visit(cmd)
+	for _, child := range cmd.Commands() {
+		eachCommand(child, visit)
+	}
+}
+
+func TestEveryHelpHasExamplesThatParse(t *testing.T) {
+	eachCommand(bareRoot(), func(cmd *cobra.Command) {
+		help := newShell(t).ok(append(words(cmd.CommandPath())[1:], "--help")...)
+		require.Regexp(t, `Examples:\n(  export .*\n)?  cofferdam `, help, cmd.CommandPath())
+		for line := range strings.Lines(cmd.Example) {
+			args := words(line)
+			if args[0] == "export" {
+				continue
+			}
+			found, rest, err := bareRoot().Find(args[1:])
+			require.NoError(t, err, line)
+			require.NoError(t, found.ParseFlags(rest), line)
+			require.NoError(t, found.ValidateArgs(found.Flags().Args()), line)
+			require.False(t, found.HasSubCommands(), line)
+		}
+	})
+}
+
+func TestBadUsageIsOneLineAndStatus2(t *testing.T) {
+	for line, want := range map[string]string{
+		"bakup":                      `did you mean "backup"`,
+		"backup":                     "create, delete",
+		"backup creat shop":          `did you mean "create"`,
+		"backup creat shop --ttl 1h": `did you mean "create"`,
+		"help backup nope":           `"nope"`,
+		"--nope":                     "--nope",
+		"completion csh":             "bash, zsh",
+		"version extra":              `"extra"`,
+		"version -o xml":             "json or yaml",
+		"backup create":              "missing",
+		"backup create ''":           "empty",
+		"backup create Shop_1":       "Shop_1",
+		"backup create x --include-namespace shop":                                   `did you mean "--include-namespaces"`,
+		"backup create x --include-namespaces ''":                                    "empty",
+		"backup create x --ttl soon":                                                 "30d",
+		"backup create x --cache-limit 500m":                                         "512Mi",
+		"backup create x -o json --compression zip":                                  "zip",
+		"backup create x -l a=b --or-selector c=d":                                   "selector",
+		"backup create x --resource-policies-file /none":                             "/none",
+		"backup create x --resource-policies-file a --resource-policies-configmap b": "not both",
+		"backup get":                                             "COFFERDAM_REPO",
+		"backup get --repo ''":                                   "empty",
+		"backup get --repo /none":                                passwordVariable,
+		"backup get --repo ftp://x/y":                            "ftp",
+		"backup get a -l b=c":                                    "not both",
+		"backup describe a b -o json":                            "one backup",
+		"backup extract a":                                       "--to",
+		"backup delete":                                          "exactly one",
+		"backup delete a --all --confirm":                        "exactly one",
+		"backup delete -l '' --confirm":                          "empty",
+		"backup delete a":                                        "--confirm",
+		"restore create":                                         "--from-backup",
+		"restore create --from-backup a --path p":                "--in-place",
+		"restore create --from-backup a --restore-volumes false": "--restore-volumes=false",
+		"restore create --from-backup a --existing-resource-policy replace": "update",
+		"restore create --from-backup a --namespace-mappings a":             "OLD:NEW",
+		"files backup .":                    "--name",
+		"image --push":                      "--tag",
+		"image --tag a:1":                   "--output",
+		"image --tag a:1 --push --output f": "--output",
+	} {
+		t.Run(line, func(t *testing.T) { newShell(t).refuses(want, words(line)...) })
+	}
+}
+
+func TestEnvironmentYieldsToFlags(t *testing.T) {
+	s := newShell(t)
+	s.env["COFFERDAM_CACHE_LIMIT"] = "1Gi\r"
+	require.Contains(t, s.ok("backup", "create", "x", "-o", "yaml"), "limit: 1Gi")
+	require.Contains(t, s.ok("--cache-limit", "2Gi", "create", "backup", "x", "-o", "yaml"), "limit: 2Gi")
+	s.env["COFFERDAM_CACHE_LIMIT"] = "lots"
+	s.refuses("COFFERDAM_CACHE_LIMIT", "backup", "get")
+}
+
+func TestErrorsAreEscaped(t *testing.T) {
+	newShell(t).refuses(`\x1b[2J`, "backup", "get", "--password-file", "/none/\x1b[2J")
+}
+
+func TestVersionAndCompletion(t *testing.T) {
+	s := newShell(t)
+	require.Equal(t, runtime.Version(), decode[versionInfo](t, s.ok("version", "-o", "json")).Go)
+	for _, name := range []string{"bash", "zsh", "fish", "powershell"} {
+		require.Contains(t, s.ok("completion", name), "__complete")
+	}
+	require.Contains(t, s.ok("__complete", "backup", "cr"), "create")
+}
+
+func TestLostOutputIsAFailure(t *testing.T) {
+	reader, writer, err := os.Pipe()
+	require.NoError(t, err)
+	require.NoError(t, reader.Close())
+	run := func() (int, string) {
+		var stderr strings.Builder
+		a := newApp(process{stdout: writer, stderr: &stderr, getenv: func(string) string { return "" }})
+		return a.run(t.Context(), []string{"version"}), stderr.String()
+	}
+	status, message := run()
+	require.Equal(t, exitFailed, status)
+	require.Empty(t, message, "a reader that left needs no message")
+
+	require.NoError(t, writer.Close())
+	status, message = run()
+	require.Equal(t, exitFailed, status)
+	require.Contains(t, message, "write the output")
+}
+
+func TestAnInterruptionDoesNotHideAFailedCleanup(t *testing.T) {
+	cancelled := fmt.Errorf("list pods: %w", context.Canceled)
+	require.True(t, onlyCancelled(resumableError{errors.Join(cancelled, cancelled)}))
+	require.False(t, onlyCancelled(resumableError{errors.Join(cancelled, errors.New("start deployment web again: refused"))}))
+}
+
+func TestMemoryLimitMakesWayForALargeLiveHeap(t *testing.T) {
+	require.EqualValues(t, softMemoryLimit, memoryLimit(10<<20))
+	percent, limit := debug.SetGCPercent(100), debug.SetMemoryLimit(-1)
+	t.Cleanup(func() {
+		debug.SetGCPercent(percent)
+		debug.SetMemoryLimit(limit)
+	})
+	tuneCollector(func(string) string { return "" })
+	index := make([]byte, 512<<20)
+	require.Eventually(t, func() bool {
+		runtime.GC()
+		return debug.SetMemoryLimit(-1) > int64(len(index))
+	}, time.Minute, 10*time.Millisecond)
+	runtime.KeepAlive(index)
+}
