@@ -256,3 +256,27 @@ func flipBit(t testing.TB, path string, offset int) {
 	data[offset] ^= 1
 	require.NoError(t, os.WriteFile(path, data, 0o600))
 }
+
+func failOn(prefix string, err error) func(string) error {
+	return func(request string) error {
+		if strings.HasPrefix(request, prefix) {
+			return err
+		}
+		return nil
+	}
+}
+
+// allBytes returns the names and contents of all that is below dir.
+func allBytes(t testing.TB, dir string) (all []byte) {
+	t.Helper()
+	require.NoError(t, filepath.WalkDir(dir, func(path string, entry os.DirEntry, err error) error {
+		all = append(all, strings.TrimPrefix(path, dir)...)
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		data, err := os.ReadFile(path)
+		all = append(all, data...)
+		return err
+	}))
+	return all
+}

@@ -15,7 +15,7 @@ import (
 
 // The choices for a new repository. The benchmarks in this package compare them with the others.
 const (
-	hashAlgorithm       = "HMAC-SHA256-128"
+	hashAlgorithm       = "BLAKE3-256-128"
 	encryptionAlgorithm = "AES256-GCM-HMAC-SHA256"
 	keyDerivation       = "scrypt-65536-8-1"
 	packSize            = 16 << 20
@@ -42,9 +42,19 @@ func Init(ctx context.Context, config Config) (err error) {
 		return err
 	}
 	if err := initialize(ctx, config, root); err != nil {
+		undoInitialize(ctx, root)
 		return fmt.Errorf("make a repository at %s: %w", config, plainly(err))
 	}
 	return nil
+}
+
+// undoInitialize removes the first of a repository's two blobs if the second is missing, so that Init can be run again.
+func undoInitialize(ctx context.Context, s store.Store) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), withdrawTimeout)
+	defer cancel()
+	if _, err := s.Get(ctx, format.KopiaRepositoryBlobID, 0, store.Whole, nil); errors.Is(err, store.ErrNotFound) {
+		_ = s.Delete(ctx, format.KopiaBlobCfgBlobID) // If it stays, the next Init names it.
+	}
 }
 
 func checkVacant(ctx context.Context, config Config, root store.Root) error {
