@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"time"
 )
 
 // loop is a loop device that shows a volume's image.
@@ -63,25 +64,24 @@ func (p *Pool) withDevice(volume Volume, readOnly bool, do func(loop) error) err
 // detach lets go of a volume's loop devices, each as soon as nothing has it open.
 // It refuses while one is mounted: a device's number passes to the next image that is attached.
 func (p *Pool) detach(id string) error {
+	if err := p.checkUnpublished(id, ""); err != nil {
+		return err
+	}
 	loops, err := p.loops(id)
 	if err != nil {
 		return err
-	}
-	for _, device := range loops {
-		paths, err := device.mountPoints()
-		if err != nil {
-			return err
-		}
-		if len(paths) > 0 {
-			return fmt.Errorf("volume %q is %w: it is mounted at %s", id, ErrInUse, paths[0])
-		}
 	}
 	for _, device := range loops {
 		if err := device.detach(p.path(volumes, id, imageFile)); err != nil {
 			return err
 		}
 	}
-	return nil
+	// udev opens a device for a moment whenever it changes.
+	for deadline := time.Now().Add(time.Second); err == nil && len(loops) > 0 && time.Now().Before(deadline); {
+		time.Sleep(5 * time.Millisecond)
+		loops, err = p.loops(id)
+	}
+	return err
 }
 
 // Stage mounts a volume's file system at dir with the given mount options, and grows it to
@@ -128,93 +128,6 @@ func (p *Pool) Unstage(ctx context.Context, id, dir string) error {
 		}
 		return nil
 	})
-}
-
-// Publication says where a volume is to appear.
-type Publication struct {
-	StagedAt string
-	Target   string // a directory for a file system and a file for a raw volume; made if missing
-	ReadOnly bool
-}
-
-// Publish makes a staged volume appear at one more path.
-func (p *Pool) Publish(ctx context.Context, id string, at Publication) error {
-	return p.withVolume(ctx, id, func(volume Volume) error {
-		mounted, err := p.mountOf(id, at.Target)
-		if err != nil {
-			return err
-		}
-		if volume.Mode == Filesystem {
-			return p.publishFilesystem(id, at, mounted)
-		}
-		if mounted != nil {
-			return mounted.matches(at)
-		}
-		if err := touch(at.Target); err != nil {
-			return err
-		}
-		// A read-only mount does not stop writes to a device, so readers get a read-only device.
-		return p.withDevice(volume, at.ReadOnly, func(device loop) error { return bind(device.path, at.Target, at.ReadOnly) })
-	})
-}
-
-func (p *Pool) publishFilesystem(id string, at Publication, mounted *mount) error {
-	// Without this check a pod would write to the node's own disk, unlimited and not backed up.
-	staged, err := p.mountOf(id, at.StagedAt)
-	if err != nil {
-		return err
-	}
-	if staged == nil {
-		return fmt.Errorf("volume %q is %w: it is not mounted at %s", id, ErrNotReady, at.StagedAt)
-	}
-	at.ReadOnly = at.ReadOnly || staged.readOnly
-	if mounted != nil {
-		return mounted.matches(at)
-	}
-	if err := os.MkdirAll(at.Target, 0o750); err != nil {
-		return err
-	}
-	return bind(at.StagedAt, at.Target, at.ReadOnly)
-}
-
-func (m mount) matches(at Publication) error {
-	if m.readOnly != at.ReadOnly {
-		return fmt.Errorf("the mount at %s %w: read-only is %t", at.Target, ErrConflict, m.readOnly)
-	}
-	return nil
-}
-
-func touch(path string) error {
-	file, err := os.OpenFile(path, os.O_RDONLY|os.O_CREATE, 0o600)
-	if err != nil {
-		return err
-	}
-	return file.Close()
-}
-
-// Unpublish undoes Publish. It removes target only if that is empty.
-func (p *Pool) Unpublish(ctx context.Context, id, target string) error {
-	unlock, err := p.locks.take(ctx, key{volumes, id})
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	if err := p.exists(key{volumes, id}); err != nil {
-		return err
-	}
-	if err := p.unmount(id, target); err != nil {
-		return err
-	}
-	info, err := os.Lstat(target)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return nil
-	case err != nil:
-		return err
-	case !info.IsDir() && (!info.Mode().IsRegular() || info.Size() > 0):
-		return fmt.Errorf("%w: %s is not a mount point of volume %q", ErrInvalid, target, id)
-	}
-	return os.Remove(target)
 }
 
 func (p *Pool) unmount(id, path string) error {

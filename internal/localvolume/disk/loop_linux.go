@@ -133,8 +133,16 @@ func (l loop) reuse(image string, keep bool) (*os.File, error) {
 }
 
 func newLoop(image string, readOnly, keep bool) (loop, *os.File, error) {
-	// Direct I/O spares a second cache. The kernel drops the flag where the disk cannot do it.
-	config := unix.LoopConfig{Size: 512, Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_DIRECT_IO}}
+	stats, err := statFS(image)
+	if err != nil {
+		return loop{}, nil, err
+	}
+	config := unix.LoopConfig{Size: 512}
+	// Direct I/O spares a second cache, and the kernel drops the flag where the disk cannot do it.
+	// A disk that keeps checksums would get them wrong for a page that changes in flight.
+	if !stats.copyOnWrite {
+		config.Info.Flags |= unix.LO_FLAGS_DIRECT_IO
+	}
 	access := os.O_RDWR
 	if readOnly {
 		access = os.O_RDONLY

@@ -60,10 +60,12 @@ func undone(err error) error {
 // NodePublishVolume makes a volume appear in one pod's directory.
 func (d *Driver) NodePublishVolume(ctx context.Context, request *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
 	id, capability := request.GetVolumeId(), request.GetVolumeCapability()
+	access := capability.GetAccessMode().GetMode()
 	at := disk.Publication{
 		StagedAt: request.GetStagingTargetPath(),
 		Target:   request.GetTargetPath(),
-		ReadOnly: request.GetReadonly() || capability.GetAccessMode().GetMode() == csi.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY,
+		ReadOnly: request.GetReadonly() || access == csi.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY,
+		Alone:    access == csi.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER,
 	}
 	if err := cmp.Or(required("volume ID", id), requiredPath("target path", at.Target), d.checkUse(id, capability),
 		requiredPath("staging path", at.StagedAt)); err != nil {
