@@ -22,7 +22,7 @@ install:
 
 # The build comes first, so that no test spends its time limit compiling.
 test: build
-	$(LAB) install cluster stores
+	$(LAB) install
 	$(IN_LAB) go test -count=1 -timeout=20m $(TEST_FLAGS) $(PACKAGES)
 
 lint:

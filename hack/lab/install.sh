@@ -64,6 +64,22 @@ install_etcd() {
 	link_tools "$dir/etcd"
 }
 
+# Upstream's snapshot controller, sidecar and CRDs, at the versions in hack/csitools/go.mod.
+install_csitools() {
+	local module=$HERE/../csitools dir
+	dir=$LAB_TOOLS/csitools-$(cksum <"$module/go.mod" | cut -d' ' -f1)
+	if [[ ! -e $dir/.complete ]]; then (
+		say "building snapshot-controller and csi-snapshotter"
+		export GOWORK=off CGO_ENABLED=0
+		mkdir -p "$dir/snapshot-crds" && cd "$module"
+		go build -buildvcs=false -ldflags='-s -w' -o "$dir/" tool
+		client=$(go list -m -f '{{.Dir}}' github.com/kubernetes-csi/external-snapshotter/client/v8)
+		install -m 644 "$client"/config/crd/*.k8s.io_*.yaml "$dir/snapshot-crds"
+		touch "$dir/.complete"
+	) fi
+	link_tools "$dir"/{snapshot-controller,csi-snapshotter,snapshot-crds}
+}
+
 install_envtest() {
 	local dir
 	say "no micromamba and no kube-apiserver on PATH: using setup-envtest's, which comes with no controller manager"
@@ -114,9 +130,9 @@ install_lint() {
 
 cmd_install() {
 	local part
-	(($#)) || set -- cluster stores
+	(($#)) || set -- cluster stores csitools
 	mkdir -p "$LAB_TOOLS/bin"
 	for part; do
-		case $part in cluster | stores | lint) "install_$part" ;; *) usage ;; esac
+		case $part in cluster | stores | csitools | lint) "install_$part" ;; *) usage ;; esac
 	done
 } >&2
