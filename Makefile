@@ -10,7 +10,7 @@ LAB := hack/lab/lab
 IN_LAB := $(if $(LAB_KUBECONFIG),,$(LAB) run)
 LDFLAGS_GO := -s -w $(if $(VERSION),-X cofferdam.dev/cofferdam/internal/cli.version=$(VERSION))
 
-.PHONY: build install test lint demo bench bench-objects bench-volumes clean
+.PHONY: build install test lint demo bench bench-objects bench-volumes bench-localstorage clean
 # Benchmarks must not share the machine.
 .NOTPARALLEL:
 
@@ -35,7 +35,7 @@ demo: build
 	$(LAB) install cluster
 	$(LAB) run hack/demo/demo bin/cofferdam
 
-bench: bench-objects bench-volumes
+bench: bench-objects bench-volumes bench-localstorage
 
 bench-objects: build
 	$(LAB) install cluster
@@ -44,6 +44,10 @@ bench-objects: build
 bench-volumes: build
 	$(LAB) install cluster
 	go run ./test/bench/volumes $(VOLUMES_FLAGS)
+
+bench-localstorage: build
+	$(LAB) install cluster
+	$(IN_LAB) go test -v -run '^$$' -bench . -benchtime=1x -timeout=1h ./test/bench/localstorage $(LOCALSTORAGE_FLAGS)
 
 clean:
 	rm -rf bin

@@ -67,6 +67,9 @@ type InPlace struct {
 	Volumes []string `json:"volumes,omitempty"`
 	// Paths are files or directories, from the volume's root. Empty means the whole volume.
 	Paths []string `json:"paths,omitempty"`
+	// ReplaceLost gives the Volumes, whose node must be gone, new claims on other nodes. An empty
+	// BackupName then means the newest backup of this cluster that has their data.
+	ReplaceLost bool `json:"replaceLost,omitempty"`
 }
 
 // RestoreStatus is the result of a Restore.

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -46,7 +47,8 @@ Filters use the names in the backup, before any mapping. Run an interrupted rest
 		Example: `  cofferdam restore create --from-backup shop
   cofferdam restore create --from-backup shop --existing-resource-policy update --dry-run
   cofferdam restore create --from-backup shop --namespace-mappings shop:shop-copy --storage-class-mappings gp2:gp3
-  cofferdam restore create --from-backup shop --in-place --volume shop/data --path uploads/logo.png`,
+  cofferdam restore create --from-backup shop --in-place --volume shop/data --path uploads/logo.png
+  cofferdam restore create --replace-lost --volume shop/data`,
 		Args: takes(0, 1),
 	}
 	f := &restoreFlags{}
@@ -68,7 +70,7 @@ Filters use the names in the backup, before any mapping. Run an interrupted rest
 		}
 		r.Namespace = a.engineEnv().Namespace
 		if r.Name == "" {
-			r.Name = r.Spec.BackupName + "-" + time.Now().UTC().Format("20060102150405")
+			r.Name = cmp.Or(r.Spec.BackupName, "lost") + "-" + time.Now().UTC().Format("20060102150405")
 		}
 		return a.out.Document(*f.format, r)
 	}
@@ -87,7 +89,8 @@ func (f *restoreFlags) add(cmd *cobra.Command) {
 	addOptionalSwitch(flags, &spec.RestorePVs, "restore-volumes", "with =false, create claims without filling them")
 	flags.BoolVar(&spec.ReattachVolumes, "reattach-volumes", false, "bind claims to the disks that they had, instead of new ones")
 	flags.BoolVar(&f.inPlace, "in-place", false, "overwrite the data of existing claims, stopping their workloads meanwhile; restores no objects")
-	flags.Var(flagvalue.List("NS/CLAIM", &f.scope.Volumes), "volume", "with --in-place, only these claims")
+	flags.BoolVar(&f.scope.ReplaceLost, "replace-lost", false, "replace node-local claims whose node is gone, and fill them from their last backup")
+	flags.Var(flagvalue.List("NS/CLAIM", &f.scope.Volumes), "volume", "with --in-place or --replace-lost, only these claims")
 	flags.Var(flagvalue.Paths(&f.scope.Paths), "path", "with --in-place, only this file or directory; repeat it for more")
 	flags.Var(flagvalue.Count(&spec.MaxConcurrency), "max-concurrency", "the most requests in flight to the API server")
 	addIgnoredSwitch(flags, "write-sparse-files")
@@ -108,10 +111,10 @@ func (f *restoreFlags) add(cmd *cobra.Command) {
 // complete finishes the Restore and checks it.
 func (f *restoreFlags) complete() (err error) {
 	spec := &f.restore.Spec
-	if spec.BackupName == "" {
+	if spec.BackupName == "" && !f.scope.ReplaceLost {
 		return usage.Errorf("name the backup with --from-backup; cofferdam backup get lists them")
 	}
-	if f.inPlace {
+	if f.inPlace || f.scope.ReplaceLost {
 		spec.InPlace = &f.scope
 	} else if len(f.scope.Volumes)+len(f.scope.Paths) > 0 {
 		return usage.Errorf("--volume and --path need --in-place; to copy files to this machine, use cofferdam backup extract")

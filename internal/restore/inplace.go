@@ -22,6 +22,9 @@ func (r *run) restoreInPlace(ctx context.Context) error {
 	if err := r.readClaims(ctx); err != nil {
 		return err
 	}
+	if replacesLost(r.restore.Spec) {
+		return r.replaceLost(ctx)
+	}
 	if err := r.chooseInPlace(ctx); err != nil {
 		return err
 	}
@@ -52,8 +55,8 @@ func (r *run) restoreInPlace(ctx context.Context) error {
 	return nil
 }
 
-// chooseInPlace narrows the volumes to those asked for, and checks that each can be restored.
-func (r *run) chooseInPlace(ctx context.Context) error {
+// narrowVolumes keeps the volumes that were asked for.
+func (r *run) narrowVolumes(ctx context.Context) error {
 	spec := r.restore.Spec.InPlace
 	for _, name := range spec.Volumes {
 		if _, err := r.backup.Volume(ctx, name); err != nil {
@@ -65,6 +68,15 @@ func (r *run) chooseInPlace(ctx context.Context) error {
 	}
 	if len(spec.Volumes) > 0 {
 		r.volumes = slices.DeleteFunc(r.volumes, func(v *volume) bool { return !slices.Contains(spec.Volumes, v.saved.String()) })
+	}
+	return nil
+}
+
+// chooseInPlace narrows the volumes to those asked for, and checks that each can be restored.
+func (r *run) chooseInPlace(ctx context.Context) error {
+	spec := r.restore.Spec.InPlace
+	if err := r.narrowVolumes(ctx); err != nil {
+		return err
 	}
 	for _, v := range r.volumes {
 		switch {

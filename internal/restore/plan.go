@@ -45,6 +45,9 @@ func NewPlan(ctx context.Context, env engine.Env, restore *v1alpha1.Restore) (*P
 	if err := Validate(restore); err != nil {
 		return nil, err
 	}
+	if err := chooseBackupOfLost(ctx, env, &restore.Spec); err != nil {
+		return nil, err
+	}
 	spec := restore.Spec
 	backup, err := archive.OpenBackup(ctx, env.Repo, spec.BackupName)
 	if err != nil {

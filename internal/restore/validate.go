@@ -1,6 +1,7 @@
 package restore
 
 import (
+	"cmp"
 	"context"
 	"strings"
 
@@ -26,7 +27,7 @@ func Validate(restore *v1alpha1.Restore) error {
 		}
 	}
 	switch policy := spec.ExistingResourcePolicy; {
-	case spec.BackupName == "":
+	case spec.BackupName == "" && !replacesLost(spec):
 		return usage.Errorf("name the backup to restore with --from-backup")
 	case policy != "" && policy != v1alpha1.ExistingResourceNone && policy != v1alpha1.ExistingResourceUpdate:
 		return usage.Errorf("--existing-resource-policy is none or update, not %q", policy)
@@ -50,7 +51,7 @@ func Validate(restore *v1alpha1.Restore) error {
 			}
 		}
 	}
-	if err := validateInPlace(spec); err != nil {
+	if err := cmp.Or(validateLost(spec), validateInPlace(spec)); err != nil {
 		return err
 	}
 	return policy.Validate(spec.Selection, v1alpha1.ScopedResources{})

@@ -1,0 +1,75 @@
+package cli
+
+import (
+	"context"
+	"log/slog"
+
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+
+	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
+	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/localvolume"
+	"cofferdam.dev/cofferdam/internal/usage"
+)
+
+// localStorageCommand holds what the pods of local storage run. No help lists it.
+func (a *app) localStorageCommand() *cobra.Command {
+	return group(&cobra.Command{
+		Use: "local-storage", Short: "Run a part of node-local storage, inside its pod", Hidden: true,
+		Example: "  cofferdam local-storage controller --driver-name local.cofferdam.dev",
+	}, a.storageNodeCommand(), a.storageControllerCommand())
+}
+
+func (a *app) storageNodeCommand() *cobra.Command {
+	var config localvolume.NodeConfig
+	var kubeletDir string
+	cmd := &cobra.Command{
+		Use: "node", Short: "Run one node's driver and provisioner", Args: takes(0, 0),
+		Example: "  cofferdam local-storage node --driver-name local.cofferdam.dev --node a --dir /var/lib/cofferdam --kubelet-dir /var/lib/kubelet",
+	}
+	flags := cmd.Flags()
+	flags.Var(flagvalue.Word("NAME", &config.DriverName), "driver-name", "the driver's name")
+	flags.Var(flagvalue.Word("NAME", &config.Node), "node", "this node's name")
+	flags.Var(flagvalue.Word("DIR", &config.Directory), "dir", "the directory that holds the driver's folder")
+	flags.Var(flagvalue.Word("DIR", &kubeletDir), "kubelet-dir", "the kubelet's directory")
+	cmd.RunE = a.daemon([]string{"driver-name", "node", "dir", "kubelet-dir"}, func(ctx context.Context, cluster *kube.Cluster) error {
+		config.REST, config.Namespace = cluster.REST, a.engineEnv().Namespace
+		return localvolume.Serve(ctx, config, kubeletDir, currentVersion().Version)
+	})
+	return cmd
+}
+
+func (a *app) storageControllerCommand() *cobra.Command {
+	var config localvolume.CentralConfig
+	cmd := &cobra.Command{
+		Use: "controller", Short: "Run the central controller", Args: takes(0, 0),
+		Example: "  cofferdam local-storage controller --driver-name local.cofferdam.dev",
+	}
+	cmd.Flags().Var(flagvalue.Word("NAME", &config.DriverName), "driver-name", "the driver's name")
+	cmd.Flags().BoolVar(&config.Snapshots, "snapshots", false, "look after snapshots too")
+	cmd.RunE = a.daemon([]string{"driver-name"}, func(ctx context.Context, cluster *kube.Cluster) error {
+		config.REST = cluster.REST
+		return localvolume.RunCentral(ctx, config)
+	})
+	return cmd
+}
+
+// daemon runs a part that logs to stderr until it is told to stop.
+func (a *app) daemon(required []string, run func(context.Context, *kube.Cluster) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, _ []string) error {
+		for _, name := range required {
+			if !cmd.Flag(name).Changed {
+				return usage.Errorf("--%s is missing; cofferdam install sets this command up", name)
+			}
+		}
+		cluster, err := kube.Connect(a.settings.kube)
+		if err != nil {
+			return err
+		}
+		log := slog.New(slog.NewTextHandler(a.stderr, nil))
+		slog.SetDefault(log)
+		klog.SetSlogLogger(log)
+		return run(cmd.Context(), cluster)
+	}
+}

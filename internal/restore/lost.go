@@ -1,0 +1,224 @@
+package restore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/archive"
+	"cofferdam.dev/cofferdam/internal/engine"
+	"cofferdam.dev/cofferdam/internal/mover"
+	"cofferdam.dev/cofferdam/internal/pick"
+	"cofferdam.dev/cofferdam/internal/podindex"
+	"cofferdam.dev/cofferdam/internal/quiesce"
+	"cofferdam.dev/cofferdam/internal/repository"
+	"cofferdam.dev/cofferdam/internal/transform"
+	"cofferdam.dev/cofferdam/internal/usage"
+)
+
+func replacesLost(spec v1alpha1.RestoreSpec) bool {
+	return spec.InPlace != nil && spec.InPlace.ReplaceLost
+}
+
+func validateLost(spec v1alpha1.RestoreSpec) error {
+	if !replacesLost(spec) {
+		return nil
+	}
+	if len(spec.InPlace.Paths)+len(spec.NamespaceMapping) > 0 {
+		return usage.Errorf("--replace-lost refills whole claims under their own names, so it does not go with --path or --namespace-mappings")
+	}
+	if len(spec.InPlace.Volumes) == 0 {
+		return usage.Errorf("name the claim to replace with --volume NS/CLAIM")
+	}
+	first, _, _ := strings.Cut(spec.InPlace.Volumes[0], "/")
+	for _, name := range spec.InPlace.Volumes {
+		namespace, claim, _ := strings.Cut(name, "/")
+		if len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Subdomain(claim)) > 0 {
+			return usage.Errorf("--volume %q is not NS/CLAIM", name)
+		}
+		if namespace != first {
+			return usage.Errorf("--replace-lost takes the claims of one namespace at a time, not of %s and %s", first, namespace)
+		}
+	}
+	return nil
+}
+
+// chooseBackupOfLost names the backup, if the user did not: that of an unfinished replacement,
+// since a later one may hold the half-filled claim, or else the newest that has every volume whole.
+func chooseBackupOfLost(ctx context.Context, env engine.Env, spec *v1alpha1.RestoreSpec) error {
+	if !replacesLost(*spec) || spec.BackupName != "" {
+		return nil
+	}
+	for _, name := range spec.InPlace.Volumes {
+		namespace, claim, _ := strings.Cut(name, "/")
+		begun, err := readReplacement(ctx, env.Cluster.Typed, namespace, claim)
+		if err != nil {
+			return err
+		}
+		if begun == nil {
+			continue
+		}
+		live, err := env.Cluster.Typed.CoreV1().PersistentVolumeClaims(namespace).Get(ctx, claim, metav1.GetOptions{})
+		if err != nil || live.UID != begun.OldUID {
+			spec.BackupName = begun.Backup
+			return nil
+		}
+	}
+	records, err := env.Repo.Backups(ctx)
+	if err != nil {
+		return err
+	}
+	for _, record := range slices.Backward(records) {
+		if record.Err != nil {
+			return fmt.Errorf("backup %q, which may be the one to restore, cannot be read; choose one with --from-backup: %w", record.Backup.Name, record.Err)
+		}
+		if status := record.Backup.Status; status.ClusterName != env.ClusterName || status.Volumes[v1alpha1.OutcomeCaptured] == 0 {
+			continue
+		}
+		if has, err := hasVolumes(ctx, env.Repo, record, spec.InPlace.Volumes); has || err != nil {
+			spec.BackupName = record.Backup.Name
+			return err
+		}
+	}
+	return usage.Errorf("no backup of cluster %q has all the data of %s: check --cluster-name, or name a backup with --from-backup",
+		env.ClusterName, usage.Enumerate(spec.InPlace.Volumes))
+}
+
+func hasVolumes(ctx context.Context, repo *repository.Repository, record repository.BackupRecord, names []string) (bool, error) {
+	backup, err := archive.OpenBackup(ctx, repo, string(record.Backup.UID))
+	if err != nil {
+		return false, err
+	}
+	report, err := backup.Report(ctx, false)
+	if err != nil {
+		return false, fmt.Errorf("read backup %q (choose another with --from-backup): %w", record.Backup.Name, err)
+	}
+	whole := map[string]bool{}
+	for _, volume := range report.Volumes {
+		whole[volume.String()] = volume.Snapshot != "" && volume.Outcome == v1alpha1.OutcomeCaptured
+	}
+	return !slices.ContainsFunc(names, func(name string) bool { return !whole[name] }), nil
+}
+
+// replaceLost gives claims whose node is gone new volumes, filled from the backup. From the
+// moment that a claim is deleted, its workloads stay stopped until it is full again.
+func (r *run) replaceLost(ctx context.Context) error {
+	lost, err := r.findLost(ctx)
+	if err != nil {
+		return err
+	}
+	var claims []string
+	for _, l := range lost {
+		claims = append(claims, l.result.Claim)
+	}
+	workloads, err := quiesce.Plan(ctx, r.cluster.Typed, lost[0].result.Namespace, claims)
+	if err != nil {
+		return err
+	}
+	for _, l := range lost {
+		if err := r.planReplacement(ctx, l, workloads.Pod(l.result.Claim)); err != nil {
+			return err
+		}
+	}
+	if err := r.startMovers(ctx); err != nil {
+		return err
+	}
+	r.begin(ctx)
+	if r.dryRun {
+		err = r.move(ctx, nil)
+	} else {
+		err = r.replaceAll(ctx, lost, workloads)
+	}
+	r.describeReplacements(lost, workloads.Names())
+	return err
+}
+
+func (r *run) replaceAll(ctx context.Context, lost []*lostVolume, workloads *quiesce.Workloads) error {
+	err := r.stopAndRefill(ctx, lost, workloads)
+	unsafe := slices.ContainsFunc(lost, func(l *lostVolume) bool { return l.begun && l.result.Outcome != v1alpha1.OutcomeFilled })
+	if unsafe {
+		if names := workloads.Names(); len(names) > 0 {
+			r.warnings = append(r.warnings, "left stopped until the same command has filled every claim: "+strings.Join(names, ", "))
+		}
+		return err
+	}
+	ctx, cancel := engine.CleanupContext(ctx)
+	defer cancel()
+	if startErr := workloads.Start(ctx); startErr != nil {
+		return errors.Join(err, startErr)
+	}
+	for _, l := range lost {
+		err = errors.Join(err, l.forget(ctx, r.cluster.Typed))
+	}
+	return err
+}
+
+func (r *run) stopAndRefill(ctx context.Context, lost []*lostVolume, workloads *quiesce.Workloads) error {
+	if len(r.toFill()) == 0 {
+		return nil // an earlier run was killed with only the workloads left to start
+	}
+	r.journal.Info("stopping workloads", "workloads", strings.Join(workloads.Names(), ", "))
+	stopSweeping := r.sweepStrandedPods(ctx, lost)
+	defer stopSweeping()
+	if err := workloads.Stop(ctx); err != nil {
+		return err
+	}
+	groups := map[string]mover.Group{}
+	for _, l := range lost {
+		if !l.fill {
+			continue
+		}
+		if err := r.replaceClaim(ctx, l); err != nil {
+			return fmt.Errorf("replace claim %s: %w", l.result, err)
+		}
+		key := podKey(l.Pod, l.result.Claim)
+		volume := mover.Volume{Claim: l.live, Snapshot: repository.SnapshotID(l.saved.Snapshot), Overwrite: l.refilling}
+		groups[key] = mover.Group{Pod: l.Pod, Volumes: append(groups[key].Volumes, volume)}
+	}
+	var ordered []mover.Group
+	for _, key := range slices.Sorted(maps.Keys(groups)) {
+		ordered = append(ordered, groups[key])
+	}
+	return r.move(ctx, ordered)
+}
+
+// podKey is the same for claims that one pod mounts. A pod without a name stands for a template.
+func podKey(pod *corev1.Pod, claim string) string {
+	switch stem := pick.ClaimStem(claim); {
+	case pod == nil:
+		return "claim/" + claim
+	case pod.Name != "":
+		return "pod/" + pod.Name
+	case stem == "" || slices.Contains(podindex.Claims(pod), claim):
+		return fmt.Sprint("template/", pod.Labels)
+	default:
+		return fmt.Sprint("replica/", pod.Labels, strings.TrimPrefix(claim, stem))
+	}
+}
+
+func (r *run) describeReplacements(lost []*lostVolume, stopped []string) {
+	backup := r.backup.Record.Backup
+	for _, l := range lost {
+		if l.result.Outcome != v1alpha1.OutcomeFilled {
+			continue
+		}
+		l.result.Message = fmt.Sprintf("replaces the volume lost with node %s, from backup %s of %s",
+			l.Node, backup.Name, backup.CreationTimestamp.UTC().Format(time.RFC3339))
+		if len(stopped) > 0 {
+			l.result.Message += "; stopped meanwhile: " + strings.Join(stopped, ", ")
+		}
+	}
+}
+
+func unfilled(claim *corev1.PersistentVolumeClaim) bool {
+	return claim.Annotations[transform.UnfilledAnnotation] != ""
+}

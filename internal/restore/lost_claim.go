@@ -1,0 +1,277 @@
+package restore
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/kubernetes"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/localvolume"
+	"cofferdam.dev/cofferdam/internal/mover/mark"
+	"cofferdam.dev/cofferdam/internal/transform"
+	"cofferdam.dev/cofferdam/internal/usage"
+)
+
+const (
+	// replacesAnnotation holds, on a new claim, the UID of the lost one.
+	replacesAnnotation = "cofferdam.dev/replaces"
+	replacementType    = corev1.SecretType("cofferdam.dev/lost-claim")
+	replacementKey     = "replacement.json"
+	lostPollInterval   = 250 * time.Millisecond
+	claimPatience      = 2 * time.Minute
+)
+
+// replacement is all that it takes to carry on once the old claim is deleted. It waits in a
+// Secret beside the claim from just before then until the workloads are started again.
+type replacement struct {
+	Backup string    `json:"backup"`
+	Node   string    `json:"node"`
+	OldUID types.UID `json:"oldUID"`
+	// OldVolume lends the new one its labels and reclaim policy.
+	OldVolume *corev1.PersistentVolume      `json:"oldVolume"`
+	Claim     *corev1.PersistentVolumeClaim `json:"claim"`
+	// Pod says where the new volume can be used.
+	Pod *corev1.Pod `json:"pod,omitempty"`
+}
+
+// lostVolume is a volume whose node is gone.
+type lostVolume struct {
+	*volume
+	replacement
+
+	// begun is set once the replacement is on record.
+	begun bool
+	// refilling is set if the claim is ours and may hold part of another backup.
+	refilling bool
+}
+
+func replacementName(claim string) string {
+	sum := sha256.Sum256([]byte(claim))
+	return fmt.Sprintf("cofferdam-lost-%x", sum[:8])
+}
+
+// readReplacement returns nil if none has begun.
+func readReplacement(ctx context.Context, client kubernetes.Interface, namespace, claim string) (*replacement, error) {
+	secret, err := client.CoreV1().Secrets(namespace).Get(ctx, replacementName(claim), metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, fmt.Errorf("look for an unfinished replacement of %s/%s: %w", namespace, claim, err)
+	}
+	var begun replacement
+	if json.Unmarshal(secret.Data[replacementKey], &begun) != nil || begun.Claim == nil || begun.Backup == "" {
+		return nil, fmt.Errorf("the record of replacing %s/%s is damaged: delete Secret %s there", namespace, claim, secret.Name)
+	}
+	// Whoever wrote the Secret has no say over other claims, or over volumes.
+	begun.Claim.Namespace, begun.Claim.Name, begun.Claim.Spec.VolumeName = namespace, claim, ""
+	return &begun, nil
+}
+
+func (l *lostVolume) remember(ctx context.Context, client kubernetes.Interface) error {
+	data, err := json.Marshal(l.replacement)
+	if err != nil {
+		return err
+	}
+	secret := &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Name: replacementName(l.result.Claim), Labels: map[string]string{mark.Temporary: "true", mark.ManagedBy: mark.Product}},
+		Type:       replacementType, Data: map[string][]byte{replacementKey: data},
+	}
+	secrets := client.CoreV1().Secrets(l.result.Namespace)
+	if _, err = secrets.Create(ctx, secret, metav1.CreateOptions{}); apierrors.IsAlreadyExists(err) {
+		_, err = secrets.Update(ctx, secret, metav1.UpdateOptions{})
+	}
+	l.begun = l.begun || err == nil
+	return err
+}
+
+func (l *lostVolume) forget(ctx context.Context, client kubernetes.Interface) error {
+	err := client.CoreV1().Secrets(l.result.Namespace).Delete(ctx, replacementName(l.result.Claim), metav1.DeleteOptions{})
+	if err != nil && !apierrors.IsNotFound(err) {
+		return fmt.Errorf("remove the record of replacing %s: %w", l.result, err)
+	}
+	return nil
+}
+
+// findLost narrows the volumes to those asked for, and checks that each is lost and can be refilled.
+func (r *run) findLost(ctx context.Context) (lost []*lostVolume, err error) {
+	if err := r.narrowVolumes(ctx); err != nil {
+		return nil, err
+	}
+	for _, v := range r.volumes {
+		l := &lostVolume{volume: v}
+		if err := r.examine(ctx, l); err != nil {
+			return nil, err
+		}
+		if v.saved.Block != isBlock(l.Claim.Spec.VolumeMode) {
+			return nil, usage.Errorf("claim %s had another volumeMode in backup %q", v.result, r.restore.Spec.BackupName)
+		}
+		if v.saved.Outcome == v1alpha1.OutcomeFailed { // chosen by name, and better than nothing
+			v.saved.Outcome = v1alpha1.OutcomeCaptured
+			r.warnings = append(r.warnings, fmt.Sprintf("the backup lacks some files of %s (%s)", v.saved, v.saved.Message))
+		}
+		v.old, v.provisioned, l.Backup = l.OldVolume, true, r.restore.Spec.BackupName
+		lost = append(lost, l)
+	}
+	return lost, nil
+}
+
+// examine works out from the cluster how far the replacement of one claim has come.
+func (r *run) examine(ctx context.Context, l *lostVolume) error {
+	begun, err := readReplacement(ctx, r.cluster.Typed, l.result.Namespace, l.result.Claim)
+	if err != nil {
+		return err
+	}
+	l.fill = true
+	if begun == nil || l.live != nil && l.live.UID == begun.OldUID {
+		l.begun = begun != nil
+		return r.examineOld(ctx, l)
+	}
+	l.replacement, l.begun = *begun, true
+	if l.live == nil {
+		return r.finishDeleting(ctx, l)
+	}
+	_, _, lostAgain, err := r.lostDisk(ctx, l.live)
+	if err != nil {
+		return err
+	}
+	if lostAgain {
+		return r.examineOld(ctx, l)
+	}
+	if l.live.Annotations[replacesAnnotation] != string(l.OldUID) {
+		return nil // somebody else made the claim again; it is filled only if it is empty
+	}
+	if !unfilled(l.live) {
+		l.set(v1alpha1.OutcomeFilled, "", "")
+		return nil
+	}
+	l.refilling = l.live.Annotations[transform.UnfilledAnnotation] != r.restore.Spec.BackupName
+	return nil
+}
+
+func (r *run) examineOld(ctx context.Context, l *lostVolume) error {
+	if l.live == nil {
+		return usage.Errorf("the cluster has no claim %s to replace: restore it without --replace-lost", l.result)
+	}
+	disk, home, gone, err := r.lostDisk(ctx, l.live)
+	switch {
+	case err != nil:
+		return err
+	case disk == nil:
+		return usage.Errorf("claim %s has no volume of Cofferdam's node-local storage, so it cannot be shown to be lost; --in-place overwrites its data", l.result)
+	case !gone:
+		return usage.Errorf("claim %s is not lost: node %s exists. If that node will never come back, run kubectl delete node %[2]s first", l.result, home.Node)
+	}
+	disk.ManagedFields = nil
+	l.replacement = replacement{Node: home.Node, OldUID: l.live.UID, OldVolume: disk, Claim: successorOf(l.live)}
+	return nil
+}
+
+// lostDisk returns a claim's volume if that is node-local, and whether its node is gone.
+func (r *run) lostDisk(ctx context.Context, claim *corev1.PersistentVolumeClaim) (disk *corev1.PersistentVolume, home localvolume.Home, gone bool, err error) {
+	if claim.Spec.VolumeName == "" {
+		return nil, home, false, nil
+	}
+	disk, err = r.cluster.Typed.CoreV1().PersistentVolumes().Get(ctx, claim.Spec.VolumeName, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, home, false, nil
+	}
+	if err != nil {
+		return nil, home, false, fmt.Errorf("read the volume of claim %s: %w", claim.Name, err)
+	}
+	home, local := localvolume.HomeOf(disk)
+	if !local {
+		return nil, home, false, nil
+	}
+	gone, err = home.Gone(ctx, r.cluster.Typed)
+	return disk, home, gone, err
+}
+
+// successorOf copies the claim as it is now, which may have grown or been labelled since the backup.
+func successorOf(old *corev1.PersistentVolumeClaim) *corev1.PersistentVolumeClaim {
+	old = old.DeepCopy()
+	claim := &corev1.PersistentVolumeClaim{Spec: old.Spec, ObjectMeta: metav1.ObjectMeta{
+		Namespace: old.Namespace, Name: old.Name, Labels: old.Labels, Annotations: old.Annotations, OwnerReferences: old.OwnerReferences,
+	}}
+	claim.Spec.VolumeName, claim.Spec.Selector, claim.Spec.DataSource, claim.Spec.DataSourceRef = "", nil, nil, nil
+	maps.DeleteFunc(claim.Annotations, func(key, _ string) bool {
+		return strings.HasPrefix(key, "pv.kubernetes.io/") || strings.HasPrefix(key, "volume.kubernetes.io/") || strings.HasSuffix(key, "kubernetes.io/storage-provisioner")
+	})
+	metav1.SetMetaDataAnnotation(&claim.ObjectMeta, replacesAnnotation, string(old.UID))
+	return claim
+}
+
+// replaceClaim leaves a new claim in l.live.
+func (r *run) replaceClaim(ctx context.Context, l *lostVolume) (err error) {
+	claims := r.cluster.Typed.CoreV1().PersistentVolumeClaims(l.result.Namespace)
+	old := l.live != nil && l.live.UID == l.OldUID
+	if old {
+		if _, _, gone, err := r.lostDisk(ctx, l.live); !gone {
+			return cmp.Or(err, fmt.Errorf("node %s has come back", l.Node))
+		}
+	}
+	if err := l.remember(ctx, r.cluster.Typed); err != nil {
+		return err
+	}
+	if old {
+		if err := r.deleteOldClaim(ctx, l); err != nil {
+			return err
+		}
+	} else if l.live != nil {
+		return nil
+	}
+	claim := l.Claim.DeepCopy()
+	metav1.SetMetaDataAnnotation(&claim.ObjectMeta, transform.UnfilledAnnotation, l.Backup)
+	if l.live, err = claims.Create(ctx, claim, metav1.CreateOptions{FieldManager: plainManager}); apierrors.IsAlreadyExists(err) {
+		l.live, err = claims.Get(ctx, claim.Name, metav1.GetOptions{})
+	}
+	return err
+}
+
+// finishDeleting waits out an old claim that a killed run had begun to delete.
+func (r *run) finishDeleting(ctx context.Context, l *lostVolume) error {
+	if r.dryRun {
+		return nil
+	}
+	stopSweeping := r.sweepStrandedPods(ctx, []*lostVolume{l})
+	defer stopSweeping()
+	return r.awaitOldClaim(ctx, l)
+}
+
+func (r *run) deleteOldClaim(ctx context.Context, l *lostVolume) error {
+	onlyOld := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(l.OldUID))}
+	err := r.cluster.Typed.CoreV1().PersistentVolumeClaims(l.result.Namespace).Delete(ctx, l.result.Claim, onlyOld)
+	if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
+		return err
+	}
+	return r.awaitOldClaim(ctx, l)
+}
+
+func (r *run) awaitOldClaim(ctx context.Context, l *lostVolume) error {
+	var finalizers []string
+	err := wait.PollUntilContextTimeout(ctx, lostPollInterval, claimPatience, true, func(context.Context) (bool, error) {
+		claim, err := r.cluster.Typed.CoreV1().PersistentVolumeClaims(l.result.Namespace).Get(ctx, l.result.Claim, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			return true, nil
+		}
+		finalizers = slices.Clone(claim.Finalizers)
+		return err == nil && claim.UID != l.OldUID, err
+	})
+	if wait.Interrupted(err) && ctx.Err() == nil {
+		return fmt.Errorf("the old claim %s is held by the finalizers %q: delete the finished pods and the unready snapshots that name it", l.result, finalizers)
+	}
+	return err
+}
