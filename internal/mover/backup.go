@@ -188,19 +188,13 @@ func (c *capture) copyViaHolder(ctx context.Context, view *podView, volume *core
 		if node, err = c.findHostPath(ctx, claim, volume); err != nil {
 			return result, err
 		}
+	case volume.Spec.Local != nil || volume.Spec.HostPath != nil:
+		node = c.onlyNode(ctx, volume)
 	}
 	h := holding{
-		claims: []*corev1.PersistentVolumeClaim{claim}, readOnly: true,
+		claims: []*corev1.PersistentVolumeClaim{claim}, readOnly: true, node: node,
 		workload: first(all, func(pod *corev1.Pod) bool { return !isHolder(pod) }),
 		yield:    func(holder *corev1.Pod) error { return c.yield(view, holder) },
-	}
-	h.place = func(holder *corev1.Pod) {
-		if node != "" {
-			requireNode(&holder.Spec, node)
-		}
-		if node != "" || volume.Spec.Local != nil || (volume.Spec.HostPath != nil && !namesNoNode(volume)) {
-			holder.Spec.Tolerations = append(holder.Spec.Tolerations, anyNoSchedule)
-		}
 	}
 	if err := c.holders.Acquire(ctx, 1); err != nil {
 		return result, err

@@ -26,7 +26,8 @@ type holding struct {
 	readOnly bool
 	// workload, if set, lends its tolerations, pull secrets and SELinux level.
 	workload *corev1.Pod
-	// place adds scheduling constraints.
+	// node, if set, is the only one that will do. Otherwise place, if set, adds constraints.
+	node  string
 	place func(holder *corev1.Pod)
 	// yield, if set, returns why the holder must give up its claims.
 	yield func(holder *corev1.Pod) error
@@ -38,6 +39,11 @@ func (h holding) namespace() string { return h.claims[0].Namespace }
 
 // hold calls use with a holder that has its claims mounted, and removes the holder afterwards.
 func (r *Runner) hold(ctx context.Context, h holding, view *podView, use func(route) error) error {
+	if h.node != "" {
+		if err := r.checkNode(ctx, h.node); err != nil {
+			return err
+		}
+	}
 	if err := r.lease.addHolder(ctx, h.namespace()); err != nil {
 		return transientError{err}
 	}
@@ -113,7 +119,11 @@ func (r *Runner) newHolder(h holding) *corev1.Pod {
 			pod.Spec.SecurityContext.SELinuxOptions = &corev1.SELinuxOptions{Level: security.SELinuxOptions.Level}
 		}
 	}
-	h.place(pod)
+	if h.node != "" {
+		requireNode(&pod.Spec, h.node)
+	} else if h.place != nil {
+		h.place(pod)
+	}
 	if pod.Spec.NodeSelector == nil {
 		pod.Spec.NodeSelector = map[string]string{corev1.LabelOSStable: "linux"}
 	}

@@ -112,8 +112,7 @@ func (r *Runner) moverPod(secret string, o order) corev1.PodSpec {
 		TerminationGracePeriodSeconds: new(int64(moverGrace.Seconds())),
 		PriorityClassName:             settings.PriorityClassName,
 		ImagePullSecrets:              references(settings.ImagePullSecrets),
-		// A mover has no choice of node, so no taint may keep it off.
-		Tolerations: slices.Concat(settings.Tolerations, o.place.tolerations, []corev1.Toleration{anyNoSchedule}),
+		Tolerations:                   slices.Concat(settings.Tolerations, o.place.tolerations),
 		Containers: []corev1.Container{{
 			Name:                     moverContainer,
 			Image:                    r.config.Image,
@@ -142,8 +141,6 @@ func (r *Runner) moverPod(secret string, o order) corev1.PodSpec {
 	r.addCache(&spec, *r.cacheFor(o))
 	return spec
 }
-
-var anyNoSchedule = corev1.Toleration{Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule}
 
 func (r *Runner) addCache(spec *corev1.PodSpec, size resource.Quantity) {
 	if size.IsZero() {

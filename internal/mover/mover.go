@@ -148,9 +148,12 @@ func (r *Runner) Close() error {
 
 // Probe has one mover open the repository, which proves the image and the way to the store.
 func (r *Runner) Probe(ctx context.Context) error {
-	_, err := retry(ctx, r.config.Log, func() (agent.Event, error) {
-		return r.move(ctx, order{task: agent.Task{Operation: agent.Probe}})
-	})
+	nodes, err := r.client.CoreV1().Nodes().List(ctx, metav1.ListOptions{LabelSelector: corev1.LabelOSStable + "=linux", Limit: 100})
+	if err != nil {
+		return fmt.Errorf("list nodes: %w", err)
+	}
+	probe := order{task: agent.Task{Operation: agent.Probe}, place: place{tolerations: probeTolerations(nodes.Items)}}
+	_, err = retry(ctx, r.log(), func() (agent.Event, error) { return r.move(ctx, probe) })
 	return err
 }
 

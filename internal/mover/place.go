@@ -102,27 +102,6 @@ func isBlock(mode *corev1.PersistentVolumeMode) bool {
 	return mode != nil && *mode == corev1.PersistentVolumeBlock
 }
 
-// checkNode spares a mover the wait for a node that cannot start it.
-func (r *Runner) checkNode(ctx context.Context, name string) error {
-	node, err := r.client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
-	if err != nil {
-		return transientf("read the volume's node: %w", err)
-	}
-	if system := node.Labels[corev1.LabelOSStable]; system != "" && system != "linux" {
-		return fmt.Errorf("the volume is on node %s, which runs %s; movers need Linux", name, system)
-	}
-	if !isReady(node) {
-		return transientf("the volume is on node %s, which is not ready", name)
-	}
-	return nil
-}
-
-func isReady(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-	})
-}
-
 // isLive reports whether a pod is neither finished nor on its way out.
 func isLive(pod *corev1.Pod) bool {
 	return pod != nil && pod.DeletionTimestamp == nil && !podindex.Finished(pod)

@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/tools/remotecommand"
+	"k8s.io/klog/v2"
 	"k8s.io/streaming/pkg/httpstream"
 
 	"cofferdam.dev/cofferdam/internal/mover/agent"
@@ -28,7 +29,8 @@ func (r *Runner) relay(ctx context.Context, pod *corev1.Pod, executable string) 
 		served <- r.config.Repo.ServeRelay(ctx, ours)
 		_ = ours.Close()
 	}()
-	err = executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdin: theirs, Stdout: theirs})
+	// client-go would log the end of every stream as an error.
+	err = executor.StreamWithContext(klog.NewContext(ctx, klog.Logger{}), remotecommand.StreamOptions{Stdin: theirs, Stdout: theirs})
 	_ = theirs.Close()
 	serveErr := <-served
 	switch {

@@ -170,15 +170,10 @@ func (f *filling) holding(ctx context.Context, view *podView) (holding, error) {
 	if node == "" && former != "" && workload.UID == "" {
 		node = former
 	}
+	if h.node = node; workload == nil {
+		return h, nil
+	}
 	h.place = func(holder *corev1.Pod) {
-		if node != "" {
-			requireNode(&holder.Spec, node)
-			holder.Spec.Tolerations = append(holder.Spec.Tolerations, anyNoSchedule)
-			return
-		}
-		if workload == nil {
-			return
-		}
 		takeNodeConstraints(&holder.Spec, workload)
 		if former != "" {
 			preferNode(&holder.Spec, former)

@@ -151,6 +151,7 @@ func spreadKey(pod *corev1.Pod) string {
 
 // requireNode pins a pod, but leaves it to the scheduler, which alone binds waiting claims.
 func requireNode(spec *corev1.PodSpec, node string) {
+	spec.Tolerations = append(spec.Tolerations, anyNoSchedule)
 	nodeAffinityOf(spec).RequiredDuringSchedulingIgnoredDuringExecution = &corev1.NodeSelector{
 		NodeSelectorTerms: []corev1.NodeSelectorTerm{nodeNamed(node)},
 	}

@@ -106,7 +106,9 @@ func (s *survey) checkClaims(all []corev1.PersistentVolumeClaim, wanted []string
 func (s *survey) findPods(all []corev1.Pod, namespace string, claims []string) []*corev1.Pod {
 	index := podindex.New()
 	for i := range all {
-		if pod := &all[i]; !podindex.Finished(pod) && pod.Labels[mark.Temporary] != "true" {
+		// A pod that is being deleted counts until it is gone, and its volumes with it.
+		pod := &all[i]
+		if (!podindex.Finished(pod) || pod.DeletionTimestamp != nil) && pod.Labels[mark.Temporary] != "true" {
 			index.Add(pod)
 		}
 	}
