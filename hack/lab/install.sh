@@ -27,7 +27,7 @@ go_install() { # NAME PACKAGE VERSION
 	local dir=$LAB_TOOLS/$1-$3
 	if [[ ! -x $dir/$1 ]]; then
 		say "building $1 $3"
-		GOWORK=off CGO_ENABLED=0 GOBIN=$dir go install "$2@$3"
+		GOBIN=$dir go install "$2@$3"
 	fi
 	link_tools "$dir/$1"
 }
@@ -53,7 +53,7 @@ install_etcd() {
 	local dir=$LAB_TOOLS/etcd-$ETCD_VERSION
 	if [[ ! -x $dir/etcd ]]; then (
 		say "building etcd $ETCD_VERSION"
-		export GOWORK=off GOFLAGS=-mod=mod CGO_ENABLED=0
+		export GOFLAGS=-mod=mod
 		mkdir -p "$dir" && cd "$dir"
 		{
 			[[ -f go.mod ]] || go mod init etcd
@@ -70,7 +70,6 @@ install_csitools() {
 	dir=$LAB_TOOLS/csitools-$(cksum <"$module/go.mod" | cut -d' ' -f1)
 	if [[ ! -e $dir/.complete ]]; then (
 		say "building snapshot-controller and csi-snapshotter"
-		export GOWORK=off CGO_ENABLED=0
 		mkdir -p "$dir/snapshot-crds" && cd "$module"
 		go build -buildvcs=false -ldflags='-s -w' -o "$dir/" tool
 		client=$(go list -m -f '{{.Dir}}' github.com/kubernetes-csi/external-snapshotter/client/v8)
@@ -131,6 +130,7 @@ install_lint() {
 cmd_install() {
 	local part
 	(($#)) || set -- cluster stores csitools
+	export GOWORK=off CGO_ENABLED=0
 	mkdir -p "$LAB_TOOLS/bin"
 	for part; do
 		case $part in cluster | stores | csitools | lint) "install_$part" ;; *) usage ;; esac
