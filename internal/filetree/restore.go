@@ -52,8 +52,10 @@ type restore struct {
 	written  atomic.Int64
 	// kept holds the inodeID of each file with several names that was found as it should be.
 	kept sync.Map
-	// damage is the first sign that content is missing from the repository.
-	damage error
+	// failed holds the paths that no hard link may be made to.
+	failed map[string]bool
+	// damage is a sign that content is missing from the repository.
+	damage atomic.Pointer[error]
 }
 
 // Restore writes a snapshot to the directory at path, which it makes if need be, or to a block device,
@@ -78,7 +80,7 @@ func Restore(ctx context.Context, repo *repository.Repository, id repository.Sna
 	if v.index.Block {
 		sel = selection{deviceName}
 	}
-	r := &restore{RestoreOptions: options, volume: v, sel: sel, uid: uint32(os.Geteuid()), gid: uint32(os.Getegid())}
+	r := &restore{RestoreOptions: options, volume: v, sel: sel, failed: map[string]bool{}, uid: uint32(os.Geteuid()), gid: uint32(os.Getegid())}
 	r.meter.total.Store(size.bytes)
 	stop := r.meter.start(options.Progress)
 	defer func() { stop(err == nil) }()
@@ -131,8 +133,8 @@ func (r *restore) toDirectory(ctx context.Context, id repository.SnapshotID, pat
 	if err := r.sync.finish(r.root); err != nil {
 		return err
 	}
-	if r.damage != nil {
-		return r.damage
+	if damage := r.damage.Load(); damage != nil {
+		return *damage
 	}
 	if marked {
 		if err := r.root.Unlink(marker); err != nil && !errors.Is(err, unix.ENOENT) {

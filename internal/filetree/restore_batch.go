@@ -32,13 +32,7 @@ func (r *restore) apply(ctx context.Context, b *batch) error {
 	return nil
 }
 
-// wanted pairs chunks with the files that wait for them.
-type wanted struct {
-	chunks []repository.Chunk
-	jobs   []*job
-}
-
-// locate finds the chunks of the regular files among jobs, narrowing down damage by halves.
+// locate finds the chunks of the regular files among jobs.
 func (r *restore) locate(ctx context.Context, jobs []*job) error {
 	jobs = slices.DeleteFunc(slices.Clone(jobs), func(j *job) bool { return j.record.Size == 0 || j.record.Type != sidecar.Regular })
 	files := make([]repository.Entry, len(jobs))
@@ -49,22 +43,34 @@ func (r *restore) locate(ctx context.Context, jobs []*job) error {
 		}
 	}
 	lists, err := r.repo.Chunks(ctx, files)
-	switch {
-	case err == nil:
-		for i, j := range jobs {
-			j.chunks = withoutHoles(lists[i], j.record.Holes)
+	for i := 0; err == nil && i < len(jobs); i++ {
+		jobs[i].chunks = withoutHoles(lists[i], jobs[i].record.Holes)
+	}
+	if !errors.Is(err, repository.ErrCorrupt) {
+		return err
+	}
+	for i, j := range jobs {
+		if err := r.locateAlone(ctx, j, files[i].Object); err != nil {
+			return err
 		}
-		return nil
-	case !damaged(err):
-		return err
-	case len(jobs) == 1:
-		r.giveUp(jobs[0], err)
+	}
+	return nil
+}
+
+// locateAlone is the slow way, which tells damaged files from sound ones.
+func (r *restore) locateAlone(ctx context.Context, j *job, object repository.ObjectID) error {
+	// Asking first spares reading the index anew for each missing file.
+	exists, err := r.repo.Exists(ctx, object)
+	if exists {
+		j.chunks, err = r.chunksOf(ctx, j.record)
+	} else if err == nil {
+		err = fmt.Errorf("%w: object %s is missing", repository.ErrCorrupt, object)
+	}
+	if errors.Is(err, repository.ErrCorrupt) {
+		r.giveUp(j, err)
 		return nil
 	}
-	if err := r.locate(ctx, jobs[:len(jobs)/2]); err != nil {
-		return err
-	}
-	return r.locate(ctx, jobs[len(jobs)/2:])
+	return err
 }
 
 func (r *restore) prepareAll(ctx context.Context, jobs []*job) error {
@@ -94,60 +100,35 @@ func (r *restore) restoreJobs(ctx context.Context, jobs []*job) error {
 	if err := r.prepareAll(ctx, jobs); err != nil {
 		return err
 	}
-	all := wanted{make([]repository.Chunk, 0, len(jobs)), make([]*job, 0, len(jobs))}
+	chunks, owners := make([]repository.Chunk, 0, len(jobs)), make([]*job, 0, len(jobs))
 	for _, j := range jobs {
 		for _, chunk := range j.chunks {
-			all.chunks, all.jobs = append(all.chunks, chunk), append(all.jobs, j)
+			chunks, owners = append(chunks, chunk), append(owners, j)
 		}
 		j.chunks = nil
 	}
-	return r.fetch(ctx, all)
-}
-
-// damaged reports whether err concerns particular content, rather than the way to the repository.
-func damaged(err error) bool {
-	return errors.Is(err, repository.ErrCorrupt) || errors.Is(err, repository.ErrNotFound)
-}
-
-// fetch writes chunks. If some are damaged it narrows them down by halves, so that the rest is saved.
-func (r *restore) fetch(ctx context.Context, w wanted) error {
-	if len(w.chunks) == 0 {
-		return nil
-	}
-	delivered := make([]bool, len(w.chunks))
-	err := r.repo.ScatterChunks(ctx, w.chunks, func(i int, data []byte) error {
-		delivered[i] = true
-		return r.deliver(ctx, w.jobs[i], w.chunks[i].Offset, data)
-	})
-	if !damaged(err) {
-		return err
-	}
-	if len(w.chunks) == 1 {
-		r.giveUp(w.jobs[0], err)
-		return nil
-	}
-	var rest wanted
-	for i, j := range w.jobs {
-		if !delivered[i] && !j.failed {
-			rest.chunks, rest.jobs = append(rest.chunks, w.chunks[i]), append(rest.jobs, j)
+	err := r.repo.SalvageChunks(ctx, chunks,
+		func(i int, data []byte) error { return r.deliver(ctx, owners[i], chunks[i].Offset, data) },
+		func(i int, err error) { r.giveUp(owners[i], err) })
+	for _, j := range jobs {
+		if j.abandon(); j.failed {
+			r.failed[j.record.Path] = true
 		}
 	}
-	half := len(rest.chunks) / 2
-	if err := r.fetch(ctx, wanted{rest.chunks[:half], rest.jobs[:half]}); err != nil {
-		return err
-	}
-	return r.fetch(ctx, wanted{rest.chunks[half:], rest.jobs[half:]})
+	return err
 }
 
 // giveUp reports a file whose content the repository has lost.
 func (r *restore) giveUp(j *job, err error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
 	if j.failed {
 		return
 	}
 	j.failed = true
 	r.problems.lose(j.record.Path, err)
-	if r.damage == nil {
-		r.damage = fmt.Errorf("%q and perhaps other files could not be read from the repository; the rest was restored: %w", shown(j.record.Path), err)
+	if r.damage.Load() == nil {
+		r.damage.Store(new(fmt.Errorf("%q and perhaps other files could not be read; the rest was restored: %w", shown(j.record.Path), err)))
 	}
 }
 
@@ -169,6 +150,9 @@ func (r *restore) link(ctx context.Context, j *job) error {
 func (r *restore) makeLink(j *job) error {
 	if r.beforeWrite != nil {
 		r.beforeWrite(j.record.Path)
+	}
+	if r.failed[j.original] {
+		return errors.New("that file was not restored")
 	}
 	dirPath, originalName := sidecar.Split(j.original)
 	dir, err := r.root.Descend(dirPath)

@@ -53,7 +53,9 @@ func (j *job) abandon() {
 // prepare narrows a job's chunks to those it needs, and finishes one that needs none.
 func (r *restore) prepare(ctx context.Context, j *job) error {
 	if j.record.Type != sidecar.Regular {
-		return r.trouble(j.record.Path, r.restoreSpecial(j))
+		err := r.restoreSpecial(j)
+		j.failed = err != nil
+		return r.trouble(j.record.Path, err)
 	}
 	if j.failed {
 		return nil

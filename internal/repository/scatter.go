@@ -29,22 +29,29 @@ func (r *Repository) Scatter(ctx context.Context, files []Entry, deliver func(i 
 
 // ScatterChunks is Scatter for chosen chunks. It groups them by pack, and fetches and decodes each once.
 func (r *Repository) ScatterChunks(ctx context.Context, chunks []Chunk, deliver func(i int, data []byte) error) error {
+	return r.SalvageChunks(ctx, chunks, deliver, nil)
+}
+
+// SalvageChunks is ScatterChunks that carries on past damage. For a chunk that is missing or corrupt it calls lose
+// instead of deliver, also from several goroutines.
+func (r *Repository) SalvageChunks(ctx context.Context, chunks []Chunk, deliver func(i int, data []byte) error, lose func(i int, err error)) error {
+	to := receiver{deliver, lose}
 	for start, step := 0, r.config.chunksPerPlan(); start < len(chunks); start += step {
 		batch := make([]placement, min(step, len(chunks)-start))
 		for i := range batch {
 			c := &chunks[start+i]
 			batch[i] = placement{id: c.id, size: uint32(c.Length), wanted: start + i}
 		}
-		ranges, err := r.plan(ctx, batch)
+		ranges, err := r.plan(ctx, batch, to)
 		if err != nil {
 			return err
 		}
 		err = forEach(ctx, cap(r.fetching), len(ranges), func(ctx context.Context, i int) error {
-			err := r.fetch(ctx, ranges[i], deliver)
+			err := r.fetch(ctx, ranges[i], to)
 			if errors.Is(err, errPackGone) {
-				return r.fetchMoved(ctx, ranges[i], deliver)
+				return r.fetchMoved(ctx, ranges[i], to)
 			}
-			return err
+			return to.excuse(err, ranges[i].chunks...)
 		})
 		if err != nil {
 			return err
@@ -53,29 +60,52 @@ func (r *Repository) ScatterChunks(ctx context.Context, chunks []Chunk, deliver 
 	return nil
 }
 
-// plan fills in where chunks are, and groups them.
-func (r *Repository) plan(ctx context.Context, chunks []placement) ([]packRange, error) {
+// receiver is where chunks go.
+type receiver struct {
+	deliver func(int, []byte) error
+	lose    func(int, error)
+}
+
+// excuse reports chunks as lost, if err is damage and the receiver carries on past it. Otherwise it returns err.
+func (to receiver) excuse(err error, chunks ...placement) error {
+	if to.lose == nil || !errors.Is(err, ErrCorrupt) {
+		return err
+	}
 	for i := range chunks {
-		p := &chunks[i]
-		info, err := r.lookUp(ctx, p.id)
-		if err != nil {
+		to.lose(chunks[i].wanted, err)
+	}
+	return nil
+}
+
+// plan fills in where chunks are, and groups them.
+func (r *Repository) plan(ctx context.Context, chunks []placement, to receiver) ([]packRange, error) {
+	found, refreshed := chunks[:0], false
+	for _, p := range chunks {
+		info, err := r.contents.ContentInfo(ctx, p.id)
+		if err = contentError(ctx, p.id, err); err != nil && !refreshed {
+			info, err = r.lookUp(ctx, p.id)
+			refreshed = true
+		}
+		if err == nil {
+			p.pack, p.offset, p.length, p.compression = info.PackBlobID, info.PackOffset, info.PackedLength, info.CompressionHeaderID
+			found = append(found, p)
+		} else if err := to.excuse(err, p); err != nil {
 			return nil, err
 		}
-		p.pack, p.offset, p.length, p.compression = info.PackBlobID, info.PackOffset, info.PackedLength, info.CompressionHeaderID
 	}
-	return planRanges(chunks, r.config.rangeSize(), maxGap), nil
+	return planRanges(found, r.config.rangeSize(), maxGap), nil
 }
 
 var errPackGone = errors.New("is missing")
 
 // fetchMoved looks again for the chunks of a pack that is gone, as pruning may have moved them.
-func (r *Repository) fetchMoved(ctx context.Context, gone packRange, deliver func(int, []byte) error) error {
+func (r *Repository) fetchMoved(ctx context.Context, gone packRange, to receiver) error {
 	if err := r.Refresh(ctx); err != nil {
 		return err
 	}
-	ranges, err := r.plan(ctx, gone.chunks)
+	ranges, err := r.plan(ctx, gone.chunks, to)
 	for i := 0; err == nil && i < len(ranges); i++ {
-		err = r.fetch(ctx, ranges[i], deliver)
+		err = to.excuse(r.fetch(ctx, ranges[i], to), ranges[i].chunks...)
 	}
 	return err
 }
@@ -83,7 +113,7 @@ func (r *Repository) fetchMoved(ctx context.Context, gone packRange, deliver fun
 // rangeBuffers hold a range as fetched, and one chunk of it as decoded.
 type rangeBuffers struct{ fetched, decoded []byte }
 
-func (r *Repository) fetch(ctx context.Context, span packRange, deliver func(int, []byte) error) error {
+func (r *Repository) fetch(ctx context.Context, span packRange, to receiver) error {
 	if err := acquire(ctx, r.fetching); err != nil {
 		return err
 	}
@@ -102,6 +132,7 @@ func (r *Repository) fetch(ctx context.Context, span packRange, deliver func(int
 	}
 	buffers.fetched = fetched
 	var data []byte
+	var damage error
 	for i := range span.chunks {
 		p := &span.chunks[i]
 		if ctx.Err() != nil {
@@ -109,11 +140,14 @@ func (r *Repository) fetch(ctx context.Context, span packRange, deliver func(int
 		}
 		if i == 0 || p.id != span.chunks[i-1].id {
 			sealed := fetched[int64(p.offset)-span.offset : p.end()-span.offset]
-			if data, err = r.codec.decode(p, sealed, &buffers.decoded); err != nil {
-				return err
-			}
+			data, damage = r.codec.decode(p, sealed, &buffers.decoded)
 		}
-		if err := deliver(p.wanted, data); err != nil {
+		if damage != nil {
+			err = to.excuse(damage, *p)
+		} else {
+			err = to.deliver(p.wanted, data)
+		}
+		if err != nil {
 			return err
 		}
 	}
