@@ -123,6 +123,23 @@ func TestPathsLongerThanPathMax(t *testing.T) {
 	require.EqualValues(t, 2, target.stat("shallow").Nlink)
 }
 
+func TestMoreHolesThanARecordLists(t *testing.T) {
+	f := newFixture(t)
+	f.source = newQuickTree(t)
+	file, err := os.Create(f.source.at("sieve"))
+	require.NoError(t, err)
+	for i := range int64(sidecar.MaxHoles + 500) {
+		_, err := file.WriteAt([]byte{1}, i*8192)
+		require.NoError(t, err)
+	}
+	require.NoError(t, file.Close())
+
+	target := newQuickTree(t)
+	restored := f.restore(f.backup(), target, RestoreOptions{})
+
+	require.Equal(t, f.source.state(), target.state())
+	require.LessOrEqual(t, restored.MovedBytes, int64(sidecar.MaxHoles+500)*4096)
+}
 
 func TestEmptyVolume(t *testing.T) {
 	f := newFixture(t)

@@ -258,3 +258,29 @@ func unavailable(t *testing.T, why string) {
 	}
 	t.Skip(why)
 }
+
+// newMount returns a tree that is a file system of its own, in memory.
+func newMount(t *testing.T, kind, options string) tree {
+	t.Helper()
+	needRoot(t)
+	root := t.TempDir()
+	if err := unix.Mount(kind, root, kind, 0, options); err != nil {
+		unavailable(t, "cannot mount "+kind+": "+err.Error())
+	}
+	t.Cleanup(func() { require.NoError(t, unix.Unmount(root, 0), "a descriptor was left open") })
+	return tree{t, root}
+}
+
+// newQuickTree is for many files or many restores, which would wait long for a shared disk.
+func newQuickTree(t *testing.T) tree {
+	t.Helper()
+	root := t.TempDir()
+	if unix.Mount("tmpfs", root, "tmpfs", 0, "mode=755") != nil {
+		return newTree(t)
+	}
+	t.Cleanup(func() { require.NoError(t, unix.Unmount(root, 0), "a descriptor was left open") })
+	if unix.Setxattr(root, "user.probe", nil, 0) != nil || unix.Removexattr(root, "user.probe") != nil {
+		return newTree(t)
+	}
+	return tree{t, root}
+}
