@@ -62,7 +62,10 @@ func (a *app) extract(ctx context.Context, name string, e *extraction) error {
 		if err != nil {
 			return err
 		}
-		task := a.meter.Start("Restoring files", progress.Bytes)
+		if err := a.checkSpares(repo.Config().Location, e); err != nil {
+			return err
+		}
+		task := a.meter.Start("files", progress.Bytes)
 		e.Progress = task.Update
 		result, err := filetree.Restore(ctx, repo, repository.SnapshotID(stored.Snapshot), e.target, e.RestoreOptions)
 		task.Finish(err)

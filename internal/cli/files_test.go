@@ -124,3 +124,19 @@ func TestOutputFilesArePrivateWholeAndKept(t *testing.T) {
 	require.Equal(t, fs.FileMode(0o600), info.Mode())
 	require.ErrorContains(t, writeFile(dir, true, write("", nil)), "not a regular file")
 }
+
+func TestOverwriteSparesTheRepositoryAndItsKey(t *testing.T) {
+	t.Parallel()
+	s := newShell(t).withRepository()
+	repo := s.env["COFFERDAM_REPO"]
+	s.ok("files", "backup", tempTree(t, map[string]string{"a": "1"}), "--name", "monday")
+	alias := filepath.Join(t.TempDir(), "alias")
+	require.NoError(t, os.Symlink(filepath.Dir(repo), alias))
+	key := tempFile(t, s.env[passwordVariable])
+
+	s.refuses(repo, "files", "restore", "monday", alias+"/", "--overwrite")
+	s.refuses(repo, "files", "restore", "monday", repo, "--overwrite")
+	s.refuses(key, "files", "restore", "monday", filepath.Dir(key), "--overwrite", "--password-file", key)
+	s.ok("files", "restore", "monday", filepath.Dir(repo), "--overwrite", "--path", "a")
+	require.Equal(t, "1", readFile(t, alias, "a"))
+}

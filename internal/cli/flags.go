@@ -82,7 +82,7 @@ func (s *settings) addTransferFlags(flags *pflag.FlagSet, veleroName string) {
 		f.Var(flagvalue.Count(&t.Parallelism), "parallelism", "workers in each process that moves data")
 		f.VarPF(flagvalue.Count(&t.Parallelism), veleroName, "", "").Hidden = true
 		f.Var(flagvalue.Size(&t.MemoryBudget), "memory-budget", "memory for buffers in each such process; "+render.Bytes(repository.DefaultMemoryBudget)+" if unset")
-		f.Var(flagvalue.Size(&t.Bandwidth), "bandwidth", "bytes a second, each way, for each such process")
+		f.Var(flagvalue.Size(&t.Bandwidth), "bandwidth", "bytes a second, each way, in each such process")
 	})
 }
 
@@ -115,7 +115,7 @@ func addDocumentFlags(flags *pflag.FlagSet, section, name, help string) *documen
 	d := &documentFlags{name: name}
 	inSection(flags, section, func(f *pflag.FlagSet) {
 		f.Var(flagvalue.Path("FILE", &d.file), name+"-file", help)
-		f.Var(flagvalue.Word("NAME", &d.configMap), name+"-configmap", "the same, from a ConfigMap in Cofferdam's namespace")
+		f.Var(flagvalue.Word("NAME", &d.configMap), name+"-configmap", "such a file, from a ConfigMap in Cofferdam's namespace")
 	})
 	return d
 }

@@ -27,6 +27,7 @@ const (
 // inSection adds the flags that define makes, under a heading of their own.
 func inSection(flags *pflag.FlagSet, heading string, define func(*pflag.FlagSet)) {
 	section := pflag.NewFlagSet(heading, pflag.ContinueOnError)
+	section.SortFlags = false
 	define(section)
 	section.VisitAll(func(flag *pflag.Flag) {
 		flag.Annotations = map[string][]string{sectionAnnotation: {heading}}
@@ -58,17 +59,21 @@ func printUsage(cmd *cobra.Command) error {
 
 func flagsUnder(cmd *cobra.Command, heading string) *pflag.FlagSet {
 	flags := pflag.NewFlagSet(heading, pflag.ContinueOnError)
+	flags.SortFlags = false
 	add := func(flag *pflag.Flag) {
 		section := sectionOwn
 		if named := flag.Annotations[sectionAnnotation]; len(named) > 0 {
 			section = named[0]
 		}
-		if section == heading && flag.Name != "help" {
+		if section == heading && flag.Name != "help" && flags.Lookup(flag.Name) == nil {
 			flags.AddFlag(flag)
 		}
 	}
-	cmd.LocalFlags().VisitAll(add)
-	cmd.InheritedFlags().VisitAll(add)
+	// Flags are defined in the order in which they are best read.
+	for _, set := range []*pflag.FlagSet{cmd.Root().PersistentFlags(), cmd.Flags()} {
+		set.SortFlags = false
+		set.VisitAll(add)
+	}
 	return flags
 }
 

@@ -103,7 +103,8 @@ func (m *Meter) printTask(t *task) { m.println(t.name + ": " + t.read(time.Now()
 func (m *Meter) println(text string) {
 	out := m.out
 	if m.bars != nil {
-		out = m.bars.container
+		// An echoed ^C has moved the cursor, and the bars do not put it back.
+		out, text = m.bars.container, "\r"+text
 	}
 	_, _ = io.WriteString(out, text+"\n") // a run must not fail because nobody reads its progress
 }

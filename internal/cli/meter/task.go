@@ -72,6 +72,8 @@ func (t *task) read(now time.Time) reading {
 	switch {
 	case t.failed:
 		r.text = "stopped after " + render.Duration(t.ended.Sub(t.started))
+	case r.ended && t.done == 0:
+		r.text = "done in " + render.Duration(t.ended.Sub(t.started))
 	case r.ended:
 		r.text = t.amount(t.done) + " in " + render.Duration(t.ended.Sub(t.started))
 	default:

@@ -183,10 +183,11 @@ func TestDryRunListsWritesWithDiffs(t *testing.T) {
 	s.DryRun = true
 	updated := object("port", v1alpha1.OutcomeUpdated, "", "")
 	updated.Diff = "-port: 1\n+port: \x1b2\n"
-	s.Report.Objects = append(s.Report.Objects, updated)
+	s.Report.Objects = append(s.Report.Objects, updated,
+		object("a", v1alpha1.OutcomeCreated, "", "not asked"), object("b", v1alpha1.OutcomeCreated, "", "not asked"))
 	text := printed(t, func(p *render.Printer) { p.Summary(s) })
 	require.Contains(t, text, "1 to create, 1 left, 1 skipped, 1 refused")
-	require.Contains(t, text, "Would be created:\n  configmaps/shop/new\n")
+	require.Contains(t, text, "Would be created:\n  configmaps/shop/new\n  configmaps/shop/a [1]\n  configmaps/shop/b [1]\n  [1] not asked\n")
 	require.Contains(t, text, "Would be changed:\n  configmaps/shop/port\n      -port: 1\n      +port: \\x1b2\n")
 	require.Contains(t, text, "Would be refused:\n")
 	require.NotContains(t, text, "written")

@@ -155,13 +155,30 @@ func having(outcome v1alpha1.Outcome) func(v1alpha1.ObjectResult) bool {
 }
 
 func (p *Printer) plan(s Summary) {
-	p.section(s, "Would be created:", objectEntries(s.Report.Objects, having(v1alpha1.OutcomeCreated)))
+	p.section(s, "Would be created:", creations(s.Report.Objects))
 	p.section(s, "Would be changed:", objectEntries(s.Report.Objects, having(v1alpha1.OutcomeUpdated)))
 	if s.Details {
 		p.outcomes(slices.DeleteFunc(slices.Clone(s.Report.Objects), func(object v1alpha1.ObjectResult) bool {
 			return object.Outcome != v1alpha1.OutcomeUnchanged && object.Outcome != v1alpha1.OutcomeSkipped
 		}))
 	}
+}
+
+// creations says each remark once, at the end: a whole namespace's objects tend to share one.
+func creations(objects []v1alpha1.ObjectResult) []entry {
+	var entries, notes []entry
+	marks := map[string]string{"": ""}
+	for _, object := range objects {
+		if object.Outcome != v1alpha1.OutcomeCreated {
+			continue
+		}
+		if _, known := marks[object.Message]; !known {
+			marks[object.Message] = fmt.Sprintf("[%d]", len(notes)+1)
+			notes = append(notes, entry{line: marks[object.Message] + " " + object.Message})
+		}
+		entries = append(entries, entry{line: joined(" ", object.String(), marks[object.Message])})
+	}
+	return append(entries, notes...)
 }
 
 func (p *Printer) outcomes(objects []v1alpha1.ObjectResult) {
@@ -188,60 +205,6 @@ func (p *Printer) left(s Summary) {
 	}
 	p.section(s, "Different from the backup, and "+verb+" (--existing-resource-policy update replaces them):", differing)
 	p.section(s, "Already there, and "+verb+":", others)
-}
-
-func (p *Printer) volumes(s Summary) {
-	if len(s.Report.Volumes) == 0 {
-		return
-	}
-	// A volume without data matters more than one with, so it must not fall off a short list.
-	volumes := slices.Clone(s.Report.Volumes)
-	slices.SortStableFunc(volumes, func(a, b v1alpha1.VolumeResult) int {
-		return slices.Index(outcomeOrder, b.Outcome) - slices.Index(outcomeOrder, a.Outcome)
-	})
-	shown := s.shown(len(volumes))
-	var rows [][]string
-	for _, volume := range volumes[:shown] {
-		rows = append(rows, []string{volumeName(volume), outcomeWord(volume.Outcome, s.DryRun), volumeDetail(volume, s)})
-	}
-	p.Blank()
-	p.Linef("Volume data:")
-	p.Table("  ", rows)
-	p.more(s, len(volumes)-shown)
-}
-
-func volumeName(volume v1alpha1.VolumeResult) string { return cmp.Or(volume.String(), "files") }
-
-func volumeDetail(volume v1alpha1.VolumeResult, s Summary) string {
-	if volume.Outcome == v1alpha1.OutcomeFailed {
-		return string(volume.Reason)
-	}
-	if volume.Outcome != v1alpha1.OutcomeCaptured && volume.Outcome != v1alpha1.OutcomeFilled {
-		return cause(volume.Reason, volume.Message)
-	}
-	contents := Count(volume.Files, "file")
-	if volume.Block {
-		contents = "block device"
-	}
-	parts := []string{contents, Bytes(volume.Bytes)}
-	switch {
-	case s.DryRun:
-	case volume.Outcome == v1alpha1.OutcomeCaptured:
-		parts = append(parts, Bytes(volume.MovedBytes)+" uploaded", methodWords(volume.Method))
-	default:
-		parts = append(parts, Bytes(volume.MovedBytes)+" written")
-	}
-	if s.Details && volume.Snapshot != "" {
-		parts = append(parts, "snapshot "+volume.Snapshot)
-	}
-	return joined("; ", joined(", ", parts...), volume.Message)
-}
-
-func methodWords(method v1alpha1.VolumeMethod) string {
-	if method == v1alpha1.VolumeMethodLiveCopy {
-		return "copied live"
-	}
-	return string(method)
 }
 
 func warnings(report *v1alpha1.Report) []entry {

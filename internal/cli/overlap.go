@@ -1,0 +1,57 @@
+package cli
+
+import (
+	"os"
+	"path/filepath"
+
+	"cofferdam.dev/cofferdam/internal/repository"
+	"cofferdam.dev/cofferdam/internal/usage"
+)
+
+// checkSpares refuses an --overwrite that would reach the repository being read, or its key.
+func (a *app) checkSpares(location repository.Location, e *extraction) error {
+	if !e.Overwrite {
+		return nil
+	}
+	precious := []string{a.settings.passwordFile}
+	if location.IsDirectory() {
+		precious = append(precious, location.String())
+	}
+	roots := []string{e.target}
+	if len(e.Paths) > 0 {
+		roots = nil
+		for _, path := range e.Paths {
+			roots = append(roots, filepath.Join(e.target, path))
+		}
+	}
+	for _, root := range roots {
+		for _, path := range precious {
+			if path != "" && (holds(root, path) || holds(path, root)) {
+				return usage.Errorf("--overwrite in %s could destroy %s, which the restore reads; choose another directory, or narrow it with --path", root, path)
+			}
+		}
+	}
+	return nil
+}
+
+// holds reports whether inner exists and is outer or lies below it, by whatever names.
+func holds(outer, inner string) bool {
+	outerInfo, err := os.Stat(outer)
+	if err != nil {
+		return false
+	}
+	if inner, err = filepath.Abs(inner); err == nil {
+		inner, err = filepath.EvalSymlinks(inner)
+	}
+	if err != nil {
+		return false
+	}
+	for ; ; inner = filepath.Dir(inner) {
+		if info, err := os.Stat(inner); err == nil && os.SameFile(info, outerInfo) {
+			return true
+		}
+		if inner == filepath.Dir(inner) {
+			return false
+		}
+	}
+}
