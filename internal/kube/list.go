@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strconv"
+	"strings"
 
 	"github.com/tidwall/gjson"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -91,6 +92,8 @@ func parsePage(body string) (objects []Object, token string, err error) {
 	isList := false
 	for key, value := range gjson.Parse(body).ForEach {
 		switch key.Str {
+		case "kind":
+			isList = isList || strings.HasSuffix(value.Str, "List") // an empty one may have no items
 		case "metadata":
 			token = value.Get("continue").Str
 		case "items":

@@ -80,8 +80,12 @@ func (r *run) mayWrite(ctx context.Context, k *kind, namespace string) (bool, er
 			return false, err
 		}
 		review, err := r.cluster.Create(ctx, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", question, kube.WriteOptions{Manager: plainManager})
-		if err != nil || !review.Get("status.allowed").Bool() {
+		if kube.Fatal(ctx, err) {
 			return false, err
+		}
+		// A broken webhook can refuse even the question. The writes themselves will then tell.
+		if err == nil && !review.Get("status.allowed").Bool() {
+			return false, nil
 		}
 	}
 	return true, nil

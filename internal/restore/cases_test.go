@@ -199,7 +199,7 @@ func TestO8ChangedObjectIsLeftAndNamed(t *testing.T) {
 		"apiVersion: v1\nkind: Service\nmetadata: {name: web}\nspec: {type: NodePort, selector: {app: web}, ports: [{port: 80}]}"))
 	s.source.await("pods/$ns", has("items.#", "1"))
 	s.backup()
-	s.source.patch("configmaps/$ns/settings", "", "{data: {key: new, extra: x}, metadata: {annotations: {note: y}}}")
+	s.source.patch("configmaps/$ns/settings", "", "{data: {key: new, extra: x}, metadata: {annotations: {note: edited}}}")
 
 	result := s.source.restore()
 	require.Contains(t, result.expect("configmaps/$ns/settings", left, v1alpha1.ReasonDiffers).Message, "--existing-resource-policy update")
@@ -230,7 +230,7 @@ webhooks:
   admissionReviewVersions: [v1]
   clientConfig: {service: {namespace: $ns, name: hook}}
   namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: $ns}}
-  rules: [{apiGroups: ["*"], apiVersions: ["*"], resources: ["*"], operations: ["*"]}]`))
+  rules: [{apiGroups: ["*"], apiVersions: ["*"], resources: ["*"], operations: ["*"], scope: Namespaced}]`))
 	s.backup(func(spec *v1alpha1.BackupSpec) {
 		spec.IncludedClusterScopedResources = []string{"validatingwebhookconfigurations"}
 	})

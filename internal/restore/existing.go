@@ -46,7 +46,13 @@ func (r *run) meetExisting(ctx context.Context, it *item, d *desired, live kube.
 		return r.amend(ctx, it, live, current, transform.MergeSubjects(current, wanted), "the mapped subjects were added")
 	case update:
 		if live, err = r.update(ctx, it, live, current, wanted, unfinishedManager); err != nil {
-			return err
+			concession := r.edits.Relax(it.kind.name, d.obj, err.Error())
+			if concession == "" {
+				return err
+			}
+			it.warn("%s", concession)
+			it.result.Diff = ""
+			return r.meetExisting(ctx, it, d, live)
 		}
 		it.set(v1alpha1.OutcomeUpdated, "", "")
 		if !unfinished {

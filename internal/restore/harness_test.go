@@ -296,7 +296,7 @@ func (s *scene) cloning(spec *v1alpha1.RestoreSpec) {
 func (o outcome) is(phase v1alpha1.Phase) outcome {
 	o.scene.t.Helper()
 	require.NoError(o.scene.t, o.err)
-	require.Equal(o.scene.t, phase, o.Phase, "failed: %+v %+v", o.with(v1alpha1.OutcomeFailed), o.Report.Volumes)
+	require.Equal(o.scene.t, phase, o.Phase, "failed: %#v %#v", o.with(v1alpha1.OutcomeFailed), o.Report.Volumes)
 	return o
 }
 
@@ -315,8 +315,8 @@ func (o outcome) expect(ref string, wanted v1alpha1.Outcome, reason v1alpha1.Rea
 	t.Helper()
 	for _, result := range o.Report.Objects {
 		if result.String() == o.scene.expand(ref) {
-			require.Equal(t, wanted, result.Outcome, "%+v", result)
-			require.Equal(t, reason, result.Reason, "%+v", result)
+			require.Equal(t, wanted, result.Outcome, "%#v", result)
+			require.Equal(t, reason, result.Reason, "%#v", result)
 			return result
 		}
 	}

@@ -89,5 +89,10 @@ func (it *item) giveUp() {
 	if it.live.Load() != nil && errors.Is(it.refusal, errUnfinished) {
 		reason = v1alpha1.ReasonIncomplete
 	}
-	it.fail(reason, "%v", it.refusal)
+	message := it.refusal.Error()
+	// The server quotes the whole object when it cannot decode a patched one.
+	if before, _, quotes := strings.Cut(message, `Invalid value: "{`); quotes && it.is(kube.Secrets) {
+		message = before + "Invalid value: (hidden)"
+	}
+	it.fail(reason, "%s", message)
 }
