@@ -83,5 +83,6 @@ func (p *Plan) controllerRules() []rbacv1.PolicyRule {
 	// Granted even where groups are not served yet, since the controller looks for them at each start.
 	return append(rules,
 		allow(localvolume.Snapshots.Group, "volumesnapshotcontents", "list watch patch"),
-		allow("groupsnapshot.storage.k8s.io", "volumegroupsnapshotcontents", "list watch patch"))
+		allow("groupsnapshot.storage.k8s.io", "volumegroupsnapshotcontents", "list watch patch"),
+		allow("groupsnapshot.storage.k8s.io", "volumegroupsnapshotclasses", "get patch"))
 }

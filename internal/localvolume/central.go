@@ -35,6 +35,9 @@ type central struct {
 	volumes view[*corev1.PersistentVolume]
 	claims  view[*corev1.PersistentVolumeClaim]
 
+	// groupClasses is nil where there are no group snapshots.
+	groupClasses dynamic.ResourceInterface
+
 	informers []cache.SharedIndexInformer
 	tasks     []func(context.Context)
 }

@@ -1,11 +1,13 @@
 package localvolume
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
@@ -34,6 +36,7 @@ func (c *central) tendSnapshots() error {
 	}
 	err = c.tendContents(SnapshotContents)
 	if !api.Groups.Empty() {
+		c.groupClasses = c.dynamic.Resource(api.Groups.WithResource("volumegroupsnapshotclasses"))
 		err = errors.Join(err, c.tendContents(api.Groups.WithResource("volumegroupsnapshotcontents")))
 	}
 	return err
@@ -61,7 +64,10 @@ func (c *central) tendContent(ctx context.Context, client dynamic.ResourceInterf
 		return c.labelContent(ctx, client, content)
 	}
 	if content.DeletionTimestamp == nil {
-		return nil
+		if content.Spec.GroupClass == "" || content.Status.ReadyToUse {
+			return nil
+		}
+		return cmp.Or(c.lendGroupClass(ctx, content, node), errNotYet)
 	}
 	if gone, err := c.gone(ctx, HomeOn(node)); !gone {
 		return err
@@ -87,9 +93,29 @@ func (c *central) labelContent(ctx context.Context, client dynamic.ResourceInter
 	for _, item := range volumes {
 		if pv, ok := item.(*corev1.PersistentVolume); ok {
 			if home, ok := HomeOf(pv); ok {
-				return amend(ctx, client.Patch, content, fields{"metadata": fields{"labels": fields{snapshotNodeLabel: home.Node}}})
+				if err := c.lendGroupClass(ctx, content, home.Node); err != nil {
+					return err
+				}
+				return amend(ctx, client.Patch, content, servedBy(home.Node))
 			}
 		}
 	}
 	return fmt.Errorf("no PersistentVolume has the handle %s", handles[0])
+}
+
+// lendGroupClass shows a group's class to its node, whose csi-snapshotter sees only the group
+// classes that have its label. Groups on different nodes take the label in turns until they are ready.
+func (c *central) lendGroupClass(ctx context.Context, content *snapshotContent, node string) error {
+	if content.Spec.GroupClass == "" {
+		return nil
+	}
+	class, err := c.groupClasses.Get(ctx, content.Spec.GroupClass, metav1.GetOptions{})
+	if err != nil || class.GetLabels()[snapshotNodeLabel] == node {
+		return err
+	}
+	return amend(ctx, c.groupClasses.Patch, class, servedBy(node))
+}
+
+func servedBy(node string) fields {
+	return fields{"metadata": fields{"labels": fields{snapshotNodeLabel: node}}}
 }

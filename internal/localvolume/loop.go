@@ -3,6 +3,7 @@ package localvolume
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"sync"
 	"time"
 
@@ -18,6 +19,9 @@ import (
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 )
+
+// errNotYet asks for a key to be looked at again, when nothing is wrong.
+var errNotYet = errors.New("not yet")
 
 func newBackoff() workqueue.TypedRateLimiter[string] {
 	return workqueue.NewTypedItemExponentialFailureRateLimiter[string](200*time.Millisecond, time.Minute)
@@ -45,7 +49,7 @@ func (l *loop) run(ctx context.Context) {
 		if err := l.reconcile(ctx, key); err == nil {
 			l.Forget(key)
 		} else if ctx.Err() == nil {
-			if !apierrors.IsConflict(err) {
+			if !apierrors.IsConflict(err) && !errors.Is(err, errNotYet) {
 				klog.FromContext(ctx).Error(err, "Will try again", "task", l.name, "key", key)
 			}
 			l.AddRateLimited(key)

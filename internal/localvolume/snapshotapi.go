@@ -70,6 +70,7 @@ type snapshotContent struct {
 	Spec struct {
 		Driver           string                       `json:"driver"`
 		Snapshot         corev1.ObjectReference       `json:"volumeSnapshotRef"`
+		GroupClass       string                       `json:"volumeGroupSnapshotClassName"`
 		SourceVolumeMode *corev1.PersistentVolumeMode `json:"sourceVolumeMode"`
 		Source           struct {
 			VolumeHandle  string   `json:"volumeHandle"`
@@ -77,6 +78,7 @@ type snapshotContent struct {
 		} `json:"source"`
 	} `json:"spec"`
 	Status struct {
+		ReadyToUse     bool   `json:"readyToUse"`
 		SnapshotHandle string `json:"snapshotHandle"`
 	} `json:"status"`
 }

@@ -19,6 +19,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/mover"
 	"cofferdam.dev/cofferdam/internal/pick"
 	"cofferdam.dev/cofferdam/internal/podindex"
+	"cofferdam.dev/cofferdam/internal/progress"
 	"cofferdam.dev/cofferdam/internal/quiesce"
 	"cofferdam.dev/cofferdam/internal/repository"
 	"cofferdam.dev/cofferdam/internal/transform"
@@ -153,7 +154,11 @@ func (r *run) replaceAll(ctx context.Context, lost []*lostVolume, workloads *qui
 	}
 	ctx, cancel := engine.CleanupContext(ctx)
 	defer cancel()
-	if startErr := workloads.Start(ctx); startErr != nil {
+	if startErr := workloads.Start(ctx); errors.Is(startErr, quiesce.ErrRestarted) {
+		for _, l := range lost {
+			l.fail("it may have been written to while it was filled, and --in-place fills it again: %v", startErr)
+		}
+	} else if startErr != nil {
 		return errors.Join(err, startErr)
 	}
 	for _, l := range lost {
@@ -169,7 +174,10 @@ func (r *run) stopAndRefill(ctx context.Context, lost []*lostVolume, workloads *
 	r.journal.Info("stopping workloads", "workloads", strings.Join(workloads.Names(), ", "))
 	stopSweeping := r.sweepStrandedPods(ctx, lost)
 	defer stopSweeping()
-	if err := workloads.Stop(ctx); err != nil {
+	stopping := r.env.Reporter().Start("stopping workloads", progress.Objects)
+	err := workloads.Stop(ctx)
+	stopping.Finish(err)
+	if err != nil {
 		return err
 	}
 	groups := map[string]mover.Group{}
@@ -180,9 +188,9 @@ func (r *run) stopAndRefill(ctx context.Context, lost []*lostVolume, workloads *
 		if err := r.replaceClaim(ctx, l); err != nil {
 			return fmt.Errorf("replace claim %s: %w", l.result, err)
 		}
-		key := podKey(l.Pod, l.result.Claim)
+		key := podKey(l.pod, l.result.Claim)
 		volume := mover.Volume{Claim: l.live, Snapshot: repository.SnapshotID(l.saved.Snapshot), Overwrite: l.refilling}
-		groups[key] = mover.Group{Pod: l.Pod, Volumes: append(groups[key].Volumes, volume)}
+		groups[key] = mover.Group{Pod: l.pod, Volumes: append(groups[key].Volumes, volume)}
 	}
 	var ordered []mover.Group
 	for _, key := range slices.Sorted(maps.Keys(groups)) {

@@ -43,8 +43,8 @@ type replacement struct {
 	// OldVolume lends the new one its labels and reclaim policy.
 	OldVolume *corev1.PersistentVolume      `json:"oldVolume"`
 	Claim     *corev1.PersistentVolumeClaim `json:"claim"`
-	// Pod says where the new volume can be used.
-	Pod *corev1.Pod `json:"pod,omitempty"`
+	// Placement is worked out while the workloads still run.
+	Placement *placement `json:"placement,omitempty"`
 }
 
 // lostVolume is a volume whose node is gone.
@@ -52,6 +52,8 @@ type lostVolume struct {
 	*volume
 	replacement
 
+	// pod says where the new volume can be used. It is nil if nothing uses the claim.
+	pod *corev1.Pod
 	// begun is set once the replacement is on record.
 	begun bool
 	// refilling is set if the claim is ours and may hold part of another backup.
@@ -136,11 +138,12 @@ func (r *run) examine(ctx context.Context, l *lostVolume) error {
 		return err
 	}
 	l.fill = true
+	if begun != nil {
+		l.replacement, l.begun = *begun, true
+	}
 	if begun == nil || l.live != nil && l.live.UID == begun.OldUID {
-		l.begun = begun != nil
 		return r.examineOld(ctx, l)
 	}
-	l.replacement, l.begun = *begun, true
 	if l.live == nil {
 		return r.finishDeleting(ctx, l)
 	}
@@ -149,6 +152,7 @@ func (r *run) examine(ctx context.Context, l *lostVolume) error {
 		return err
 	}
 	if lostAgain {
+		l.Placement = nil
 		return r.examineOld(ctx, l)
 	}
 	if l.live.Annotations[replacesAnnotation] != string(l.OldUID) {
@@ -176,7 +180,7 @@ func (r *run) examineOld(ctx context.Context, l *lostVolume) error {
 		return usage.Errorf("claim %s is not lost: node %s exists. If that node will never come back, run kubectl delete node %[2]s first", l.result, home.Node)
 	}
 	disk.ManagedFields = nil
-	l.replacement = replacement{Node: home.Node, OldUID: l.live.UID, OldVolume: disk, Claim: successorOf(l.live)}
+	l.Node, l.OldUID, l.OldVolume, l.Claim = home.Node, l.live.UID, disk, successorOf(l.live)
 	return nil
 }
 
