@@ -39,6 +39,8 @@ type process struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
 	getenv         func(string) string
+	// unprivileged users cannot give files to others.
+	unprivileged bool
 
 	stdinIsTerminal, stdoutIsTerminal, stderrIsTerminal bool
 }
@@ -57,7 +59,7 @@ func Main(args []string) int {
 	// client-go logs the errors that it also returns.
 	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
 	a := newApp(process{
-		stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, getenv: os.Getenv,
+		stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, getenv: os.Getenv, unprivileged: os.Geteuid() != 0,
 		stdinIsTerminal: isTerminal(os.Stdin), stdoutIsTerminal: isTerminal(os.Stdout), stderrIsTerminal: isTerminal(os.Stderr),
 	})
 	ctx := a.cancelOnSignal(context.Background())

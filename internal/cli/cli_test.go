@@ -16,6 +16,7 @@ type shell struct {
 	t        *testing.T
 	env      map[string]string
 	terminal bool
+	ordinary bool // not root
 	typed    string
 }
 
@@ -40,6 +41,7 @@ func (s *shell) runContext(ctx context.Context, args ...string) result {
 	var stdout, stderr strings.Builder
 	status := newApp(process{
 		stdin: strings.NewReader(s.typed), stdout: &stdout, stderr: &stderr,
+		unprivileged:    s.ordinary || os.Geteuid() != 0,
 		getenv:          func(name string) string { return s.env[name] },
 		stdinIsTerminal: s.terminal, stdoutIsTerminal: s.terminal, stderrIsTerminal: s.terminal,
 	}).run(ctx, args)

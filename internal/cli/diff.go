@@ -12,7 +12,7 @@ func (a *app) backupDiffCommand() *cobra.Command {
 		Use:   "diff NAME OTHER",
 		Short: "Show how the objects of two backups differ",
 		Long: `Show which objects were added, removed and changed between the backup NAME and the backup OTHER.
-The values of Secrets are hidden. Volume data is not compared.`,
+The values of Secrets are hidden. Volumes are compared only by their number of files and bytes.`,
 		Example: "  cofferdam backup diff monday tuesday",
 		Args:    takes(2, 2),
 	}

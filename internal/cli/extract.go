@@ -38,7 +38,8 @@ func (a *app) backupExtractCommand() *cobra.Command {
 		Use:   "extract NAME --volume NS/CLAIM --to DIR",
 		Short: "Copy a volume's files to this machine",
 		Long: `Copy a volume's files to this machine, fetching only what they need. No cluster is involved.
-The directory, or with --path those paths in it, must be empty unless --overwrite is given.`,
+The directory, or with --path those paths in it, must be empty unless --overwrite is given.
+Only root gets files back with their owners.`,
 		Example: `  cofferdam backup extract shop --volume shop/data --to ./data
   cofferdam backup extract shop --volume shop/data --path uploads/logo.png --to .`,
 		Args: takes(1, 1),
@@ -62,11 +63,11 @@ func (a *app) extract(ctx context.Context, name string, e *extraction) error {
 		if err != nil {
 			return err
 		}
-		if err := a.checkSpares(repo.Config().Location, e); err != nil {
+		if err := a.checkTarget(repo.Config().Location, e); err != nil {
 			return err
 		}
 		task := a.meter.Start("files", progress.Bytes)
-		e.Progress = task.Update
+		e.Progress, e.SkipOwners = task.Update, a.unprivileged
 		result, err := filetree.Restore(ctx, repo, repository.SnapshotID(stored.Snapshot), e.target, e.RestoreOptions)
 		task.Finish(err)
 		a.meter.Stop()

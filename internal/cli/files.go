@@ -58,7 +58,8 @@ func (a *app) filesRestoreCommand() *cobra.Command {
 		Use:   "restore NAME DIR",
 		Short: "Restore a backup of files into a directory",
 		Long: `Restore a backup of files into a directory of this machine.
-The directory, or with --path those paths in it, must be empty unless --overwrite is given.`,
+The directory, or with --path those paths in it, must be empty unless --overwrite is given.
+Only root gets files back with their owners.`,
 		Example: `  cofferdam files restore monday /srv/data-copy
   cofferdam files restore monday /srv/data --path config --overwrite`,
 		Args: takes(2, 2),

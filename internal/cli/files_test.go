@@ -47,6 +47,7 @@ func TestFilesRestoreDestroysOnlyOnRequest(t *testing.T) {
 
 	s.refuses("--overwrite", "files", "restore", "monday", target)
 	require.Equal(t, "newer", readFile(t, target, "a"))
+	s.refuses("is a device; add --overwrite", "files", "restore", "monday", os.DevNull)
 
 	restored := decode[v1alpha1.VolumeResult](t, s.ok("backup", "extract", "monday", "--to", target, "--path", "a", "--overwrite", "-o", "json"))
 	require.Equal(t, v1alpha1.OutcomeFilled, restored.Outcome)

@@ -119,7 +119,7 @@ func object(name string, outcome v1alpha1.Outcome, reason v1alpha1.Reason, messa
 }
 
 func restoreSummary() render.Summary {
-	changed := object("changed", v1alpha1.OutcomeLeft, v1alpha1.ReasonDiffers, "")
+	changed := object("changed", v1alpha1.OutcomeLeft, v1alpha1.ReasonDiffers, "it differs")
 	return render.Summary{
 		DetailsCommand: "describe",
 		Status: v1alpha1.RunStatus{

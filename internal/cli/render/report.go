@@ -111,7 +111,7 @@ func skipCounts(objects []v1alpha1.ObjectResult) string {
 }
 
 // entry is one line of a section, with the diff that goes under it.
-type entry struct{ line, diff string }
+type entry struct{ line, note, diff string }
 
 func (p *Printer) section(s Summary, title string, entries []entry) {
 	if len(entries) == 0 {
@@ -121,7 +121,7 @@ func (p *Printer) section(s Summary, title string, entries []entry) {
 	p.Linef("%s", title)
 	shown := s.shown(len(entries))
 	for _, e := range entries[:shown] {
-		p.Linef("  %s", e.line)
+		p.Linef("  %s", joined(": ", e.line, e.note))
 		p.Indented("      ", e.diff)
 	}
 	p.more(s, len(entries)-shown)
@@ -144,7 +144,7 @@ func objectEntries(objects []v1alpha1.ObjectResult, keep func(v1alpha1.ObjectRes
 	var entries []entry
 	for _, object := range objects {
 		if keep(object) {
-			entries = append(entries, entry{joined(": ", object.String(), object.Message), object.Diff})
+			entries = append(entries, entry{object.String(), object.Message, object.Diff})
 		}
 	}
 	return entries
@@ -199,6 +199,9 @@ func (p *Printer) left(s Summary) {
 	others := objectEntries(s.Report.Objects, func(object v1alpha1.ObjectResult) bool {
 		return object.Outcome == v1alpha1.OutcomeLeft && object.Reason != v1alpha1.ReasonDiffers
 	})
+	for i := range differing {
+		differing[i].note = "" // the heading says it
+	}
 	verb := "left"
 	if s.DryRun {
 		verb = "would be left"

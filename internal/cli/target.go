@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -8,9 +9,12 @@ import (
 	"cofferdam.dev/cofferdam/internal/usage"
 )
 
-// checkSpares refuses an --overwrite that would reach the repository being read, or its key.
-func (a *app) checkSpares(location repository.Location, e *extraction) error {
+// checkTarget refuses to write over a device unasked, and over the repository or its key at all.
+func (a *app) checkTarget(location repository.Location, e *extraction) error {
 	if !e.Overwrite {
+		if info, err := os.Stat(e.target); err == nil && info.Mode()&fs.ModeDevice != 0 {
+			return usage.Errorf("%s is a device; add --overwrite to replace all that it holds", e.target)
+		}
 		return nil
 	}
 	precious := []string{a.settings.passwordFile}
