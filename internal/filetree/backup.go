@@ -69,7 +69,10 @@ func Backup(ctx context.Context, repo *repository.Repository, path string, optio
 	if block {
 		produce = b.walkDevice
 	}
-	tree := &treeBuilder{writer: writer, index: sidecar.Index{Block: block}}
+	tree := &treeBuilder{
+		writer: writer, index: sidecar.Index{Block: block},
+		newDir: func() *repository.Dir { return writer.NewDir(ctx) },
+	}
 	if err := b.run(ctx, tree, path, produce); err != nil {
 		return Result{}, err
 	}

@@ -15,6 +15,8 @@ const segmentBurstBytes = 4 << 20
 // treeBuilder turns records, in order, into the two halves of a snapshot: kopia directories and the sidecar.
 type treeBuilder struct {
 	writer *repository.Writer
+	// newDir makes directories that outlive the walk and its context.
+	newDir func() *repository.Dir
 	// open holds the directories from the root to the latest record.
 	open []openDirectory
 
@@ -27,20 +29,15 @@ type treeBuilder struct {
 
 type openDirectory struct {
 	record  *sidecar.Record
-	entries []repository.Entry
+	entries *repository.Dir
 }
 
 func (t *treeBuilder) add(ctx context.Context, r *sidecar.Record, object repository.ObjectID) error {
-	if err := t.closeDirectories(ctx, r.Path); err != nil {
+	if err := t.closeDirectories(r.Path); err != nil {
 		return err
 	}
-	switch r.Type {
-	case sidecar.Directory:
-		t.open = append(t.open, openDirectory{record: r})
-	case sidecar.Regular:
-		t.addEntry(describe(repository.Entry{Type: repository.EntryFile, Size: r.Size, Object: object}, r))
-	case sidecar.Symlink:
-		t.addEntry(describe(repository.Entry{Type: repository.EntrySymlink, Size: int64(len(r.Target)), Object: object}, r))
+	if err := t.addToData(r, object); err != nil {
+		return err
 	}
 	if r.Type != sidecar.Directory && r.Type != sidecar.Unreadable {
 		t.index.Files++
@@ -58,21 +55,34 @@ func (t *treeBuilder) add(ctx context.Context, r *sidecar.Record, object reposit
 	return t.storeSegments(ctx)
 }
 
-func (t *treeBuilder) addEntry(e repository.Entry) {
-	dir := &t.open[len(t.open)-1]
-	dir.entries = append(dir.entries, e)
+func (t *treeBuilder) addToData(r *sidecar.Record, object repository.ObjectID) error {
+	switch r.Type {
+	case sidecar.Directory:
+		t.open = append(t.open, openDirectory{r, t.newDir()})
+	case sidecar.Regular:
+		return t.addEntry(repository.Entry{Type: repository.EntryFile, Size: r.Size, Object: object}, r)
+	case sidecar.Symlink:
+		return t.addEntry(repository.Entry{Type: repository.EntrySymlink, Size: int64(len(r.Target)), Object: object}, r)
+	}
+	return nil
+}
+
+func (t *treeBuilder) addEntry(e repository.Entry, r *sidecar.Record) error {
+	return t.open[len(t.open)-1].entries.Add(describe(e, r))
 }
 
 // closeDirectories stores the open directories that path is not in.
-func (t *treeBuilder) closeDirectories(ctx context.Context, path string) error {
+func (t *treeBuilder) closeDirectories(path string) error {
 	for len(t.open) > 0 && !sidecar.Within(path, t.open[len(t.open)-1].record.Path) {
 		dir := t.open[len(t.open)-1]
 		t.open = slices.Delete(t.open, len(t.open)-1, len(t.open))
-		entry, err := t.writer.WriteDir(ctx, dir.entries)
+		entry, err := dir.entries.Store()
+		if err == nil {
+			err = t.addEntry(entry, dir.record)
+		}
 		if err != nil {
 			return err
 		}
-		t.addEntry(describe(entry, dir.record))
 	}
 	return nil
 }
@@ -101,7 +111,7 @@ func (t *treeBuilder) storeSidecarFile(ctx context.Context, name string, data []
 
 // root stores a snapshot's root for what has been added so far. More can be added afterwards.
 func (t *treeBuilder) root(ctx context.Context, pending []repository.Entry) (repository.Entry, error) {
-	data, err := t.dataDirectory(ctx)
+	data, err := t.dataDirectory()
 	if err != nil {
 		return repository.Entry{}, err
 	}
@@ -120,21 +130,17 @@ func (t *treeBuilder) root(ctx context.Context, pending []repository.Entry) (rep
 	return t.plainDirectory(ctx, "", top)
 }
 
-func (t *treeBuilder) dataDirectory(ctx context.Context) (repository.Entry, error) {
-	var inner repository.Entry
-	for i, dir := range slices.Backward(t.open) {
-		entries := dir.entries
-		if i < len(t.open)-1 {
-			entries = append(slices.Clip(entries), inner)
-		}
-		entry, err := t.writer.WriteDir(ctx, entries)
-		if err != nil {
+func (t *treeBuilder) dataDirectory() (data repository.Entry, err error) {
+	var inner []repository.Entry
+	for _, dir := range slices.Backward(t.open) {
+		if data, err = dir.entries.Store(inner...); err != nil {
 			return repository.Entry{}, err
 		}
-		inner = describe(entry, dir.record)
+		data = describe(data, dir.record)
+		inner = []repository.Entry{data}
 	}
-	inner.Name = dataName
-	return inner, nil
+	data.Name = dataName
+	return data, nil
 }
 
 func (t *treeBuilder) sidecarDirectory(ctx context.Context) (repository.Entry, error) {

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"os"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -169,4 +170,24 @@ func TestListDescribesFiles(t *testing.T) {
 		ModTime: time.Unix(86400, 5).UTC(), HardLink: "d/f",
 	}, files[0])
 	require.Equal(t, []string{"symlink", "f"}, []string{files[1].Type, files[1].LinkTarget})
+}
+
+func TestADirectoryLargerThanABatch(t *testing.T) {
+	f, target := newFixture(t), newQuickTree(t)
+	f.source = newQuickTree(t)
+	for i := range 20_000 {
+		f.source.must(os.WriteFile(f.source.at(strconv.Itoa(i)), []byte{byte(i)}, 0o644))
+	}
+	result, err := f.tryBackup(BackupOptions{FirstCheckpoint: 50 * time.Millisecond})
+	require.NoError(t, err)
+	f.restore(result, target, RestoreOptions{})
+	require.Equal(t, f.source.state(), target.state())
+
+	snapshot, err := f.repo.Snapshot(t.Context(), result.Snapshot)
+	require.NoError(t, err)
+	top, err := f.repo.ReadDir(t.Context(), snapshot.Root)
+	require.NoError(t, err)
+	data, err := f.repo.ReadDir(t.Context(), top[0])
+	require.NoError(t, err)
+	require.Len(t, data, 20_000)
 }

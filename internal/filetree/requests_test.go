@@ -58,9 +58,9 @@ func TestRequestsFollowPacksAndPathsFetchLittle(t *testing.T) {
 	}
 	require.Equal(t, f.source.state(), measure().state())
 	require.Less(t, requests.Load(), int64(100))
-	whole := fetched.Load()
+	require.Greater(t, fetched.Load(), int64(25e6))
 
 	require.Equal(t, f.source.read("31/3141/31415"), measure("31/3141/31415").read("31/3141/31415"))
 	require.Less(t, requests.Load(), int64(20))
-	require.Less(t, fetched.Load(), whole/8)
+	require.Less(t, fetched.Load(), int64(8<<20), "a few blocks of metadata, of 1 MiB each")
 }

@@ -34,18 +34,15 @@ func (w *Writer) checkDir(ctx context.Context, dir Entry) (subdirs []Entry, err 
 	if err := w.checkObject(ctx, dir.Object); err != nil {
 		return nil, fmt.Errorf("%q: %w", dir.Name, err)
 	}
-	entries, err := w.readDir(ctx, dir)
-	if err != nil {
-		return nil, err
-	}
-	for _, e := range entries {
+	err = w.eachEntry(ctx, dir, func(e Entry) error {
 		if e.Type == EntryDir {
 			subdirs = append(subdirs, e)
 		} else if err := w.checkObject(ctx, e.Object); err != nil {
-			return nil, fmt.Errorf("%q: %w", e.Name, err)
+			return fmt.Errorf("%q: %w", e.Name, err)
 		}
-	}
-	return subdirs, nil
+		return nil
+	})
+	return subdirs, err
 }
 
 func (w *Writer) checkObject(ctx context.Context, id ObjectID) error {

@@ -3,8 +3,6 @@ package repository
 import (
 	"context"
 	"errors"
-	"fmt"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -162,30 +160,5 @@ func (w *Writer) writeWhole(ctx context.Context, data []byte, shape chunker.Shap
 
 // WriteDir stores a directory of entries, given in any order. The caller fills in the result's name and metadata.
 func (w *Writer) WriteDir(ctx context.Context, entries []Entry) (Entry, error) {
-	if !slices.IsSortedFunc(entries, byName) {
-		entries = slices.SortedFunc(slices.Values(entries), byName)
-	}
-	if err := checkEntries(entries); err != nil {
-		return Entry{}, fmt.Errorf("write a directory: %w", err)
-	}
-	dir := summarize(entries)
-	f := w.newFile(ctx, chunker.Fine, directoryPrefix)
-	defer f.Abort()
-	text := []byte(`{"stream":"` + directoryStream + `","entries":[`)
-	for i := range entries {
-		if i > 0 {
-			text = append(text, ',')
-		}
-		text = appendEntry(text, &entries[i])
-		if _, err := f.Write(text); err != nil {
-			return Entry{}, err
-		}
-		text = text[:0]
-	}
-	text = append(appendSummary(append(text, `],"summary":`...), &dir), "}\n"...)
-	_, err := f.Write(text)
-	if err == nil {
-		dir.Object, _, err = f.Finish()
-	}
-	return dir, err
+	return w.NewDir(ctx).Store(entries...)
 }
