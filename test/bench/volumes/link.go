@@ -19,7 +19,7 @@ type link struct {
 	requests       atomic.Int64
 }
 
-func newLink(endpoint string, delay time.Duration) (*link, error) {
+func newLink(endpoint string, delay time.Duration, trace bool) (*link, error) {
 	if delay == 0 {
 		return &link{name: "direct", endpoint: endpoint}, nil
 	}
@@ -34,6 +34,9 @@ func newLink(endpoint string, delay time.Duration) (*link, error) {
 	l := &link{name: "+" + delay.String()}
 	l.proxy = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		l.requests.Add(1)
+		if trace {
+			log.Printf("%s %s %s", r.Method, r.URL, r.Header.Get("Range"))
+		}
 		time.Sleep(delay)
 		forward.ServeHTTP(w, r)
 	}))

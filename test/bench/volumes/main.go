@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -27,6 +28,7 @@ type options struct {
 	delays                   []time.Duration
 	scale                    float64
 	runs, kopiaRestores      int
+	trace                    bool
 }
 
 // bench is one session of measurements.
@@ -45,6 +47,7 @@ var (
 )
 
 func main() {
+	log.SetFlags(log.Ltime | log.Lmicroseconds)
 	o, err := parseFlags()
 	if err != nil {
 		log.Print(err)
@@ -63,6 +66,7 @@ func parseFlags() (o options, err error) {
 	flag.Float64Var(&o.scale, "scale", 1, "multiplies the size of every workload")
 	flag.IntVar(&o.runs, "runs", 3, "runs of small and big, whose median is shown")
 	flag.IntVar(&o.kopiaRestores, "kopia-restores", 1, "how many of those runs include kopia's restore of small, which takes minutes")
+	flag.BoolVar(&o.trace, "trace", false, "log each request that passes the proxy")
 	rowList := flag.String("rows", strings.Join(rowNames, ","), "the workloads")
 	delayList := flag.String("delays", "0,20ms", "time added to each request by a proxy that counts them; 0 is MinIO directly")
 	flag.Parse()
@@ -97,10 +101,15 @@ func parseFlags() (o options, err error) {
 	return o, nil
 }
 
+// labTools is where hack/lab installs MinIO and restic.
+func labTools() string {
+	cache, _ := os.UserCacheDir() // Without one, no tool is found there.
+	return cmp.Or(os.Getenv("LAB_BIN"), filepath.Join(cache, "cofferdam/tools/bin"))
+}
+
 // findPeer looks on PATH, and then among the lab's tools.
 func findPeer(name string) string {
-	cache, _ := os.UserCacheDir()
-	for _, candidate := range []string{name, filepath.Join(cache, "cofferdam/tools/bin", name)} {
+	for _, candidate := range []string{name, filepath.Join(labTools(), name)} {
 		if path, err := exec.LookPath(candidate); err == nil {
 			return path
 		}
@@ -120,7 +129,7 @@ func run(o options) (err error) {
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(b.dir)) }()
 	// MinIO keeps its data in the temporary directory.
-	if err := os.Setenv("TMPDIR", b.dir); err != nil {
+	if err := errors.Join(os.Setenv("TMPDIR", b.dir), os.Setenv("LAB_BIN", labTools())); err != nil {
 		return err
 	}
 	var stopS3 func() error
@@ -129,7 +138,7 @@ func run(o options) (err error) {
 	}
 	defer func() { err = errors.Join(err, stopS3()) }()
 	for _, delay := range o.delays {
-		l, err := newLink(b.s3.Endpoint, delay)
+		l, err := newLink(b.s3.Endpoint, delay, o.trace)
 		if err != nil {
 			return err
 		}
