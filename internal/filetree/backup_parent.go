@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
+	"slices"
+	"strings"
+	"sync"
 	"time"
 
 	"cofferdam.dev/cofferdam/internal/filetree/fsat"
@@ -16,63 +18,111 @@ import (
 type parents struct {
 	repo    *repository.Repository
 	cursors []*cursor
+	stop    context.CancelFunc
+	reading sync.WaitGroup
 }
 
-// cursor is a position in one sidecar. At the end, current is nil.
+// cursor is a position among the files of one snapshot that may be reused.
 type cursor struct {
-	current *sidecar.Record
-	next    func() (*sidecar.Record, bool)
-	stop    func()
+	batches chan []*sidecar.Record
+	ahead   []*sidecar.Record
 }
 
-var errStopped = errors.New("stopped")
+// Limits of one batch of a parent's records.
+const (
+	parentBatch      = 16 << 10
+	parentBatchBytes = 4 << 20
+)
 
 // openParents passes over a parent that cannot be read: that costs time, but a damaged backup must
 // not prevent a good one.
 func (b *backup) openParents(ctx context.Context) *parents {
+	ctx, stop := context.WithCancel(ctx)
 	passOver := func(err error) {
-		if err != nil && !errors.Is(err, errStopped) && ctx.Err() == nil {
+		if err != nil && ctx.Err() == nil {
 			b.problems.warn("", fmt.Errorf("files were read again because an earlier backup is unusable: %w", err))
 		}
 	}
 	snapshots, err := b.repo.Parents(ctx, b.Source)
 	passOver(err)
-	p := &parents{repo: b.repo}
+	p := &parents{repo: b.repo, stop: stop}
 	for _, snapshot := range snapshots {
 		v, err := readVolume(ctx, b.repo, snapshot)
 		if err != nil {
 			passOver(err)
 			continue
 		}
-		c := new(cursor)
-		c.next, c.stop = iter.Pull(func(yield func(*sidecar.Record) bool) {
-			passOver(v.each(ctx, everything, func(r *sidecar.Record) error {
-				if !yield(r) {
-					return errStopped
-				}
-				return nil
-			}))
-		})
-		c.current, _ = c.next()
+		c := &cursor{batches: make(chan []*sidecar.Record)}
 		p.cursors = append(p.cursors, c)
+		p.reading.Go(func() {
+			defer close(c.batches)
+			passOver(p.read(ctx, v, c.batches))
+		})
 	}
 	return p
 }
 
 func (p *parents) close() {
-	for _, c := range p.cursors {
-		c.stop()
+	p.stop()
+	p.reading.Wait()
+}
+
+func (p *parents) read(ctx context.Context, v *volume, batches chan<- []*sidecar.Record) error {
+	var batch []*sidecar.Record
+	var size int64
+	send := func() error {
+		select {
+		case batches <- p.withoutMissing(ctx, batch):
+			batch, size = nil, 0
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
 	}
+	err := v.each(ctx, everything, func(r *sidecar.Record) error {
+		if r.Type != sidecar.Regular || r.ChangeTime == (sidecar.Time{}) {
+			return nil
+		}
+		if batch, size = append(batch, r), size+r.Weight(); len(batch) < parentBatch && size < parentBatchBytes {
+			return nil
+		}
+		return send()
+	})
+	return errors.Join(err, send())
+}
+
+// withoutMissing drops the small files whose content is gone. Looking them up in the index's own order
+// is several times as fast. Large ones may cost a request, so they wait until they are wanted.
+func (p *parents) withoutMissing(ctx context.Context, batch []*sidecar.Record) []*sidecar.Record {
+	missing := map[*sidecar.Record]bool{}
+	byObject := func(a, b *sidecar.Record) int { return strings.Compare(a.Object, b.Object) }
+	for _, r := range slices.SortedFunc(slices.Values(batch), byObject) {
+		if r.Size <= readSize && !p.stored(ctx, r) {
+			missing[r] = true
+		}
+	}
+	return slices.DeleteFunc(batch, func(r *sidecar.Record) bool { return missing[r] })
+}
+
+func (p *parents) stored(ctx context.Context, r *sidecar.Record) bool {
+	object, err := repository.ParseObjectID(r.Object)
+	if err != nil {
+		return false
+	}
+	exists, err := p.repo.Exists(ctx, object)
+	return exists && err == nil
 }
 
 // seek returns the record of path, or nil. Paths must be asked for in order.
 func (c *cursor) seek(path string) *sidecar.Record {
-	for ; c.current != nil; c.current, _ = c.next() {
-		switch order := sidecar.Compare(c.current.Path, path); {
-		case order == 0:
-			return c.current
-		case order > 0:
-			return nil
+	for more := true; more; c.ahead, more = <-c.batches {
+		for ; len(c.ahead) > 0; c.ahead = c.ahead[1:] {
+			switch order := sidecar.Compare(c.ahead[0].Path, path); {
+			case order == 0:
+				return c.ahead[0]
+			case order > 0:
+				return nil
+			}
 		}
 	}
 	return nil
@@ -89,10 +139,7 @@ func (p *parents) reuse(ctx context.Context, it *item) bool {
 			continue
 		}
 		object, err := repository.ParseObjectID(old.Object)
-		if err != nil {
-			continue
-		}
-		if exists, err := p.repo.Exists(ctx, object); err != nil || !exists {
+		if err != nil || old.Size > readSize && !p.stored(ctx, old) {
 			continue
 		}
 		it.object = object
@@ -105,8 +152,7 @@ func (p *parents) reuse(ctx context.Context, it *item) bool {
 }
 
 func unchanged(old *sidecar.Record, stat fsat.Stat) bool {
-	return old.Type == sidecar.Regular && old.ChangeTime != sidecar.Time{} &&
-		old.ChangeTime == sidecar.Time(stat.ChangeTime) && old.ModTime == sidecar.Time(stat.ModTime) &&
+	return old.ChangeTime == sidecar.Time(stat.ChangeTime) && old.ModTime == sidecar.Time(stat.ModTime) &&
 		old.Size == stat.Size && old.Inode == stat.Inode
 }
 

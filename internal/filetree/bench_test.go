@@ -18,6 +18,7 @@ import (
 func BenchmarkRoundTrip(b *testing.B) {
 	workloads := map[string]func(string) error{
 		"small": gendata.Small(50_000).Write,
+		"tiny":  gendata.Tiny(250_000).Write,
 		"big":   func(dir string) error { return gendata.Big(dir, 256<<20) },
 	}
 	for name, write := range workloads {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
@@ -33,13 +32,21 @@ func (r *restore) apply(ctx context.Context, b *batch) error {
 }
 
 // locate finds the chunks of the regular files among jobs.
-func (r *restore) locate(ctx context.Context, jobs []*job) error {
-	jobs = slices.DeleteFunc(slices.Clone(jobs), func(j *job) bool { return j.record.Size == 0 || j.record.Type != sidecar.Regular })
-	files := make([]repository.Entry, len(jobs))
-	for i, j := range jobs {
-		var err error
-		if files[i], err = contentOf(j.record); err != nil {
+func (r *restore) locate(ctx context.Context, all []*job) error {
+	var jobs []*job
+	var files []repository.Entry
+	for _, j := range all {
+		if j.record.Size == 0 || j.record.Type != sidecar.Regular {
+			continue
+		}
+		file, err := contentOf(j.record)
+		if err != nil {
 			return err
+		}
+		if chunk, only := repository.OnlyChunk(file); only {
+			j.chunks = withoutHoles([]repository.Chunk{chunk}, j.record.Holes)
+		} else {
+			jobs, files = append(jobs, j), append(files, file)
 		}
 	}
 	lists, err := r.repo.Chunks(ctx, files)

@@ -12,6 +12,8 @@ import (
 	"cofferdam.dev/cofferdam/internal/filetree/sidecar"
 )
 
+var errStopped = errors.New("stopped")
+
 func notEmpty(path, why string) error {
 	return fmt.Errorf("%w: %q %s", ErrNotEmpty, shown(path), why)
 }

@@ -143,10 +143,7 @@ func (p *planner) parentOf(r *sidecar.Record) (*targetDir, error) {
 
 func (p *planner) add(j *job) {
 	b, r := p.batch, j.record
-	b.recordBytes += int64(len(r.Path) + len(r.Target) + len(r.HardLink) + 16*len(r.Holes))
-	for _, x := range r.Xattrs {
-		b.recordBytes += int64(len(x.Name) + len(x.Value))
-	}
+	b.recordBytes += r.Weight()
 	if j.original != "" {
 		b.links = append(b.links, j)
 		return

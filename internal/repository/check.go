@@ -1,6 +1,7 @@
 package repository
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -12,11 +13,12 @@ import (
 
 // checkTree makes sure that the index has every chunk below root. It goes level by level, so that requests overlap.
 func (w *Writer) checkTree(ctx context.Context, root Entry) error {
+	files := &fileCheck{w: w}
 	for level := []Entry{root}; len(level) > 0; {
 		var mu sync.Mutex
 		var next []Entry
 		err := forEach(ctx, w.repo.config.requests(), len(level), func(ctx context.Context, i int) error {
-			subdirs, err := w.checkDir(ctx, level[i])
+			subdirs, err := w.checkDir(ctx, level[i], files)
 			mu.Lock()
 			defer mu.Unlock()
 			next = append(next, subdirs...)
@@ -27,16 +29,51 @@ func (w *Writer) checkTree(ctx context.Context, root Entry) error {
 		}
 		level = next
 	}
+	return files.check(ctx, files.waiting)
+}
+
+// fileCheck looks up files of one chunk in batches, in the indexes' own order, which is several times as fast.
+type fileCheck struct {
+	w       *Writer
+	mu      sync.Mutex
+	waiting []namedChunk
+}
+
+type namedChunk struct {
+	name string
+	id   content.ID
+}
+
+func (f *fileCheck) add(ctx context.Context, file namedChunk) error {
+	const batchSize = 16 << 10
+	var full []namedChunk
+	f.mu.Lock()
+	if f.waiting = append(f.waiting, file); len(f.waiting) == batchSize {
+		full, f.waiting = f.waiting, nil
+	}
+	f.mu.Unlock()
+	return f.check(ctx, full)
+}
+
+func (f *fileCheck) check(ctx context.Context, files []namedChunk) error {
+	slices.SortFunc(files, func(a, b namedChunk) int { return bytes.Compare(a.id.Hash(), b.id.Hash()) })
+	for _, file := range files {
+		if err := f.w.checkChunk(ctx, Chunk{id: file.id}); err != nil {
+			return fmt.Errorf("%q: %w", file.name, err)
+		}
+	}
 	return nil
 }
 
-func (w *Writer) checkDir(ctx context.Context, dir Entry) (subdirs []Entry, err error) {
+func (w *Writer) checkDir(ctx context.Context, dir Entry, files *fileCheck) (subdirs []Entry, err error) {
 	if err := w.checkObject(ctx, dir.Object); err != nil {
 		return nil, fmt.Errorf("%q: %w", dir.Name, err)
 	}
 	err = w.eachEntry(ctx, dir, func(e Entry) error {
 		if e.Type == EntryDir {
 			subdirs = append(subdirs, e)
+		} else if chunk, only := OnlyChunk(e); only {
+			return files.add(ctx, namedChunk{e.Name, chunk.id})
 		} else if err := w.checkObject(ctx, e.Object); err != nil {
 			return fmt.Errorf("%q: %w", e.Name, err)
 		}

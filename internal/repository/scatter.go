@@ -1,8 +1,10 @@
 package repository
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"math"
 	"slices"
 
 	"github.com/kopia/kopia/repo/blob"
@@ -25,6 +27,13 @@ func (r *Repository) Scatter(ctx context.Context, files []Entry, deliver func(i 
 		}
 	}
 	return r.ScatterChunks(ctx, chunks, func(i int, data []byte) error { return deliver(owners[i], chunks[i].Offset, data) })
+}
+
+// OnlyChunk returns the chunk of a file that has just one, without consulting the index as Chunks does.
+// If it is missing or has another size, fetching it says so.
+func OnlyChunk(file Entry) (Chunk, bool) {
+	id, compressed, direct := file.Object.ContentID()
+	return Chunk{Length: file.Size, id: id}, direct && !compressed && file.Size > 0 && file.Size <= math.MaxInt32
 }
 
 // ScatterChunks is Scatter for chosen chunks. It groups them by pack, and fetches and decodes each once.
@@ -79,6 +88,8 @@ func (to receiver) excuse(err error, chunks ...placement) error {
 
 // plan fills in where chunks are, and groups them.
 func (r *Repository) plan(ctx context.Context, chunks []placement, to receiver) ([]packRange, error) {
+	// Each lookup searches every index. In the indexes' own order, the searches stay in the processor's cache.
+	slices.SortFunc(chunks, func(a, b placement) int { return bytes.Compare(a.id.Hash(), b.id.Hash()) })
 	found, refreshed := chunks[:0], false
 	for _, p := range chunks {
 		info, err := r.contents.ContentInfo(ctx, p.id)

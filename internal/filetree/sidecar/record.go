@@ -94,6 +94,15 @@ func (r *Record) Name() string {
 	return name
 }
 
+// Weight is about how much memory the parts of varying length take.
+func (r *Record) Weight() int64 {
+	n := len(r.Path) + len(r.Object) + len(r.Target) + len(r.HardLink) + 16*len(r.Holes)
+	for _, x := range r.Xattrs {
+		n += len(x.Name) + len(x.Value)
+	}
+	return int64(n)
+}
+
 func (r *Record) validate() error {
 	switch {
 	case r.Type < Directory || r.Type > Unreadable:
