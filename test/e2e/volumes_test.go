@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"encoding/base64"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -38,12 +39,19 @@ func TestEverydayUse(t *testing.T) {
 	require.Len(t, extracted, 1)
 	require.Equal(t, fileContent, readFile(t, extracted[0]))
 
+	download := u.exits(0, "backup", "download", "monday")
+	require.Contains(t, download.stderr, "Secrets in plain text")
+	require.Contains(t, readFile(t, filepath.Join(u.home, "monday.tar")), base64.StdEncoding.EncodeToString([]byte(secretValue)))
+	requireOneMessage(t, u.exits(2, "backup", "download", "monday"), "--force")
+
 	t.Log("A restore over the live application leaves what differs, and says so")
 	live := s.fingerprint("data")
 	summary := u.ok("restore", "create", "over", "--from-backup", "monday")
 	require.Regexp(t, `--existing-resource-policy update.*\n  configmaps/`+s.namespace+`/prices`, summary)
 	require.NotContains(t, summary, "kube-root-ca.crt")
 	require.Equal(t, live, s.fingerprint("data"))
+	require.Contains(t, u.ok("restore", "describe", "over", "--details"), "kube-root-ca.crt")
+	require.NotEmpty(t, u.ok("restore", "logs", "over"))
 	plan := u.ok("restore", "create", "--from-backup", "monday", "--existing-resource-policy", "update", "--dry-run")
 	require.Regexp(t, `Would be changed:\n  configmaps/`+s.namespace+`/prices(?s:.*)\+ +tea: "3"`, plan)
 	require.Equal(t, "4", s.kubectl("", "get", "configmap", "prices", "-o", "jsonpath={.data.tea}"))
