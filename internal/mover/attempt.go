@@ -42,7 +42,7 @@ func (r *Runner) moveVia(ctx context.Context, via route, volume *corev1.Persiste
 	guard.Wait()
 
 	// With the pod gone, neither a success nor a failure says anything about the volume.
-	if gone := r.confirm(ctx, via.pod); gone != nil && !errors.Is(err, errNotEnded) {
+	if gone := r.confirm(ctx, via.pod); gone != nil && !errors.Is(err, ErrNotEnded) {
 		return filetree.Result{}, gone
 	}
 	return finished.Result, err
@@ -73,14 +73,15 @@ func (r *Runner) confirm(ctx context.Context, pod *corev1.Pod) error {
 }
 
 var (
-	errPodWent  = errors.New("went away while its volume was being copied")
-	errNotEnded = errors.New("not trying again while the last mover may be running")
+	errPodWent = errors.New("went away while its volume was being copied")
+	// ErrNotEnded, in an Outcome, means that nothing else may use the volume yet.
+	ErrNotEnded = errors.New("its mover may still be running")
 )
 
 func podWent(pod *corev1.Pod) error { return transientf("pod %s %w", pod.Name, errPodWent) }
 
 // move runs one mover to its end, and returns its last event. When it returns, that mover
-// has stopped touching the volume, unless the error is errNotEnded.
+// has stopped touching the volume, unless the error is ErrNotEnded.
 func (r *Runner) move(ctx context.Context, o order) (agent.Event, error) {
 	job, err := r.book(ctx, o)
 	if err != nil {
@@ -101,7 +102,7 @@ func (r *Runner) move(ctx context.Context, o order) (agent.Event, error) {
 	}
 	if removeErr := r.removeJob(ctx, job.Name); removeErr != nil {
 		// The first cause is kept as text only, so that it cannot ask for another attempt.
-		return agent.Event{}, fmt.Errorf("%s; %w: %w", err.Error(), errNotEnded, removeErr)
+		return agent.Event{}, fmt.Errorf("%s; %w: %w", err.Error(), ErrNotEnded, removeErr)
 	}
 	return agent.Event{}, err
 }
@@ -119,7 +120,7 @@ func (r *Runner) supervise(ctx context.Context, job *batchv1.Job, o order) (fini
 	if o.movesData() {
 		task = r.config.Progress.Start(o.claimName(), progress.Bytes)
 	}
-	if finished, err = r.follow(ctx, pod, task); err == nil {
+	if finished, err = r.follow(ctx, pod, o, task); err == nil {
 		task.Update(finished.Result.Bytes, finished.Result.Bytes)
 	}
 	task.Finish(err)

@@ -32,7 +32,7 @@ func (r *Runner) Backup(ctx context.Context, claims []Volume, pods *podindex.Ind
 	for i, volume := range claims {
 		claim := volume.Claim
 		outcomes[i] = Outcome{Namespace: claim.Namespace, Claim: claim.Name}
-		c := &capture{Runner: r, volume: volume, outcome: &outcomes[i], release: r.views.reserve(claim.Namespace), stuck: map[types.UID]bool{}}
+		c := &capture{Runner: r, volume: volume, outcome: &outcomes[i], release: r.views.reserve(claim.Namespace), stuck: map[types.UID]string{}, hollow: map[types.UID]bool{}}
 		var node string
 		if c.listed = first(applications(pods.ByClaim(claim.Namespace, claim.Name), claim.Name), hasMounted); c.listed != nil {
 			node = c.listed.Spec.NodeName
@@ -83,8 +83,10 @@ type capture struct {
 
 	// listed is the pod that had the claim mounted when the index was built, until it is tried.
 	listed *corev1.Pod
-	// stuck holds the pods that are no way in: they never mounted the claim.
-	stuck map[types.UID]bool
+	// stuck holds the pods that did not mount the claim in time, and the node that each was on.
+	stuck map[types.UID]string
+	// hollow holds the pods whose kubelet directory had nothing mounted on it.
+	hollow map[types.UID]bool
 	// losses counts the pods that went away in mid-copy.
 	losses int
 }
@@ -131,7 +133,7 @@ func (c *capture) copy(ctx context.Context, via route, volume *corev1.Persistent
 	case errors.Is(err, errPodWent):
 		c.losses++
 	case errors.Is(err, agent.ErrNotMounted):
-		c.stuck[via.pod.UID] = true
+		c.hollow[via.pod.UID] = true
 	}
 	return result, err
 }
@@ -139,7 +141,10 @@ func (c *capture) copy(ctx context.Context, via route, volume *corev1.Persistent
 func (c *capture) candidates(view *podView) []*corev1.Pod {
 	claim := c.volume.Claim
 	pods := applications(view.ByClaim(claim.Namespace, claim.Name), claim.Name)
-	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return c.stuck[pod.UID] })
+	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
+		node, stuck := c.stuck[pod.UID]
+		return c.hollow[pod.UID] || (stuck && node == pod.Spec.NodeName && !hasMounted(pod))
+	})
 }
 
 // awaitMounted returns a pod that has the claim mounted, or nil. It gives pods that are
@@ -153,18 +158,18 @@ func (c *capture) awaitMounted(ctx context.Context, view *podView) (pod *corev1.
 		if pod = first(candidates, hasMounted); pod != nil {
 			return true, nil
 		}
-		// Another run's holder leaves too, however long it takes.
-		leaving := first(view.ByClaim(claim.Namespace, claim.Name), func(pod *corev1.Pod) bool {
-			return !podindex.Finished(pod) && pod.Spec.NodeName != "" && (pod.DeletionTimestamp != nil || isHolder(pod))
+		// No holder can have such a claim beside a pod that is starting or ending, or another holder.
+		owner := first(view.ByClaim(claim.Namespace, claim.Name), func(pod *corev1.Pod) bool {
+			return !podindex.Finished(pod) && isScheduled(pod) && !c.hollow[pod.UID]
 		})
-		if exclusive && leaving != nil && time.Since(began) < c.config.DataPath.Mover.StartTimeout.Duration {
+		if exclusive && owner != nil && time.Since(began) < c.config.DataPath.Mover.StartTimeout.Duration {
 			return false, nil
 		}
 		if len(candidates) > 0 && time.Since(began) < startingPatience && (exclusive || first(candidates, mayStart) != nil) {
 			return false, nil
 		}
 		for _, pod := range candidates {
-			c.stuck[pod.UID] = true
+			c.stuck[pod.UID] = pod.Spec.NodeName
 		}
 		return true, nil
 	})
@@ -204,6 +209,10 @@ func (c *capture) copyViaHolder(ctx context.Context, view *podView, volume *core
 		result, err = c.copy(ctx, via, volume)
 		return err
 	})
+	if err == nil && volume.Spec.HostPath != nil && result.Files == 0 {
+		// The runtime makes a missing host directory, so this may be all that a lost node left.
+		addProblem(&result, false, "hostPath volume %s has no files at %s; if it should have, its node is gone or was replaced", volume.Name, volume.Spec.HostPath.Path)
+	}
 	return result, err
 }
 

@@ -25,7 +25,8 @@ type booking struct {
 	Cache          int64  `json:"cache,omitempty"`
 	PerNode        int    `json:"perNode"`
 	NodeCacheLimit int64  `json:"nodeCacheLimit,omitempty"`
-	// Writes is the UID of the claim that the mover writes to.
+	// Reads or Writes is the UID of the mover's claim. A writer shares it with no other mover.
+	Reads  types.UID `json:"reads,omitempty"`
 	Writes types.UID `json:"writes,omitempty"`
 }
 
@@ -33,7 +34,7 @@ type booking struct {
 func (b booking) fits(others []booking) bool {
 	all, cache := []booking{b}, b.Cache
 	for _, other := range others {
-		if b.Writes != "" && other.Writes == b.Writes {
+		if b.excludes(other) || other.excludes(b) {
 			return false
 		}
 		if other.Node == b.Node {
@@ -46,6 +47,10 @@ func (b booking) fits(others []booking) bool {
 		}
 	}
 	return true
+}
+
+func (b booking) excludes(other booking) bool {
+	return b.Writes != "" && (other.Writes == b.Writes || other.Reads == b.Writes)
 }
 
 // bookings queues this run's movers by node, so that they do not race each other.
@@ -171,6 +176,8 @@ func (r *Runner) bookingFor(o order) booking {
 	}
 	if o.writes() {
 		b.Writes = o.claim.UID
+	} else if o.movesData() {
+		b.Reads = o.claim.UID
 	}
 	return b
 }

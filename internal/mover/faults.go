@@ -37,7 +37,7 @@ func retry[T any](ctx context.Context, log *slog.Logger, attempt func() (T, erro
 	for n := 1; ; n++ {
 		value, err := attempt()
 		switch {
-		case err != nil && ctx.Err() != nil:
+		case err != nil && ctx.Err() != nil && !errors.Is(err, ErrNotEnded):
 			return value, context.Cause(ctx)
 		case !isTransient(err):
 			return value, err

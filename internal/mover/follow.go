@@ -29,8 +29,9 @@ const (
 // follower reads one mover's log, and serves its relay.
 type follower struct {
 	*Runner
-	pod  *corev1.Pod
-	task progress.Task
+	pod   *corev1.Pod
+	order order
+	task  progress.Task
 
 	startRelay func(executable string)
 	lastLine   time.Time // zero until the first
@@ -38,7 +39,7 @@ type follower struct {
 }
 
 // follow returns the last event of a mover whose container has started.
-func (r *Runner) follow(ctx context.Context, pod *corev1.Pod, task progress.Task) (agent.Event, error) {
+func (r *Runner) follow(ctx context.Context, pod *corev1.Pod, o order, task progress.Task) (agent.Event, error) {
 	following, cancel := context.WithCancelCause(ctx)
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
@@ -46,7 +47,7 @@ func (r *Runner) follow(ctx context.Context, pod *corev1.Pod, task progress.Task
 
 	// Neither a broken relay nor a dead node is sure to end the log's stream.
 	var relay sync.Once
-	f := &follower{Runner: r, pod: pod, task: task, startRelay: func(executable string) {
+	f := &follower{Runner: r, pod: pod, order: o, task: task, startRelay: func(executable string) {
 		relay.Do(func() {
 			helpers.Go(func() {
 				err := r.relay(following, pod, executable)
@@ -135,6 +136,9 @@ func (f *follower) handle(event agent.Event) {
 		f.proven.Store(true)
 	case agent.Progress:
 		f.task.Update(event.Done, event.Total)
+		if f.order.progressed != nil {
+			f.order.progressed()
+		}
 	case agent.Finished:
 		f.finished = &event
 	}

@@ -43,7 +43,7 @@ func (r *Runner) findHostPath(ctx context.Context, claim *corev1.PersistentVolum
 	if nodes.Continue != "" {
 		return "", unknown(fmt.Sprintf("there are over %d nodes", maxNodesSearched))
 	}
-	if len(nodes.Items) == 1 {
+	if len(nodes.Items) == 1 { // there is no wrong one
 		return nodes.Items[0].Name, nil
 	}
 	for i := range nodes.Items {

@@ -29,6 +29,8 @@ type order struct {
 	task  agent.Task
 	claim *corev1.PersistentVolumeClaim // nil for a probe
 	place place
+	// progressed, if set, is called each time that the mover reports progress.
+	progressed func()
 }
 
 func (o order) writes() bool { return o.task.Operation == agent.Restore }

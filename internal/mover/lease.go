@@ -37,9 +37,10 @@ type lease struct {
 	// skew is the API server's clock less ours, to the second.
 	skew time.Duration
 
-	mu      sync.Mutex
-	holders map[string]int // by namespace
-	closed  bool
+	mu       sync.Mutex
+	holders  map[string]int // by namespace
+	reserved []string
+	closed   bool
 }
 
 func leaseName(runner string) string { return "cofferdam-run-" + runner }
@@ -70,6 +71,7 @@ func (l *lease) object() *coordinationv1.Lease {
 		RenewTime:            new(metav1.NewMicroTime(l.now())),
 	}}
 	object.Annotations[mark.HolderNamespaces] = strings.Join(slices.Sorted(maps.Keys(l.holders)), ",")
+	object.Annotations[mark.ReservedNamespaces] = strings.Join(l.reserved, ",")
 	return object
 }
 
@@ -96,6 +98,13 @@ func (l *lease) write(ctx context.Context) error {
 func (l *lease) renew(ctx context.Context) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	return l.write(ctx)
+}
+
+func (l *lease) reserve(ctx context.Context, namespaces []string) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.reserved = append(l.reserved, namespaces...)
 	return l.write(ctx)
 }
 

@@ -19,17 +19,16 @@ import (
 // sweep removes what dead runs left: at once for a run of this name, which this one resumes,
 // and for any other when its pods have expired.
 func (r *Runner) sweep(ctx context.Context) error {
-	leases, err := r.lease.client.List(ctx, metav1.ListOptions{LabelSelector: mark.Component + "=" + mark.Lease + "," + mark.Runner})
+	others, err := r.otherLeases(ctx)
 	if err != nil {
-		return fmt.Errorf("look for other runs: %w", err)
+		return err
 	}
-	for i := range leases.Items {
-		other := &leases.Items[i]
+	for i := range others {
+		other := &others[i]
 		switch {
-		case other.Labels[mark.Runner] == r.id:
 		case other.Annotations[mark.Run] == r.runName():
-			if err := r.takeOver(ctx, other); err != nil {
-				return fmt.Errorf("remove what an interrupted run left behind: %w", err)
+			if _, err := r.takeOver(ctx, other); err != nil {
+				return err
 			}
 		case r.silence(other) > agent.HolderPatience:
 			r.removals.Go(func() {
@@ -42,6 +41,19 @@ func (r *Runner) sweep(ctx context.Context) error {
 	return nil
 }
 
+func (r *Runner) otherLeases(ctx context.Context) ([]coordinationv1.Lease, error) {
+	selector := fmt.Sprintf("%s=%s,%s,%[3]s!=%s", mark.Component, mark.Lease, mark.Runner, r.id)
+	leases, err := r.lease.client.List(ctx, metav1.ListOptions{LabelSelector: selector})
+	if err != nil {
+		return nil, fmt.Errorf("look for other runs: %w", err)
+	}
+	return leases.Items, nil
+}
+
+func splitList(list string) []string {
+	return strings.FieldsFunc(list, func(c rune) bool { return c == ',' })
+}
+
 func (r *Runner) silence(lease *coordinationv1.Lease) time.Duration {
 	last := lease.CreationTimestamp.Time
 	if renewed := lease.Spec.RenewTime; renewed != nil && renewed.After(last) {
@@ -50,27 +62,29 @@ func (r *Runner) silence(lease *coordinationv1.Lease) time.Duration {
 	return r.lease.now().Sub(last)
 }
 
-// takeOver watches a run of the same name until it shows a sign of life, or has been silent
+// takeOver watches another run until it shows a sign of life, or has been silent
 // long enough to be removed.
-func (r *Runner) takeOver(ctx context.Context, seen *coordinationv1.Lease) error {
+func (r *Runner) takeOver(ctx context.Context, seen *coordinationv1.Lease) (alive bool, err error) {
 	for start := time.Now(); r.silence(seen) <= leaseDuration && time.Since(start) <= leaseDuration; {
 		if err := sleep(ctx, pollInterval); err != nil {
-			return err
+			return false, err
 		}
 		now, err := r.lease.client.Get(ctx, seen.Name, metav1.GetOptions{})
 		if err != nil || now.ResourceVersion != seen.ResourceVersion {
-			return ignoreNotFound(err)
+			return err == nil, ignoreNotFound(err)
 		}
 	}
-	return r.removeDead(ctx, seen)
+	if err := r.removeDead(ctx, seen); err != nil {
+		return false, fmt.Errorf("remove what an interrupted run left behind: %w", err)
+	}
+	return false, nil
 }
 
 func (r *Runner) removeDead(ctx context.Context, lease *coordinationv1.Lease) error {
 	r.log().Info("removing the pods of an interrupted run", "run", lease.Annotations[mark.Run])
 	ctx, cancel := context.WithTimeout(ctx, removalTimeout)
 	defer cancel()
-	namespaces := strings.FieldsFunc(lease.Annotations[mark.HolderNamespaces], func(c rune) bool { return c == ',' })
-	return r.removeRunner(ctx, lease.Labels[mark.Runner], namespaces)
+	return r.removeRunner(ctx, lease.Labels[mark.Runner], splitList(lease.Annotations[mark.HolderNamespaces]))
 }
 
 // removeRunner removes a runner's movers, then the holders beneath them, and last the Lease

@@ -77,8 +77,11 @@ func isPullFailure(reason string) bool {
 func (r *Runner) pullObstacle(pod *corev1.Pod, waiting *corev1.ContainerStateWaiting) obstacle {
 	found := obstacle{err: setupf("node %s cannot pull the mover image %s: check --image and its pull secrets, or load it on the nodes: %s",
 		pod.Spec.NodeName, r.config.Image, oneLine(waiting.Message))}
-	if containsAny(strings.ToLower(waiting.Message), "qps exceeded", "too many requests", "toomanyrequests", "service unavailable") {
+	switch message := strings.ToLower(waiting.Message); {
+	case containsAny(message, "qps exceeded", "too many requests", "toomanyrequests", "service unavailable"):
 		found.patience = 2 * time.Minute
+	case containsAny(message, "timeout", "connection reset", ": eof", "unexpected eof") && !strings.Contains(message, "lookup "):
+		found.patience = 30 * time.Second // the kubelet's next try
 	}
 	return found
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -89,6 +90,7 @@ type filling struct {
 	pending []Volume // those without an outcome
 	report  func(Outcome)
 	release func()
+	begun   sync.Map // the names of the claims that a mover has written to
 
 	// unplaced counts the family's holders that have yet to find a node, and placed takes
 	// this one off.
@@ -224,7 +226,7 @@ func (f *filling) fill(ctx context.Context, via route, volume Volume) (filetree.
 	if bound == nil {
 		return filetree.Result{}, transientf("claim %s/%s is not bound to a volume", claim.Namespace, claim.Name)
 	}
-	// A block device is overwritten whether or not that was asked for.
+	// A block device has no room for a second writer.
 	destructive := volume.Overwrite || isBlock(bound.Spec.VolumeMode)
 	intruder := &intruder{view: via.view, claim: claim}
 	if intruder.look(); intruder.name != "" && destructive {
@@ -237,7 +239,10 @@ func (f *filling) fill(ctx context.Context, via route, volume Volume) (filetree.
 	for _, path := range volume.Paths {
 		task.Paths = append(task.Paths, []byte(path))
 	}
-	result, err := f.moveVia(ctx, via, bound, order{task: task, claim: claim})
+	// A new disk may hold noise, and one that an earlier attempt wrote to holds our own data.
+	_, begun := f.begun.Load(claim.Name)
+	task.RequireBlank = isBlock(bound.Spec.VolumeMode) && !volume.Overwrite && !begun && !wasProvisionedFor(bound, claim)
+	result, err := f.moveVia(ctx, via, bound, order{task: task, claim: claim, progressed: func() { f.begun.Store(claim.Name, true) }})
 	if err != nil {
 		return result, err
 	}
@@ -248,6 +253,11 @@ func (f *filling) fill(ctx context.Context, via route, volume Volume) (filetree.
 		addProblem(&result, false, "hostPath volume %s names no node, and its data is only on %s", bound.Name, via.pod.Spec.NodeName)
 	}
 	return result, nil
+}
+
+// wasProvisionedFor reports whether a volume is new: provisioners name it after its claim's UID.
+func wasProvisionedFor(volume *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) bool {
+	return claim.UID != "" && strings.Contains(volume.Name, string(claim.UID))
 }
 
 func (r *Runner) hasSeveralNodes(ctx context.Context) bool {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -157,6 +158,19 @@ func TestSecondRunMayNotWriteToTheSameClaim(t *testing.T) {
 	cancel()
 	require.ErrorIs(t, <-returned, context.Canceled)
 	require.Empty(t, f.holders())
+}
+
+func TestOnlyOneRunMayReserveANamespace(t *testing.T) {
+	f := newFixture(t)
+	one := f.start()
+	f.config.Run.Name = "rival"
+	two := f.start()
+	require.NoError(t, one.Reserve(t.Context(), []string{"shop", "blog"}))
+	require.NoError(t, two.Reserve(t.Context(), []string{"wiki"}))
+	require.ErrorContains(t, two.Reserve(t.Context(), []string{"blog"}), "Backup/nightly, is restoring in place in blog")
+	one.stop() // no more renewals, as after a kill
+	require.Eventually(t, func() bool { return two.Reserve(t.Context(), []string{"blog"}) == nil }, time.Minute, time.Second)
+	require.Empty(t, f.objects(mark.Runner+"="+one.id))
 }
 
 func TestNodeLimitsHoldAcrossRuns(t *testing.T) {

@@ -73,6 +73,21 @@ func TestRawBlockClaimComesBack(t *testing.T) {
 		return strings.Fields(f.OnNode(t, volume.Node, "sha256sum", volume.Path))[0]
 	}
 	require.Equal(t, sum("disk"), sum("target"))
+
+	// The same disk, as a static volume that a new claim finds.
+	name, disk := testenv.Name("static"), f.VolumeOf(t, f.namespace, "target")
+	f.apply(f.namespace, fmt.Sprintf(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: %s}, spec: {storageClassName: %[1]s,
+  capacity: {storage: 64Mi}, accessModes: [ReadWriteOnce], volumeMode: Block, local: {path: %s},
+  nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [%s]}]}]}}}}`, name, disk.Path, disk.Node))
+	t.Cleanup(func() {
+		require.NoError(t, f.Client.CoreV1().PersistentVolumes().Delete(context.Background(), name, metav1.DeleteOptions{}))
+	})
+	f.OnNode(t, disk.Node, "dd", "if=/dev/urandom", "of="+disk.Path, "bs=4096", "count=1", "conv=fsync,notrunc")
+	before := sum("target")
+	outcomes, err := f.restore(runner, into(f.CreateClaim(t, testenv.BlockClaim(f.namespace, "found", name)), result.Snapshot))
+	require.NoError(t, err)
+	require.ErrorIs(t, outcomes[0].Err, filetree.ErrNotEmpty)
+	require.Equal(t, before, sum("target"))
 }
 
 func (f *fixture) hostPathClaim(name, node string) (*corev1.PersistentVolumeClaim, testenv.Volume) {

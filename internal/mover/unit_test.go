@@ -85,6 +85,10 @@ func TestBookingsNeverBreakAnyMoversLimits(t *testing.T) {
 		}
 	}
 	require.Greater(t, admitted, 500)
+	reader, writer := booking{Node: "a", PerNode: 9, Reads: "claim"}, booking{Node: "b", PerNode: 9, Writes: "claim"}
+	require.True(t, reader.fits([]booking{reader}))
+	require.False(t, reader.fits([]booking{writer}))
+	require.False(t, writer.fits([]booking{reader}))
 	require.False(t, booking{Node: "a", PerNode: 9, Writes: "claim"}.fits([]booking{{Node: "b", PerNode: 9, Writes: "claim"}}))
 }
 

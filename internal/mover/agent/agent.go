@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -131,6 +132,11 @@ func (t Task) transfer(ctx context.Context, repo *repository.Repository, out *re
 			Source: t.Source, Run: t.Run, Progress: out.progress, BeforeSave: unchanged,
 		})
 	case Restore:
+		if t.RequireBlank {
+			if err := checkBlank(ctx, VolumePath); err != nil {
+				return filetree.Result{}, err
+			}
+		}
 		options := filetree.RestoreOptions{Overwrite: t.Overwrite, Progress: out.progress}
 		for _, path := range t.Paths {
 			options.Paths = append(options.Paths, string(path))
@@ -143,6 +149,27 @@ func (t Task) transfer(ctx context.Context, repo *repository.Repository, out *re
 	default:
 		return filetree.Result{}, fmt.Errorf("unknown operation %q: use an --image made from this version of cofferdam", t.Operation)
 	}
+}
+
+func checkBlank(ctx context.Context, path string) error {
+	device, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = device.Close() }()
+	block, zeros := make([]byte, 1<<20), make([]byte, 1<<20)
+	for ctx.Err() == nil {
+		n, err := device.Read(block)
+		switch {
+		case !bytes.Equal(block[:n], zeros[:n]):
+			return fmt.Errorf("%w: the block device existed before its claim, and holds data", filetree.ErrNotEmpty)
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return err
+		}
+	}
+	return ctx.Err()
 }
 
 func isEmpty(path string) (bool, error) {

@@ -4,6 +4,8 @@ package agent
 
 import (
 	"errors"
+	"strconv"
+	"strings"
 
 	"cofferdam.dev/cofferdam/internal/filetree"
 	"cofferdam.dev/cofferdam/internal/repository"
@@ -57,6 +59,8 @@ type Task struct {
 	// Paths are bytes because JSON strings cannot hold every file name.
 	Paths     [][]byte `json:"paths,omitempty"`
 	Overwrite bool     `json:"overwrite,omitempty"`
+	// RequireBlank refuses a block device that holds anything but zeros.
+	RequireBlank bool `json:"requireBlank,omitempty"`
 }
 
 // EventType says which fields of an Event are set.
@@ -118,7 +122,7 @@ func newFailure(err error) *Failure {
 	if err == nil {
 		return nil
 	}
-	failure := &Failure{Message: err.Error()}
+	failure := &Failure{Message: strings.ReplaceAll(err.Error(), strconv.Quote(VolumePath), "the volume")}
 	for kind, sentinel := range sentinels {
 		if errors.Is(err, sentinel) {
 			failure.Kinds = append(failure.Kinds, kind)

@@ -33,6 +33,8 @@ const (
 	Booking = "cofferdam.dev/booking"
 	// HolderNamespaces lists, on a Lease, where its runner may have holders.
 	HolderNamespaces = "cofferdam.dev/holder-namespaces"
+	// ReservedNamespaces lists, on a Lease, where its runner may have stopped workloads.
+	ReservedNamespaces = "cofferdam.dev/reserved-namespaces"
 	// Heartbeat changes on a holder for as long as its runner lives.
 	Heartbeat = "cofferdam.dev/heartbeat"
 )
