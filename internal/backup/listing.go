@@ -136,7 +136,7 @@ func (l *listing) keep(obj kube.Object) (bool, error) {
 	if (l.resource.Namespaced && !l.capture.inScope[obj.Namespace]) || !l.capture.picker.Picks(l.resource, obj) {
 		return false, nil
 	}
-	if result, skip := passOver(l.resource.String(), obj); skip {
+	if result, skip := passOver(l.resource.String(), obj); skip && (result.Reason != v1alpha1.ReasonBeingDeleted || !l.stillInService(obj)) {
 		l.skipped = append(l.skipped, result)
 		return false, nil
 	}
@@ -154,4 +154,19 @@ func (l *listing) keep(obj kube.Object) (bool, error) {
 		l.claims = append(l.claims, claim)
 	}
 	return true, nil
+}
+
+// stillInService recognises storage whose deletion waits for its users. Its data is the most at risk of all.
+func (l *listing) stillInService(obj kube.Object) bool {
+	if obj.Get("status.phase").Str != string(corev1.ClaimBound) {
+		return false
+	}
+	switch l.resource.GroupResource() {
+	case kube.PersistentVolumes:
+		return true
+	case kube.Claims:
+		pods := l.capture.pods // set in an earlier round, if at all
+		return pods == nil || len(pods.ByClaim(obj.Namespace, obj.Name)) > 0
+	}
+	return false
 }

@@ -143,6 +143,9 @@ func (c *objectCapture) listFailed(ctx context.Context, resource kube.Resource, 
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.forbidden = append(c.forbidden, resource.String())
+	case resource.GroupResource() == kube.Claims:
+		// Restored, such a backup would start its workloads on empty volumes.
+		return fmt.Errorf("list the claims: %w", err)
 	default:
 		c.add(v1alpha1.ObjectResult{
 			ObjectRef: v1alpha1.ObjectRef{Resource: resource.String()},

@@ -3,6 +3,7 @@ package backup
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -15,10 +16,11 @@ import (
 	"cofferdam.dev/cofferdam/internal/pick"
 	"cofferdam.dev/cofferdam/internal/podindex"
 	"cofferdam.dev/cofferdam/internal/repository"
+	"cofferdam.dev/cofferdam/internal/transform"
 )
 
 // captureVolumes copies the data of every captured claim.
-func (r *run) captureVolumes(ctx context.Context, objects *objectCapture) error {
+func (r *run) captureVolumes(ctx context.Context, objects *objectCapture) (err error) {
 	var volumes []mover.Volume
 	for _, claim := range objects.claims {
 		if result, settled := r.withoutData(claim); settled {
@@ -41,8 +43,14 @@ func (r *run) captureVolumes(ctx context.Context, objects *objectCapture) error 
 		return err
 	}
 	defer func() {
-		if err := runner.Close(); err != nil {
-			r.report.Warnings = append(r.report.Warnings, "some movers or holders could not be removed: "+err.Error())
+		closeErr := runner.Close()
+		if closeErr == nil {
+			return
+		}
+		closeErr = fmt.Errorf("some movers or holders could not be removed: %w", closeErr)
+		r.report.Warnings = append(r.report.Warnings, closeErr.Error())
+		if err != nil {
+			err = errors.Join(err, closeErr) // no report will be shown
 		}
 	}()
 	for _, batch := range objects.inOrder(volumes, pods) {
@@ -63,6 +71,9 @@ func (r *run) withoutData(claim *corev1.PersistentVolumeClaim) (v1alpha1.VolumeR
 	switch {
 	case r.backup.Spec.SkipVolumeData:
 		result.Reason, result.Message = v1alpha1.ReasonNotRequested, "--skip-volume-data was given"
+	case claim.Annotations[transform.UnfilledAnnotation] != "":
+		result.Outcome, result.Reason = v1alpha1.OutcomeFailed, v1alpha1.ReasonIncomplete
+		result.Message = "a restore has not finished filling the claim: resume it, or remove the annotation " + transform.UnfilledAnnotation
 	case claim.Status.Phase == corev1.ClaimLost:
 		result.Outcome, result.Reason = v1alpha1.OutcomeFailed, v1alpha1.ReasonUnavailable
 		result.Message = "the claim has lost its volume " + claim.Spec.VolumeName

@@ -41,6 +41,8 @@ func (r *run) meetExisting(ctx context.Context, it *item, d *desired, live kube.
 		if unfinished {
 			it.set(v1alpha1.OutcomeCreated, "", "")
 		}
+	case !unfinished && transform.IsDefaultRBAC(live):
+		it.skip(transform.ClusterManaged)
 	case update && followsMapping && it.is(kube.ClusterRoleBindings):
 		// Replacing the subjects would take the role away from the original namespace.
 		return r.amend(ctx, it, live, current, transform.MergeSubjects(current, wanted), "the mapped subjects were added")

@@ -2,16 +2,11 @@ package restore
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
-	"sync"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
@@ -19,7 +14,6 @@ import (
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/mover"
 	"cofferdam.dev/cofferdam/internal/pick"
-	"cofferdam.dev/cofferdam/internal/repository"
 	"cofferdam.dev/cofferdam/internal/transform"
 )
 
@@ -73,7 +67,7 @@ func (r *run) fillVolumes(ctx context.Context) error {
 	return nil
 }
 
-// checkClaim fails a volume whose claim is not there to be filled, or is in use.
+// checkClaim fails a volume whose claim is not there to be filled.
 func (r *run) checkClaim(ctx context.Context, v *volume) error {
 	switch claim := v.claim; {
 	case claim.refusal != nil && claim.live.Load() == nil:
@@ -86,14 +80,9 @@ func (r *run) checkClaim(ctx context.Context, v *volume) error {
 	case r.dryRun:
 		return nil
 	}
-	resumed := v.live != nil
 	live, err := r.cluster.Get(ctx, v.claim.path())
 	if err == nil {
 		v.live, err = kube.Decode[corev1.PersistentVolumeClaim](live)
-	}
-	user := ""
-	if err == nil && resumed {
-		user, err = r.podUsing(ctx, v.live)
 	}
 	switch {
 	case kube.Fatal(ctx, err):
@@ -102,97 +91,8 @@ func (r *run) checkClaim(ctx context.Context, v *volume) error {
 		v.fail("its claim cannot be read: %v", err)
 	case v.live.Annotations[transform.UnfilledAnnotation] == "":
 		r.chooseData(v) // somebody else created it in the meantime
-	case user != "":
-		v.fail("an earlier restore left it unfilled, and pod %s uses it now; --in-place stops the workload and fills it", user)
 	}
 	return nil
-}
-
-func (r *run) podUsing(ctx context.Context, claim *corev1.PersistentVolumeClaim) (string, error) {
-	pods, err := r.cluster.ListAll(ctx, namespacesPath+"/"+claim.Namespace+"/pods")
-	for _, pod := range pods {
-		if pod.Label(mover.TemporaryLabel) != "true" && transform.SkipRule(kube.Pods, pod).Reason != v1alpha1.ReasonFinished &&
-			slices.Contains(pick.ClaimsUsed(kube.Pods, pod).Names, claim.Name) {
-			return pod.Name, nil
-		}
-	}
-	return "", err
-}
-
-// holderGroups puts together the claims of each workload pod, so that they end up on a
-// node where that pod can run.
-func (r *run) holderGroups(ctx context.Context) ([]mover.Group, error) {
-	type podKey struct {
-		user *item
-		// replica tells apart the pods of one StatefulSet, and claims that nothing uses.
-		replica string
-	}
-	var keys []podKey
-	var users []*item
-	members := map[podKey][]mover.Volume{}
-	for _, v := range r.volumes {
-		// A claim that gets no data, but has or will have a disk, still decides where its pod can run.
-		member := mover.Volume{Claim: v.wanted}
-		if v.fill {
-			member = mover.Volume{Claim: v.live, Snapshot: repository.SnapshotID(v.saved.Snapshot)}
-		} else if v.result.Outcome == v1alpha1.OutcomeFailed || (!v.provisioned && (v.live == nil || v.live.Spec.VolumeName == "")) {
-			continue
-		}
-		key := podKey{replica: v.result.String()}
-		if candidates := r.contents.users[v.claim]; len(candidates) > 0 {
-			first := max(0, slices.IndexFunc(candidates, func(user *item) bool { return user.is(kube.Pods) }))
-			key = podKey{user: candidates[first]}
-			if key.user.is(kube.StatefulSets) {
-				key.replica = strings.TrimPrefix(v.claim.key.Name, pick.ClaimStem(v.claim.key.Name))
-			}
-		}
-		if members[key] == nil {
-			keys = append(keys, key)
-		}
-		members[key] = append(members[key], member)
-	}
-	keys = slices.DeleteFunc(keys, func(key podKey) bool {
-		return !slices.ContainsFunc(members[key], func(member mover.Volume) bool { return member.Snapshot != "" })
-	})
-	for _, key := range keys {
-		if key.user != nil {
-			users = append(users, key.user)
-		}
-	}
-	var mu sync.Mutex
-	pods := map[*item]*corev1.Pod{}
-	err := r.each(ctx, users, func(ctx context.Context, user *item, saved kube.Object) error {
-		pod := r.podOf(ctx, user, saved)
-		mu.Lock()
-		defer mu.Unlock()
-		pods[user] = pod
-		return nil
-	})
-	var groups []mover.Group
-	for _, key := range keys {
-		groups = append(groups, mover.Group{Pod: pods[key.user], Volumes: members[key]})
-	}
-	return groups, err
-}
-
-// podOf returns the pod that a workload will run, or nil: a workload that cannot be prepared
-// is reported when its turn comes.
-func (r *run) podOf(ctx context.Context, user *item, saved kube.Object) *corev1.Pod {
-	d, err := r.prepare(user, saved)
-	if err != nil {
-		return nil
-	}
-	fields, _ := kube.PodTemplatePath(user.kind.name)
-	template, _, _ := unstructured.NestedMap(d.obj.Object, fields...)
-	pod := &corev1.Pod{}
-	if runtime.DefaultUnstructuredConverter.FromUnstructured(template, pod) != nil {
-		return nil
-	}
-	pod.Namespace, pod.Name = user.result.Namespace, user.result.Name
-	if user.is(kube.Pods) && r.lacksNode(ctx, pod.Spec.NodeName) {
-		pod.Spec.NodeName = ""
-	}
-	return pod
 }
 
 // move runs the movers, and gives each volume its outcome.
@@ -221,8 +121,10 @@ func (r *run) move(ctx context.Context, groups []mover.Group) error {
 			outcome.Result.Fill(&v.result)
 			v.result.Snapshot = v.saved.Snapshot
 			if v.result.Outcome == v1alpha1.OutcomeFilled {
-				r.markFilled(ctx, v)
 				r.keepVolumeSettings(ctx, v)
+				if inPlace := r.restore.Spec.InPlace; inPlace == nil || len(inPlace.Paths) == 0 {
+					r.markFilled(ctx, v)
+				}
 				v.noteGaps()
 			}
 		}
@@ -245,56 +147,6 @@ func (r *run) markFilled(ctx context.Context, v *volume) {
 	if _, err := r.cluster.Patch(ctx, v.claim.path(), types.MergePatchType, patch, kube.WriteOptions{Manager: plainManager}); err != nil {
 		v.fail("its claim could not be marked as filled: %v", err)
 	}
-}
-
-// keepVolumeSettings gives a newly provisioned volume the labels of the old one, and its
-// protection from deletion.
-func (r *run) keepVolumeSettings(ctx context.Context, v *volume) {
-	if v.old == nil || !v.provisioned {
-		return
-	}
-	var patch struct {
-		Metadata struct {
-			Labels map[string]string `json:"labels,omitempty"`
-		} `json:"metadata"`
-		Spec struct {
-			ReclaimPolicy corev1.PersistentVolumeReclaimPolicy `json:"persistentVolumeReclaimPolicy,omitempty"`
-		} `json:"spec"`
-	}
-	if v.old.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain {
-		patch.Spec.ReclaimPolicy = corev1.PersistentVolumeReclaimRetain
-	} else if len(v.old.Labels) == 0 {
-		return
-	}
-	err := func() error {
-		claim, err := r.cluster.Get(ctx, v.claim.path())
-		if err != nil {
-			return err
-		}
-		path := persistentVolumesPath + "/" + claim.Get("spec.volumeName").Str
-		disk, err := r.cluster.Get(ctx, path)
-		if err != nil {
-			return err
-		}
-		patch.Metadata.Labels = map[string]string{}
-		for key, value := range v.old.Labels {
-			if _, set := disk.Labels()[key]; !set && !describesLocation(key) {
-				patch.Metadata.Labels[key] = value
-			}
-		}
-		body, err := json.Marshal(patch)
-		if err == nil {
-			_, err = r.cluster.Patch(ctx, path, types.MergePatchType, body, kube.WriteOptions{Manager: plainManager})
-		}
-		return err
-	}()
-	if err != nil {
-		v.result.Warnings = append(v.result.Warnings, "the new volume lacks the old one's labels and reclaim policy: "+err.Error())
-	}
-}
-
-func describesLocation(label string) bool {
-	return strings.Contains(label, "kubernetes.io/") || strings.HasPrefix(label, v1alpha1.Group+"/")
 }
 
 // holdBack keeps whatever would start a pod on a failed volume out of the cluster.

@@ -11,6 +11,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/pick"
 	"cofferdam.dev/cofferdam/internal/transform"
+	"cofferdam.dev/cofferdam/internal/usage"
 )
 
 // kind is one resource of the backup, and how the target serves it.
@@ -109,6 +110,25 @@ func (c *contents) where(match func(*item) bool) []*item {
 		}
 	}
 	return found
+}
+
+// checkCollisions refuses namespace mappings that would put two objects in one place.
+func (c *contents) checkCollisions(mapping map[string]string) error {
+	if len(mapping) == 0 {
+		return nil
+	}
+	sources := map[v1alpha1.ObjectRef]string{}
+	for _, it := range c.items {
+		if !it.pending() || it.key.Namespace == "" || (it.is(kube.ServiceAccounts) && it.key.Name == "default") {
+			continue
+		}
+		if other, taken := sources[it.result.ObjectRef]; taken {
+			return usage.Errorf("--namespace-mappings: namespaces %s and %s would both be restored to %s; choose one with --include-namespaces",
+				other, it.key.Namespace, it.result.ObjectRef)
+		}
+		sources[it.result.ObjectRef] = it.key.Namespace
+	}
+	return nil
 }
 
 func (c *contents) pendingOf(resource schema.GroupResource) []*item {

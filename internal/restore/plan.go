@@ -28,6 +28,7 @@ type Plan struct {
 	backup  *archive.Backup
 	cluster *kube.Cluster
 	workers int
+	resumed bool
 
 	catalog   *kube.Catalog
 	edits     transform.Options
@@ -157,6 +158,9 @@ func (p *Plan) selectContents(ctx context.Context) error {
 	}
 	if len(p.contents.items) == 0 {
 		return usage.Errorf("the filters select no object of backup %q, so there is nothing to restore", spec.BackupName)
+	}
+	if err := p.contents.checkCollisions(p.edits.Namespaces); err != nil {
+		return err
 	}
 	var selected []schema.GroupResource
 	for _, kind := range p.contents.kinds {

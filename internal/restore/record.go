@@ -36,6 +36,7 @@ func (p *Plan) identify(ctx context.Context) error {
 		switch named := earlier.Name == restore.Name; {
 		case !finished && sameWork(earlier.Spec, restore.Spec) && (named || restore.Name == ""):
 			restore.Name, restore.UID, restore.CreationTimestamp = earlier.Name, earlier.UID, earlier.CreationTimestamp
+			p.resumed = true
 			return nil
 		case named && finished:
 			return usage.Errorf("a restore named %q has finished: choose another name", restore.Name)

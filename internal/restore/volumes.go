@@ -30,6 +30,9 @@ type volume struct {
 	oldName string
 	old     *corev1.PersistentVolume
 
+	// going says that the target has a claim of that name which is being deleted.
+	going bool
+
 	fill bool
 	binding
 }
@@ -67,13 +70,18 @@ func (r *run) planVolumes(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	for _, v := range r.volumes {
+		if v.result.Outcome == "" {
+			r.chooseData(v)
+		}
+	}
+	if err := r.checkClaimsAreFree(ctx); err != nil {
+		return err
+	}
 	storage := &storage{run: r}
 	claimed := map[string]bool{}
 	for _, v := range r.volumes {
 		v.old, claimed[v.oldName] = oldVolumes[v.oldName], true
-		if v.result.Outcome == "" {
-			r.chooseData(v)
-		}
 		if v.live == nil && v.claim.pending() && v.result.Outcome != v1alpha1.OutcomeFailed {
 			if err := storage.choose(ctx, v); err != nil {
 				return err
@@ -135,6 +143,7 @@ func (r *run) readClaims(ctx context.Context) error {
 		live, err := r.cluster.Get(ctx, it.path())
 		switch {
 		case apierrors.IsNotFound(err) || (err == nil && live.Deleting()):
+			v.going = err == nil
 			return nil
 		case apierrors.IsForbidden(err):
 			return fmt.Errorf("missing RBAC: %w", err)
@@ -167,11 +176,17 @@ func (r *run) chooseData(v *volume) {
 			v.set(v1alpha1.OutcomeSkipped, v1alpha1.ReasonClaimExists, "the claim exists, and there is no data to restore")
 			return
 		}
+		if r.resumed && !v.live.CreationTimestamp.Before(&r.restore.CreationTimestamp) {
+			v.set(v1alpha1.OutcomeUnchanged, v1alpha1.ReasonClaimExists, "the claim was made after this restore first began, and is not marked as unfilled")
+			return
+		}
 		v.set(v1alpha1.OutcomeLeft, v1alpha1.ReasonClaimExists, "the claim exists, so its data was left as it is; --in-place replaces it")
 	case !restoresVolumes(r.restore.Spec):
 		v.set(v1alpha1.OutcomeSkipped, v1alpha1.ReasonNotRequested, "--restore-volumes=false was given")
 	case v.saved.Snapshot != "":
 		v.fill = true
+	case v.live != nil:
+		v.fail("an earlier restore left it unfilled, and this backup has no data for it; --restore-volumes=false accepts it as it is")
 	case v.saved.Outcome == v1alpha1.OutcomeFailed && !r.restore.Spec.ReattachVolumes:
 		v.fail("the backup failed to capture its data (%s); --restore-volumes=false restores the claim empty", v.saved.Message)
 	default:

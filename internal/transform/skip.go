@@ -1,6 +1,7 @@
 package transform
 
 import (
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,22 +24,22 @@ type Skip struct {
 // The rules, which callers that know an object's relatives apply too.
 var (
 	Rebuilt        = Skip{v1alpha1.ReasonRebuiltByController, "its controller makes it again"}
-	clusterManaged = Skip{v1alpha1.ReasonClusterManaged, "each cluster makes its own"}
+	ClusterManaged = Skip{v1alpha1.ReasonClusterManaged, "each cluster makes its own"}
 	transient      = Skip{v1alpha1.ReasonTransient, "it describes a moment that has passed"}
 	finished       = Skip{v1alpha1.ReasonFinished, "it had finished, and would run again"}
 )
 
 var neverRestored = map[string]Skip{
-	"nodes":                                          clusterManaged,
-	"csinodes.storage.k8s.io":                        clusterManaged,
-	"csistoragecapacities.storage.k8s.io":            clusterManaged,
-	"volumeattachments.storage.k8s.io":               clusterManaged,
-	"ipaddresses.networking.k8s.io":                  clusterManaged,
-	"resourceslices.resource.k8s.io":                 clusterManaged,
-	"storageversions.internal.apiserver.k8s.io":      clusterManaged,
-	"ciliumendpoints.cilium.io":                      clusterManaged,
-	"ciliumidentities.cilium.io":                     clusterManaged,
-	"ciliumnodes.cilium.io":                          clusterManaged,
+	"nodes":                                          ClusterManaged,
+	"csinodes.storage.k8s.io":                        ClusterManaged,
+	"csistoragecapacities.storage.k8s.io":            ClusterManaged,
+	"volumeattachments.storage.k8s.io":               ClusterManaged,
+	"ipaddresses.networking.k8s.io":                  ClusterManaged,
+	"resourceslices.resource.k8s.io":                 ClusterManaged,
+	"storageversions.internal.apiserver.k8s.io":      ClusterManaged,
+	"ciliumendpoints.cilium.io":                      ClusterManaged,
+	"ciliumidentities.cilium.io":                     ClusterManaged,
+	"ciliumnodes.cilium.io":                          ClusterManaged,
 	"events":                                         transient,
 	"events.events.k8s.io":                           transient,
 	"certificatesigningrequests.certificates.k8s.io": transient,
@@ -60,7 +61,7 @@ func SkipRule(resource schema.GroupResource, obj kube.Object) Skip {
 	case never:
 		return rule
 	case isClusterManaged(resource, obj):
-		return clusterManaged
+		return ClusterManaged
 	case isFinished(resource, obj):
 		return finished
 	case name == "leases.coordination.k8s.io" && obj.Get("spec.renewTime").Exists():
@@ -78,7 +79,9 @@ func isClusterManaged(resource schema.GroupResource, obj kube.Object) bool {
 	}
 	switch resource.Group {
 	case rbacv1.GroupName:
-		return obj.Label("kubernetes.io/bootstrapping") == "rbac-defaults" && obj.Annotation(rbacv1.AutoUpdateAnnotationKey) != "false"
+		// Add-ons wear the same marks, so the other defaults are known only by being in the target.
+		return IsDefaultRBAC(obj) && (strings.HasPrefix(obj.Name, "system:controller:") ||
+			slices.Contains([]string{"cluster-admin", "admin", "edit", "view"}, obj.Name))
 	case "flowcontrol.apiserver.k8s.io":
 		return obj.Annotation("apf.kubernetes.io/autoupdate-spec") == "true"
 	}
@@ -97,6 +100,11 @@ func isClusterManaged(resource schema.GroupResource, obj kube.Object) bool {
 		return strings.HasPrefix(obj.Name, "system-")
 	}
 	return resource.String() == "servicecidrs.networking.k8s.io" && obj.Name == "kubernetes"
+}
+
+// IsDefaultRBAC reports whether a role or binding is marked as one that the cluster keeps up to date.
+func IsDefaultRBAC(obj kube.Object) bool {
+	return obj.Label("kubernetes.io/bootstrapping") == "rbac-defaults" && obj.Annotation(rbacv1.AutoUpdateAnnotationKey) == "true"
 }
 
 func isFinished(resource schema.GroupResource, obj kube.Object) bool {

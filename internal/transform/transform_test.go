@@ -100,6 +100,7 @@ func TestSkipRules(t *testing.T) {
 		{"endpointslices.discovery.k8s.io", `metadata: {labels: {endpointslice.kubernetes.io/managed-by: endpointslice-controller.k8s.io}}`, v1alpha1.ReasonRebuiltByController},
 		{"endpointslices.discovery.k8s.io", `metadata: {labels: {endpointslice.kubernetes.io/managed-by: staff}}`, ""},
 		{"apiservices.apiregistration.k8s.io", `metadata: {labels: {kube-aggregator.kubernetes.io/automanaged: "true"}}`, v1alpha1.ReasonClusterManaged},
+		{"clusterroles.rbac.authorization.k8s.io", `metadata: {name: "system:coredns", labels: {kubernetes.io/bootstrapping: rbac-defaults}, annotations: {rbac.authorization.kubernetes.io/autoupdate: "true"}}`, ""},
 		{"clusterroles.rbac.authorization.k8s.io", `metadata: {labels: {kubernetes.io/bootstrapping: rbac-defaults}, annotations: {rbac.authorization.kubernetes.io/autoupdate: "false"}}`, ""},
 	} {
 		require.Equal(t, c.reason, transform.SkipRule(schema.ParseGroupResource(c.resource), parse(t, c.object)).Reason, "%s %s", c.resource, c.object)
