@@ -84,6 +84,8 @@ type walker struct {
 	queue   queue
 	parents *parents
 	groups  linkGroups
+	// size is that of the files met so far.
+	size int64
 }
 
 func (b *backup) walkDirectory(ctx context.Context, q queue, path string) error {
@@ -109,6 +111,7 @@ func (b *backup) walkDirectory(ctx context.Context, q queue, path string) error 
 	if err != nil {
 		return fmt.Errorf("back up %q: %w", path, err)
 	}
+	b.meter.total.Store(w.size) // the walk of a few large files ends long before their data does
 	return nil
 }
 
@@ -154,6 +157,9 @@ func (w *walker) entry(ctx context.Context, dir fsat.Dir, path string, depth int
 	}
 	var first bool
 	if it.links, first = w.groups.join(it.stat); first {
+		if it.record.Type == sidecar.Regular {
+			w.size += it.stat.Size
+		}
 		if w.parents.reuse(ctx, it) {
 			w.meter.done.Add(it.record.Size)
 		} else {

@@ -63,10 +63,6 @@ func (s *storage) choose(ctx context.Context, v *volume) error {
 		return nil
 	case sameName != nil && sameName.Annotations[provisionedByAnnotation] == "" && s.take(v, class, sameName):
 		v.volumeName = sameName.Name
-		if v.fill && v.saved.Block {
-			v.fail("filling the block volume %s, which may be its old disk, would overwrite it: "+
-				"restore the claim alone with --restore-volumes=false, then fill it with --in-place", sameName.Name)
-		}
 	case s.blind || (provisioner != "" && provisioner != noProvisioner):
 		v.provisioned = true
 	case slices.ContainsFunc(s.free, func(disk *corev1.PersistentVolume) bool { return s.take(v, class, disk) }):

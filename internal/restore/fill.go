@@ -14,6 +14,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/mover"
 	"cofferdam.dev/cofferdam/internal/pick"
+	"cofferdam.dev/cofferdam/internal/progress"
 	"cofferdam.dev/cofferdam/internal/transform"
 )
 
@@ -29,7 +30,22 @@ func (r *run) startMovers(ctx context.Context) (err error) {
 	if r.movers, err = r.env.StartMovers(ctx, r.id(), r.restore.Spec.DataPath, r.journal.Logger); err != nil {
 		return err
 	}
-	return r.movers.Probe(ctx)
+	if err := r.waitFor(ctx, "trying a mover", r.movers.Probe); err != nil || r.restore.Spec.InPlace == nil {
+		return err
+	}
+	var namespaces []string
+	for _, v := range r.toFill() {
+		namespaces = append(namespaces, v.result.Namespace)
+	}
+	return r.movers.Reserve(ctx, slices.Compact(slices.Sorted(slices.Values(namespaces))))
+}
+
+// waitFor shows a step that has nothing to count.
+func (r *run) waitFor(ctx context.Context, name string, step func(context.Context) error) error {
+	task := r.env.Reporter().Start(name, progress.Objects)
+	err := step(ctx)
+	task.Finish(err)
+	return err
 }
 
 func (r *run) closeMovers() {
@@ -109,7 +125,8 @@ func (r *run) move(ctx context.Context, groups []mover.Group) error {
 	if r.dryRun || len(groups) == 0 {
 		return nil
 	}
-	return r.movers.Restore(ctx, groups, func(outcome mover.Outcome) {
+	err := r.movers.Restore(ctx, groups, func(outcome mover.Outcome) {
+		r.moverAtLarge = r.moverAtLarge || errors.Is(outcome.Err, mover.ErrNotEnded)
 		v := byName[pick.Key{Namespace: outcome.Namespace, Name: outcome.Claim}]
 		switch {
 		case errors.Is(outcome.Err, filetree.ErrNotEmpty):
@@ -129,6 +146,8 @@ func (r *run) move(ctx context.Context, groups []mover.Group) error {
 			}
 		}
 	})
+	r.moverAtLarge = r.moverAtLarge || errors.Is(err, mover.ErrNotEnded)
+	return err
 }
 
 // noteGaps fails a volume that holds all that the backup has, if that was not everything.

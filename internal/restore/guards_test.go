@@ -60,15 +60,13 @@ func TestClaimThatAPodWaitsForIsNotCreated(t *testing.T) {
 	s.target.lacks("persistentvolumeclaims/$ns/data")
 }
 
-func TestOldBlockVolumeIsNotOverwritten(t *testing.T) {
+func TestReattachedBlockVolumeIsNotOverwritten(t *testing.T) {
 	t.Parallel()
 	s := newScene(t)
 	s.source.boundClaim()
 	s.backup()
-	s.target.create("apiVersion: v1\nkind: PersistentVolume\nmetadata: {name: $ns}\n" +
-		"spec: {storageClassName: $ns, capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], csi: {driver: disks.example.com, volumeHandle: $ns}}")
 
-	result := s.target.tryRestore(s.withData(true)).is(v1alpha1.PhasePartiallyFailed)
+	result := s.target.tryRestore(s.withData(true), func(spec *v1alpha1.RestoreSpec) { spec.ReattachVolumes = true }).is(v1alpha1.PhasePartiallyFailed)
 	require.Contains(t, result.Report.Volumes[0].Message, "would overwrite it")
 	s.target.lacks("persistentvolumeclaims/$ns/data")
 }

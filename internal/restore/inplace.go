@@ -140,9 +140,13 @@ func (r *run) overwrite(ctx context.Context, volumes []*volume, workloads *quies
 		return r.move(ctx, groups)
 	}
 	defer func() {
+		if r.moverAtLarge {
+			err = errors.Join(err, fmt.Errorf("a mover may still be writing, so %s stay stopped: run this restore again", stopped))
+			return
+		}
 		ctx, cancel := engine.CleanupContext(ctx)
 		defer cancel()
-		switch startErr := workloads.Start(ctx); {
+		switch startErr := r.waitFor(ctx, "starting workloads", workloads.Start); {
 		case errors.Is(startErr, quiesce.ErrRestarted):
 			for _, v := range volumes {
 				v.fail("it may have been written to while it was restored: %v", startErr)
@@ -152,7 +156,7 @@ func (r *run) overwrite(ctx context.Context, volumes []*volume, workloads *quies
 		}
 	}()
 	r.journal.Info("stopping workloads", "workloads", stopped)
-	if err := workloads.Stop(ctx); err != nil {
+	if err := r.waitFor(ctx, "stopping workloads", workloads.Stop); err != nil {
 		return fmt.Errorf("stop %s: %w", stopped, err)
 	}
 	return r.move(ctx, groups)

@@ -27,6 +27,8 @@ type run struct {
 	volumes []*volume
 	byClaim map[*item]*volume
 	movers  *mover.Runner
+	// moverAtLarge says that a mover could not be stopped, and may still be writing.
+	moverAtLarge bool
 	// absentNamespaces were not there when the restore began.
 	absentNamespaces map[string]bool
 	// refused are tried again while others make progress.
