@@ -111,6 +111,11 @@ func TestInstallUpgradeAndUninstall(t *testing.T) {
 	a.refused(install.Options{Namespace: "default", Image: "i", LocalStorage: install.LocalStorage{DriverName: "b.test"}}, "was not made by Cofferdam")
 	a.refused(options(install.LocalStorage{DriverName: "cofferdam-local"}), "storageclass/cofferdam-local exists")
 
+	a.Kubectl(t, `{"apiVersion": "snapshot.storage.k8s.io/v1", "kind": "VolumeSnapshotContent", "metadata": {"name": "kept"}, "spec": {
+		"driver": "local.cofferdam.dev", "deletionPolicy": "Retain", "source": {"snapshotHandle": "s"}, "volumeSnapshotRef": {"namespace": "a", "name": "s"}}}`,
+		"create", "--validate=false", "-f", "-")
+	a.refused(options(install.LocalStorage{Directory: "/mnt/other"}), "kept is in /mnt/disk")
+
 	a.install(options(install.LocalStorage{DriverName: "second.test"}))
 	a.kubectl("create configmap mine")
 	removal, err := install.Uninstall(t.Context(), a.cluster, "wrong", "second.test")
@@ -123,5 +128,6 @@ func TestInstallUpgradeAndUninstall(t *testing.T) {
 	_, err = install.Uninstall(t.Context(), a.cluster, "cofferdam", "")
 	require.NoError(t, err)
 	require.Empty(t, a.kubectl(everything))
+	a.refused(options(install.LocalStorage{}), "left from an earlier installation")
 	require.Equal(t, "configmap/mine\n", a.kubectl("get configmaps -o name"))
 }

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
@@ -116,8 +117,35 @@ func (p *Plan) settle(ctx context.Context, installed LocalStorage) error {
 				"or install a second driver with --local-storage-driver-name", pv.Name, dir, chosen)
 		}
 	}
+	if err := p.checkSnapshots(ctx, installed); err != nil {
+		return err
+	}
 	p.LocalStorage = p.LocalStorage.over(installed)
 	return checkDirectory("--local-storage-dir", p.LocalStorage.Directory)
+}
+
+// checkSnapshots keeps the driver from losing sight of snapshots, which do not record their directory.
+func (p *Plan) checkSnapshots(ctx context.Context, installed LocalStorage) error {
+	unknown := p.LocalStorage.Directory == "" && installed.Directory == ""
+	moved := installed.Directory != "" && p.LocalStorage.over(installed).Directory != installed.Directory
+	if !p.snapshots.Snapshots || !unknown && !moved {
+		return nil
+	}
+	contents, err := p.dynamic.Resource(localvolume.SnapshotContents).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return fmt.Errorf("list the snapshots: %w", err)
+	}
+	for _, content := range contents.Items {
+		switch driver, _, _ := unstructured.NestedString(content.Object, "spec", "driver"); {
+		case driver != p.LocalStorage.driver():
+		case moved:
+			return usage.Errorf("snapshot content %s is in %s: keep --local-storage-dir %[2]s, or delete the driver's snapshots first", content.GetName(), installed.Directory)
+		default:
+			return usage.Errorf("snapshot content %s is left from an earlier installation: name its directory with --local-storage-dir (by default it was %s)",
+				content.GetName(), DefaultDirectory)
+		}
+	}
+	return nil
 }
 
 func (p *Plan) volumes(ctx context.Context) (ours []*corev1.PersistentVolume, err error) {

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/klog/v2"
 )
 
 const (
@@ -24,6 +25,10 @@ const (
 
 // room returns the size of the largest volume that the node can still make.
 func (n *node) room(ctx context.Context) (int64, error) {
+	if err := n.checkDisk(ctx); err != nil {
+		klog.FromContext(ctx).Error(err, "Offering no room")
+		return 0, nil
+	}
 	answer, err := n.Storage.GetCapacity(ctx, &csi.GetCapacityRequest{})
 	if err != nil {
 		return 0, fmt.Errorf("measure the free space: %w", err)

@@ -98,9 +98,9 @@ func (w *world) startCentral(config *rest.Config) {
 type node struct {
 	csi.ControllerServer
 
-	name string
-	full atomic.Bool
-	stop func()
+	name, directory string
+	full            atomic.Bool
+	stop            func()
 }
 
 func (n *node) CreateVolume(ctx context.Context, request *csi.CreateVolumeRequest) (*csi.CreateVolumeResponse, error) {
@@ -133,7 +133,7 @@ func (w *world) addNodeNamed(name string, config *rest.Config) *node {
 	storage, err := localvolume.OpenDriver(settings, "/no/kubelet", "")
 	require.NoError(w.t, err)
 	w.t.Cleanup(func() { require.NoError(w.t, storage.Close()) })
-	n := &node{ControllerServer: storage, name: name}
+	n := &node{ControllerServer: storage, name: name, directory: settings.Directory}
 	settings.Storage = n
 	n.stop = w.background(func(ctx context.Context) error { return localvolume.RunNode(ctx, settings) })
 	return n

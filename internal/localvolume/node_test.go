@@ -3,6 +3,8 @@ package localvolume_test
 import (
 	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -179,4 +181,16 @@ func TestARetainedVolumeKeepsItsData(t *testing.T) {
 	w.deleteClaim(dropped)
 	localvolumetest.AwaitGone(t, w.Cluster, droppedVolume)
 	require.Equal(t, []string{keptVolume.Spec.CSI.VolumeHandle}, w.volumesOn(n))
+}
+
+func TestANodeWhoseDiskIsMissingTakesNoClaims(t *testing.T) {
+	w := newWorld(t)
+	n := w.addNode()
+	pv, _ := localvolumetest.Volume(t, w.Cluster, w.claim(n))
+	w.awaitPhase(pv, corev1.VolumeBound)
+	require.NoError(t, os.RemoveAll(filepath.Join(n.directory, w.driver, "volumes", pv.Spec.CSI.VolumeHandle)))
+	claim := w.claim(n)
+	localvolumetest.AwaitEvent(t, w.Cluster, claim, "mount their disk")
+	w.awaitClaim(claim, unplaced)
+	require.Empty(t, w.volumesOn(n))
 }

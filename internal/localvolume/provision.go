@@ -43,6 +43,12 @@ func (n *node) Provision(ctx context.Context, options controller.ProvisionOption
 		return nil, controller.ProvisioningFinished, n.steer(ctx, claim, source)
 	}
 	request.VolumeContentSource = source.content
+	if err := n.checkDisk(ctx); err != nil {
+		if source.content != nil {
+			return nil, controller.ProvisioningFinished, err
+		}
+		return nil, controller.ProvisioningReschedule, err
+	}
 	defer n.capacityChanged()
 	created, err := n.Storage.CreateVolume(ctx, request)
 	if err == nil {
@@ -157,6 +163,9 @@ func (n *node) Delete(ctx context.Context, pv *corev1.PersistentVolume) error {
 	if err != nil || now.UID != pv.UID || !reclaimable(now) {
 		return &controller.IgnoredError{Reason: "the volume is no longer to be deleted"}
 	}
+	if err := n.checkDisk(ctx); err != nil {
+		return err
+	}
 	defer n.capacityChanged()
 	_, err = n.Storage.DeleteVolume(ctx, &csi.DeleteVolumeRequest{VolumeId: pv.Spec.CSI.VolumeHandle})
 	switch status.Code(err) {
@@ -167,6 +176,28 @@ func (n *node) Delete(ctx context.Context, pv *corev1.PersistentVolume) error {
 	default:
 		return n.explain(err)
 	}
+}
+
+// checkDisk fails if the node has none of its bound volumes, as when their disk is not mounted.
+// New volumes would then vanish under that disk, and deleted ones would stay on it.
+func (n *node) checkDisk(ctx context.Context) error {
+	missing := 0
+	for _, pv := range n.volumes.all() {
+		if pv.Status.Phase != corev1.VolumeBound {
+			continue
+		}
+		_, err := n.Storage.ValidateVolumeCapabilities(ctx, &csi.ValidateVolumeCapabilitiesRequest{
+			VolumeId: pv.Spec.CSI.VolumeHandle, VolumeCapabilities: []*csi.VolumeCapability{capability(pv.Spec.VolumeMode, "", nil)},
+		})
+		if status.Code(err) != codes.NotFound {
+			return nil
+		}
+		missing++
+	}
+	if missing == 0 {
+		return nil
+	}
+	return fmt.Errorf("node %s has none of its %d volumes in %s: mount their disk and restart the driver, or delete their claims", n.Node, missing, n.Directory)
 }
 
 // explain makes an error of the driver fit for an event.

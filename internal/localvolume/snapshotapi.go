@@ -28,7 +28,7 @@ var (
 // SnapshotAPI says which of the snapshot CRDs a cluster has.
 type SnapshotAPI struct {
 	Snapshots bool
-	// Groups is the preferred version of group snapshots, and empty if there are none.
+	// Groups is empty unless group snapshots are served at v1.
 	Groups schema.GroupVersion
 }
 
@@ -40,11 +40,15 @@ func FindSnapshotAPI(client discovery.DiscoveryInterface) (SnapshotAPI, error) {
 	}
 	var api SnapshotAPI
 	for _, group := range groups.Groups {
+		// csi-snapshotter would wait for ever for a version that it knows, and serve nothing.
+		if !slices.ContainsFunc(group.Versions, func(v metav1.GroupVersionForDiscovery) bool { return v.Version == Snapshots.Version }) {
+			continue
+		}
 		switch group.Name {
 		case snapshotGroup:
-			api.Snapshots = slices.ContainsFunc(group.Versions, func(v metav1.GroupVersionForDiscovery) bool { return v.Version == Snapshots.Version })
+			api.Snapshots = true
 		case groupSnapshotGroup:
-			api.Groups = schema.GroupVersion{Group: group.Name, Version: group.PreferredVersion.Version}
+			api.Groups = schema.GroupVersion{Group: group.Name, Version: Snapshots.Version}
 		}
 	}
 	if !api.Snapshots {

@@ -10,8 +10,10 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/kubernetes"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/archive"
@@ -19,7 +21,6 @@ import (
 	"cofferdam.dev/cofferdam/internal/mover"
 	"cofferdam.dev/cofferdam/internal/pick"
 	"cofferdam.dev/cofferdam/internal/podindex"
-	"cofferdam.dev/cofferdam/internal/progress"
 	"cofferdam.dev/cofferdam/internal/quiesce"
 	"cofferdam.dev/cofferdam/internal/repository"
 	"cofferdam.dev/cofferdam/internal/transform"
@@ -61,17 +62,9 @@ func chooseBackupOfLost(ctx context.Context, env engine.Env, spec *v1alpha1.Rest
 	}
 	for _, name := range spec.InPlace.Volumes {
 		namespace, claim, _ := strings.Cut(name, "/")
-		begun, err := readReplacement(ctx, env.Cluster.Typed, namespace, claim)
-		if err != nil {
+		var err error
+		if spec.BackupName, err = backupInProgress(ctx, env.Cluster.Typed, namespace, claim); err != nil || spec.BackupName != "" {
 			return err
-		}
-		if begun == nil {
-			continue
-		}
-		live, err := env.Cluster.Typed.CoreV1().PersistentVolumeClaims(namespace).Get(ctx, claim, metav1.GetOptions{})
-		if err != nil || live.UID != begun.OldUID {
-			spec.BackupName = begun.Backup
-			return nil
 		}
 	}
 	records, err := env.Repo.Backups(ctx)
@@ -92,6 +85,26 @@ func chooseBackupOfLost(ctx context.Context, env engine.Env, spec *v1alpha1.Rest
 	}
 	return usage.Errorf("no backup of cluster %q has all the data of %s: check --cluster-name, or name a backup with --from-backup",
 		env.ClusterName, usage.Enumerate(spec.InPlace.Volumes))
+}
+
+// backupInProgress returns the backup from which a claim is being replaced, or "". A record
+// does not count if it is from before the claim was deleted, or from an earlier loss.
+func backupInProgress(ctx context.Context, client kubernetes.Interface, namespace, claim string) (string, error) {
+	begun, err := readReplacement(ctx, client, namespace, claim)
+	if begun == nil {
+		return "", err
+	}
+	live, err := client.CoreV1().PersistentVolumeClaims(namespace).Get(ctx, claim, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) || err == nil && (live.DeletionTimestamp != nil || unfilled(live)) {
+		return begun.Backup, nil
+	}
+	if err != nil {
+		return "", err
+	}
+	if _, _, gone, err := lostDisk(ctx, client, live); gone || err != nil {
+		return "", err
+	}
+	return begun.Backup, nil
 }
 
 func hasVolumes(ctx context.Context, repo *repository.Repository, record repository.BackupRecord, names []string) (bool, error) {
@@ -162,7 +175,7 @@ func (r *run) replaceAll(ctx context.Context, lost []*lostVolume, workloads *qui
 		return errors.Join(err, startErr)
 	}
 	for _, l := range lost {
-		err = errors.Join(err, l.forget(ctx, r.cluster.Typed))
+		err = errors.Join(err, r.dropOldVolume(ctx, l), l.forget(ctx, r.cluster.Typed))
 	}
 	return err
 }
@@ -171,13 +184,15 @@ func (r *run) stopAndRefill(ctx context.Context, lost []*lostVolume, workloads *
 	if len(r.toFill()) == 0 {
 		return nil // an earlier run was killed with only the workloads left to start
 	}
+	for _, l := range lost {
+		if err := l.remember(ctx, r.cluster.Typed); err != nil {
+			return fmt.Errorf("record the replacement of %s: %w", l.result, err)
+		}
+	}
 	r.journal.Info("stopping workloads", "workloads", strings.Join(workloads.Names(), ", "))
 	stopSweeping := r.sweepStrandedPods(ctx, lost)
 	defer stopSweeping()
-	stopping := r.env.Reporter().Start("stopping workloads", progress.Objects)
-	err := workloads.Stop(ctx)
-	stopping.Finish(err)
-	if err != nil {
+	if err := r.waitFor(ctx, "stopping workloads", workloads.Stop); err != nil {
 		return err
 	}
 	groups := map[string]mover.Group{}

@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"slices"
 	"strings"
 	"time"
 
@@ -15,7 +14,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
@@ -35,7 +33,7 @@ const (
 )
 
 // replacement is all that it takes to carry on once the old claim is deleted. It waits in a
-// Secret beside the claim from just before then until the workloads are started again.
+// Secret beside the claim from before the workloads are stopped until the workloads are started again.
 type replacement struct {
 	Backup string    `json:"backup"`
 	Node   string    `json:"node"`
@@ -54,7 +52,7 @@ type lostVolume struct {
 
 	// pod says where the new volume can be used. It is nil if nothing uses the claim.
 	pod *corev1.Pod
-	// begun is set once the replacement is on record.
+	// begun is set once the old claim may have been deleted.
 	begun bool
 	// refilling is set if the claim is ours and may hold part of another backup.
 	refilling bool
@@ -96,7 +94,6 @@ func (l *lostVolume) remember(ctx context.Context, client kubernetes.Interface) 
 	if _, err = secrets.Create(ctx, secret, metav1.CreateOptions{}); apierrors.IsAlreadyExists(err) {
 		_, err = secrets.Update(ctx, secret, metav1.UpdateOptions{})
 	}
-	l.begun = l.begun || err == nil
 	return err
 }
 
@@ -139,15 +136,16 @@ func (r *run) examine(ctx context.Context, l *lostVolume) error {
 	}
 	l.fill = true
 	if begun != nil {
-		l.replacement, l.begun = *begun, true
+		l.replacement = *begun
 	}
 	if begun == nil || l.live != nil && l.live.UID == begun.OldUID {
 		return r.examineOld(ctx, l)
 	}
+	l.begun = true
 	if l.live == nil {
 		return r.finishDeleting(ctx, l)
 	}
-	_, _, lostAgain, err := r.lostDisk(ctx, l.live)
+	_, _, lostAgain, err := lostDisk(ctx, r.cluster.Typed, l.live)
 	if err != nil {
 		return err
 	}
@@ -156,7 +154,7 @@ func (r *run) examine(ctx context.Context, l *lostVolume) error {
 		return r.examineOld(ctx, l)
 	}
 	if l.live.Annotations[replacesAnnotation] != string(l.OldUID) {
-		return nil // somebody else made the claim again; it is filled only if it is empty
+		return checkForeign(l.live)
 	}
 	if !unfilled(l.live) {
 		l.set(v1alpha1.OutcomeFilled, "", "")
@@ -166,11 +164,20 @@ func (r *run) examine(ctx context.Context, l *lostVolume) error {
 	return nil
 }
 
+// checkForeign judges a claim that somebody else has made again. A file system is filled only
+// if it is empty, which cannot be known of a raw volume.
+func checkForeign(claim *corev1.PersistentVolumeClaim) error {
+	if isBlock(claim.Spec.VolumeMode) {
+		return fmt.Errorf("something else has made the block claim %s/%s again, and it may hold new data: --in-place overwrites it", claim.Namespace, claim.Name)
+	}
+	return nil
+}
+
 func (r *run) examineOld(ctx context.Context, l *lostVolume) error {
 	if l.live == nil {
 		return usage.Errorf("the cluster has no claim %s to replace: restore it without --replace-lost", l.result)
 	}
-	disk, home, gone, err := r.lostDisk(ctx, l.live)
+	disk, home, gone, err := lostDisk(ctx, r.cluster.Typed, l.live)
 	switch {
 	case err != nil:
 		return err
@@ -180,16 +187,19 @@ func (r *run) examineOld(ctx context.Context, l *lostVolume) error {
 		return usage.Errorf("claim %s is not lost: node %s exists. If that node will never come back, run kubectl delete node %[2]s first", l.result, home.Node)
 	}
 	disk.ManagedFields = nil
-	l.Node, l.OldUID, l.OldVolume, l.Claim = home.Node, l.live.UID, disk, successorOf(l.live)
+	if l.OldVolume == nil || l.OldVolume.UID != disk.UID { // the record has the policy from before retainOldVolume
+		l.OldVolume = disk
+	}
+	l.Node, l.OldUID, l.Claim = home.Node, l.live.UID, successorOf(l.live)
 	return nil
 }
 
 // lostDisk returns a claim's volume if that is node-local, and whether its node is gone.
-func (r *run) lostDisk(ctx context.Context, claim *corev1.PersistentVolumeClaim) (disk *corev1.PersistentVolume, home localvolume.Home, gone bool, err error) {
+func lostDisk(ctx context.Context, client kubernetes.Interface, claim *corev1.PersistentVolumeClaim) (disk *corev1.PersistentVolume, home localvolume.Home, gone bool, err error) {
 	if claim.Spec.VolumeName == "" {
 		return nil, home, false, nil
 	}
-	disk, err = r.cluster.Typed.CoreV1().PersistentVolumes().Get(ctx, claim.Spec.VolumeName, metav1.GetOptions{})
+	disk, err = client.CoreV1().PersistentVolumes().Get(ctx, claim.Spec.VolumeName, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil, home, false, nil
 	}
@@ -200,7 +210,7 @@ func (r *run) lostDisk(ctx context.Context, claim *corev1.PersistentVolumeClaim)
 	if !local {
 		return nil, home, false, nil
 	}
-	gone, err = home.Gone(ctx, r.cluster.Typed)
+	gone, err = home.Gone(ctx, client)
 	return disk, home, gone, err
 }
 
@@ -221,16 +231,14 @@ func successorOf(old *corev1.PersistentVolumeClaim) *corev1.PersistentVolumeClai
 // replaceClaim leaves a new claim in l.live.
 func (r *run) replaceClaim(ctx context.Context, l *lostVolume) (err error) {
 	claims := r.cluster.Typed.CoreV1().PersistentVolumeClaims(l.result.Namespace)
-	old := l.live != nil && l.live.UID == l.OldUID
-	if old {
-		if _, _, gone, err := r.lostDisk(ctx, l.live); !gone {
+	if l.live != nil && l.live.UID == l.OldUID {
+		if _, _, gone, err := lostDisk(ctx, r.cluster.Typed, l.live); !gone {
 			return cmp.Or(err, fmt.Errorf("node %s has come back", l.Node))
 		}
-	}
-	if err := l.remember(ctx, r.cluster.Typed); err != nil {
-		return err
-	}
-	if old {
+		if err := r.retainOldVolume(ctx, l); err != nil {
+			return err
+		}
+		l.begun = true
 		if err := r.deleteOldClaim(ctx, l); err != nil {
 			return err
 		}
@@ -240,42 +248,9 @@ func (r *run) replaceClaim(ctx context.Context, l *lostVolume) (err error) {
 	claim := l.Claim.DeepCopy()
 	metav1.SetMetaDataAnnotation(&claim.ObjectMeta, transform.UnfilledAnnotation, l.Backup)
 	if l.live, err = claims.Create(ctx, claim, metav1.CreateOptions{FieldManager: plainManager}); apierrors.IsAlreadyExists(err) {
-		l.live, err = claims.Get(ctx, claim.Name, metav1.GetOptions{})
-	}
-	return err
-}
-
-// finishDeleting waits out an old claim that a killed run had begun to delete.
-func (r *run) finishDeleting(ctx context.Context, l *lostVolume) error {
-	if r.dryRun {
-		return nil
-	}
-	stopSweeping := r.sweepStrandedPods(ctx, []*lostVolume{l})
-	defer stopSweeping()
-	return r.awaitOldClaim(ctx, l)
-}
-
-func (r *run) deleteOldClaim(ctx context.Context, l *lostVolume) error {
-	onlyOld := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(l.OldUID))}
-	err := r.cluster.Typed.CoreV1().PersistentVolumeClaims(l.result.Namespace).Delete(ctx, l.result.Claim, onlyOld)
-	if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
-		return err
-	}
-	return r.awaitOldClaim(ctx, l)
-}
-
-func (r *run) awaitOldClaim(ctx context.Context, l *lostVolume) error {
-	var finalizers []string
-	err := wait.PollUntilContextTimeout(ctx, lostPollInterval, claimPatience, true, func(context.Context) (bool, error) {
-		claim, err := r.cluster.Typed.CoreV1().PersistentVolumeClaims(l.result.Namespace).Get(ctx, l.result.Claim, metav1.GetOptions{})
-		if apierrors.IsNotFound(err) {
-			return true, nil
+		if l.live, err = claims.Get(ctx, claim.Name, metav1.GetOptions{}); err == nil {
+			return checkForeign(l.live)
 		}
-		finalizers = slices.Clone(claim.Finalizers)
-		return err == nil && claim.UID != l.OldUID, err
-	})
-	if wait.Interrupted(err) && ctx.Err() == nil {
-		return fmt.Errorf("the old claim %s is held by the finalizers %q: delete the finished pods and the unready snapshots that name it", l.result, finalizers)
 	}
 	return err
 }

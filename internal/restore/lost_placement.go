@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/selection"
+	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
 
 	"cofferdam.dev/cofferdam/internal/localvolume"
@@ -74,14 +75,46 @@ func (r *run) planReplacement(ctx context.Context, l *lostVolume, pod *corev1.Po
 
 // checkSomeNodeFits keeps healthy replicas from being stopped for a volume that has nowhere to go.
 func (r *run) checkSomeNodeFits(ctx context.Context, l *lostVolume) error {
+	if l.begun {
+		return nil // they are stopped already, and the volume may have taken its room
+	}
+	full, err := r.nodesWithoutRoom(ctx, l.Claim)
+	if err != nil {
+		return fmt.Errorf("look for room for claim %s: %w", l.result, err)
+	}
 	nodes, err := r.cluster.Typed.CoreV1().Nodes().List(ctx, metav1.ListOptions{LabelSelector: localvolume.NodeLabel})
 	if err != nil {
 		return fmt.Errorf("look for a node for claim %s: %w", l.result, err)
 	}
-	if slices.ContainsFunc(nodes.Items, func(node corev1.Node) bool { return !node.Spec.Unschedulable && admits(node.Labels, l.pod) }) {
+	if slices.ContainsFunc(nodes.Items, func(node corev1.Node) bool {
+		return !node.Spec.Unschedulable && !full[node.Labels[localvolume.NodeLabel]] && tolerates(l.pod, node.Spec.Taints) && admits(node.Labels, l.pod)
+	}) {
 		return nil
 	}
-	return usage.Errorf("no node with local storage suits the pod of claim %s: add or uncordon one, or loosen the pod's node selector or affinity", l.result)
+	return usage.Errorf("no node with local storage suits the pod of claim %s and has room: add or uncordon one, or loosen the pod's affinity or tolerations", l.result)
+}
+
+// nodesWithoutRoom is keyed by the nodes' labels.
+func (r *run) nodesWithoutRoom(ctx context.Context, claim *corev1.PersistentVolumeClaim) (map[string]bool, error) {
+	capacities, err := r.cluster.Typed.StorageV1().CSIStorageCapacities("").List(ctx, metav1.ListOptions{LabelSelector: localvolume.NodeLabel})
+	if err != nil {
+		return nil, err
+	}
+	full := map[string]bool{}
+	for _, room := range capacities.Items {
+		if room.StorageClassName == *claim.Spec.StorageClassName && room.Capacity != nil {
+			full[room.Labels[localvolume.NodeLabel]] = room.Capacity.Cmp(*claim.Spec.Resources.Requests.Storage()) < 0
+		}
+	}
+	return full, nil
+}
+
+func tolerates(pod *corev1.Pod, taints []corev1.Taint) bool {
+	return !slices.ContainsFunc(taints, func(taint corev1.Taint) bool {
+		return taint.Effect != corev1.TaintEffectPreferNoSchedule && !slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool {
+			return t.ToleratesTaint(klog.Background(), &taint, true)
+		})
+	})
 }
 
 // admits reports whether a node's labels meet a pod's node selector and required node affinity.
@@ -117,7 +150,7 @@ func (r *run) stayWithOtherClaims(ctx context.Context, l *lostVolume) error {
 		if err != nil {
 			return err
 		}
-		switch disk, home, gone, err := r.lostDisk(ctx, claim); {
+		switch disk, home, gone, err := lostDisk(ctx, r.cluster.Typed, claim); {
 		case err != nil:
 			return err
 		case gone:

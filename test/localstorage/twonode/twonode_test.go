@@ -62,6 +62,11 @@ func (s *story) provision() {
 	s.kubectl("cordon", survivor)
 	template := testenv.IdlePod(ns, "", testenv.Claim(ns, "data", class))
 	template.Labels, template.Spec.Volumes = map[string]string{"app": "db"}, nil
+	template.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
+		RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{
+			TopologyKey: corev1.LabelHostname, LabelSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"rival": "true"}},
+		}},
+	}}
 	_, err := s.Client.AppsV1().StatefulSets(ns).Create(s.t.Context(), &appsv1.StatefulSet{
 		ObjectMeta: metav1.ObjectMeta{Name: "db"},
 		Spec: appsv1.StatefulSetSpec{
@@ -154,13 +159,17 @@ func (s *story) refill() {
 	_, command, _ := strings.Cut(localvolumetest.AwaitEvent(s.t, s.Cluster, s.data, "is gone"), ": cofferdam ")
 	require.Equal(s.t, replace(s.data), strings.Fields(command))
 	require.Contains(s.t, s.shell.Run(0, append(replace(s.data), "--dry-run")...), "wanted")
-	s.kubectl("cordon", survivor)
+	s.kubectl("label", "pod", "lone", "rival=true")
 	require.Contains(s.t, s.shell.Run(2, replace(s.data)...), "no node with local storage suits")
-	s.kubectl("uncordon", survivor)
+	s.kubectl("label", "pod", "lone", "rival-")
+	s.kubectl("taint", "node", survivor, "busy:NoSchedule")
+	require.Contains(s.t, s.shell.Run(2, replace(s.data)...), "no node with local storage suits")
+	s.kubectl("taint", "node", survivor, "busy-")
 	require.Equal(s.t, s.data.UID, s.claim(s.data.Name).UID)
 
 	s.killOnceTheOldClaimIsGone()
 	require.Equal(s.t, "0", s.kubectl("get", "statefulset", "db", "--output", "jsonpath={.spec.replicas}"))
+	require.Equal(s.t, "Retain", s.kubectl("get", "pv", old.Name, "--output", "jsonpath={.spec.persistentVolumeReclaimPolicy}"))
 	s.shell.Run(0, replace(s.data)...)
 
 	s.pod = s.ReadyPod(s.t, ns, "app=db")
@@ -168,6 +177,8 @@ func (s *story) refill() {
 	require.Equal(s.t, "wanted\n83886080\n", s.InPod(s.t, s.pod, "sh", "-c", "cat /data/data/file; wc -c </data/data/big"))
 	require.Equal(s.t, "160Mi", s.claim(s.data.Name).Status.Capacity.Storage().String())
 	localvolumetest.AwaitGone(s.t, s.Cluster, old)
+	replacement, _ := localvolumetest.Volume(s.t, s.Cluster, s.data)
+	require.Equal(s.t, corev1.PersistentVolumeReclaimDelete, replacement.Spec.PersistentVolumeReclaimPolicy)
 	require.Empty(s.t, s.kubectl("get", "secrets", "--output", "name"))
 	require.Contains(s.t, s.shell.Run(2, replace(s.data)...), "is not lost")
 }
