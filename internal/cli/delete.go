@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -45,16 +46,16 @@ func (a *app) backupDeleteCommand() *cobra.Command {
 }
 
 func (a *app) deleteBackups(ctx context.Context, repo *repository.Repository, c choice, confirmed bool) error {
-	backups, err := c.backups(ctx, repo)
+	backups, unfinished, err := chooseForDeletion(ctx, repo, c)
 	if err != nil {
 		return err
 	}
-	if len(backups) == 0 {
+	if len(backups)+len(unfinished) == 0 {
 		a.meter.Noticef("No backups found.")
 		return nil
 	}
 	if !confirmed {
-		if err := a.confirmDeletion(ctx, repo.Config().Location, backups); err != nil {
+		if err := a.confirmDeletion(ctx, repo.Config().Location, backups, unfinished); err != nil {
 			return err
 		}
 	}
@@ -64,14 +65,49 @@ func (a *app) deleteBackups(ctx context.Context, repo *repository.Repository, c 
 		}
 		a.out.Linef("Deleted backup %s.", b.Name)
 	}
+	for _, run := range unfinished {
+		if err := repo.DiscardRun(ctx, repository.Run{Kind: v1alpha1.BackupKind, UID: run.UID, Name: run.Name}); err != nil {
+			return fmt.Errorf("discard unfinished backup %s: %w", run.Name, err)
+		}
+		a.out.Linef("Discarded unfinished backup %s.", run.Name)
+	}
 	return nil
 }
 
-func (a *app) confirmDeletion(ctx context.Context, from repository.Location, backups []*v1alpha1.Backup) error {
+// chooseForDeletion takes an unfinished run only by name, since it may still be going.
+func chooseForDeletion(ctx context.Context, repo *repository.Repository, c choice) ([]*v1alpha1.Backup, []repository.UnfinishedBackup, error) {
+	runs, err := repo.UnfinishedBackups(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	runs = slices.DeleteFunc(runs, func(run repository.UnfinishedBackup) bool { return !slices.Contains(c.names, run.Name) })
+	if len(runs) == 0 {
+		backups, err := c.backups(ctx, repo)
+		return backups, nil, err
+	}
+	all, err := choice{}.backups(ctx, repo)
+	if err != nil {
+		return nil, nil, err
+	}
+	c.names = slices.DeleteFunc(slices.Clone(c.names), func(name string) bool {
+		return slices.ContainsFunc(runs, func(run repository.UnfinishedBackup) bool { return run.Name == name }) &&
+			!slices.ContainsFunc(all, func(b *v1alpha1.Backup) bool { return b.Name == name })
+	})
+	if len(c.names) == 0 {
+		return nil, runs, nil
+	}
+	backups, err := choose(c, "backup", all)
+	return backups, runs, err
+}
+
+func (a *app) confirmDeletion(ctx context.Context, from repository.Location, backups []*v1alpha1.Backup, unfinished []repository.UnfinishedBackup) error {
 	for _, b := range backups {
 		a.meter.Noticef("  %s, from %s", render.Line(b.Name), timeOr(b.Status.StartTimestamp, "an unknown time"))
 	}
-	question := fmt.Sprintf("Delete %s from %s? This cannot be undone. [y/N] ", render.Count(len(backups), "backup"), from)
+	for _, run := range unfinished {
+		a.meter.Noticef("  %s, which is unfinished and may still be running", render.Line(run.Name))
+	}
+	question := fmt.Sprintf("Delete %s from %s? This cannot be undone. [y/N] ", render.Count(len(backups)+len(unfinished), "backup"), from)
 	if _, err := fmt.Fprint(a.stderr, render.Line(question)); err != nil {
 		return err
 	}

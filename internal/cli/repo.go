@@ -5,6 +5,7 @@ import (
 	"strconv"
 
 	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"cofferdam.dev/cofferdam/internal/cli/render"
 	"cofferdam.dev/cofferdam/internal/repository"
@@ -80,6 +81,9 @@ func infoRows(info repository.Info) [][]string {
 		{"Backups:", render.Number(info.Backups)},
 		{"Restores:", render.Number(info.Restores)},
 		{"Stored:", render.Bytes(info.StoredBytes) + " in " + render.Count(info.Blobs, "blob")},
+	}
+	for _, run := range info.UnfinishedBackups {
+		rows = append(rows, []string{"Unfinished:", run.Name + ", last saved " + timeOr(&metav1.Time{Time: run.LastSaved}, "at an unknown time")})
 	}
 	for _, warning := range info.Warnings {
 		rows = append(rows, []string{"Warning:", warning})

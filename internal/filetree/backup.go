@@ -28,6 +28,8 @@ type BackupOptions struct {
 
 	// beforeOpen and afterRead let tests change a tree at the worst moments.
 	beforeOpen, afterRead func(path string)
+	// endsAt lets tests end a file before its size.
+	endsAt func(size int64) int64
 }
 
 // backup is one run. A walker lists the tree in order, workers store what changed, and a collector
@@ -44,7 +46,22 @@ type backup struct {
 
 // Backup stores the directory or block device at path as a snapshot. Trouble with single files is
 // in the Result; an error means that there is no complete snapshot.
-func Backup(ctx context.Context, repo *repository.Repository, path string, options BackupOptions) (result Result, err error) {
+func Backup(ctx context.Context, repo *repository.Repository, path string, options BackupOptions) (Result, error) {
+	// Damage may come to light only after the snapshot has come to rely on it. The next try stores those chunks anew.
+	const tries = 8
+	var damage error
+	for try := 1; ; try++ {
+		known := repo.DamageFound()
+		result, err := backUpOnce(ctx, repo, path, options, damage)
+		if !errors.Is(err, repository.ErrCorrupt) || repo.DamageFound() == known || try == tries {
+			return result, err
+		}
+		damage = err
+	}
+}
+
+// backUpOnce warns of the damage that ended the try before, if there was one.
+func backUpOnce(ctx context.Context, repo *repository.Repository, path string, options BackupOptions, damage error) (result Result, err error) {
 	block, err := isBlockDevice(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return Result{}, usage.Errorf("cannot back up %q: it does not exist", path)
@@ -62,6 +79,9 @@ func Backup(ctx context.Context, repo *repository.Repository, path string, optio
 		}
 	}()
 	b := &backup{BackupOptions: options, repo: repo, writer: writer, start: time.Now()}
+	if damage != nil {
+		b.problems.warn("", fmt.Errorf("some data was stored again: %w", damage))
+	}
 	stop := b.meter.start(options.Progress)
 	defer func() { stop(err == nil) }()
 
@@ -83,6 +103,9 @@ func Backup(ctx context.Context, repo *repository.Repository, path string, optio
 		}
 	}
 	id, err := b.save(ctx, tree, false)
+	if errors.Is(err, repository.ErrCorrupt) {
+		err = errors.Join(err, writer.Flush(ctx)) // The next try need not upload it all again.
+	}
 	if err != nil {
 		return Result{}, err
 	}

@@ -56,7 +56,7 @@ func (b *backup) openParents(ctx context.Context) *parents {
 		p.cursors = append(p.cursors, c)
 		p.reading.Go(func() {
 			defer close(c.batches)
-			passOver(p.read(ctx, v, c.batches))
+			passOver(p.read(ctx, v, c.batches, passOver))
 		})
 	}
 	return p
@@ -67,7 +67,7 @@ func (p *parents) close() {
 	p.reading.Wait()
 }
 
-func (p *parents) read(ctx context.Context, v *volume, batches chan<- []*sidecar.Record) error {
+func (p *parents) read(ctx context.Context, v *volume, batches chan<- []*sidecar.Record, passOver func(error)) error {
 	var batch []*sidecar.Record
 	var size int64
 	send := func() error {
@@ -79,7 +79,7 @@ func (p *parents) read(ctx context.Context, v *volume, batches chan<- []*sidecar
 			return ctx.Err()
 		}
 	}
-	err := v.each(ctx, everything, func(r *sidecar.Record) error {
+	err := v.salvage(ctx, everything, func(r *sidecar.Record) error {
 		if r.Type != sidecar.Regular || r.ChangeTime == (sidecar.Time{}) {
 			return nil
 		}
@@ -87,7 +87,7 @@ func (p *parents) read(ctx context.Context, v *volume, batches chan<- []*sidecar
 			return nil
 		}
 		return send()
-	})
+	}, func(_ string, err error) { passOver(err) })
 	return errors.Join(err, send())
 }
 

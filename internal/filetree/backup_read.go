@@ -101,17 +101,22 @@ func (r *reader) storeFile(ctx context.Context, it *item) error {
 		if stat, err = f.Stat(); err != nil {
 			return sourceError{err}
 		}
-		if stat.Size == it.stat.Size && stat.ModTime == it.stat.ModTime && stat.ChangeTime == it.stat.ChangeTime {
+		steady := stat.Size == it.stat.Size && stat.ModTime == it.stat.ModTime && stat.ChangeTime == it.stat.ChangeTime
+		if steady && it.record.Size == stat.Size {
 			if complete && settled(stat.ChangeTime, readAt) {
 				it.record.ChangeTime, it.record.Inode = sidecar.Time(stat.ChangeTime), stat.Inode
 			}
 			return nil
 		}
-		if stat.Links == 0 {
+		last := attempt == readAttempts || stat.Size > maxRereadBytes
+		if steady && last {
+			return sourceError{fmt.Errorf("only %d of its %d bytes could be read", it.record.Size, stat.Size)}
+		}
+		if !steady && stat.Links == 0 {
 			r.problems.warn(it.record.Path, errors.New("was removed or replaced while it was read; the backup has the old file"))
 			return nil
 		}
-		if attempt == readAttempts || stat.Size > maxRereadBytes {
+		if last {
 			r.problems.warn(it.record.Path, errChanged)
 			return nil
 		}
@@ -122,10 +127,14 @@ func (r *reader) storeFile(ctx context.Context, it *item) error {
 
 // storeContent stores the bytes that the file had when it was opened, or as many as are left.
 func (r *reader) storeContent(ctx context.Context, f fsat.File, it *item) error {
-	if size := it.record.Size; size > readSize || it.stat.Allocated < size {
+	size := it.record.Size
+	if r.endsAt != nil {
+		size = r.endsAt(size)
+	}
+	if size > readSize || it.stat.Allocated < size {
 		return r.stream(ctx, it, func(out *sparseWriter) error { return copyExtents(ctx, f, size, out) })
 	}
-	data := r.buffer()[:it.record.Size]
+	data := r.buffer()[:size]
 	n, err := f.ReadAt(data, 0)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return sourceError{err}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"slices"
 	"sort"
 	"time"
 
@@ -107,8 +108,35 @@ func (v *volume) readWhole(ctx context.Context, files []repository.Entry, visit 
 // each visits, in order, the selected records and the directories that lead to them. It fetches only
 // the segments that hold those.
 func (v *volume) each(ctx context.Context, sel selection, visit func(*sidecar.Record) error) error {
+	return v.readWhole(ctx, v.segmentsFor(sel), segmentVisitor(ctx, sel, visit))
+}
+
+// salvage is each that carries on past a damaged segment, whose first path it gives to lose.
+func (v *volume) salvage(ctx context.Context, sel selection, visit func(*sidecar.Record) error, lose func(first string, err error)) error {
+	left, decode := v.segmentsFor(sel), segmentVisitor(ctx, sel, visit)
+	err := v.readWhole(ctx, left, func(data []byte) error {
+		left = left[1:]
+		return decode(data)
+	})
+	if !errors.Is(err, repository.ErrCorrupt) {
+		return err
+	}
+	// Segments are fetched together, so only reading them singly tells which are damaged.
+	for _, segment := range left {
+		err := v.readWhole(ctx, []repository.Entry{segment}, decode)
+		if errors.Is(err, repository.ErrCorrupt) {
+			i := slices.IndexFunc(v.segments, func(e repository.Entry) bool { return e.Name == segment.Name })
+			lose(v.index.Segments[i], err)
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func segmentVisitor(ctx context.Context, sel selection, visit func(*sidecar.Record) error) func(segment []byte) error {
 	var decoder sidecar.Decoder
-	return v.readWhole(ctx, v.segmentsFor(sel), func(data []byte) error {
+	return func(data []byte) error {
 		return decoder.Decode(data, func(r *sidecar.Record) error {
 			if r.Path != "" && !sel.holds(r.Path) && !sel.leadsThrough(r.Path) {
 				return nil
@@ -118,7 +146,7 @@ func (v *volume) each(ctx context.Context, sel selection, visit func(*sidecar.Re
 			}
 			return visit(r)
 		})
-	})
+	}
 }
 
 func (v *volume) segmentsFor(sel selection) []repository.Entry {

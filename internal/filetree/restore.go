@@ -60,7 +60,8 @@ type restore struct {
 
 // Restore writes a snapshot to the directory at path, which it makes if need be, or to a block device,
 // which it always overwrites. It returns once the data is on stable storage. Trouble with single files is
-// in the Result. From a damaged repository it restores all it can, and returns an error as well.
+// in the Result. From a damaged repository it restores the files whose content, record and directories'
+// records are sound, and returns an error as well.
 func Restore(ctx context.Context, repo *repository.Repository, id repository.SnapshotID, path string, options RestoreOptions) (result Result, err error) {
 	v, err := openVolume(ctx, repo, id)
 	if err != nil {
@@ -133,9 +134,7 @@ func (r *restore) toDirectory(ctx context.Context, id repository.SnapshotID, pat
 	if err := r.sync.finish(r.root); err != nil {
 		return err
 	}
-	if damage := r.damage.Load(); damage != nil {
-		return *damage
-	}
+	// Also after damage: a marker that stayed would let a later run overwrite what the user has changed since.
 	if marked {
 		if err := r.root.Unlink(marker); err != nil && !errors.Is(err, unix.ENOENT) {
 			return err
@@ -144,7 +143,13 @@ func (r *restore) toDirectory(ctx context.Context, id repository.SnapshotID, pat
 	if whole {
 		r.applyMetadata(r.root, top, true)
 	}
-	return syncDirectory(r.root)
+	if err := syncDirectory(r.root); err != nil {
+		return err
+	}
+	if damage := r.damage.Load(); damage != nil {
+		return *damage
+	}
+	return nil
 }
 
 func (r *restore) mark(marker string) error {

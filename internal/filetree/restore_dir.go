@@ -26,6 +26,8 @@ type targetDir struct {
 	// unlisted means that any name may exist. Otherwise, unvisited holds those that the plan has not reached.
 	unlisted  bool
 	unvisited []string
+	// gap means that records of its entries may be lost.
+	gap bool
 }
 
 func (p *planner) enterRoot(r *sidecar.Record) (err error) {

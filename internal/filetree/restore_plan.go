@@ -1,9 +1,11 @@
 package filetree
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -43,6 +45,9 @@ type planner struct {
 	top    *sidecar.Record
 	open   []*targetDir
 	links  linkTracker
+	// gapErr is set once a segment was lost, and gapStart is the first path of the first such segment.
+	gapErr   error
+	gapStart string
 
 	batch   *batch
 	batches chan<- *batch
@@ -62,9 +67,9 @@ func newPlanner(r *restore, marker string, batches chan<- *batch) *planner {
 
 // run sends every directory that it opens in some batch, even after a failure, so that it is closed.
 func (p *planner) run(ctx context.Context, fail func(error)) {
-	err := p.each(ctx, p.sel, p.visit)
+	err := p.salvage(ctx, p.sel, p.visit, p.loseSegment)
 	if err == nil && p.top == nil {
-		err = fmt.Errorf("%w: no root", sidecar.ErrMalformed)
+		err = cmp.Or(p.gapErr, fmt.Errorf("%w: no root", sidecar.ErrMalformed))
 	}
 	for len(p.open) > 0 {
 		if err == nil {
@@ -78,6 +83,32 @@ func (p *planner) run(ctx context.Context, fail func(error)) {
 	p.batches <- p.batch
 }
 
+// loseSegment spares what the target has in the open directories, since the lost records may have named it.
+func (p *planner) loseSegment(first string, err error) {
+	if p.gapErr == nil {
+		p.gapErr, p.gapStart = err, first
+	}
+	p.damage.CompareAndSwap(nil, &err)
+	p.problems.lose(first, fmt.Errorf("the records of this name and of some that follow it are lost: %w", err))
+	for _, dir := range p.open {
+		dir.gap = true
+	}
+}
+
+// survivesGap reports whether a record that follows a lost segment can be restored.
+func (p *planner) survivesGap(r *sidecar.Record) bool {
+	parent, _ := sidecar.Split(r.Path)
+	if !slices.ContainsFunc(p.open, func(dir *targetDir) bool { return dir.record.Path == parent }) {
+		p.problems.lose(r.Path, errors.New("the record of its directory is lost"))
+		return false
+	}
+	if r.HardLink != "" && sidecar.Compare(r.HardLink, p.gapStart) >= 0 {
+		p.problems.warn(r.Path, errors.New("is a copy and not a hard link, since the record of its other name may be lost"))
+		r.HardLink = ""
+	}
+	return true
+}
+
 func (p *planner) pop() {
 	dir := p.open[len(p.open)-1]
 	if p.open = p.open[:len(p.open)-1]; !dir.failed {
@@ -88,6 +119,9 @@ func (p *planner) pop() {
 func (p *planner) visit(r *sidecar.Record) error {
 	if r.Path == "" {
 		return p.enterRoot(r)
+	}
+	if p.gapErr != nil && !p.survivesGap(r) {
+		return nil
 	}
 	parent, err := p.parentOf(r)
 	if err != nil {
@@ -168,7 +202,7 @@ func (p *planner) pruneBefore(dir *targetDir, next string) error {
 		name := dir.unvisited[0]
 		path := sidecar.Join(dir.record.Path, name)
 		switch {
-		case path == lostFound || path == p.marker || dir.record.Incomplete:
+		case path == lostFound || path == p.marker || dir.record.Incomplete || dir.gap:
 		case !p.Overwrite:
 			p.problems.warn(path, errors.New("is not in the backup, and was left"))
 		default:

@@ -101,6 +101,9 @@ func (w *Writer) checkObject(ctx context.Context, id ObjectID) error {
 // checkChunk also writes again a chunk that pruning has marked for removal since its parent was read.
 func (w *Writer) checkChunk(ctx context.Context, c Chunk) error {
 	info, err := w.lookUp(ctx, c.id)
+	if err == nil && w.repo.damage.covers(info) {
+		return corruptf("chunk %s in pack %s cannot be read", c.id, info.PackBlobID)
+	}
 	if err != nil || !info.Deleted {
 		return err
 	}
@@ -116,8 +119,8 @@ func (w *Writer) checkChunk(ctx context.Context, c Chunk) error {
 	return err
 }
 
-// Exists reports whether the index has every chunk of an object, so that it can be used again without being written.
-// It makes no request for an object of one chunk.
+// Exists reports whether the index has every chunk of an object, and none is known to be damaged, so that it can be
+// used again without being written. It makes no request for an object of one chunk.
 func (r *Repository) Exists(ctx context.Context, id ObjectID) (bool, error) {
 	list, indirect := id.IndexObjectID()
 	if !indirect {
@@ -136,5 +139,5 @@ func (r *Repository) Exists(ctx context.Context, id ObjectID) (bool, error) {
 
 func (r *Repository) isLive(ctx context.Context, id content.ID) bool {
 	info, err := r.contents.ContentInfo(ctx, id)
-	return err == nil && !info.Deleted
+	return err == nil && !info.Deleted && !r.damage.covers(info)
 }

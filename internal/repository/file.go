@@ -95,9 +95,12 @@ func (f *File) ReadFrom(r io.Reader) (total int64, err error) {
 	return 0, errFileEnded
 }
 
-// WriteZeros adds a hole. A long one takes next to no time.
+// WriteZeros adds a hole. A long one is not hashed, but takes an entry for every 4 MiB.
 func (f *File) WriteZeros(n int64) error {
 	for longest := int64(f.shape.Max); n > 0; {
+		if f.ctx.Err() != nil {
+			return context.Cause(f.ctx)
+		}
 		step := min(n, longest-int64(len(f.pending())))
 		var err error
 		if step == longest && f.zeroChunk != (ObjectID{}) && !f.ended {
@@ -260,7 +263,15 @@ func (f *File) writeChunkList(chunks []object.IndirectObjectEntry) (ObjectID, er
 	if err != nil {
 		return ObjectID{}, err
 	}
-	id, err := f.w.writeWhole(f.ctx, text, chunker.Fine, cmp.Or(f.prefix, chunkListPrefix))
+	write := func() (ObjectID, error) {
+		return f.w.writeWhole(f.ctx, text, chunker.Fine, cmp.Or(f.prefix, chunkListPrefix))
+	}
+	var id ObjectID
+	if f.shape == chunker.Fine && f.prefix == "" { // Streams are few, and nobody writes one twice.
+		id, err = f.w.readBack(f.ctx, write)
+	} else {
+		id, err = write()
+	}
 	if err != nil {
 		return ObjectID{}, err
 	}

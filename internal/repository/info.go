@@ -18,6 +18,8 @@ type Info struct {
 	Restores      int    `json:"restores"`
 	Blobs         int    `json:"blobs"`
 	StoredBytes   int64  `json:"storedBytes"`
+	// UnfinishedBackups are newest first.
+	UnfinishedBackups []UnfinishedBackup `json:"unfinishedBackups,omitempty"`
 	// Warnings name damage that was passed over.
 	Warnings []string `json:"warnings,omitempty"`
 }
@@ -41,6 +43,12 @@ func (r *Repository) Info(ctx context.Context) (Info, error) {
 		Location: r.config.Location.String(), ID: hex.EncodeToString(f.UniqueID()), FormatVersion: FormatVersion,
 		Hash: f.GetHashFunction(), Encryption: f.GetEncryptionAlgorithm(),
 		Backups: len(backups), Restores: len(restores), Blobs: len(stored), StoredBytes: blob.TotalLength(stored),
+	}
+	if info.UnfinishedBackups, err = r.unfinishedBackups(ctx, backups); err != nil {
+		return Info{}, err
+	}
+	if info.Warnings, err = r.formatWarnings(ctx); err != nil {
+		return Info{}, err
 	}
 	if damage := r.manifests.firstDamage(); damage != nil {
 		info.Warnings = append(info.Warnings, damage.Error())

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"runtime"
 	"time"
 
 	"github.com/kopia/kopia/repo/format"
@@ -44,6 +45,10 @@ func Init(ctx context.Context, config Config) (err error) {
 	if err := initialize(ctx, config, root); err != nil {
 		undoInitialize(ctx, root)
 		return fmt.Errorf("make a repository at %s: %w", config, plainly(err))
+	}
+	runtime.GC() // Opening it next can then use scrypt's 64 MiB again.
+	if err := copyFormatBlobs(ctx, root); err != nil {
+		return fmt.Errorf("the repository at %s was made, but has no spare copy of its key: %w", config, err)
 	}
 	return nil
 }

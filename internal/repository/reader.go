@@ -120,7 +120,11 @@ func (r reader) readContent(ctx context.Context, id content.ID) ([]byte, error) 
 		}
 		data, err = r.contents.GetContent(ctx, id)
 	}
-	return data, contentError(ctx, id, err)
+	failure := contentError(ctx, id, err)
+	if errors.Is(failure, ErrCorrupt) {
+		r.noteUnreadable(ctx, id, err)
+	}
+	return data, failure
 }
 
 // contentError takes every failure that is not the store's or the caller's for damage.

@@ -190,11 +190,13 @@ func latestVersions(records []record) []record {
 	return latest
 }
 
-// findRecord prefers a UID to a name. Only a crash during a race leaves two records with one name.
+// findRecord prefers a UID to a name. Only a crash during a race leaves two records with one name, and
+// then the one that got as far as its manifest has won: it dropped the other's snapshots.
 func (r *Repository) findRecord(records []record, kind recordKind, nameOrUID string) (record, error) {
 	prefix := r.namePrefix(kind, nameOrUID)
 	for _, matches := range []func(record) bool{
 		func(rec record) bool { return rec.UID == nameOrUID },
+		func(rec record) bool { return len(rec.manifests) > 0 && rec.Name == nameOrUID },
 		func(rec record) bool { return rec.damage == nil && rec.Name == nameOrUID },
 		func(rec record) bool { return strings.HasPrefix(rec.blobs[0], prefix) },
 	} {

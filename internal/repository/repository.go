@@ -39,6 +39,9 @@ type Repository struct {
 	compression compression.HeaderID
 	manifests   *manifests
 	relay       *relay.Server
+	damage      *damageLog
+	// copiesInUse maps the format blobs that are damaged to their copies.
+	copiesInUse map[string]string
 	// zeroChunk is the ID of the chunk of which long holes are made.
 	zeroChunk func() (content.ID, error)
 
@@ -69,6 +72,7 @@ func openOn(ctx context.Context, config Config, s store.Store) (*Repository, err
 	r := &Repository{
 		config:    config,
 		store:     s,
+		damage:    newDamageLog(),
 		blobs:     &blobs{store: s, readOnly: config.ReadOnly, metadata: newBlockCache(s, config.Memory()/4)},
 		relay:     &relay.Server{Store: s, ReadOnly: config.ReadOnly},
 		writing:   make(chan struct{}, config.writers()),
@@ -94,7 +98,7 @@ func openOn(ctx context.Context, config Config, s store.Store) (*Repository, err
 
 func (r *Repository) load(ctx context.Context) error {
 	started := time.Now()
-	f, err := format.NewManager(ctx, r.blobs, "", formatLifetime, r.config.Password, time.Now)
+	f, err := r.openFormat(ctx)
 	if err != nil {
 		return err
 	}

@@ -154,6 +154,7 @@ func (r *Repository) fetch(ctx context.Context, span packRange, to receiver) err
 			data, damage = r.codec.decode(p, sealed, &buffers.decoded)
 		}
 		if damage != nil {
+			r.damage.noteChunk(p.pack, p.offset)
 			err = to.excuse(damage, *p)
 		} else {
 			err = to.deliver(p.wanted, data)
@@ -169,10 +170,12 @@ func (r *Repository) getRange(ctx context.Context, pack blob.ID, offset, length 
 	data, err := r.store.Get(ctx, string(pack), offset, length, buf)
 	switch {
 	case errors.Is(err, store.ErrNotFound):
+		r.damage.noteEnd(pack, 0)
 		return nil, corruptf("pack %s %w", pack, errPackGone)
 	case err != nil:
 		return nil, blobError("read", pack, err)
 	case int64(len(data)) != length:
+		r.damage.noteEnd(pack, offset+int64(len(data)))
 		return nil, corruptf("pack %s is cut short: it should have at least %d bytes", pack, offset+length)
 	}
 	return data, nil

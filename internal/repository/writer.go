@@ -106,17 +106,21 @@ func acquire(ctx context.Context, slots chan<- struct{}) error {
 	}
 }
 
-// store hashes a chunk and, if it is new, compresses, encrypts and packs it. The caller holds a slot.
+// store hashes a chunk and, if it is new or known to be damaged, compresses, encrypts and packs it. The caller holds a slot.
 func (w *Writer) store(ctx context.Context, data []byte, prefix content.IDPrefix) (id content.ID, err error) {
 	in := newInput(w.repo.codec.format.HashFunc())
 	in.Slices = [][]byte{data}
 	header := w.compressionFor(data, prefix)
-	w.mu.RLock()
-	err = w.try(ctx, func(ctx context.Context) error {
+	write := func(ctx context.Context) (err error) {
 		id, err = w.contents.WriteContent(ctx, in, prefix, header)
 		return err
-	})
+	}
+	w.mu.RLock()
+	err = w.try(ctx, write)
 	w.mu.RUnlock()
+	if err == nil && w.isDamaged(ctx, id) {
+		err = w.replace(ctx, id, write)
+	}
 	if err == nil && w.written.Add(1)%indexEvery == 0 {
 		err = w.Flush(ctx)
 	}
@@ -159,6 +163,10 @@ func (w *Writer) writeWhole(ctx context.Context, data []byte, shape chunker.Shap
 }
 
 // WriteDir stores a directory of entries, given in any order. The caller fills in the result's name and metadata.
-func (w *Writer) WriteDir(ctx context.Context, entries []Entry) (Entry, error) {
-	return w.NewDir(ctx).Store(entries...)
+func (w *Writer) WriteDir(ctx context.Context, entries []Entry) (dir Entry, err error) {
+	_, err = w.readBack(ctx, func() (_ ObjectID, err error) {
+		dir, err = w.NewDir(ctx).Store(entries...)
+		return dir.Object, err
+	})
+	return dir, err
 }

@@ -3,10 +3,12 @@
 package fsat
 
 import (
+	"encoding/binary"
 	"errors"
 	"os"
 	"slices"
 	"strings"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -124,8 +126,29 @@ func (d Dir) Names() ([]string, error) {
 			// A directory that changes while it is listed may yield a name twice.
 			return slices.Compact(names), err
 		}
-		_, _, names = unix.ParseDirent(buf[:n], -1, names)
+		if names, err = appendNames(names, buf[:n]); err != nil {
+			return nil, err
+		}
 	}
+}
+
+// appendNames differs from unix.ParseDirent in keeping entries with inode 0, which FUSE and old XFS give to real files.
+func appendNames(names []string, entries []byte) ([]string, error) {
+	const lengthAt, nameAt = int(unsafe.Offsetof(unix.Dirent{}.Reclen)), int(unsafe.Offsetof(unix.Dirent{}.Name))
+	for len(entries) > 0 {
+		length := 0
+		if len(entries) > nameAt {
+			length = int(binary.NativeEndian.Uint16(entries[lengthAt:]))
+		}
+		if length <= nameAt || length > len(entries) {
+			return nil, os.NewSyscallError("readdir", unix.EBADMSG)
+		}
+		if name := unix.ByteSliceToString(entries[nameAt:length]); name != "" && name != "." && name != ".." {
+			names = append(names, name)
+		}
+		entries = entries[length:]
+	}
+	return names, nil
 }
 
 // Mkdir makes a directory that only its owner can enter.
