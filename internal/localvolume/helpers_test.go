@@ -24,6 +24,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"cofferdam.dev/cofferdam/internal/localvolume"
+	"cofferdam.dev/cofferdam/internal/localvolume/localvolumetest"
 	"cofferdam.dev/cofferdam/internal/testenv"
 )
 
@@ -33,6 +34,7 @@ const selectedNode = "volume.kubernetes.io/selected-node"
 var plane *testenv.ControlPlane
 
 func TestMain(m *testing.M) {
+	localvolumetest.AllowManyNodes()
 	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
 	slog.SetDefault(slog.New(slog.DiscardHandler))
 	var err error

@@ -44,7 +44,8 @@ type node struct {
 	bids, expansions, capacity *loop
 }
 
-// RunNode serves one node's claims until ctx ends.
+// RunNode serves one node's claims until ctx ends. It starts by writing to client-go's scheme,
+// so no other Kubernetes client of the process may be at work yet.
 func RunNode(ctx context.Context, config NodeConfig) (err error) {
 	n := &node{NodeConfig: config, home: HomeOn(config.Node)}
 	if n.client, n.dynamic, err = connect(config.REST); err != nil {

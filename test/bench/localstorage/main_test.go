@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"k8s.io/klog/v2"
+
+	"cofferdam.dev/cofferdam/internal/localvolume/localvolumetest"
 )
 
 var (
@@ -22,6 +24,7 @@ var (
 )
 
 func TestMain(m *testing.M) {
+	localvolumetest.AllowManyNodes()
 	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
 	slog.SetDefault(slog.New(slog.DiscardHandler))
 	if settings := os.Getenv(probeVariable); settings != "" {
