@@ -20,10 +20,10 @@ build:
 install:
 	go install -ldflags '$(LDFLAGS_GO)' ./cmd/cofferdam
 
-# The build comes first, so that no test spends its time limit compiling.
+# The build comes first, so that no test spends its time limit compiling. `make lint` vets.
 test: build
 	$(LAB) install
-	$(IN_LAB) go test -count=1 -timeout=20m $(TEST_FLAGS) $(PACKAGES)
+	$(IN_LAB) go test -count=1 -vet=off -timeout=20m $(TEST_FLAGS) $(PACKAGES)
 
 lint:
 	$(LAB) install lint
