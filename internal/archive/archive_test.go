@@ -76,7 +76,7 @@ func TestUnsortedListsLoseNothing(t *testing.T) {
 	}))
 	require.ElementsMatch(t, []string{"v1 Secret 1", "v1 Secret 3"}, listed)
 
-	_, err := archive.OpenBackup(t.Context(), repo, "nigthly")
+	_, err := archive.OpenBackup(t.Context(), repo, "nightlx")
 	require.True(t, usage.Is(err))
 	require.ErrorContains(t, err, `"nightly"`)
 }

@@ -129,9 +129,10 @@ func TestArchiveDependsOnlyOnContents(t *testing.T) {
 }
 
 func TestNamesAreSpelledAsTheKubeletAsks(t *testing.T) {
+	const padded = " team/cofferdam:V1\n"
 	for given, want := range map[string]string{
 		"cofferdam":                       "docker.io/library/cofferdam:latest",
-		" team/cofferdam:V1\n":            "docker.io/team/cofferdam:V1",
+		padded:                            "docker.io/team/cofferdam:V1",
 		"docker.io/cofferdam:v1":          "docker.io/library/cofferdam:v1",
 		"localhost/cofferdam:v1":          "localhost/cofferdam:v1",
 		"registry.test:5000/a/b__c:1.0-x": "registry.test:5000/a/b__c:1.0-x",

@@ -74,7 +74,7 @@ func (r *Runner) confirm(ctx context.Context, pod *corev1.Pod) error {
 
 var (
 	errPodWent = errors.New("went away while its volume was being copied")
-	// ErrNotEnded, in an Outcome, means that nothing else may use the volume yet.
+	// ErrNotEnded in an Outcome means that nothing else may use the volume yet.
 	ErrNotEnded = errors.New("its mover may still be running")
 )
 

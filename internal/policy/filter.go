@@ -8,7 +8,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/kube"
 )
 
-// ExcludeLabel, set to "true", keeps an object out of backups.
+// ExcludeLabel keeps an object out of backups when it is "true".
 const ExcludeLabel = "velero.io/exclude-from-backup"
 
 // Known is what a cluster or a backup has to choose from.

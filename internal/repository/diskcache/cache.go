@@ -139,7 +139,8 @@ func (c *cache) read(pack string, offset, length int64, buf []byte) (data []byte
 	// The lock keeps others from counting as free the space of a file that is still open.
 	c.use(func(l *ledger) error {
 		if whole, err := os.ReadFile(l.path(e.number)); err == nil && int64(len(whole)) == e.length && crc32.ChecksumIEEE(whole) == e.checksum {
-			data = append(buf[:0], whole[offset-e.offset:min(offset-e.offset+length, e.length)]...)
+			data = buf[:0]
+			data = append(data, whole[offset-e.offset:min(offset-e.offset+length, e.length)]...)
 		}
 		return nil
 	})

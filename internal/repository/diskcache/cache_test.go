@@ -130,7 +130,9 @@ func TestOldestGoesFirst(t *testing.T) {
 	require.True(t, u.hit("q3", 100, 100))
 	require.False(t, u.hit("p1", 0, size))
 	require.False(t, u.hit("p4", size-1, 2))
-	require.False(t, u.hit("xn0_index", 0, 10) || u.hit("xn0_index", 0, 10))
+	for range 2 {
+		require.False(t, u.hit("xn0_index", 0, 10))
+	}
 }
 
 func TestOldEntriesGo(t *testing.T) {
