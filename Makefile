@@ -10,7 +10,7 @@ LAB := hack/lab/lab
 IN_LAB := $(if $(LAB_KUBECONFIG),,$(LAB) run)
 LDFLAGS_GO := -s -w $(if $(VERSION),-X cofferdam.dev/cofferdam/internal/cli.version=$(VERSION))
 
-.PHONY: build install test lint demo bench bench-objects bench-volumes bench-localstorage clean
+.PHONY: generate build install test lint demo bench bench-objects bench-volumes bench-localstorage clean
 # Benchmarks must not share the machine.
 .NOTPARALLEL:
 
@@ -19,6 +19,11 @@ build:
 
 install:
 	go install -ldflags '$(LDFLAGS_GO)' ./cmd/cofferdam
+
+# Run it after changing api/ or internal/install.
+generate:
+	cd hack/codegen && go build -o "$$LAB_BIN/controller-gen" sigs.k8s.io/controller-tools/cmd/controller-gen
+	"$$LAB_BIN/controller-gen" object crd paths=./api/... output:crd:dir=internal/install/crds
 
 # The build comes first, so that no test spends its time limit compiling. `make lint` vets.
 test: build

@@ -6,29 +6,95 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 const BackupKind = "Backup"
 
 // Backup is one capture of objects and volume data.
+// +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
+// +kubebuilder:resource:shortName=cdbackup,categories=cofferdam
+// +kubebuilder:printcolumn:name=Phase,type=string,JSONPath=`.status.phase`
+// +kubebuilder:printcolumn:name=Errors,type=integer,JSONPath=`.status.errors`
+// +kubebuilder:printcolumn:name=Warnings,type=integer,JSONPath=`.status.warnings`
+// +kubebuilder:printcolumn:name=Expires,type=string,JSONPath=`.status.expiration`
+// +kubebuilder:printcolumn:name=Location,type=string,JSONPath=`.metadata.labels.cofferdam\.dev/storage-location`
+// +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
 type Backup struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitzero"`
 
+	// +kubebuilder:default={}
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="the spec of a run cannot change"
 	Spec   BackupSpec   `json:"spec,omitzero"`
 	Status BackupStatus `json:"status,omitzero"`
+}
+
+// BackupList is a list of Backups.
+// +kubebuilder:object:root=true
+type BackupList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitzero"`
+
+	Items []Backup `json:"items"`
 }
 
 // BackupSpec says what to capture.
 type BackupSpec struct {
 	Selection       `json:",inline"`
 	ScopedResources `json:",inline"`
+	VolumeCapture   `json:",inline"`
 	DataPath        `json:",inline"`
+
+	// StorageLocation names a BackupStorageLocation. Empty means the default one.
+	StorageLocation string `json:"storageLocation,omitempty"`
+	// Metadata, in a Schedule's template, is given to each Backup.
+	Metadata Metadata    `json:"metadata,omitzero"`
+	Hooks    BackupHooks `json:"hooks,omitzero"`
 
 	// OrderedResources maps a resource to a comma-separated list of its objects
 	// (namespace/name, or name), which are captured first and in that order.
 	OrderedResources map[string]string `json:"orderedResources,omitempty"`
-	// ResourcePolicy holds further filters.
+	// ResourcePolicy holds volume policies and further filters.
 	ResourcePolicy *Document `json:"resourcePolicy,omitempty"`
 	// SkipVolumeData captures claims without what they hold.
 	SkipVolumeData bool `json:"skipVolumeData,omitempty"`
 	// TTL is how long the backup is kept. Unset or zero keeps it until it is deleted.
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:Pattern=`^(0|([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3})$`
 	TTL *metav1.Duration `json:"ttl,omitempty"`
+}
+
+// Metadata is labels and annotations for objects yet to be made.
+type Metadata struct {
+	Labels      map[string]string `json:"labels,omitempty"`
+	Annotations map[string]string `json:"annotations,omitempty"`
+}
+
+// VolumeCapture chooses how volumes are captured where no volume policy matches.
+type VolumeCapture struct {
+	// SnapshotVolumes, when false, takes no CSI snapshots.
+	SnapshotVolumes *bool `json:"snapshotVolumes,omitempty"`
+	// SnapshotMoveData, when false, leaves the data in the storage system's snapshots.
+	SnapshotMoveData *bool `json:"snapshotMoveData,omitempty"`
+	// DefaultVolumesToFsBackup copies the volumes of pods live, unless a pod opts out.
+	DefaultVolumesToFsBackup *bool `json:"defaultVolumesToFsBackup,omitempty"`
+	// SnapshotClasses chooses a VolumeSnapshotClass for each driver.
+	// +listType=map
+	// +listMapKey=driver
+	SnapshotClasses []SnapshotClass `json:"snapshotClasses,omitempty"`
+	// VolumeGroupSnapshotLabelKey is the label by which claims share a VolumeGroupSnapshot.
+	// Empty means velero.io/volume-group.
+	VolumeGroupSnapshotLabelKey string `json:"volumeGroupSnapshotLabelKey,omitempty"`
+	// CSISnapshotTimeout is how long a driver may take to cut a snapshot. Unset means 10m.
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:Pattern=`^(0|([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3})$`
+	CSISnapshotTimeout *metav1.Duration `json:"csiSnapshotTimeout,omitempty"`
+}
+
+// SnapshotClass is the VolumeSnapshotClass for the volumes of one CSI driver.
+type SnapshotClass struct {
+	// +required
+	// +kubebuilder:validation:MinLength=1
+	Driver string `json:"driver"`
+	// +required
+	// +kubebuilder:validation:MinLength=1
+	Class string `json:"class"`
 }
 
 // BackupStatus is the result of a Backup.
@@ -41,4 +107,10 @@ type BackupStatus struct {
 	KubernetesVersion string `json:"kubernetesVersion,omitempty"`
 	// Directory is the source of a backup made by `files backup`, which has no objects.
 	Directory string `json:"directory,omitempty"`
+	// ClusterUID is that of the kube-system namespace. Only that cluster lets the backup expire.
+	ClusterUID string `json:"clusterUID,omitempty"`
+	// RecordUID is the backup's UID in the repository, which an object mirrored from it cannot have.
+	RecordUID string `json:"recordUID,omitempty"`
+	// ImportedFrom is "velero" for a backup that Velero took.
+	ImportedFrom string `json:"importedFrom,omitempty"`
 }

@@ -11,6 +11,10 @@ type DataPath struct {
 	Cache    Cache    `json:"cache,omitzero"`
 	Transfer Transfer `json:"transfer,omitzero"`
 	Mover    Mover    `json:"mover,omitzero"`
+	// ItemOperationTimeout is how long one volume's transfer may take. Unset means no limit.
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:Pattern=`^(0|([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3})$`
+	ItemOperationTimeout *metav1.Duration `json:"itemOperationTimeout,omitempty"`
 }
 
 // Cache bounds the optional disk cache.
@@ -18,6 +22,8 @@ type Cache struct {
 	// Limit is hard. Zero uses no disk at all.
 	Limit resource.Quantity `json:"limit,omitzero"`
 	// MaxAge drops older entries. Zero keeps them until room is needed.
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:Pattern=`^(0|([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3})$`
 	MaxAge metav1.Duration `json:"maxAge,omitzero"`
 	// StorageClass gives each mover a cache volume of its own instead of an emptyDir.
 	StorageClass string `json:"storageClass,omitempty"`
@@ -29,6 +35,7 @@ type Cache struct {
 type Transfer struct {
 	Compression string `json:"compression,omitempty"`
 	// Parallelism is the number of workers.
+	// +kubebuilder:validation:Minimum=0
 	Parallelism int `json:"parallelism,omitempty"`
 	// MemoryBudget bounds buffers and plans, but not the repository's index.
 	MemoryBudget resource.Quantity `json:"memoryBudget,omitzero"`
@@ -39,6 +46,7 @@ type Transfer struct {
 // Mover shapes the Jobs that move volume data.
 type Mover struct {
 	// PerNode is the most movers that run on one node at once.
+	// +kubebuilder:validation:Minimum=0
 	PerNode           int                         `json:"perNode,omitempty"`
 	Resources         corev1.ResourceRequirements `json:"resources,omitzero"`
 	Tolerations       []corev1.Toleration         `json:"tolerations,omitempty"`
@@ -46,5 +54,7 @@ type Mover struct {
 	// ImagePullSecrets name Secrets in Cofferdam's namespace.
 	ImagePullSecrets []string `json:"imagePullSecrets,omitempty"`
 	// StartTimeout is how long a mover or holder pod may take to start.
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:Pattern=`^(0|([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3})$`
 	StartTimeout metav1.Duration `json:"startTimeout,omitzero"`
 }

@@ -1,8 +1,17 @@
-// Package v1alpha1 holds the types that describe backups and restores. The engine takes
-// these specs, the repository stores them, and the command line prints them.
+// Package v1alpha1 holds the types that describe backups, restores, schedules and storage
+// locations. The engine takes these specs, the repository stores them, the operator serves
+// them as custom resources, and the command line prints them.
+//
+// +groupName=cofferdam.dev
+// +kubebuilder:object:generate=true
+// +kubebuilder:validation:Optional
 package v1alpha1
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
 
 // The API group and version of every type here.
 const (
@@ -10,32 +19,14 @@ const (
 	APIVersion = Group + "/v1alpha1"
 )
 
-// Phase is where a run stands.
-type Phase string
+// GroupVersion is APIVersion in its parts.
+var GroupVersion = schema.GroupVersion{Group: Group, Version: "v1alpha1"}
 
-// Completed is the only phase that promises that nothing selected was lost.
-const (
-	PhaseNew             Phase = "New"
-	PhaseInProgress      Phase = "InProgress"
-	PhaseCompleted       Phase = "Completed"
-	PhasePartiallyFailed Phase = "PartiallyFailed"
-	PhaseFailed          Phase = "Failed"
-	PhaseCancelled       Phase = "Cancelled"
-)
-
-// RunStatus is what backups and restores both report. It stays small however large the
-// run: the details are in the Report.
-type RunStatus struct {
-	Phase               Phase        `json:"phase,omitempty"`
-	StartTimestamp      *metav1.Time `json:"startTimestamp,omitempty"`
-	CompletionTimestamp *metav1.Time `json:"completionTimestamp,omitempty"`
-	FailureReason       string       `json:"failureReason,omitempty"`
-	Warnings            int          `json:"warnings,omitempty"`
-	Errors              int          `json:"errors,omitempty"`
-	// Objects and Volumes count outcomes.
-	Objects map[Outcome]int `json:"objects,omitempty"`
-	Volumes map[Outcome]int `json:"volumes,omitempty"`
-	// Files and Bytes total the volume data before deduplication and compression.
-	Files int64 `json:"files,omitempty"`
-	Bytes int64 `json:"bytes,omitempty"`
+// AddToScheme registers the custom resources.
+func AddToScheme(scheme *runtime.Scheme) error {
+	scheme.AddKnownTypes(GroupVersion,
+		&Backup{}, &BackupList{}, &Restore{}, &RestoreList{}, &Schedule{}, &ScheduleList{},
+		&BackupStorageLocation{}, &BackupStorageLocationList{})
+	metav1.AddToGroupVersion(scheme, GroupVersion)
+	return nil
 }

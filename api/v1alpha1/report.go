@@ -19,6 +19,8 @@ const (
 	OutcomeLeft Outcome = "Left"
 	// OutcomeFilled means that the volume holds the backup's data.
 	OutcomeFilled Outcome = "Filled"
+	// OutcomeRan means that a hook ended with exit status 0.
+	OutcomeRan Outcome = "Ran"
 	// OutcomeSkipped means that the rule in Reason passed it over.
 	OutcomeSkipped Outcome = "Skipped"
 	// OutcomeFailed means that it was selected and could not be captured or restored.
@@ -41,6 +43,9 @@ const (
 	ReasonNotRequested        Reason = "NotRequested"
 	ReasonNoData              Reason = "NoData"
 	ReasonNamespaceMapped     Reason = "NamespaceMapped"
+	ReasonPolicy              Reason = "Policy"
+	ReasonOptedOut            Reason = "OptedOut"
+	ReasonEphemeral           Reason = "Ephemeral"
 )
 
 // Reasons for leaving and failing.
@@ -53,6 +58,8 @@ const (
 	ReasonVolumeFailed   Reason = "VolumeFailed"
 	ReasonIncomplete     Reason = "Incomplete"
 	ReasonUnavailable    Reason = "Unavailable"
+	ReasonHookFailed     Reason = "HookFailed"
+	ReasonUnsupported    Reason = "Unsupported"
 )
 
 // ObjectRef names an object, or a whole resource or API group when Name is empty.
@@ -81,20 +88,55 @@ type ObjectResult struct {
 // VolumeMethod is how a volume's data was captured.
 type VolumeMethod string
 
-// VolumeMethodLiveCopy reads the volume while applications may be writing to it.
-const VolumeMethodLiveCopy VolumeMethod = "LiveCopy"
+// The ways to capture a volume.
+const (
+	// VolumeMethodLiveCopy reads the volume while applications may be writing to it.
+	VolumeMethodLiveCopy VolumeMethod = "LiveCopy"
+	// VolumeMethodSnapshotCopy takes a CSI snapshot, copies it to the repository and removes it.
+	VolumeMethodSnapshotCopy VolumeMethod = "SnapshotCopy"
+	// VolumeMethodKeptSnapshot leaves the data in a CSI snapshot, and none in the repository.
+	VolumeMethodKeptSnapshot VolumeMethod = "KeptSnapshot"
+)
+
+// KeptSnapshot finds a snapshot in the storage system, also from a cluster that has no object for it.
+type KeptSnapshot struct {
+	Driver string `json:"driver"`
+	Handle string `json:"handle"`
+	// Content is the VolumeSnapshotContent that stood for it when it was taken.
+	Content string `json:"content,omitempty"`
+	// Labels and Annotations are those that a copy of the content needs, for a sidecar to serve it.
+	Labels      map[string]string `json:"labels,omitempty"`
+	Annotations map[string]string `json:"annotations,omitempty"`
+	RestoreSize int64             `json:"restoreSize,omitempty"`
+	// GroupHandle and GroupContent are set for a member of a VolumeGroupSnapshot.
+	GroupHandle  string `json:"groupHandle,omitempty"`
+	GroupContent string `json:"groupContent,omitempty"`
+}
 
 // VolumeResult is the fate of one claim's data.
 type VolumeResult struct {
 	Namespace string `json:"namespace,omitempty"`
 	Claim     string `json:"claim,omitempty"`
+	// Pod and Volume take the place of Claim for a volume that has none, such as an emptyDir.
+	Pod    string `json:"pod,omitempty"`
+	Volume string `json:"volume,omitempty"`
 
 	Outcome  Outcome      `json:"outcome"`
 	Reason   Reason       `json:"reason,omitempty"`
 	Message  string       `json:"message,omitempty"`
 	Warnings []string     `json:"warnings,omitempty"`
 	Method   VolumeMethod `json:"method,omitempty"`
-	Block    bool         `json:"block,omitempty"`
+	// Rule says what chose the Method, or chose to skip the volume.
+	Rule string `json:"rule,omitempty"`
+	// SnapshotClass is the VolumeSnapshotClass or VolumeGroupSnapshotClass, and SnapshotClassRule what chose it.
+	SnapshotClass     string `json:"snapshotClass,omitempty"`
+	SnapshotClassRule string `json:"snapshotClassRule,omitempty"`
+	// SnapshotGroup is the label value of claims that shared a VolumeGroupSnapshot.
+	SnapshotGroup string `json:"snapshotGroup,omitempty"`
+	// Quiesced says that the data was captured after pre hooks that all succeeded, and before their post hooks.
+	Quiesced bool          `json:"quiesced,omitempty"`
+	Kept     *KeptSnapshot `json:"kept,omitempty"`
+	Block    bool          `json:"block,omitempty"`
 	// Snapshot is the ID of the kopia snapshot that holds the data. A failed volume has
 	// one if only some of its files could not be read.
 	Snapshot string `json:"snapshot,omitempty"`
@@ -104,12 +146,13 @@ type VolumeResult struct {
 	MovedBytes int64 `json:"movedBytes,omitempty"`
 }
 
-// String returns namespace/claim.
-func (v VolumeResult) String() string { return path.Join(v.Namespace, v.Claim) }
+// String returns namespace/claim, or namespace/pod/volume.
+func (v VolumeResult) String() string { return path.Join(v.Namespace, v.Claim, v.Pod, v.Volume) }
 
 // Report lists the outcome of everything that a run selected.
 type Report struct {
 	Objects  []ObjectResult `json:"objects,omitempty"`
 	Volumes  []VolumeResult `json:"volumes,omitempty"`
+	Hooks    []HookResult   `json:"hooks,omitempty"`
 	Warnings []string       `json:"warnings,omitempty"`
 }

@@ -6,15 +6,35 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 const RestoreKind = "Restore"
 
 // Restore puts the contents of one Backup into a cluster.
+// +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
+// +kubebuilder:resource:shortName=cdrestore,categories=cofferdam
+// +kubebuilder:printcolumn:name=Backup,type=string,JSONPath=`.status.backupName`
+// +kubebuilder:printcolumn:name=Phase,type=string,JSONPath=`.status.phase`
+// +kubebuilder:printcolumn:name=Errors,type=integer,JSONPath=`.status.errors`
+// +kubebuilder:printcolumn:name=Warnings,type=integer,JSONPath=`.status.warnings`
+// +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
 type Restore struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitzero"`
 
+	// +required
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="the spec of a run cannot change"
 	Spec   RestoreSpec   `json:"spec,omitzero"`
 	Status RestoreStatus `json:"status,omitzero"`
 }
 
+// RestoreList is a list of Restores.
+// +kubebuilder:object:root=true
+type RestoreList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitzero"`
+
+	Items []Restore `json:"items"`
+}
+
 // ExistingResourcePolicy says what happens to an object that exists and differs.
+// +kubebuilder:validation:Enum=none;update
 type ExistingResourcePolicy string
 
 // The default is ExistingResourceNone.
@@ -24,8 +44,18 @@ const (
 )
 
 // RestoreSpec says what to restore and how to change it. Filters use the backup's names.
+// +kubebuilder:validation:XValidation:rule="(has(self.backupName) && size(self.backupName) > 0) || has(self.scheduleName) || (has(self.inPlace) && has(self.inPlace.replaceLost))",message="set backupName or scheduleName"
+// +kubebuilder:validation:XValidation:rule="!(has(self.backupName) && size(self.backupName) > 0 && has(self.scheduleName))",message="set backupName or scheduleName, not both"
 type RestoreSpec struct {
+	// +optional
 	BackupName string `json:"backupName"`
+	// ScheduleName stands for that schedule's newest Completed backup.
+	ScheduleName string `json:"scheduleName,omitempty"`
+	// AllowPartiallyFailed lets ScheduleName take a PartiallyFailed backup too.
+	AllowPartiallyFailed bool `json:"allowPartiallyFailed,omitempty"`
+	// StorageLocation names a BackupStorageLocation. Empty means the one that has the backup.
+	StorageLocation string       `json:"storageLocation,omitempty"`
+	Hooks           RestoreHooks `json:"hooks,omitzero"`
 
 	Selection `json:",inline"`
 	DataPath  `json:",inline"`
@@ -52,6 +82,7 @@ type RestoreSpec struct {
 	InPlace *InPlace `json:"inPlace,omitempty"`
 
 	// MaxConcurrency caps the requests in flight to the API server.
+	// +kubebuilder:validation:Minimum=0
 	MaxConcurrency int `json:"maxConcurrency,omitempty"`
 }
 
@@ -75,4 +106,9 @@ type InPlace struct {
 // RestoreStatus is the result of a Restore.
 type RestoreStatus struct {
 	RunStatus `json:",inline"`
+
+	// BackupName is the backup that the spec came to mean.
+	BackupName string `json:"backupName,omitempty"`
+	// RecordUID is the restore's UID in the repository.
+	RecordUID string `json:"recordUID,omitempty"`
 }

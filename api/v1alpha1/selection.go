@@ -3,6 +3,7 @@ package v1alpha1
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 // Selection chooses objects. Empty lists select everything, and exclusion wins.
+// +kubebuilder:validation:AtMostOneOf=labelSelector;orLabelSelectors
 type Selection struct {
 	// Namespace lists take globs.
 	IncludedNamespaces []string `json:"includedNamespaces,omitempty"`
@@ -28,6 +29,7 @@ type ScopedResources struct {
 }
 
 // Document is a YAML file of rules. Exactly one of Name and Inline is set.
+// +kubebuilder:validation:ExactlyOneOf=name;inline
 type Document struct {
 	// Kind is "configmap" when Name is set.
 	Kind string `json:"kind,omitempty"`

@@ -62,7 +62,7 @@ func perform(ctx context.Context, env engine.Env, backup *v1alpha1.Backup, captu
 	}
 	defer writer.Close(ctx)
 
-	r := &run{env: env, backup: backup, journal: engine.NewJournal(), archive: writer}
+	r := &run{env: env, backup: backup, journal: env.OpenJournal(), archive: writer}
 	r.begin()
 	if err = capture(r, ctx); err == nil {
 		err = r.commit(ctx)

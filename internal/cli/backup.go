@@ -22,7 +22,7 @@ func (a *app) backupCommand() *cobra.Command {
 		Example: `  cofferdam backup create shop --include-namespaces shop
   cofferdam backup get`,
 	}, a.backupCreateCommand(), a.backupGetCommand(), a.backupDescribeCommand(), a.backupLogsCommand(), a.backupLsCommand(),
-		a.backupExtractCommand(), a.backupDeleteCommand(), a.backupDiffCommand(), a.backupDownloadCommand())
+		a.backupExtractCommand(), a.backupDeleteCommand(), a.backupDiffCommand(), a.backupDownloadCommand(), a.backupVerifyCommand())
 }
 
 func typeMeta(kind string) metav1.TypeMeta {

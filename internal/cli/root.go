@@ -28,7 +28,7 @@ Exit status: 0 completed, 1 failed, 2 bad usage or input (nothing was changed), 
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 	}, a.backupCommand(), a.restoreCommand(), a.repoCommand(), a.filesCommand(),
 		a.imageCommand(), a.versionCommand(), a.completionCommand())
-	root.AddCommand(a.installCommand(), a.uninstallCommand(), a.localStorageCommand())
+	root.AddCommand(a.installCommand(), a.uninstallCommand(), a.doctorCommand(), a.migrateCommand(), a.operatorCommand(), a.localStorageCommand())
 	root.AddCommand(a.verbFirstCommands()...)
 	root.SetHelpCommand(helpCommand())
 	root.SetOut(a.out)

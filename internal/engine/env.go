@@ -32,6 +32,26 @@ type Env struct {
 	ClusterName string
 	// Progress may be nil.
 	Progress progress.Reporter
+	// Journal takes the run's log. If nil, the run starts its own.
+	Journal *Journal
+	// VolumeRepo, if set, gives the repository that has the volume data of one of a backup's namespaces, in place of Repo.
+	VolumeRepo func(ctx context.Context, namespace string) (*repository.Repository, error)
+}
+
+// OpenJournal returns Journal, or an empty one.
+func (e Env) OpenJournal() *Journal {
+	if e.Journal == nil {
+		return NewJournal()
+	}
+	return e.Journal
+}
+
+// RepoOfVolumes returns the repository that has the volume data of one of a backup's namespaces.
+func (e Env) RepoOfVolumes(ctx context.Context, namespace string) (*repository.Repository, error) {
+	if e.VolumeRepo == nil {
+		return e.Repo, nil
+	}
+	return e.VolumeRepo(ctx, namespace)
 }
 
 // Reporter returns Progress, or one that shows nothing.

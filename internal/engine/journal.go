@@ -66,8 +66,12 @@ func (j *Journal) Conclude(status *v1alpha1.RunStatus, report *v1alpha1.Report, 
 		status.Volumes[volume.Outcome]++
 		status.Files += volume.Files
 		status.Bytes += volume.Bytes
+		status.MovedBytes += volume.MovedBytes
 		j.judge(status, "volume "+volume.String(), volume.Outcome, volume.Reason, volume.Message)
 		j.warn(status, "volume "+volume.String(), volume.Warnings)
+	}
+	for _, hook := range report.Hooks {
+		j.judgeHook(status, hook)
 	}
 	status.Phase = v1alpha1.PhaseCompleted
 	if status.Errors > 0 {
@@ -84,6 +88,23 @@ func (j *Journal) judge(status *v1alpha1.RunStatus, subject string, outcome v1al
 	case v1alpha1.OutcomeLeft:
 		status.Warnings++
 		j.Warn(message, "subject", subject, "reason", reason)
+	}
+}
+
+func (j *Journal) judgeHook(status *v1alpha1.RunStatus, hook v1alpha1.HookResult) {
+	if hook.Outcome == v1alpha1.OutcomeSkipped {
+		j.warn(status, hook.String(), []string{hook.Message})
+		return
+	}
+	status.HookStatus.HooksAttempted++
+	if hook.Outcome != v1alpha1.OutcomeFailed {
+		return
+	}
+	status.HookStatus.HooksFailed++
+	if hook.OnError == v1alpha1.HookErrorContinue {
+		j.warn(status, hook.String(), []string{hook.Message})
+	} else {
+		j.judge(status, hook.String(), hook.Outcome, v1alpha1.ReasonHookFailed, hook.Message)
 	}
 }
 

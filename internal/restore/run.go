@@ -40,7 +40,7 @@ type run struct {
 
 func (p *Plan) newRun(dryRun bool) *run {
 	return &run{
-		Plan: p, dryRun: dryRun, journal: engine.NewJournal(),
+		Plan: p, dryRun: dryRun, journal: p.env.OpenJournal(),
 		byClaim: map[*item]*volume{}, absentNamespaces: map[string]bool{}, task: progress.Discard{},
 	}
 }

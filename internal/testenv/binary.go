@@ -33,7 +33,7 @@ var buildOnce = sync.OnceValues(func() (path string, err error) {
 		return "", err
 	}
 	err = withBuildLock(func(dir string) error {
-		latest := filepath.Join(dir, "latest")
+		latest := filepath.Join(dir, fmt.Sprintf("latest-%.6x", sha256.Sum256([]byte(root)))) // checkouts can share a lab
 		build := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", latest, "./cmd/cofferdam")
 		build.Dir, build.Env = root, append(slices.Clip(startEnv), "CGO_ENABLED=0")
 		if _, err := output(build); err != nil {
