@@ -17,6 +17,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/cli/meter"
 	"cofferdam.dev/cofferdam/internal/cli/render"
 	"cofferdam.dev/cofferdam/internal/mover"
+	"cofferdam.dev/cofferdam/internal/repository"
 	"cofferdam.dev/cofferdam/internal/usage"
 )
 
@@ -52,6 +53,8 @@ type app struct {
 	settings settings
 	out      *render.Printer
 	meter    *meter.Meter
+	// volumeRepo is set while a backup's volume data lies in repositories of Velero's.
+	volumeRepo func(ctx context.Context, namespace string) (*repository.Repository, error)
 }
 
 // Main runs the command that args name and returns the exit status.

@@ -63,6 +63,9 @@ func (a *app) extract(ctx context.Context, name string, e *extraction) error {
 		if err != nil {
 			return err
 		}
+		if repo, err = a.repoOfVolume(ctx, repo, stored); err != nil {
+			return err
+		}
 		if err := a.checkTarget(repo.Config().Location, e); err != nil {
 			return err
 		}
@@ -106,6 +109,13 @@ func (a *app) storedVolume(ctx context.Context, b *archive.Backup, name string) 
 		a.meter.Noticef("Warning: the backup holds only part of this volume: %s", render.Line(volume.Message))
 	}
 	return volume, err
+}
+
+// repoOfVolume returns the repository that has the data of a volume of a backup in repo.
+func (a *app) repoOfVolume(ctx context.Context, repo *repository.Repository, volume v1alpha1.VolumeResult) (*repository.Repository, error) {
+	env := a.engineEnv()
+	env.Repo = repo
+	return env.RepoOfVolumes(ctx, volume.Namespace)
 }
 
 // fileError says in the command line's terms why files were not listed or written.

@@ -52,6 +52,9 @@ func (a *app) listFiles(ctx context.Context, repo *repository.Repository, b *arc
 	if err != nil {
 		return err
 	}
+	if repo, err = a.repoOfVolume(ctx, repo, volume); err != nil {
+		return err
+	}
 	files := func(each func(filetree.File) error) error {
 		return fileError(filetree.List(ctx, repo, repository.SnapshotID(volume.Snapshot), o.paths, each))
 	}

@@ -141,7 +141,7 @@ func (a *app) createRestore(ctx context.Context, f *restoreFlags) (err error) {
 		mode, finish = readOnly, a.previewRestore
 	}
 	return a.withRepository(ctx, mode, func(repo *repository.Repository) error {
-		env.Repo = repo
+		env.Repo, env.VolumeRepo = repo, a.volumeRepo
 		plan, err := restore.NewPlan(ctx, env, &f.restore)
 		if err != nil {
 			return err

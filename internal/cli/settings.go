@@ -35,6 +35,7 @@ var settingVariables = map[string]string{
 // settings are the flags that every command accepts, so that one wrapper can pass them to all.
 type settings struct {
 	repo, passwordFile, caFile string
+	veleroRepo, location       string
 	podEndpoint, image         string
 	namespace, clusterName     string
 	cacheDir, kubeletDir       string
@@ -48,6 +49,8 @@ func (s *settings) addFlags(flags *pflag.FlagSet) {
 	inSection(flags, sectionSettings, func(f *pflag.FlagSet) {
 		f.Var(flagvalue.Word("URL", &s.repo), "repo", "a directory, s3://BUCKET/PREFIX?endpoint=URL&region=R, gs://BUCKET/PREFIX or azblob://CONTAINER/PREFIX")
 		f.Var(flagvalue.Path("FILE", &s.passwordFile), "password-file", "the file that holds the repository's key, in place of $"+passwordVariable)
+		f.Var(flagvalue.Word("NAME", &s.location), "storage-location", "with the operator, the backup location to use")
+		f.Var(flagvalue.Word("URL", &s.veleroRepo), "velero-repo", "read backups from this bucket of Velero's, written as --repo is")
 		f.Var(flagvalue.Path("FILE", &s.caFile), "cacert", "certificate authorities to trust for the store, in PEM")
 		f.Var(flagvalue.Word("URL", &s.podEndpoint), "pod-endpoint", "the store's address as pods reach it, where that differs")
 		f.Var(flagvalue.Word("REF", &s.image), "image", "the movers' image; see cofferdam image")
@@ -88,5 +91,6 @@ func (a *app) engineEnv() engine.Env {
 		PodEndpoint: s.podEndpoint,
 		KubeletDir:  s.kubeletDir,
 		Progress:    a.meter,
+		VolumeRepo:  a.volumeRepo,
 	}
 }
