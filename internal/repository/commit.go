@@ -21,7 +21,7 @@ import (
 const withdrawTimeout = 15 * time.Second
 
 func newRecord(version int, meta metav1.ObjectMeta, object []byte, contents SnapshotID) record {
-	header := recordHeader{cmp.Or(version, FormatVersion), string(meta.UID), meta.Name, time.Now().UTC()}
+	header := recordHeader{FormatVersion: cmp.Or(version, FormatVersion), UID: string(meta.UID), Name: meta.Name}
 	return record{recordHeader: header, Object: object, Contents: contents}
 }
 
@@ -41,10 +41,8 @@ func (r *Repository) putRecord(ctx context.Context, kind recordKind, rec record,
 		if err := previous.readable(kind); err != nil {
 			return err
 		}
-		if !rec.Written.After(previous.Written) {
-			rec.Written = previous.Written.Add(time.Nanosecond) // Whatever the clocks say.
-		}
 	}
+	rec.Written = r.after(previous.Written)
 	if slices.ContainsFunc(records, func(other record) bool { return other.Name == rec.Name }) {
 		return nameTaken(kind, rec.Name)
 	}
@@ -55,6 +53,19 @@ func (r *Repository) putRecord(ctx context.Context, kind recordKind, rec record,
 	if err != nil {
 		return err
 	}
+	return r.storeRecord(ctx, kind, rec, previous, litter)
+}
+
+// after returns the present or, whatever the clocks say, a moment after previous.
+func (r *Repository) after(previous time.Time) time.Time {
+	if now := r.config.now().UTC(); now.After(previous) {
+		return now
+	}
+	return previous.Add(time.Nanosecond)
+}
+
+// storeRecord writes both copies of rec in place of previous, and drops the snapshots in litter.
+func (r *Repository) storeRecord(ctx context.Context, kind recordKind, rec, previous record, litter []manifest.ID) error {
 	sealed, err := r.sealRecord(kind, rec)
 	if err != nil {
 		return err

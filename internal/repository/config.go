@@ -7,6 +7,7 @@ import (
 	"io"
 	"runtime"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/resource"
 
@@ -55,12 +56,24 @@ type Config struct {
 	CacheDir string            `json:"cacheDir,omitempty"`
 	Transfer v1alpha1.Transfer `json:"transfer,omitzero"`
 	ReadOnly bool              `json:"readOnly,omitempty"`
+	// Foreign is for a repository that another program writes with kopia. It implies ReadOnly.
+	Foreign bool `json:"foreign,omitempty"`
+	// Clock stands in for time.Now, in tests.
+	Clock func() time.Time `json:"-"`
 	// Relay, if set, is used instead of Location. Its other end is given to ServeRelay.
 	Relay io.ReadWriteCloser `json:"-"`
 }
 
 // String keeps the key and credentials out of logs.
 func (c Config) String() string { return cmp.Or(c.Location.String(), "the relay") }
+
+// now has no monotonic reading, which would stand still while a machine sleeps.
+func (c Config) now() time.Time {
+	if c.Clock != nil {
+		return c.Clock().Round(0)
+	}
+	return time.Now().Round(0)
+}
 
 // Validate checks what can be checked without reaching the store.
 func (c Config) Validate() error {

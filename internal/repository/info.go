@@ -2,7 +2,6 @@ package repository
 
 import (
 	"context"
-	"encoding/hex"
 
 	"github.com/kopia/kopia/repo/blob"
 )
@@ -40,7 +39,7 @@ func (r *Repository) Info(ctx context.Context) (Info, error) {
 	}
 	f := r.codec.format
 	info := Info{
-		Location: r.config.Location.String(), ID: hex.EncodeToString(f.UniqueID()), FormatVersion: FormatVersion,
+		Location: r.config.Location.String(), ID: r.ID(), FormatVersion: FormatVersion,
 		Hash: f.GetHashFunction(), Encryption: f.GetEncryptionAlgorithm(),
 		Backups: len(backups), Restores: len(restores), Blobs: len(stored), StoredBytes: blob.TotalLength(stored),
 	}

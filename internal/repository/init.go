@@ -31,7 +31,7 @@ func Init(ctx context.Context, config Config) (err error) {
 	if err := config.Validate(); err != nil {
 		return err
 	}
-	if config.ReadOnly || config.Relay != nil {
+	if config.ReadOnly || config.Foreign || config.Relay != nil {
 		return ErrReadOnly
 	}
 	root, err := store.Open(ctx, config.Location, config.access())

@@ -6,6 +6,7 @@ package repository
 
 import (
 	"context"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"sync"
@@ -69,6 +70,7 @@ func Open(ctx context.Context, config Config) (*Repository, error) {
 
 // openOn takes over s, and closes it on failure.
 func openOn(ctx context.Context, config Config, s store.Store) (*Repository, error) {
+	config.ReadOnly = config.ReadOnly || config.Foreign
 	r := &Repository{
 		config:    config,
 		store:     s,
@@ -179,6 +181,9 @@ func (r *Repository) newSession(onUpload func(int64)) *content.WriteManager {
 
 // Config returns what the repository was opened with.
 func (r *Repository) Config() Config { return r.config }
+
+// ID tells repositories apart. A copy has the ID of its source.
+func (r *Repository) ID() string { return hex.EncodeToString(r.codec.format.UniqueID()) }
 
 // Refresh makes visible what other clients have written since the repository was opened.
 func (r *Repository) Refresh(ctx context.Context) error {

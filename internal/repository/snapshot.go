@@ -53,6 +53,8 @@ type Snapshot struct {
 	Source Source     `json:"source"`
 	Run    Run        `json:"run"`
 	Root   Entry      `json:"root"`
+	// Plain marks a snapshot that kopia or Velero made, whose Root is the data itself.
+	Plain bool `json:"plain,omitempty"`
 	// Checkpoint marks the part of a tree that a run has stored so far.
 	Checkpoint bool      `json:"checkpoint,omitempty"`
 	Start      time.Time `json:"start"`
@@ -127,7 +129,7 @@ func parseSnapshot(stored storedManifest) (Snapshot, error) {
 		ID:     SnapshotID(stored.ID),
 		Source: Source{SourceKind(m.Tags[tagSourceKind]), m.Tags[tagCluster], m.Tags[tagNamespace], m.Tags[tagSourceName]},
 		Run:    Run{m.Tags[tagRunKind], m.Tags[tagRunUID], m.Tags[tagRunName]},
-		Root:   m.Root, Checkpoint: m.Incomplete != "", Start: m.Start, End: m.End,
+		Root:   m.Root, Plain: m.Tags[tagSourceKind] == "", Checkpoint: m.Incomplete != "", Start: m.Start, End: m.End,
 	}, nil
 }
 
@@ -215,6 +217,14 @@ func (r *Repository) snapshots(ctx context.Context, tags map[string]string) ([]S
 		}
 	}
 	return snapshots, nil
+}
+
+// RunSnapshots returns what a run has saved so far, in any process, checkpoints included, oldest first.
+func (r *Repository) RunSnapshots(ctx context.Context, run Run) ([]Snapshot, error) {
+	if err := r.Refresh(ctx); err != nil {
+		return nil, err
+	}
+	return r.snapshots(ctx, map[string]string{tagRunKind: run.Kind, tagRunUID: run.UID})
 }
 
 // Parents returns what a new snapshot of source can build on: the newest checkpoint,
