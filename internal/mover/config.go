@@ -29,6 +29,9 @@ const (
 	DefaultStartTimeout = 10 * time.Minute
 )
 
+// ServiceAccount, if Cofferdam's namespace has it, lets movers sign in to the store by themselves.
+const ServiceAccount = "cofferdam-mover"
+
 const (
 	// maxMovers and maxHolders bound one run, across all nodes.
 	maxMovers  = 64

@@ -45,9 +45,13 @@ type lease struct {
 
 func leaseName(runner string) string { return "cofferdam-run-" + runner }
 
+func (r *Runner) leases() coordinationclient.LeaseInterface {
+	return r.client.CoordinationV1().Leases(r.config.Namespace)
+}
+
 func (r *Runner) takeLease(ctx context.Context) (*lease, error) {
 	l := &lease{
-		client:  r.client.CoordinationV1().Leases(r.config.Namespace),
+		client:  r.leases(),
 		meta:    r.meta(r.config.Namespace, leaseName(r.id), mark.Lease),
 		holders: map[string]int{},
 	}

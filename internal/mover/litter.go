@@ -43,7 +43,7 @@ func (r *Runner) sweep(ctx context.Context) error {
 
 func (r *Runner) otherLeases(ctx context.Context) ([]coordinationv1.Lease, error) {
 	selector := fmt.Sprintf("%s=%s,%s,%[3]s!=%s", mark.Component, mark.Lease, mark.Runner, r.id)
-	leases, err := r.lease.client.List(ctx, metav1.ListOptions{LabelSelector: selector})
+	leases, err := r.leases().List(ctx, metav1.ListOptions{LabelSelector: selector})
 	if err != nil {
 		return nil, fmt.Errorf("look for other runs: %w", err)
 	}
@@ -69,7 +69,7 @@ func (r *Runner) takeOver(ctx context.Context, seen *coordinationv1.Lease) (aliv
 		if err := sleep(ctx, pollInterval); err != nil {
 			return false, err
 		}
-		now, err := r.lease.client.Get(ctx, seen.Name, metav1.GetOptions{})
+		now, err := r.leases().Get(ctx, seen.Name, metav1.GetOptions{})
 		if err != nil || now.ResourceVersion != seen.ResourceVersion {
 			return err == nil, ignoreNotFound(err)
 		}
@@ -107,7 +107,7 @@ func (r *Runner) removeRunner(ctx context.Context, id string, holderNamespaces [
 	if err := errors.Join(errs...); err != nil {
 		return err
 	}
-	return ignoreNotFound(r.lease.client.Delete(ctx, leaseName(id), metav1.DeleteOptions{}))
+	return ignoreNotFound(r.leases().Delete(ctx, leaseName(id), metav1.DeleteOptions{}))
 }
 
 func holdersOf(id string) metav1.ListOptions {

@@ -6,6 +6,7 @@ package mover
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -20,7 +21,6 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"cofferdam.dev/cofferdam/internal/filetree"
 	"cofferdam.dev/cofferdam/internal/mover/agent"
 	"cofferdam.dev/cofferdam/internal/mover/mark"
 	"cofferdam.dev/cofferdam/internal/repository"
@@ -28,33 +28,6 @@ import (
 
 // TemporaryLabel is "true" on Cofferdam's namespace and on all that a run makes for itself.
 const TemporaryLabel = mark.Temporary
-
-// Volume is one claim, and what to do with it.
-type Volume struct {
-	Claim *corev1.PersistentVolumeClaim
-	// Source is for a backup.
-	Source repository.Source
-	// Snapshot, Paths and Overwrite are for a restore. A Volume without a Snapshot is only
-	// mounted, so that it is placed with the rest of its Group, and has no Outcome.
-	Snapshot  repository.SnapshotID
-	Paths     []string
-	Overwrite bool
-}
-
-// Group is the claims of one workload pod, which one holder mounts together.
-type Group struct {
-	// Pod gives the holder its scheduling constraints, and may be nil. One without a UID is
-	// taken for a template, whose nodeName is the user's choice and not the scheduler's.
-	Pod     *corev1.Pod
-	Volumes []Volume
-}
-
-// Outcome is how one Volume fared.
-type Outcome struct {
-	Namespace, Claim string
-	Result           filetree.Result
-	Err              error
-}
 
 // Runner moves the volumes of one backup or restore. It must be closed.
 type Runner struct {
@@ -103,7 +76,7 @@ func Start(ctx context.Context, config Config) (*Runner, error) {
 	if err != nil {
 		return nil, fmt.Errorf("connect to the cluster: %w", err)
 	}
-	r := &Runner{config: config, client: client, id: rand.String(10), repo: repo, holders: semaphore.NewWeighted(maxHolders)}
+	r := &Runner{config: config, client: client, id: runnerID(config.Run), repo: repo, holders: semaphore.NewWeighted(maxHolders)}
 	if err := r.checkAccess(ctx); err != nil {
 		return nil, err
 	}
@@ -146,6 +119,17 @@ func (r *Runner) Close() error {
 	return r.closeErr
 }
 
+// Abandon removes the movers and holders of a run that will not be resumed, and waits until
+// they are gone.
+func Abandon(ctx context.Context, client kubernetes.Interface, namespace string, run repository.Run) error {
+	r := &Runner{config: Config{Namespace: namespace, Run: run}.withDefaults(), client: client, id: runnerID(run)}
+	lease, err := r.leases().Get(ctx, leaseName(r.id), metav1.GetOptions{})
+	if err != nil {
+		return ignoreNotFound(err)
+	}
+	return r.removeDead(ctx, lease)
+}
+
 // Probe has one mover open the repository, which proves the image and the way to the store.
 func (r *Runner) Probe(ctx context.Context) error {
 	nodes, err := r.client.CoreV1().Nodes().List(ctx, metav1.ListOptions{LabelSelector: corev1.LabelOSStable + "=linux", Limit: 100})
@@ -168,16 +152,27 @@ func forStreams(config *rest.Config) *rest.Config {
 	return config
 }
 
+// Mark returns the labels and annotations for other temporary objects of the run.
+func (r *Runner) Mark() (labels, annotations map[string]string) { return MarkOf(r.config.Run) }
+
+// MarkOf is Mark without a Runner. Every process that works on a run gets the same.
+func MarkOf(run repository.Run) (labels, annotations map[string]string) {
+	return map[string]string{mark.Temporary: "true", mark.Runner: runnerID(run), mark.ManagedBy: mark.Product},
+		map[string]string{mark.Run: run.Kind + "/" + run.Name, mark.RunUID: run.UID}
+}
+
+func runnerID(run repository.Run) string { return digest(run.Kind, run.Name, run.UID) }
+
+// digest is short enough for a name or a label.
+func digest(parts ...string) string {
+	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%q", parts)))
+}
+
 // meta returns the metadata of an object that serves this run.
 func (r *Runner) meta(namespace, name, component string) metav1.ObjectMeta {
-	return metav1.ObjectMeta{
-		Namespace: namespace,
-		Name:      name,
-		Labels: map[string]string{
-			mark.Temporary: "true", mark.Runner: r.id, mark.Component: component, mark.ManagedBy: mark.Product,
-		},
-		Annotations: map[string]string{mark.Run: r.runName(), mark.RunUID: r.config.Run.UID},
-	}
+	labels, annotations := r.Mark()
+	labels[mark.Component] = component
+	return metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: labels, Annotations: annotations}
 }
 
 // podMeta adds to meta what keeps service meshes and autoscalers away from a pod.
