@@ -3,6 +3,7 @@
 
 K8S_VERSION=1.34.3 ETCD_VERSION=v3.6.17 SETUP_ENVTEST_VERSION=v0.25.3
 AZURITE_VERSION=3.35.0 FAKE_GCS_VERSION=v1.56.1 GOLANGCI_LINT_VERSION=2.12.2
+HELM_VERSION=4.2.0 SQLITE_VERSION=3.53.4 POSTGRESQL_VERSION=18.6
 CLUSTER_TOOLS=(kube-{apiserver,controller-manager,scheduler,proxy} kubelet kubectl minio runc)
 NODE_PACKAGES=(containerd containernetworking-plugins busybox-static btrfs-progs xfsprogs iptables iproute2 socat jq openssl curl procps)
 
@@ -115,6 +116,36 @@ install_stores() {
 	go_install fake-gcs-server github.com/fsouza/fake-gcs-server "$FAKE_GCS_VERSION"
 }
 
+# conda_tools PACKAGE VERSION PROGRAM...: from conda-forge, or else from PATH.
+conda_tools() {
+	local tool dir=$LAB_TOOLS/$1-$2
+	if have micromamba; then conda_install "$dir" "$1=$2"; fi
+	for tool in "${@:3}"; do
+		if [[ -x $dir/bin/$tool ]]; then link_tools "$dir/bin/$tool"; else link_from_path "$tool"; fi
+	done
+}
+
+# conda-forge's Prometheus comes without promtool. The distribution's is unpacked, as installing it would start a server.
+install_promtool() {
+	local dir=$LAB_TOOLS/promtool package
+	link_from_path promtool
+	! installed promtool && have apt-get || return 0
+	say "unpacking promtool"
+	rm -rf "$dir" && mkdir -p "$dir"
+	apt-cache show prometheus >/dev/null 2>&1 || apt-get update -qq
+	if apt-cache show promtool 2>/dev/null | grep -q '^Filename:'; then package=promtool; else package=prometheus; fi
+	(cd "$dir" && apt-get download -qq "$package" && dpkg-deb --fsys-tarfile ./*.deb | tar -x ./usr/bin/promtool && rm ./*.deb)
+	link_tools "$dir/usr/bin/promtool"
+}
+
+# What users run beside Cofferdam: Helm for the chart, promtool for the alert rules, and databases for hooks.
+install_apps() {
+	conda_tools kubernetes-helm "$HELM_VERSION" helm
+	install_promtool
+	conda_tools sqlite "$SQLITE_VERSION" sqlite3
+	conda_tools postgresql "$POSTGRESQL_VERSION" postgres initdb pg_ctl psql
+}
+
 install_lint() {
 	local conda=$LAB_TOOLS/lint-$GOLANGCI_LINT_VERSION
 	if have micromamba; then
@@ -129,10 +160,10 @@ install_lint() {
 
 cmd_install() {
 	local part
-	(($#)) || set -- cluster stores csitools
+	(($#)) || set -- cluster stores csitools apps
 	export GOWORK=off CGO_ENABLED=0
 	mkdir -p "$LAB_TOOLS/bin"
 	for part; do
-		case $part in cluster | stores | csitools | lint) "install_$part" ;; *) usage ;; esac
+		case $part in cluster | stores | csitools | apps | lint) "install_$part" ;; *) usage ;; esac
 	done
 } >&2
