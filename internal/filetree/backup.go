@@ -47,12 +47,35 @@ type backup struct {
 // Backup stores the directory or block device at path as a snapshot. Trouble with single files is
 // in the Result; an error means that there is no complete snapshot.
 func Backup(ctx context.Context, repo *repository.Repository, path string, options BackupOptions) (Result, error) {
+	block, err := isBlockDevice(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return Result{}, usage.Errorf("cannot back up %q: it does not exist", path)
+	}
+	if err != nil {
+		return Result{}, err
+	}
+	return backUp(ctx, repo, options, source{block: block, produce: func(ctx context.Context, b *backup, q queue) error {
+		if block {
+			return b.walkDevice(ctx, q, path)
+		}
+		return b.walkDirectory(ctx, q, path)
+	}})
+}
+
+// source is what a backup reads.
+type source struct {
+	block bool
+	// produce queues every name, in the sidecar's order.
+	produce func(context.Context, *backup, queue) error
+}
+
+func backUp(ctx context.Context, repo *repository.Repository, options BackupOptions, from source) (Result, error) {
 	// Damage may come to light only after the snapshot has come to rely on it. The next try stores those chunks anew.
 	const tries = 8
 	var damage error
 	for try := 1; ; try++ {
 		known := repo.DamageFound()
-		result, err := backUpOnce(ctx, repo, path, options, damage)
+		result, err := backUpOnce(ctx, repo, options, from, damage)
 		if !errors.Is(err, repository.ErrCorrupt) || repo.DamageFound() == known || try == tries {
 			return result, err
 		}
@@ -61,14 +84,7 @@ func Backup(ctx context.Context, repo *repository.Repository, path string, optio
 }
 
 // backUpOnce warns of the damage that ended the try before, if there was one.
-func backUpOnce(ctx context.Context, repo *repository.Repository, path string, options BackupOptions, damage error) (result Result, err error) {
-	block, err := isBlockDevice(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return Result{}, usage.Errorf("cannot back up %q: it does not exist", path)
-	}
-	if err != nil {
-		return Result{}, err
-	}
+func backUpOnce(ctx context.Context, repo *repository.Repository, options BackupOptions, from source, damage error) (result Result, err error) {
 	writer, err := repo.NewWriter(ctx)
 	if err != nil {
 		return Result{}, err
@@ -85,15 +101,11 @@ func backUpOnce(ctx context.Context, repo *repository.Repository, path string, o
 	stop := b.meter.start(options.Progress)
 	defer func() { stop(err == nil) }()
 
-	produce := b.walkDirectory
-	if block {
-		produce = b.walkDevice
-	}
 	tree := &treeBuilder{
-		writer: writer, index: sidecar.Index{Block: block},
+		writer: writer, index: sidecar.Index{Block: from.block},
 		newDir: func() *repository.Dir { return writer.NewDir(ctx) },
 	}
-	if err := b.run(ctx, tree, path, produce); err != nil {
+	if err := b.run(ctx, tree, from); err != nil {
 		return Result{}, err
 	}
 	b.meter.total.Store(tree.index.Bytes)
@@ -109,7 +121,7 @@ func backUpOnce(ctx context.Context, repo *repository.Repository, path string, o
 	if err != nil {
 		return Result{}, err
 	}
-	result = Result{Snapshot: id, Block: block, Files: tree.index.Files, Bytes: tree.index.Bytes, MovedBytes: writer.UploadedBytes()}
+	result = Result{Snapshot: id, Block: from.block, Files: tree.index.Files, Bytes: tree.index.Bytes, MovedBytes: writer.UploadedBytes()}
 	b.problems.fill(&result)
 	return result, nil
 }
@@ -162,7 +174,7 @@ func (q queue) add(it *item) {
 // window is how far the walker may run ahead. Each directory in it is open.
 const window = 512
 
-func (b *backup) run(ctx context.Context, tree *treeBuilder, path string, produce func(context.Context, queue, string) error) error {
+func (b *backup) run(ctx context.Context, tree *treeBuilder, from source) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	q := queue{make(chan *item, window), make(chan *item, window)}
@@ -170,7 +182,7 @@ func (b *backup) run(ctx context.Context, tree *treeBuilder, path string, produc
 	running.Go(func() {
 		defer close(q.ordered)
 		defer close(q.work)
-		if err := produce(ctx, q, path); err != nil {
+		if err := from.produce(ctx, b, q); err != nil {
 			fail(err)
 		}
 	})

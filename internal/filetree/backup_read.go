@@ -139,12 +139,16 @@ func (r *reader) storeContent(ctx context.Context, f fsat.File, it *item) error 
 	if err != nil && !errors.Is(err, io.EOF) {
 		return sourceError{err}
 	}
-	if it.object, err = r.writer.WriteBytes(ctx, data[:n]); err != nil {
+	return r.storeBytes(ctx, it, data[:n])
+}
+
+func (r *reader) storeBytes(ctx context.Context, it *item, data []byte) (err error) {
+	if it.object, err = r.writer.WriteBytes(ctx, data); err != nil {
 		return err
 	}
-	it.record.Size, it.record.Object = int64(n), it.object.String()
+	it.record.Size, it.record.Object = int64(len(data)), it.object.String()
 	r.pending.finished(it)
-	r.meter.done.Add(int64(n))
+	r.meter.done.Add(int64(len(data)))
 	return nil
 }
 

@@ -15,6 +15,10 @@ func SameData(ctx context.Context, repo *repository.Repository, a, b repository.
 		if err != nil {
 			return false, err
 		}
+		if snapshot.Plain {
+			data[i] = snapshot.Root.Object
+			continue
+		}
 		top, err := (&volume{repo: repo}).entriesByName(ctx, snapshot.Root)
 		if err != nil {
 			return false, err

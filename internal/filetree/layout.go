@@ -28,6 +28,8 @@ type volume struct {
 	repo     *repository.Repository
 	index    sidecar.Index
 	segments []repository.Entry
+	// plain takes the place of segments in a snapshot that another program made.
+	plain *plainTree
 }
 
 func openVolume(ctx context.Context, repo *repository.Repository, id repository.SnapshotID) (*volume, error) {
@@ -43,7 +45,11 @@ func openVolume(ctx context.Context, repo *repository.Repository, id repository.
 
 func readVolume(ctx context.Context, repo *repository.Repository, snapshot repository.Snapshot) (*volume, error) {
 	v := &volume{repo: repo}
-	if err := v.load(ctx, snapshot.Root); err != nil {
+	load := v.load
+	if snapshot.Plain {
+		load = v.loadPlain
+	}
+	if err := load(ctx, snapshot.Root); err != nil {
 		if errors.As(err, &sidecar.NewerVersionError{}) {
 			err = fmt.Errorf("%w: %w", repository.ErrNewerFormat, err)
 		}
@@ -108,11 +114,17 @@ func (v *volume) readWhole(ctx context.Context, files []repository.Entry, visit 
 // each visits, in order, the selected records and the directories that lead to them. It fetches only
 // the segments that hold those.
 func (v *volume) each(ctx context.Context, sel selection, visit func(*sidecar.Record) error) error {
+	if v.plain != nil {
+		return v.walkPlain(ctx, sel, false, visit)
+	}
 	return v.readWhole(ctx, v.segmentsFor(sel), segmentVisitor(ctx, sel, visit))
 }
 
 // salvage is each that carries on past a damaged segment, whose first path it gives to lose.
 func (v *volume) salvage(ctx context.Context, sel selection, visit func(*sidecar.Record) error, lose func(first string, err error)) error {
+	if v.plain != nil {
+		return v.walkPlain(ctx, sel, true, visit)
+	}
 	left, decode := v.segmentsFor(sel), segmentVisitor(ctx, sel, visit)
 	err := v.readWhole(ctx, left, func(data []byte) error {
 		left = left[1:]
@@ -193,7 +205,7 @@ func describe(e repository.Entry, r *sidecar.Record) repository.Entry {
 	e.Name, e.UID, e.GID = sidecar.StoredName(r.Name()), r.UID, r.GID
 	e.ModTime = timeOf(r)
 	e.Mode = fs.FileMode(r.Mode).Perm()
-	for bit, mode := range [...]fs.FileMode{fs.ModeSticky, fs.ModeSetgid, fs.ModeSetuid} {
+	for bit, mode := range specialModes {
 		if r.Mode&(0o1000<<bit) != 0 {
 			e.Mode |= mode
 		}
