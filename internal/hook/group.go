@@ -1,0 +1,248 @@
+package hook
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+)
+
+const (
+	// preConcurrency bounds the pods of one group that run pre hooks at once.
+	preConcurrency = 32
+	// guardGrace lets a living run meet its deadline before the guard does.
+	guardGrace = 2 * time.Second
+)
+
+// ErrPreHook means that a group's hooks failed before its capture, which was not tried.
+var ErrPreHook = errors.New("a pre hook failed")
+
+// Outcome is how a group fared.
+type Outcome struct {
+	Results []v1alpha1.HookResult
+	// Quiesced says that there were pre hooks, that all succeeded, and that nothing undid them
+	// before the capture had ended.
+	Quiesced bool
+	// Err is the capture's error, or says why there was no capture.
+	Err error
+}
+
+// group is one pass over pods that share claims.
+type group struct {
+	*Runner
+	members  []*member
+	deadline time.Duration
+	// recorded is nil if nothing can be left frozen.
+	recorded *entry
+	results  []v1alpha1.HookResult
+	// disturbed says that the capture cannot count on the pre hooks.
+	disturbed bool
+}
+
+type member struct {
+	Set
+
+	tries []attempt
+}
+
+// Around runs the pods' pre hooks, then capture, then their post hooks. The post hooks of what
+// did run are run whatever happens: after a failed pre hook, on cancellation, and at the
+// deadline, past which the capture goes on but is not Quiesced. The pods were given to Start.
+func (r *Runner) Around(ctx context.Context, pods []Set, capture func(context.Context) error) Outcome {
+	g := r.newGroup(pods)
+	if err := g.prepare(ctx); err != nil {
+		return Outcome{Results: g.results, Err: err}
+	}
+	window, shut := g.window(ctx)
+	defer shut()
+	if err := g.runPre(window); err != nil {
+		g.runPost(ctx)
+		return Outcome{Results: g.results, Err: firstOf(ctx, err)}
+	}
+	captured := make(chan error, 1)
+	go func() { captured <- capture(ctx) }()
+	var err error
+	select {
+	case err = <-captured:
+		g.runPost(ctx)
+		g.checkContainers(ctx)
+	case <-window.Done():
+		g.disturbed = true
+		g.runPost(ctx)
+		if ctx.Err() == nil {
+			g.failDeadline(fmt.Sprintf("the deadline of %s passed, so the post hooks were run before the capture had ended; --hook-deadline allows more", g.deadline))
+		}
+		err = <-captured
+	}
+	hasPre := slices.ContainsFunc(g.members, func(m *member) bool { return len(m.Pre) > 0 })
+	return Outcome{Results: g.results, Quiesced: hasPre && !g.disturbed && err == nil, Err: err}
+}
+
+// window ends when the post hooks can wait no longer.
+func (g *group) window(ctx context.Context) (context.Context, context.CancelFunc) {
+	if g.recorded == nil {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeoutCause(ctx, g.deadline, fmt.Errorf("the deadline of %s passed", g.deadline))
+}
+
+// firstOf prefers the run's cancellation to what came of it.
+func firstOf(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}
+
+func (r *Runner) newGroup(pods []Set) *group {
+	g := &group{Runner: r, deadline: r.config.Deadline}
+	for _, set := range pods {
+		g.members = append(g.members, &member{Set: set})
+		if r.config.Deadline == 0 {
+			g.deadline = max(g.deadline, DefaultDeadline+totalTimeout(set.Pre))
+		}
+	}
+	return g
+}
+
+// prepare refuses a group with a malformed hook, and records what it will owe.
+func (g *group) prepare(ctx context.Context) error {
+	var sets []Set
+	for _, m := range g.members {
+		sets = append(sets, m.Set)
+	}
+	g.results = slices.DeleteFunc(Preview(sets), func(result v1alpha1.HookResult) bool { return !Stops(result) })
+	if len(g.results) > 0 {
+		return fmt.Errorf("%w: no hook was run, since the %s is malformed: %s", ErrPreHook, g.results[0], g.results[0].Message)
+	}
+	if len(podsOwed(sets)) == 0 {
+		return nil
+	}
+	at, err := g.record(ctx, g.owed(true), g.deadline+guardGrace)
+	if err != nil {
+		return firstOf(ctx, fmt.Errorf("%w: none was run, since the post hooks could not be recorded first: %w", ErrPreHook, err))
+	}
+	g.recorded = &at
+	return nil
+}
+
+// owed returns the post hooks that are due: all, or those of the pods that were not passed over.
+func (g *group) owed(all bool) (d debt) {
+	for _, m := range g.members {
+		touched := slices.ContainsFunc(m.tries, func(a attempt) bool { return a.sent })
+		if len(m.Post) > 0 && (all || touched || len(m.Pre) == 0) {
+			d.Pods = append(d.Pods, owed{m.Pod, m.Post})
+		}
+	}
+	return d
+}
+
+// runPre runs each pod's pre hooks in order, and the pods side by side, until one fails.
+func (g *group) runPre(ctx context.Context) (err error) {
+	var stopped atomic.Bool
+	var pods errgroup.Group
+	pods.SetLimit(preConcurrency)
+	for _, m := range g.members {
+		pods.Go(func() error {
+			for _, h := range m.Pre {
+				if stopped.Load() || ctx.Err() != nil {
+					return nil
+				}
+				a := g.exec.try(ctx, m.Pod, h)
+				if m.tries = append(m.tries, a); Stops(a.HookResult) {
+					stopped.Store(true)
+					return fmt.Errorf("%w in %s: %s", ErrPreHook, m.Pod, a.Message)
+				}
+			}
+			return nil
+		})
+	}
+	if err = pods.Wait(); err == nil && ctx.Err() != nil {
+		err = fmt.Errorf("%w: %w while they ran", ErrPreHook, context.Cause(ctx))
+	}
+	for _, m := range g.members {
+		for _, a := range m.tries {
+			g.results = append(g.results, a.HookResult)
+			g.disturbed = g.disturbed || a.Outcome != v1alpha1.OutcomeRan
+		}
+		for _, h := range m.Pre[len(m.tries):] {
+			g.results = append(g.results, h.Result(m.Pod, v1alpha1.OutcomeSkipped, "it was not run, since the pre hooks had already failed"))
+		}
+	}
+	return err
+}
+
+// runPost runs the post hooks, also after cancellation.
+func (g *group) runPost(ctx context.Context) {
+	ctx = context.WithoutCancel(ctx)
+	g.watchStragglers(ctx)
+	due := g.owed(false)
+	if g.recorded == nil {
+		g.results = append(g.results, g.exec.pay(ctx, due, runPersistence).results...)
+		return
+	}
+	paid, ours := g.exec.discharge(ctx, *g.recorded, due)
+	g.results = append(g.results, paid.results...)
+	if !ours && !g.disturbed {
+		g.disturbed = true
+		g.failDeadline("this run lost touch with the cluster, where the post hooks may have been run before the capture had ended")
+	}
+}
+
+// watchStragglers runs a pod's post hooks once more if a pre hook that was given up on ends after
+// them, since it may have frozen the application only then.
+func (g *group) watchStragglers(ctx context.Context) {
+	for _, m := range g.members {
+		for _, a := range m.tries {
+			if a.overrun == nil || len(m.Post) == 0 || isClosed(a.overrun) {
+				continue
+			}
+			g.stragglers.Go(func() {
+				if <-a.overrun; g.exec.streams.Err() == nil {
+					g.config.Log.Warn("a pre hook ended late, so the post hooks are run again", "pod", m.Pod.String())
+					g.exec.pay(ctx, debt{Pods: []owed{{m.Pod, m.Post}}}, runPersistence)
+				}
+			})
+		}
+	}
+}
+
+func isClosed(channel <-chan struct{}) bool {
+	select {
+	case <-channel:
+		return true
+	default:
+		return false
+	}
+}
+
+// checkContainers finds the containers that restarted, and so let go of what their pre hooks held.
+func (g *group) checkContainers(ctx context.Context) {
+	for _, m := range g.members {
+		if len(m.Pre) == 0 || g.disturbed {
+			continue
+		}
+		live, err := g.exec.lookUp(ctx, m.Pod)
+		for i, h := range m.Pre {
+			if errors.Is(err, errGone) || err == nil && h.Status(live).ContainerID != m.tries[i].containerID {
+				g.disturbed = true
+				g.results = append(g.results, h.Result(m.Pod, v1alpha1.OutcomeFailed, "its container ended before the post hooks had run, and may have let go of what it held"))
+				break
+			}
+		}
+	}
+}
+
+// failDeadline reports that the group was thawed early, whatever its hooks' onError.
+func (g *group) failDeadline(message string) {
+	first := g.owed(true).Pods[0]
+	result := first.Hooks[0].Result(first.Pod, v1alpha1.OutcomeFailed, message)
+	result.OnError = v1alpha1.HookErrorFail
+	g.results = append(g.results, result)
+}
