@@ -24,12 +24,12 @@ func (r *Runner) rights() []right {
 		{resource: "persistentvolumes", verbs: []string{"get"}},
 		{namespace: ours, group: "batch", resource: "jobs", verbs: []string{"create", "get", "list", "patch", "delete"}},
 		{namespace: ours, group: "coordination.k8s.io", resource: "leases", verbs: []string{"create", "get", "list", "patch", "delete"}},
-		{namespace: ours, resource: "secrets", verbs: []string{"create", "delete"}},
-		{namespace: ours, resource: "pods", verbs: []string{"list", "watch"}},
+		{namespace: ours, resource: "secrets", verbs: []string{"create", "patch", "delete"}},
+		{namespace: ours, resource: "pods", verbs: []string{"get", "list", "watch", "patch", "delete"}},
 		{namespace: ours, resource: "pods/log", verbs: []string{"get"}},
 		{namespace: ours, resource: "events", verbs: []string{"list"}},
 	}
-	if r.relayed() {
+	if r.config.Repo.Config().Location.IsDirectory() {
 		rights = append(rights, right{namespace: ours, resource: "pods/exec", verbs: []string{"create"}})
 	}
 	return rights

@@ -25,6 +25,8 @@ type booking struct {
 	Cache          int64  `json:"cache,omitempty"`
 	PerNode        int    `json:"perNode"`
 	NodeCacheLimit int64  `json:"nodeCacheLimit,omitempty"`
+	// Choices, for a mover whose node the scheduler has yet to choose, counts the nodes.
+	Choices int `json:"choices,omitempty"`
 	// Reads or Writes is the UID of the mover's claim. A writer shares it with no other mover.
 	Reads  types.UID `json:"reads,omitempty"`
 	Writes types.UID `json:"writes,omitempty"`
@@ -40,6 +42,9 @@ func (b booking) fits(others []booking) bool {
 		if other.Node == b.Node {
 			all, cache = append(all, other), cache+other.Cache
 		}
+	}
+	if b.Node == "" && b.Choices > 0 {
+		return len(others) < b.Choices*b.PerNode
 	}
 	for _, each := range all {
 		if b.Node != "" && (len(all) > each.PerNode || (each.NodeCacheLimit > 0 && cache > each.NodeCacheLimit)) {
@@ -78,7 +83,7 @@ func (r *Runner) book(ctx context.Context, o order) (job *batchv1.Job, err error
 	}
 	defer leave()
 	want := r.bookingFor(o)
-	tell := sync.OnceFunc(func() { r.log().Info("waiting for another mover to finish", "node", want.Node, "claim", o.claimName()) })
+	tell := sync.OnceFunc(func() { r.log().Info("waiting for another mover to finish", "node", want.Node, "volume", o.work.Label) })
 	err = r.bookings.freed.until(ctx, func() (bool, error) {
 		if job, err = r.tryBooking(ctx, o, want); job == nil && err == nil {
 			tell()
@@ -100,13 +105,13 @@ func (r *Runner) tryBooking(ctx context.Context, o order, want booking) (*batchv
 	creating, cancel := detached(ctx, requestTimeout)
 	defer cancel()
 	if job, err = r.jobs().Create(creating, job, metav1.CreateOptions{}); err != nil {
-		return nil, o.refusal(fmt.Errorf("the cluster refused the mover's Job: %w", err))
+		return nil, unlessRefused(o.refusal(fmt.Errorf("the cluster refused the mover's Job: %w", err)))
 	}
 	room, err := r.hasRoom(ctx, want, job.UID)
 	if room {
 		return job, nil
 	}
-	if removeErr := r.removeJob(ctx, job.Name); err == nil {
+	if removeErr := r.removeJob(ctx, job.Name, nil); err == nil {
 		err = removeErr
 	}
 	if err != nil {
@@ -114,6 +119,23 @@ func (r *Runner) tryBooking(ctx context.Context, o order, want booking) (*batchv
 	}
 	// Both racers may have stepped back; they must not return together.
 	return nil, sleep(ctx, rand.N(time.Second))
+}
+
+// bookNode shows other movers which node the scheduler chose for this one.
+func (c *control) bookNode(ctx context.Context) {
+	var b booking
+	if json.Unmarshal([]byte(c.job.Annotations[mark.Booking]), &b) != nil || b.Node != "" {
+		return
+	}
+	b.Node = c.pod.Spec.NodeName
+	text, err := json.Marshal(b)
+	if err == nil {
+		patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, mark.Booking, text)
+		_, err = c.jobs().Patch(ctx, c.job.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+	}
+	if err != nil {
+		c.log().Debug("cannot book the mover's node", "job", c.job.Name, "cause", err.Error())
+	}
 }
 
 func (r *Runner) hasRoom(ctx context.Context, want booking, self types.UID) (bool, error) {
@@ -170,13 +192,14 @@ func jobEnd(job *batchv1.Job) *batchv1.JobCondition {
 func (r *Runner) bookingFor(o order) booking {
 	b := booking{
 		Node:           o.place.node,
+		Choices:        o.place.choices,
 		Cache:          r.cacheFor(o).Value(),
 		PerNode:        r.config.DataPath.Mover.PerNode,
 		NodeCacheLimit: r.config.DataPath.Cache.NodeLimit.Value(),
 	}
 	if o.writes() {
 		b.Writes = o.claim.UID
-	} else if o.movesData() {
+	} else if o.claim != nil {
 		b.Reads = o.claim.UID
 	}
 	return b

@@ -96,6 +96,8 @@ func (c Config) Validate() error {
 		return usage.Errorf("the number of movers for each node cannot be %d", mover.PerNode)
 	case mover.StartTimeout.Duration < 0:
 		return usage.Errorf("the movers' start timeout cannot be %s", mover.StartTimeout.Duration)
+	case c.DataPath.ItemOperationTimeout != nil && c.DataPath.ItemOperationTimeout.Duration < 0:
+		return usage.Errorf("the item operation timeout cannot be %s", c.DataPath.ItemOperationTimeout.Duration)
 	}
 	if err := repository.ValidateDataPath(c.DataPath.Cache, c.DataPath.Transfer); err != nil {
 		return err
@@ -108,23 +110,27 @@ func (c Config) Validate() error {
 	if c.Repo == nil {
 		return nil
 	}
-	_, err := c.locationForPods()
+	location := c.Repo.Config().Location
+	_, err := c.locationForPods(location, location)
 	return err
 }
 
-func (c Config) locationForPods() (repository.Location, error) {
-	location := c.Repo.Config().Location
-	if location.IsDirectory() {
-		return location, nil
+// locationForPods translates a repository's location, or the resolved form of it.
+func (c Config) locationForPods(given, resolved repository.Location) (repository.Location, error) {
+	if c.appliesPodEndpoint(given) {
+		return resolved.WithEndpoint(c.PodEndpoint)
 	}
-	if c.PodEndpoint != "" {
-		return location.WithEndpoint(c.PodEndpoint)
-	}
-	if endpoint := location.Endpoint(); isLoopback(endpoint) {
-		return location, usage.Errorf("pods cannot reach the repository at %s, which to a pod means itself: "+
+	if endpoint := resolved.Endpoint(); isLoopback(endpoint) {
+		return resolved, usage.Errorf("pods cannot reach the repository at %s, which to a pod means itself: "+
 			"give the address that pods use with --pod-endpoint or COFFERDAM_POD_ENDPOINT", endpoint)
 	}
-	return location, nil
+	return resolved, nil
+}
+
+// appliesPodEndpoint reports whether PodEndpoint is meant for a store. Of two, it is for Repo's.
+func (c Config) appliesPodEndpoint(location repository.Location) bool {
+	main := c.Repo.Config().Location
+	return c.PodEndpoint != "" && !location.IsDirectory() && (main.IsDirectory() || main.Endpoint() == location.Endpoint())
 }
 
 func isLoopback(endpoint string) bool {
@@ -139,13 +145,13 @@ func isLoopback(endpoint string) bool {
 	return host == "localhost" || strings.HasSuffix(host, ".localhost")
 }
 
-// repositoryForPods returns the repository's settings, with credentials, for a mover.
-func (c Config) repositoryForPods(ctx context.Context) (repository.Config, error) {
-	config, err := c.Repo.Config().ForPods(ctx)
+// repositoryForPods returns a repository's settings, with credentials, for a mover.
+func (c Config) repositoryForPods(ctx context.Context, repo *repository.Repository) (repository.Config, error) {
+	config, err := repo.Config().ForPods(ctx)
 	if err != nil {
 		return config, fmt.Errorf("find credentials for the movers: %w", err)
 	}
-	if config.Location, err = c.locationForPods(); err != nil {
+	if config.Location, err = c.locationForPods(repo.Config().Location, config.Location); err != nil {
 		return config, err
 	}
 	config.Transfer, config.CacheDir = c.DataPath.Transfer, ""

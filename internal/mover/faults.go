@@ -5,11 +5,21 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
-// maxAttempts bounds the tries for one volume.
-const maxAttempts = 4
+const (
+	// maxAttempts bounds the tries for one volume.
+	maxAttempts = 4
+	// The pause before another attempt starts at firstPause, and grows by pauseFactor.
+	firstPause  = 500 * time.Millisecond
+	pauseFactor = 4
+	// worthwhile is how long credentials must last for their lapse not to count as a failure.
+	worthwhile = 2 * time.Minute
+)
 
 // transientError is a fault that another attempt may not meet.
 type transientError struct{ error }
@@ -21,6 +31,19 @@ func transientf(format string, args ...any) error {
 }
 
 func isTransient(err error) bool { return errors.As(err, &transientError{}) }
+
+// unlessRefused marks the error of an API request as transient, unless the server has said no.
+func unlessRefused(err error) error {
+	if status, answered := errors.AsType[*apierrors.StatusError](err); answered {
+		if code := status.ErrStatus.Code; code < http.StatusInternalServerError && code != http.StatusTooManyRequests {
+			return err
+		}
+	}
+	if err == nil {
+		return nil
+	}
+	return transientError{err}
+}
 
 // setupError is a fault of the image, the cluster or the store rather than of one volume.
 type setupError struct{ error }
@@ -34,18 +57,21 @@ func (r *Runner) dooms(err error) bool { return errors.As(err, &setupError{}) &&
 
 // retry repeats an attempt that met a transient fault. The error it returns is final.
 func retry[T any](ctx context.Context, log *slog.Logger, attempt func() (T, error)) (T, error) {
-	for n := 1; ; n++ {
+	for n, pause := 1, firstPause; ; n, pause = n+1, pause*pauseFactor {
+		began := time.Now()
 		value, err := attempt()
 		switch {
 		case err != nil && ctx.Err() != nil && !errors.Is(err, ErrNotEnded):
 			return value, context.Cause(ctx)
 		case !isTransient(err):
 			return value, err
+		case errors.Is(err, errLapsed) && time.Since(began) > worthwhile:
+			n, pause = 0, firstPause/pauseFactor // the next mover builds on this one's work
 		case n == maxAttempts:
 			return value, fmt.Errorf("gave up after %d attempts: %w", n, err)
 		}
 		log.Warn("trying again", "cause", err.Error())
-		if err := sleep(ctx, time.Duration(n)*pollInterval); err != nil {
+		if err := sleep(ctx, pause); err != nil {
 			return value, err
 		}
 	}

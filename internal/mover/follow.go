@@ -39,7 +39,8 @@ type follower struct {
 }
 
 // follow returns the last event of a mover whose container has started.
-func (r *Runner) follow(ctx context.Context, pod *corev1.Pod, o order, task progress.Task) (agent.Event, error) {
+func (c *control) follow(ctx context.Context, o order, task progress.Task) (agent.Event, error) {
+	r, pod := c.Runner, c.pod
 	following, cancel := context.WithCancelCause(ctx)
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
@@ -50,19 +51,18 @@ func (r *Runner) follow(ctx context.Context, pod *corev1.Pod, o order, task prog
 	f := &follower{Runner: r, pod: pod, order: o, task: task, startRelay: func(executable string) {
 		relay.Do(func() {
 			helpers.Go(func() {
-				err := r.relay(following, pod, executable)
+				err := r.relay(following, o.store.repo, pod, executable)
 				_ = sleep(following, statusLag)
 				cancel(err)
 			})
 		})
 	}}
 	helpers.Go(func() {
-		_ = r.movers.until(following, func() (bool, error) {
-			now := r.movers.current(pod)
-			return now == nil || now.DeletionTimestamp != nil, nil
-		})
-		_ = sleep(following, moverGrace)
-		cancel(transientf("the mover's pod was deleted"))
+		err := r.movers.until(following, func() (bool, error) { return false, c.sync(following) })
+		if errors.Is(err, errPodDeleted) {
+			_ = sleep(following, moverGrace)
+		}
+		cancel(err)
 	})
 
 	err := f.readToEnd(following)
@@ -129,11 +129,14 @@ func (f *follower) read(ctx context.Context) error {
 func (f *follower) handle(event agent.Event) {
 	switch event.Type {
 	case agent.Started:
-		if f.relayed() {
+		if f.order.relayed() {
 			f.startRelay(event.Executable)
 		}
 	case agent.Opened:
 		f.proven.Store(true)
+		if f.order.store != nil {
+			f.order.store.opened.Store(true)
+		}
 	case agent.Progress:
 		f.task.Update(event.Done, event.Total)
 		if f.order.progressed != nil {
@@ -151,8 +154,8 @@ func (f *follower) failure() error {
 		return nil
 	case errors.Is(failure, agent.ErrRelayEnded), errors.Is(failure, agent.ErrNotMounted):
 		return transientError{failure}
-	case errors.Is(failure, agent.ErrCannotOpen) && !f.relayed():
-		return setupf("%w (on node %s; if pods reach the store at another address, set --pod-endpoint)", failure, f.pod.Spec.NodeName)
+	case errors.Is(failure, agent.ErrCannotOpen):
+		return fmt.Errorf("on node %s: %w", f.pod.Spec.NodeName, failure)
 	default:
 		return failure
 	}
@@ -185,7 +188,7 @@ func (r *Runner) explainDeath(pod *corev1.Pod) error {
 	case pod.Status.Reason != "":
 		return transientf("node %s stopped the mover: %s: %s", node, pod.Status.Reason, oneLine(pod.Status.Message))
 	case pod.DeletionTimestamp != nil || r.movers.current(pod) == nil:
-		return transientf("the mover's pod was deleted")
+		return errPodDeleted
 	case end.ExitCode > 128:
 		return transientf("the mover was killed on node %s by signal %d, perhaps for want of memory", node, end.ExitCode-128)
 	case end.ExitCode == agent.StoppedStatus:

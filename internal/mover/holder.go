@@ -132,13 +132,11 @@ func (r *Runner) newHolder(h holding) *corev1.Pod {
 
 func addClaim(spec *corev1.PodSpec, name string, claim *corev1.PersistentVolumeClaim, readOnly bool) {
 	source := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim.Name, ReadOnly: readOnly}}
-	if !isBlock(claim.Spec.VolumeMode) {
+	if isBlock(claim.Spec.VolumeMode) {
+		addDevice(spec, corev1.VolumeDevice{Name: name, DevicePath: "/dev/" + name}, source)
+	} else {
 		addVolume(spec, corev1.VolumeMount{Name: name, MountPath: "/" + name, ReadOnly: readOnly}, source)
-		return
 	}
-	spec.Volumes = append(spec.Volumes, corev1.Volume{Name: name, VolumeSource: source})
-	container := &spec.Containers[0]
-	container.VolumeDevices = append(container.VolumeDevices, corev1.VolumeDevice{Name: name, DevicePath: "/dev/" + name})
 }
 
 // holderSizes are tried in turn against a namespace's quotas and limit ranges: a small one,
@@ -224,6 +222,9 @@ func (r *Runner) explainHolderEnd(pod *corev1.Pod) error {
 // removeHolder waits until a holder is gone. If it will not go, the Lease keeps its namespace,
 // so that Restore and Close try again and report it.
 func (r *Runner) removeHolder(ctx context.Context, pod *corev1.Pod, view *podView) {
+	if r.lease.held.Err() != nil {
+		return
+	}
 	ctx, cancel := detached(ctx, removalTimeout)
 	defer cancel()
 	pods := r.client.CoreV1().Pods(pod.Namespace)

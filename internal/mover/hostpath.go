@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"cofferdam.dev/cofferdam/internal/mover/agent"
 )
@@ -32,9 +31,9 @@ func (r *Runner) findHostPath(ctx context.Context, claim *corev1.PersistentVolum
 	if node := claim.Annotations[selectedNodeAnnotation]; node != "" {
 		return node, nil
 	}
-	nodes, err := r.client.CoreV1().Nodes().List(ctx, metav1.ListOptions{LabelSelector: corev1.LabelOSStable + "=linux", Limit: maxNodesSearched})
+	nodes, err := r.linuxNodes(ctx, maxNodesSearched)
 	if err != nil {
-		return "", transientf("list nodes: %w", err)
+		return "", err
 	}
 	unknown := func(why string) error {
 		return fmt.Errorf("cannot tell which node holds hostPath volume %s, which names none and is not in use (%s): "+
@@ -63,7 +62,9 @@ func (r *Runner) nodesWithData(ctx context.Context, nodes []corev1.Node, claim *
 	group, ctx := errgroup.WithContext(ctx)
 	for i := range nodes {
 		group.Go(func() error {
-			seen, err := r.move(ctx, order{task: agent.Task{Operation: agent.Look}, claim: claim, place: place{node: nodes[i].Name, path: path}})
+			seen, err := r.move(ctx, order{
+				task: agent.Task{Operation: agent.Look}, work: work{Label: Volume{Claim: claim}.label()}, place: place{node: nodes[i].Name, path: path},
+			})
 			if errors.Is(err, errNoHostPath) {
 				return nil
 			}

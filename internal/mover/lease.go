@@ -16,7 +16,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/uuid"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	clientretry "k8s.io/client-go/util/retry"
 
 	"cofferdam.dev/cofferdam/internal/mover/agent"
 	"cofferdam.dev/cofferdam/internal/mover/mark"
@@ -30,14 +32,26 @@ const (
 	heartbeatInterval = 2 * time.Minute
 )
 
-// lease shows other runs that this one is alive, and where it has holders.
+// errTakenOver wraps ErrNotEnded, since the movers live on under the other process.
+var errTakenOver = fmt.Errorf("another process has taken over this run, so %w", ErrNotEnded)
+
+// lease shows other runs that this one is alive, and where it has holders. Of several processes
+// that work on one run, the last to start holds it.
 type lease struct {
 	client coordinationclient.LeaseInterface
 	meta   metav1.ObjectMeta
+	// process is the holder's identity.
+	process string
+	// resumed is set if another process held the Lease before.
+	resumed bool
+	// held ends when another process has taken the Lease.
+	held context.Context
+	lose context.CancelFunc
 	// skew is the API server's clock less ours, to the second.
 	skew time.Duration
 
 	mu       sync.Mutex
+	version  string
 	holders  map[string]int // by namespace
 	reserved []string
 	closed   bool
@@ -53,16 +67,45 @@ func (r *Runner) takeLease(ctx context.Context) (*lease, error) {
 	l := &lease{
 		client:  r.leases(),
 		meta:    r.meta(r.config.Namespace, leaseName(r.id), mark.Lease),
+		process: string(uuid.NewUUID()),
 		holders: map[string]int{},
 	}
+	l.held, l.lose = context.WithCancel(context.WithoutCancel(ctx))
 	ctx, cancel := detached(ctx, requestTimeout)
 	defer cancel()
 	created, err := l.client.Create(ctx, l.object(), metav1.CreateOptions{})
-	if err != nil {
-		return nil, fmt.Errorf("make the run's Lease: %w", err)
+	if l.resumed = apierrors.IsAlreadyExists(err); l.resumed {
+		err = l.seize(ctx)
+	} else if err == nil {
+		l.version, l.skew = created.ResourceVersion, time.Until(created.CreationTimestamp.Time)
 	}
-	l.skew = time.Until(created.CreationTimestamp.Time)
+	if err != nil {
+		l.lose()
+		return nil, fmt.Errorf("take the run's Lease: %w", err)
+	}
 	return l, nil
+}
+
+// seize takes the Lease from an earlier process, with what that one had recorded on it.
+func (l *lease) seize(ctx context.Context) error {
+	// Nothing is stored, but the answer tells the server's time.
+	clock := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{GenerateName: l.meta.Name}}
+	clock, err := l.client.Create(ctx, clock, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	if err != nil {
+		return err
+	}
+	l.skew = time.Until(clock.CreationTimestamp.Time)
+	return clientretry.RetryOnConflict(clientretry.DefaultRetry, func() error {
+		earlier, err := l.client.Get(ctx, l.meta.Name, metav1.GetOptions{})
+		if ignoreNotFound(err) != nil {
+			return err
+		}
+		l.version, l.reserved = earlier.ResourceVersion, splitList(earlier.Annotations[mark.ReservedNamespaces])
+		for _, namespace := range splitList(earlier.Annotations[mark.HolderNamespaces]) {
+			l.holders[namespace] = 1
+		}
+		return l.store(ctx)
+	})
 }
 
 // now is the time by the API server's clock, which every run can agree on.
@@ -70,7 +113,7 @@ func (l *lease) now() time.Time { return time.Now().Add(l.skew) }
 
 func (l *lease) object() *coordinationv1.Lease {
 	object := &coordinationv1.Lease{ObjectMeta: *l.meta.DeepCopy(), Spec: coordinationv1.LeaseSpec{
-		HolderIdentity:       new(l.meta.Labels[mark.Runner]),
+		HolderIdentity:       new(l.process),
 		LeaseDurationSeconds: new(int32(leaseDuration.Seconds())),
 		RenewTime:            new(metav1.NewMicroTime(l.now())),
 	}}
@@ -79,22 +122,46 @@ func (l *lease) object() *coordinationv1.Lease {
 	return object
 }
 
-// write stores the Lease, anew if a run that took this one for dead removed it. The caller
-// holds l.mu.
+// write stores the Lease, unless another process has taken it. The caller holds l.mu.
 func (l *lease) write(ctx context.Context) error {
-	if l.closed {
+	switch {
+	case l.held.Err() != nil:
+		return errTakenOver
+	case l.closed:
 		return errors.New("the run is over")
 	}
 	ctx, cancel := detached(ctx, leaseDuration)
 	defer cancel()
+	if err := l.store(ctx); !apierrors.IsConflict(err) {
+		return err
+	}
+	now, err := l.client.Get(ctx, l.meta.Name, metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	if holder := now.Spec.HolderIdentity; holder != nil && *holder != l.process {
+		l.lose()
+		return errTakenOver
+	}
+	l.version = now.ResourceVersion
+	return l.store(ctx)
+}
+
+// store replaces the version last seen, or makes the Lease anew if a run that took this one
+// for dead removed it.
+func (l *lease) store(ctx context.Context) error {
 	object := l.object()
+	object.ResourceVersion = l.version
 	patch, err := json.Marshal(object)
 	if err != nil {
 		return err
 	}
-	_, err = l.client.Patch(ctx, object.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+	stored, err := l.client.Patch(ctx, object.Name, types.MergePatchType, patch, metav1.PatchOptions{})
 	if apierrors.IsNotFound(err) {
-		_, err = l.client.Create(ctx, object, metav1.CreateOptions{})
+		stored, err = l.client.Create(ctx, l.object(), metav1.CreateOptions{})
+	}
+	if err == nil {
+		l.version = stored.ResourceVersion
 	}
 	return err
 }
@@ -108,7 +175,7 @@ func (l *lease) renew(ctx context.Context) error {
 func (l *lease) reserve(ctx context.Context, namespaces []string) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.reserved = append(l.reserved, namespaces...)
+	l.reserved = slices.Compact(slices.Sorted(slices.Values(append(l.reserved, namespaces...))))
 	return l.write(ctx)
 }
 
@@ -151,6 +218,9 @@ func (l *lease) close() []string {
 
 func (r *Runner) keepAlive(ctx context.Context) {
 	lastBeat := time.Now()
+	if r.lease.resumed {
+		lastBeat = time.Time{} // what was inherited may be about to expire
+	}
 	for sleep(ctx, renewInterval) == nil {
 		err := r.lease.renew(ctx)
 		if err == nil && time.Since(lastBeat) >= heartbeatInterval {
@@ -166,7 +236,7 @@ func (r *Runner) keepAlive(ctx context.Context) {
 func (r *Runner) putOffExpiry(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	jobs, err := r.jobs().List(ctx, ofRunner(r.id))
+	jobs, err := r.jobs().List(ctx, moversOf(r.id))
 	if err != nil {
 		return err
 	}

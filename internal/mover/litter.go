@@ -8,15 +8,17 @@ import (
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"cofferdam.dev/cofferdam/internal/mover/agent"
 	"cofferdam.dev/cofferdam/internal/mover/mark"
 )
 
-// sweep removes what dead runs left: at once for a run of this name, which this one resumes,
+// sweep removes what dead runs left: at once for a run of this name, which this one replaces,
 // and for any other when its pods have expired.
 func (r *Runner) sweep(ctx context.Context) error {
 	others, err := r.otherLeases(ctx)
@@ -90,19 +92,34 @@ func (r *Runner) removeDead(ctx context.Context, lease *coordinationv1.Lease) er
 // removeRunner removes a runner's movers, then the holders beneath them, and last the Lease
 // through which a later run would find both.
 func (r *Runner) removeRunner(ctx context.Context, id string, holderNamespaces []string) error {
-	jobs, err := r.jobs().List(ctx, ofRunner(id))
+	jobs, err := r.jobs().List(ctx, moversOf(id))
 	if err != nil {
 		return fmt.Errorf("list movers: %w", err)
 	}
-	var errs []error
-	for i := range jobs.Items {
-		errs = append(errs, r.deleteJob(ctx, jobs.Items[i].Name))
+	pods, err := r.moverPods().List(ctx, moversOf(id))
+	if err != nil {
+		return fmt.Errorf("list movers: %w", err)
 	}
+	names := sets.New[string]()
 	for i := range jobs.Items {
-		errs = append(errs, r.awaitJobGone(ctx, jobs.Items[i].Name))
+		names.Insert(jobs.Items[i].Name)
+	}
+	for i := range pods.Items { // an orphan still has its Secret
+		names.Insert(pods.Items[i].Annotations[mark.Job])
+	}
+	names.Delete("")
+	var errs []error
+	for name := range names {
+		errs = append(errs, r.deleteJob(ctx, name))
+	}
+	if len(pods.Items) > 0 {
+		errs = append(errs, r.removePods(ctx, r.config.Namespace, moversOf(id)))
+	}
+	for name := range names {
+		errs = append(errs, r.awaitJobGone(ctx, name))
 	}
 	for _, namespace := range holderNamespaces {
-		errs = append(errs, r.removeHolders(ctx, namespace, holdersOf(id)))
+		errs = append(errs, r.removePods(ctx, namespace, holdersOf(id)))
 	}
 	if err := errors.Join(errs...); err != nil {
 		return err
@@ -110,30 +127,36 @@ func (r *Runner) removeRunner(ctx context.Context, id string, holderNamespaces [
 	return ignoreNotFound(r.leases().Delete(ctx, leaseName(id), metav1.DeleteOptions{}))
 }
 
-func holdersOf(id string) metav1.ListOptions {
-	return metav1.ListOptions{LabelSelector: ofRunner(id).LabelSelector + "," + mark.Component + "=" + mark.Holder}
-}
-
-func (r *Runner) removeHolders(ctx context.Context, namespace string, which metav1.ListOptions) error {
+func (r *Runner) removePods(ctx context.Context, namespace string, which metav1.ListOptions) error {
 	pods := r.client.CoreV1().Pods(namespace)
 	err := poll(ctx, func() (bool, error) {
-		holders, err := pods.List(ctx, which)
+		left, err := pods.List(ctx, which)
 		if err != nil {
 			return false, err
 		}
-		for i := range holders.Items {
-			if holder := &holders.Items[i]; holder.DeletionTimestamp == nil {
-				if err := ignoreNotFound(pods.Delete(ctx, holder.Name, metav1.DeleteOptions{})); err != nil {
+		for i := range left.Items {
+			if pod := &left.Items[i]; pod.DeletionTimestamp == nil {
+				if err := ignoreNotFound(pods.Delete(ctx, pod.Name, metav1.DeleteOptions{})); err != nil {
 					return false, err
 				}
 			}
 		}
-		return len(holders.Items) == 0, nil
+		return len(left.Items) == 0, nil
 	})
 	if err != nil {
-		return fmt.Errorf("remove holder pods in %s: %w", namespace, err)
+		return fmt.Errorf("remove Cofferdam's pods in %s; is a node down? %w", namespace, err)
 	}
 	return nil
+}
+
+// removePod removes one of the run's pods, whatever has become of its labels and its owner.
+func (r *Runner) removePod(ctx context.Context, pod *corev1.Pod) error {
+	if r.lease.held.Err() != nil {
+		return errTakenOver
+	}
+	ctx, cancel := detached(ctx, removalTimeout)
+	defer cancel()
+	return r.removePods(ctx, pod.Namespace, metav1.ListOptions{FieldSelector: metav1.ObjectNameField + "=" + pod.Name})
 }
 
 // deleteJob takes the key away at once, and leaves the Job until its pod has ended, so that
@@ -158,11 +181,18 @@ func (r *Runner) awaitJobGone(ctx context.Context, name string) error {
 	return nil
 }
 
-// removeJob returns nil only when the Job's pod is known to have ended.
-func (r *Runner) removeJob(ctx context.Context, name string) error {
+// removeJob returns nil only when the Job's pods, and pod if there is one, are known to have ended.
+func (r *Runner) removeJob(ctx context.Context, name string, pod *corev1.Pod) error {
+	if r.lease.held.Err() != nil {
+		return errTakenOver
+	}
 	ctx, cancel := detached(ctx, removalTimeout)
 	defer cancel()
-	if err := r.deleteJob(ctx, name); err != nil {
+	err := r.deleteJob(ctx, name)
+	if err == nil && pod != nil {
+		err = r.removePod(ctx, pod)
+	}
+	if err != nil {
 		return err
 	}
 	return r.awaitJobGone(ctx, name)

@@ -1,7 +1,8 @@
-// Package mover copies claims to and from a repository with Jobs on the claims' nodes.
+// Package mover copies volumes to and from a repository with Jobs on the volumes' nodes.
 //
-// A mover is a root pod in Cofferdam's namespace. It reaches a volume through a pod that has
-// it mounted: the application's own, or a holder, which has no key and no privileges.
+// A mover is a root pod in Cofferdam's namespace. It mounts a claim of that namespace itself,
+// and reaches any other volume through a pod that has it mounted: the application's own, or a
+// holder, which has no key and no privileges.
 package mover
 
 import (
@@ -15,7 +16,6 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/client-go/kubernetes"
@@ -33,18 +33,23 @@ const TemporaryLabel = mark.Temporary
 type Runner struct {
 	config Config
 	client kubernetes.Interface
-	// id tells this process's objects from those of every other, whatever their run's name.
-	id   string
-	repo repository.Config // as pods see it
+	// id tells this run's objects from those of every other, whatever its name.
+	id     string
+	stores stores
 
 	lease  *lease
 	movers *podView
 	views  namespaceViews
 	// stop ends the lease's renewal and the view of movers.
 	stop context.CancelFunc
+	// legacies does not change after Start.
+	legacies []*legacy
 
 	bookings bookings
-	holders  *semaphore.Weighted
+	// slots bounds the backups under way, and lanes those of each node.
+	slots   *semaphore.Weighted
+	lanes   sync.Map // node name to *semaphore.Weighted
+	holders *semaphore.Weighted
 	// A holder that lacks quota waits for those that were made, and one that lacks a node
 	// for those that are mounted.
 	holdersMade, holdersMounted atomic.Int32
@@ -62,21 +67,24 @@ type Runner struct {
 func Main(ctx context.Context, args []string) int { return agent.Main(ctx, args) }
 
 // Start checks the settings and the caller's rights, makes Cofferdam's namespace if need be,
-// and removes what dead runs left behind.
+// and removes what dead runs left behind. If another process worked on the same Run, this one
+// takes over at once, with that one's movers and their results.
 func Start(ctx context.Context, config Config) (*Runner, error) {
 	config = config.withDefaults()
 	if err := config.Validate(); err != nil {
-		return nil, err
-	}
-	repo, err := config.repositoryForPods(ctx)
-	if err != nil {
 		return nil, err
 	}
 	client, err := kubernetes.NewForConfig(forStreams(config.REST))
 	if err != nil {
 		return nil, fmt.Errorf("connect to the cluster: %w", err)
 	}
-	r := &Runner{config: config, client: client, id: runnerID(config.Run), repo: repo, holders: semaphore.NewWeighted(maxHolders)}
+	r := &Runner{
+		config: config, client: client, id: runnerID(config.Run), stores: stores{byRepo: map[*repository.Repository]*store{}},
+		slots: semaphore.NewWeighted(maxMovers), holders: semaphore.NewWeighted(maxHolders),
+	}
+	if _, err := r.storeOf(ctx, config.Repo); err != nil {
+		return nil, err
+	}
 	if err := r.checkAccess(ctx); err != nil {
 		return nil, err
 	}
@@ -94,25 +102,50 @@ func Start(ctx context.Context, config Config) (*Runner, error) {
 
 func (r *Runner) begin(ctx context.Context) (err error) {
 	// These outlive ctx, so that a cancelled run can still see its pods go.
-	background, stop := context.WithCancel(context.WithoutCancel(ctx))
+	background, stop := context.WithCancel(r.lease.held)
 	r.stop = stop
 	go r.keepAlive(background)
-	if r.movers, err = watchPods(ctx, r.client, r.config.Namespace, ofRunner(r.id)); err != nil {
+	if r.movers, err = watchPods(ctx, r.client, r.config.Namespace, moversOf(r.id)); err != nil {
 		return err
 	}
 	context.AfterFunc(background, r.movers.stop)
+	if r.lease.resumed {
+		if err := r.inherit(ctx, background); err != nil {
+			return err
+		}
+	}
 	return r.sweep(ctx)
 }
 
-// Close removes everything that the Runner made, and waits until it is gone. It works after
-// the run's context was cancelled, and may be called twice.
+// whileHeld returns a context that also ends when another process takes the run over.
+func (r *Runner) whileHeld(ctx context.Context) (context.Context, context.CancelCauseFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	unlink := context.AfterFunc(r.lease.held, func() { cancel(errTakenOver) })
+	if r.lease.held.Err() != nil {
+		cancel(errTakenOver)
+	}
+	return ctx, func(cause error) { unlink(); cancel(cause) }
+}
+
+// Close removes every mover and holder of the run, and waits until they are gone. It works
+// after the run's context was cancelled, and may be called twice. It removes nothing once
+// another process has taken the run over.
 func (r *Runner) Close() error {
 	r.closeOnce.Do(func() {
+		ctx := context.Background()
+		_ = r.lease.renew(ctx) // only to learn of a successor
+		for _, l := range r.legacies {
+			l.stop(errNotWanted)
+		}
 		r.removals.Wait()
 		r.stop()
-		ctx, cancel := context.WithTimeout(context.Background(), removalTimeout)
+		namespaces := r.lease.close()
+		if r.lease.held.Err() != nil {
+			return
+		}
+		ctx, cancel := context.WithTimeout(ctx, removalTimeout)
 		defer cancel()
-		if err := r.removeRunner(ctx, r.id, r.lease.close()); err != nil {
+		if err := r.removeRunner(ctx, r.id, namespaces); err != nil {
 			r.closeErr = fmt.Errorf("clean up (`kubectl get jobs,pods -A -l %s=%s` shows what is left): %w", mark.Runner, r.id, err)
 		}
 	})
@@ -132,11 +165,16 @@ func Abandon(ctx context.Context, client kubernetes.Interface, namespace string,
 
 // Probe has one mover open the repository, which proves the image and the way to the store.
 func (r *Runner) Probe(ctx context.Context) error {
-	nodes, err := r.client.CoreV1().Nodes().List(ctx, metav1.ListOptions{LabelSelector: corev1.LabelOSStable + "=linux", Limit: 100})
+	ctx, cancel := r.whileHeld(ctx)
+	defer cancel(nil)
+	nodes, err := r.linuxNodes(ctx, 100)
 	if err != nil {
-		return fmt.Errorf("list nodes: %w", err)
+		return err
 	}
 	probe := order{task: agent.Task{Operation: agent.Probe}, place: place{tolerations: probeTolerations(nodes.Items)}}
+	if probe.store, err = r.storeOf(ctx, r.config.Repo); err != nil {
+		return err
+	}
 	_, err = retry(ctx, r.log(), func() (agent.Event, error) { return r.move(ctx, probe) })
 	return err
 }
@@ -191,8 +229,12 @@ func (r *Runner) newName(component string) string {
 	return fmt.Sprintf("%s-%s-%s-%s", mark.Product, component, r.id, rand.String(6))
 }
 
-func ofRunner(id string) metav1.ListOptions {
-	return metav1.ListOptions{LabelSelector: mark.Runner + "=" + id}
+func moversOf(id string) metav1.ListOptions { return componentOf(id, mark.Mover) }
+
+func holdersOf(id string) metav1.ListOptions { return componentOf(id, mark.Holder) }
+
+func componentOf(id, component string) metav1.ListOptions {
+	return metav1.ListOptions{LabelSelector: mark.Runner + "=" + id + "," + mark.Component + "=" + component}
 }
 
 // detached returns a context for a request that must not be cut short by cancellation: a

@@ -28,6 +28,23 @@ func (r *Runner) checkNode(ctx context.Context, name string) error {
 	return nil
 }
 
+func (r *Runner) linuxNodes(ctx context.Context, limit int64) (*corev1.NodeList, error) {
+	nodes, err := r.client.CoreV1().Nodes().List(ctx, metav1.ListOptions{LabelSelector: corev1.LabelOSStable + "=linux", Limit: limit})
+	if err != nil {
+		return nil, unlessRefused(fmt.Errorf("list nodes: %w", err))
+	}
+	return nodes, nil
+}
+
+// countNodes counts the working nodes, as far as one run could keep them busy.
+func (r *Runner) countNodes(ctx context.Context) (int, error) {
+	nodes, err := r.linuxNodes(ctx, maxHolders)
+	if err != nil {
+		return 0, err
+	}
+	return max(1, len(slices.DeleteFunc(nodes.Items, func(node corev1.Node) bool { return !isReady(&node) }))), nil
+}
+
 func isReady(node *corev1.Node) bool {
 	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue

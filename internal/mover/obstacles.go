@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"cofferdam.dev/cofferdam/internal/mover/agent"
 	"cofferdam.dev/cofferdam/internal/podindex"
 )
 
@@ -58,7 +59,7 @@ func (r *Runner) moverObstacle(ctx context.Context, pod *corev1.Pod, o order) ob
 	events := r.events(ctx, pod)
 	if !strings.Contains(events["FailedMount"], "hostPath type check failed") {
 		found := r.podObstacle(ctx, "the mover", pod, events)
-		if found.err != nil && o.place.node == "" {
+		if found.err != nil && o.task.Operation == agent.Probe {
 			found.err = setupError{found.err}
 		}
 		return found

@@ -11,16 +11,45 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"cofferdam.dev/cofferdam/internal/mover/agent"
 	"cofferdam.dev/cofferdam/internal/podindex"
 )
 
-// place is where a mover finds a volume.
+// place is where a mover finds a volume: at a path on its node, or in a claim that it mounts.
 type place struct {
 	node, path string
+	claim      *corev1.PersistentVolumeClaim
 	block      bool
-	// podUID is set if path is in the kubelet's directory for that pod.
+	// podUID is set if path is a mount point in the kubelet's directory for that pod.
 	podUID      types.UID
 	tolerations []corev1.Toleration
+	// choices counts the nodes that the scheduler may choose from for a claim, if node is empty.
+	choices int
+}
+
+// needsPrivilege reports whether the mover must open a device that the kubelet did not give it.
+func (p place) needsPrivilege() bool { return p.block && p.claim == nil }
+
+func (p place) mountIn(spec *corev1.PodSpec, readOnly bool) {
+	mount := corev1.VolumeMount{Name: "volume", MountPath: agent.VolumePath, ReadOnly: readOnly}
+	switch {
+	case p.claim != nil:
+		// The kubelet mounts it for writing if it can, since a snapshot's journal may need replaying.
+		onlyReadable := !slices.ContainsFunc(p.claim.Spec.AccessModes, func(mode corev1.PersistentVolumeAccessMode) bool { return mode != corev1.ReadOnlyMany })
+		source := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: p.claim.Name, ReadOnly: onlyReadable}}
+		if p.block {
+			addDevice(spec, corev1.VolumeDevice{Name: mount.Name, DevicePath: mount.MountPath}, source)
+		} else {
+			addVolume(spec, mount, source)
+		}
+	case p.path != "":
+		// Neither type creates what is missing: an empty directory must not pass for the volume.
+		kind := corev1.HostPathDirectory
+		if p.block {
+			kind = corev1.HostPathBlockDev
+		}
+		addVolume(spec, mount, corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: p.path, Type: &kind}})
+	}
 }
 
 // boundVolume reads a claim's PersistentVolume from the cluster, the only source that may
@@ -28,7 +57,7 @@ type place struct {
 func (r *Runner) boundVolume(ctx context.Context, claim *corev1.PersistentVolumeClaim) (*corev1.PersistentVolume, error) {
 	now, err := r.client.CoreV1().PersistentVolumeClaims(claim.Namespace).Get(ctx, claim.Name, metav1.GetOptions{})
 	if err != nil {
-		return nil, fmt.Errorf("read the claim: %w", err)
+		return nil, unlessRefused(fmt.Errorf("read the claim: %w", err))
 	}
 	if claim.UID != "" && now.UID != claim.UID {
 		return nil, fmt.Errorf("claim %s/%s was deleted and made again during the run", claim.Namespace, claim.Name)
@@ -38,7 +67,7 @@ func (r *Runner) boundVolume(ctx context.Context, claim *corev1.PersistentVolume
 	}
 	volume, err := r.client.CoreV1().PersistentVolumes().Get(ctx, now.Spec.VolumeName, metav1.GetOptions{})
 	if err != nil {
-		return nil, fmt.Errorf("read the claim's volume: %w", err)
+		return nil, unlessRefused(fmt.Errorf("read the claim's volume: %w", err))
 	}
 	if ref := volume.Spec.ClaimRef; ref == nil || ref.UID != now.UID {
 		return nil, fmt.Errorf("PersistentVolume %s is not bound to claim %s/%s", volume.Name, claim.Namespace, claim.Name)
@@ -57,20 +86,70 @@ func placeOf(kubeletDir string, pod *corev1.Pod, volume *corev1.PersistentVolume
 	if plugin == "" {
 		return p, fmt.Errorf("PersistentVolume %s is of a type that Cofferdam cannot reach", volume.Name)
 	}
-	p.podUID = pod.UID
-	podDir := path.Join(kubeletDir, "pods", string(pod.UID))
-	switch {
-	case p.block:
-		p.path = path.Join(podDir, "volumeDevices", plugin, volume.Name)
-	case plugin == csiPlugin:
-		p.path = path.Join(podDir, "volumes", plugin, volume.Name, "mount")
-	default:
-		p.path = path.Join(podDir, "volumes", plugin, volume.Name)
+	p.path, p.podUID = kubeletPath(kubeletDir, pod, plugin, volume.Name, p.block), pod.UID
+	return p, nil
+}
+
+// placeInPod says where a pod's node has one of its volumes that has no claim.
+func placeInPod(kubeletDir string, pod *corev1.Pod, name string) (place, error) {
+	i := slices.IndexFunc(pod.Spec.Volumes, func(volume corev1.Volume) bool { return volume.Name == name })
+	if i < 0 || !usesVolume(pod, name) {
+		return place{}, fmt.Errorf("no container of pod %s mounts a volume named %q", pod.Name, name)
+	}
+	source := &pod.Spec.Volumes[i].VolumeSource
+	plugin := inlinePluginOf(source)
+	if plugin == "" {
+		return place{}, fmt.Errorf("volume %s of pod %s is of a type that Cofferdam cannot reach without a claim", name, pod.Name)
+	}
+	p := place{node: pod.Spec.NodeName, tolerations: pod.Spec.Tolerations, path: kubeletPath(kubeletDir, pod, plugin, name, false)}
+	// An emptyDir on disk is a plain directory, which is deleted with its pod.
+	if source.EmptyDir == nil || source.EmptyDir.Medium != corev1.StorageMediumDefault {
+		p.podUID = pod.UID
 	}
 	return p, nil
 }
 
-const csiPlugin = "kubernetes.io~csi"
+func kubeletPath(kubeletDir string, pod *corev1.Pod, plugin, volume string, block bool) string {
+	podDir := path.Join(kubeletDir, "pods", string(pod.UID))
+	switch {
+	case block:
+		return path.Join(podDir, "volumeDevices", plugin, volume)
+	case plugin == csiPlugin:
+		return path.Join(podDir, "volumes", plugin, volume, "mount")
+	default:
+		return path.Join(podDir, "volumes", plugin, volume)
+	}
+}
+
+// inlinePluginOf is pluginOf for a volume that a pod describes itself. A hostPath is left out,
+// since only a PersistentVolume may name a path on a host.
+func inlinePluginOf(source *corev1.VolumeSource) string {
+	switch {
+	case source.EmptyDir != nil:
+		return "kubernetes.io~empty-dir"
+	case source.CSI != nil:
+		return csiPlugin
+	case source.NFS != nil:
+		return nfsPlugin
+	case source.ISCSI != nil:
+		return iscsiPlugin
+	case source.FC != nil:
+		return fcPlugin
+	case source.FlexVolume != nil:
+		return flexPlugin(source.FlexVolume.Driver)
+	default:
+		return ""
+	}
+}
+
+func flexPlugin(driver string) string { return strings.ReplaceAll(driver, "/", "~") }
+
+const (
+	csiPlugin   = "kubernetes.io~csi"
+	nfsPlugin   = "kubernetes.io~nfs"
+	iscsiPlugin = "kubernetes.io~iscsi"
+	fcPlugin    = "kubernetes.io~fc"
+)
 
 // pluginOf returns the kubelet's directory name for a type of volume.
 func pluginOf(source *corev1.PersistentVolumeSource) string {
@@ -82,17 +161,17 @@ func pluginOf(source *corev1.PersistentVolumeSource) string {
 	case source.Local != nil:
 		return "kubernetes.io~local-volume"
 	case source.NFS != nil:
-		return "kubernetes.io~nfs"
+		return nfsPlugin
 	case source.ISCSI != nil:
-		return "kubernetes.io~iscsi"
+		return iscsiPlugin
 	case source.FC != nil:
-		return "kubernetes.io~fc"
+		return fcPlugin
 	case source.CephFS != nil:
 		return "kubernetes.io~cephfs"
 	case source.RBD != nil:
 		return "kubernetes.io~rbd"
 	case source.FlexVolume != nil:
-		return strings.ReplaceAll(source.FlexVolume.Driver, "/", "~")
+		return flexPlugin(source.FlexVolume.Driver)
 	default:
 		return ""
 	}
@@ -120,20 +199,17 @@ func containerStatuses(pod *corev1.Pod) []corev1.ContainerStatus {
 	return slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
 }
 
-// usesClaim reports whether a container has the claim. The kubelet mounts no volume that a
-// pod only lists.
 func usesClaim(pod *corev1.Pod, claim string) bool {
-	for i := range pod.Spec.Volumes {
-		volume := &pod.Spec.Volumes[i]
-		if podindex.ClaimOf(pod, volume) != claim {
-			continue
-		}
-		for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
-			if slices.ContainsFunc(container.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == volume.Name }) ||
-				slices.ContainsFunc(container.VolumeDevices, func(d corev1.VolumeDevice) bool { return d.Name == volume.Name }) {
-				return true
-			}
-		}
-	}
-	return false
+	return slices.ContainsFunc(pod.Spec.Volumes, func(volume corev1.Volume) bool {
+		return podindex.ClaimOf(pod, &volume) == claim && usesVolume(pod, volume.Name)
+	})
+}
+
+// usesVolume reports whether a container has the volume. The kubelet mounts none that a pod
+// only lists.
+func usesVolume(pod *corev1.Pod, name string) bool {
+	return slices.ContainsFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(container corev1.Container) bool {
+		return slices.ContainsFunc(container.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == name }) ||
+			slices.ContainsFunc(container.VolumeDevices, func(d corev1.VolumeDevice) bool { return d.Name == name })
+	})
 }

@@ -14,11 +14,12 @@ import (
 	"k8s.io/streaming/pkg/httpstream"
 
 	"cofferdam.dev/cofferdam/internal/mover/agent"
+	"cofferdam.dev/cofferdam/internal/repository"
 )
 
 // relay serves a directory repository to one mover over an exec stream. It returns when the
 // stream ends, with the error to report should the mover not report a result.
-func (r *Runner) relay(ctx context.Context, pod *corev1.Pod, executable string) error {
+func (r *Runner) relay(ctx context.Context, repo *repository.Repository, pod *corev1.Pod, executable string) error {
 	executor, err := r.executor(pod, []string{executable, "mover", agent.CommandRelay})
 	if err != nil {
 		return fmt.Errorf("relay the repository to the mover: %w", err)
@@ -26,7 +27,7 @@ func (r *Runner) relay(ctx context.Context, pod *corev1.Pod, executable string) 
 	ours, theirs := net.Pipe()
 	served := make(chan error, 1)
 	go func() {
-		served <- r.config.Repo.ServeRelay(ctx, ours)
+		served <- repo.ServeRelay(ctx, ours)
 		_ = ours.Close()
 	}()
 	// client-go would log the end of every stream as an error.

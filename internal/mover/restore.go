@@ -3,25 +3,23 @@ package mover
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"strings"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"cofferdam.dev/cofferdam/internal/filetree"
-	"cofferdam.dev/cofferdam/internal/mover/agent"
-	"cofferdam.dev/cofferdam/internal/podindex"
 )
 
 // Restore fills claims, each group through one holder, and calls done once for each volume,
 // one call at a time. The holders are gone when it returns. The error is for what dooms
 // every volume; one volume's trouble is in its Outcome.
 func (r *Runner) Restore(ctx context.Context, groups []Group, done func(Outcome)) error {
-	ctx, abort := context.WithCancelCause(ctx)
+	ctx, abort := r.whileHeld(ctx)
 	defer abort(nil)
+	// Their holders might be in the way, and are removed below.
+	atLarge := r.dropOtherLegacies(subjectsOf(groups))
 	var mu sync.Mutex
 	report := func(outcome Outcome) {
 		if r.dooms(outcome.Err) {
@@ -48,13 +46,26 @@ func (r *Runner) Restore(ctx context.Context, groups []Group, done func(Outcome)
 		})
 	}
 	running.Wait()
-	errs := []error{context.Cause(ctx)}
+	if r.lease.held.Err() != nil {
+		return errTakenOver
+	}
+	errs := []error{context.Cause(ctx), atLarge}
 	removing, cancel := detached(ctx, requestTimeout)
 	defer cancel()
 	for _, namespace := range r.lease.holderNamespaces() {
-		errs = append(errs, r.removeHolders(removing, namespace, holdersOf(r.id)))
+		errs = append(errs, r.removePods(removing, namespace, holdersOf(r.id)))
 	}
 	return errors.Join(errs...)
+}
+
+func subjectsOf(groups []Group) map[string]bool {
+	subjects := map[string]bool{}
+	for _, group := range groups {
+		for _, volume := range group.Volumes {
+			subjects[volume.workFor(volume.operation()).Subject] = volume.Snapshot != ""
+		}
+	}
+	return subjects
 }
 
 // families sorts groups into those whose holders must exist together, because the scheduler
@@ -101,11 +112,39 @@ type filling struct {
 func (f *filling) run(ctx context.Context) {
 	defer f.release()
 	defer f.placed()
-	log := f.log().With("claim", f.pending[0].Claim.Namespace+"/"+f.pending[0].Claim.Name)
-	_, err := retry(ctx, log, func() (struct{}, error) { return struct{}{}, f.attempt(ctx) })
-	for _, volume := range f.pending {
-		f.report(Outcome{Namespace: volume.Claim.Namespace, Claim: volume.Claim.Name, Err: err})
+	if f.takeLegacies(ctx); len(f.pending) == 0 {
+		return
 	}
+	_, err := retry(ctx, f.log().With("volume", f.pending[0].label()), func() (struct{}, error) { return struct{}{}, f.attempt(ctx) })
+	for _, volume := range f.pending {
+		f.report(volume.outcome(filetree.Result{}, err))
+	}
+}
+
+// takeLegacies reports the volumes that the movers of an earlier process have settled.
+func (f *filling) takeLegacies(ctx context.Context) {
+	f.pending = slices.DeleteFunc(f.pending, func(volume Volume) bool {
+		w := volume.workFor(volume.operation())
+		if !slices.ContainsFunc(f.legacies, func(l *legacy) bool { return l.work.Subject == w.Subject }) {
+			return false
+		}
+		f.placed() // its volumes have a node already
+		left := f.awaitLegacies(ctx, w, false)
+		if left.begun {
+			f.begun.Store(volume.Claim.Name, true)
+		}
+		if !left.settled {
+			return false
+		}
+		if left.err == nil && !volume.Compare {
+			var view *podView
+			if view, left.err = f.views.get(ctx, f.client, volume.Claim.Namespace); left.err == nil {
+				(&intruder{view: view, claim: volume.Claim}).report(&left.result, volume.Overwrite || left.result.Block)
+			}
+		}
+		f.report(volume.outcome(left.result, left.err))
+		return true
+	})
 }
 
 // attempt returns an error if any volume is still pending.
@@ -133,7 +172,7 @@ func (f *filling) attempt(ctx context.Context) error {
 					errs[i] = err
 					return
 				}
-				f.report(Outcome{Namespace: volume.Claim.Namespace, Claim: volume.Claim.Name, Result: result, Err: err})
+				f.report(volume.outcome(result, err))
 			})
 		}
 		movers.Wait()
@@ -150,7 +189,7 @@ func (f *filling) attempt(ctx context.Context) error {
 
 // holding decides where the group's holder may run.
 func (f *filling) holding(ctx context.Context, view *podView) (holding, error) {
-	h := holding{workload: f.group.Pod, settled: f.placed}
+	h := holding{workload: f.group.Pod, settled: f.placed, readOnly: !slices.ContainsFunc(f.pending, func(v Volume) bool { return !v.Compare })}
 	var node string
 	var unbound bool
 	for _, volume := range f.group.Volumes {
@@ -195,7 +234,7 @@ func (f *filling) requiredNode(ctx context.Context, view *podView, volume Volume
 	switch {
 	case user != nil && (namesNoNode(bound) || !isShared(claim)):
 		return user.Spec.NodeName, nil
-	case !namesNoNode(bound) || !volume.Overwrite:
+	case !namesNoNode(bound) || (!volume.Overwrite && !volume.Compare):
 		return "", nil
 	case f.group.Pod != nil && f.group.Pod.Spec.NodeName != "":
 		return f.group.Pod.Spec.NodeName, nil
@@ -216,75 +255,3 @@ func (f *filling) formerNode(ctx context.Context) string {
 }
 
 func isScheduled(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" }
-
-func (f *filling) fill(ctx context.Context, via route, volume Volume) (filetree.Result, error) {
-	claim := volume.Claim
-	bound, err := f.boundVolume(ctx, claim)
-	if err != nil {
-		return filetree.Result{}, err
-	}
-	if bound == nil {
-		return filetree.Result{}, transientf("claim %s/%s is not bound to a volume", claim.Namespace, claim.Name)
-	}
-	// A block device has no room for a second writer.
-	destructive := volume.Overwrite || isBlock(bound.Spec.VolumeMode)
-	intruder := &intruder{view: via.view, claim: claim}
-	if intruder.look(); intruder.name != "" && destructive {
-		return filetree.Result{}, fmt.Errorf("pod %s is using the claim, so it was not overwritten: stop whatever starts that pod", intruder.name)
-	}
-	// Giving way now would hand the application half of its data, so the mover carries on.
-	via.yield = func() error { intruder.look(); return nil }
-
-	task := agent.Task{Operation: agent.Restore, Snapshot: volume.Snapshot, Overwrite: volume.Overwrite}
-	for _, path := range volume.Paths {
-		task.Paths = append(task.Paths, []byte(path))
-	}
-	// A new disk may hold noise, and one that an earlier attempt wrote to holds our own data.
-	_, begun := f.begun.Load(claim.Name)
-	task.RequireBlank = isBlock(bound.Spec.VolumeMode) && !volume.Overwrite && !begun && !wasProvisionedFor(bound, claim)
-	result, err := f.moveVia(ctx, via, bound, order{task: task, claim: claim, progressed: func() { f.begun.Store(claim.Name, true) }})
-	if err != nil {
-		return result, err
-	}
-	if intruder.look(); intruder.name != "" {
-		addProblem(&result, destructive, "pod %s used the claim while it was being filled, and may have seen or changed part of the data", intruder.name)
-	}
-	if namesNoNode(bound) && !volume.Overwrite && f.hasSeveralNodes(ctx) {
-		addProblem(&result, false, "hostPath volume %s names no node, and its data is only on %s", bound.Name, via.pod.Spec.NodeName)
-	}
-	return result, nil
-}
-
-// wasProvisionedFor reports whether a volume is new: provisioners name it after its claim's UID.
-func wasProvisionedFor(volume *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) bool {
-	return claim.UID != "" && strings.Contains(volume.Name, string(claim.UID))
-}
-
-func (r *Runner) hasSeveralNodes(ctx context.Context) bool {
-	nodes, err := r.client.CoreV1().Nodes().List(ctx, metav1.ListOptions{Limit: 2})
-	return err != nil || len(nodes.Items) > 1
-}
-
-// intruder remembers an application's pod that had a claim while it was being filled.
-type intruder struct {
-	view  *podView
-	claim *corev1.PersistentVolumeClaim
-	name  string
-}
-
-func (i *intruder) look() {
-	for _, pod := range i.view.ByClaim(i.claim.Namespace, i.claim.Name) {
-		if !isHolder(pod) && isScheduled(pod) && !podindex.Finished(pod) && usesClaim(pod, i.claim.Name) {
-			i.name = pod.Name
-		}
-	}
-}
-
-func addProblem(result *filetree.Result, lost bool, format string, args ...any) {
-	result.Problems = append(result.Problems, filetree.Problem{Path: ".", Message: fmt.Sprintf(format, args...), Lost: lost})
-	if lost {
-		result.Lost++
-	} else {
-		result.Warnings++
-	}
-}

@@ -157,6 +157,15 @@ func requireNode(spec *corev1.PodSpec, node string) {
 	}
 }
 
+// spreadOverNodes is for a mover that may run on any node.
+func spreadOverNodes(spec *corev1.PodSpec) {
+	spec.NodeSelector = map[string]string{corev1.LabelOSStable: "linux"}
+	spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{
+		MaxSkew: 1, TopologyKey: corev1.LabelHostname, WhenUnsatisfiable: corev1.ScheduleAnyway,
+		LabelSelector: &metav1.LabelSelector{MatchLabels: map[string]string{mark.Component: mark.Mover}},
+	}}
+}
+
 func preferNode(spec *corev1.PodSpec, node string) {
 	preferred := &nodeAffinityOf(spec).PreferredDuringSchedulingIgnoredDuringExecution
 	*preferred = append(*preferred, corev1.PreferredSchedulingTerm{Weight: 100, Preference: nodeNamed(node)})

@@ -2,10 +2,11 @@ package mover
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
-	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -87,34 +88,34 @@ func (v *vigil) judge(found obstacle) error {
 	return nil
 }
 
-// awaitMover returns a Job's pod once its container has started.
-func (r *Runner) awaitMover(ctx context.Context, job *batchv1.Job, o order) (pod *corev1.Pod, err error) {
-	vigil := r.newVigil("the mover", func() bool { return r.otherMoversRun(ctx, job) })
-	err = r.movers.until(ctx, func() (bool, error) {
-		pods := r.movers.ByController(job.Namespace, job.UID)
-		if len(pods) == 0 {
-			if pod != nil {
-				return false, transientf("the mover's pod was deleted")
-			}
-			return false, vigil.check(func() obstacle { return r.jobObstacle(ctx, job, o) })
+// awaitStart returns once the container of the Job's pod has started.
+func (c *control) awaitStart(ctx context.Context, o order) error {
+	vigil := c.newVigil("the mover", func() bool { return c.otherMoversRun(ctx) })
+	return c.movers.until(ctx, func() (bool, error) {
+		err := c.sync(ctx)
+		switch {
+		case c.pod != nil && hasStarted(c.pod):
+			return true, nil
+		case errors.Is(err, errPodDeleted), c.pod != nil && hasEnded(c.pod):
+			return false, c.explainDeath(c.pod)
+		case err != nil:
+			return false, err
+		case c.pod == nil:
+			return false, vigil.check(func() obstacle { return c.jobObstacle(ctx, c.job, o) })
 		}
-		pod = pods[0]
-		for _, status := range pod.Status.ContainerStatuses {
-			if status.Name == moverContainer && (status.State.Running != nil || status.ContainerID != "") {
-				return true, nil
-			}
-		}
-		if !isLive(pod) {
-			return false, r.explainDeath(pod)
-		}
-		return false, vigil.check(func() obstacle { return r.moverObstacle(ctx, pod, o) })
+		return false, vigil.check(func() obstacle { return c.moverObstacle(ctx, c.pod, o) })
 	})
-	return pod, err
+}
+
+func hasStarted(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.ContainerStatuses, func(status corev1.ContainerStatus) bool {
+		return status.Name == moverContainer && (status.State.Running != nil || status.ContainerID != "")
+	})
 }
 
 // otherMoversRun reports whether any run has a mover at work.
-func (r *Runner) otherMoversRun(ctx context.Context, self *batchv1.Job) bool {
-	pods, err := r.client.CoreV1().Pods(self.Namespace).List(ctx, metav1.ListOptions{
+func (r *Runner) otherMoversRun(ctx context.Context) bool {
+	pods, err := r.moverPods().List(ctx, metav1.ListOptions{
 		LabelSelector: mark.Component + "=" + mark.Mover, FieldSelector: "status.phase=Running", Limit: 1,
 	})
 	return err == nil && len(pods.Items) > 0

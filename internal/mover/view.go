@@ -82,6 +82,10 @@ func watchPods(ctx context.Context, client kubernetes.Interface, namespace strin
 	return view, nil
 }
 
+func watchPod(ctx context.Context, client kubernetes.Interface, pod *corev1.Pod) (*podView, error) {
+	return watchPods(ctx, client, pod.Namespace, metav1.ListOptions{FieldSelector: metav1.ObjectNameField + "=" + pod.Name})
+}
+
 func (v *podView) start(ctx, running context.Context, informer cache.SharedIndexInformer) error {
 	ctx, refuse := context.WithCancelCause(ctx)
 	defer refuse(nil)
@@ -110,6 +114,15 @@ func (v *podView) start(ctx, running context.Context, informer cache.SharedIndex
 		}
 	}
 	return nil
+}
+
+func (v *podView) all() (pods []*corev1.Pod) {
+	for _, object := range v.Store.List() {
+		if pod, ok := object.(*corev1.Pod); ok {
+			pods = append(pods, pod)
+		}
+	}
+	return pods
 }
 
 // current returns the view's copy of a pod, or nil if it is gone or was replaced.

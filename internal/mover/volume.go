@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"cofferdam.dev/cofferdam/internal/filetree"
+	"cofferdam.dev/cofferdam/internal/mover/agent"
 	"cofferdam.dev/cofferdam/internal/repository"
 )
 
@@ -52,6 +53,14 @@ func (v Volume) label() string {
 		return cmp.Or(v.Label, v.Pod.Namespace+"/"+v.Pod.Name+"/"+v.PodVolume)
 	}
 	return cmp.Or(v.Label, v.Claim.Namespace+"/"+v.Claim.Name)
+}
+
+// operation is what Restore does with the volume.
+func (v Volume) operation() agent.Operation {
+	if v.Compare {
+		return agent.Compare
+	}
+	return agent.Restore
 }
 
 func (v Volume) outcome(result filetree.Result, err error) Outcome {

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -10,10 +11,18 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"syscall"
+	"time"
 
 	"cofferdam.dev/cofferdam/internal/filetree"
 	"cofferdam.dev/cofferdam/internal/repository"
+)
+
+// An open repository waits out an outage by itself. These are for one that is not open yet.
+const (
+	outagePatience = 5 * time.Minute
+	outagePause    = 2 * time.Second
 )
 
 // Main runs one subcommand and returns its exit status.
@@ -111,11 +120,27 @@ func (t Task) open(ctx context.Context, out *reporter, relayEnded context.Cancel
 	} else {
 		out.send(Event{Type: Started})
 	}
-	repo, err := repository.Open(ctx, config)
-	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrCannotOpen, err)
+	for began := time.Now(); ; {
+		repo, err := repository.Open(ctx, config)
+		if err == nil {
+			return repo, nil
+		}
+		if !t.Patient || !mayPass(err) || time.Since(began) > outagePatience {
+			return nil, fmt.Errorf("%w: %w", ErrCannotOpen, err)
+		}
+		select {
+		case <-ctx.Done():
+			return nil, err
+		case <-time.After(outagePause):
+		}
 	}
-	return repo, nil
+}
+
+// mayPass reports whether a failure to open the repository could be that of an outage.
+func mayPass(err error) bool {
+	return !slices.ContainsFunc([]error{
+		repository.ErrRefused, repository.ErrNoBucket, repository.ErrNotInitialized, repository.ErrWrongKey, repository.ErrCorrupt,
+	}, func(lasting error) bool { return errors.Is(err, lasting) })
 }
 
 func (t Task) transfer(ctx context.Context, repo *repository.Repository, out *reporter) (filetree.Result, error) {
@@ -131,6 +156,9 @@ func (t Task) transfer(ctx context.Context, repo *repository.Repository, out *re
 		return filetree.Backup(ctx, repo, VolumePath, filetree.BackupOptions{
 			Source: t.Source, Run: t.Run, Progress: out.progress, BeforeSave: unchanged,
 		})
+	case Compare:
+		result, err := filetree.Compare(ctx, repo, t.Snapshot, VolumePath, out.progress)
+		return result, cmp.Or(unchanged(), err)
 	case Restore:
 		if t.RequireBlank {
 			if err := checkBlank(ctx, VolumePath); err != nil {

@@ -38,6 +38,9 @@ func (t Task) identify() (mount, error) {
 	if t.Block != isBlock || (!isBlock && !info.IsDir()) {
 		return mount{}, fmt.Errorf("%w: found a file of type %s in its place", ErrNotMounted, info.Mode().Type())
 	}
+	if isBlock && t.OwnClaim { // the runtime makes a node for such a device, and mounts nothing
+		return mount{}, nil
+	}
 	table, err := os.ReadFile("/proc/self/mountinfo")
 	if err != nil {
 		return mount{}, fmt.Errorf("check the volume's mount: %w", err)

@@ -35,6 +35,8 @@ type Operation string
 const (
 	Backup  Operation = "backup"
 	Restore Operation = "restore"
+	// Compare reads a volume, and says where it differs from a snapshot.
+	Compare Operation = "compare"
 	// Probe only opens the repository.
 	Probe Operation = "probe"
 	// Look only says whether the volume is empty, and gets no key.
@@ -47,8 +49,12 @@ type Task struct {
 	Repository *repository.Config `json:"repository,omitempty"`
 	// Relayed movers reach the repository through CommandRelay.
 	Relayed bool `json:"relayed,omitempty"`
+	// Patient says that other movers have opened the repository, so an outage is worth waiting out.
+	Patient bool `json:"patient,omitempty"`
 
 	Block bool `json:"block,omitempty"`
+	// OwnClaim says that the volume is a claim of the mover's own pod.
+	OwnClaim bool `json:"ownClaim,omitempty"`
 	// PodUID is the pod whose kubelet directory the volume was taken from, if any.
 	PodUID string `json:"podUID,omitempty"`
 
@@ -108,6 +114,8 @@ var sentinels = map[string]error{
 	"RelayEnded": ErrRelayEnded,
 	"NotEmpty":   filetree.ErrNotEmpty,
 	"NoSuchPath": filetree.ErrNoSuchPath,
+	"Differs":    filetree.ErrDiffers,
+	"Refused":    repository.ErrRefused,
 	"Corrupt":    repository.ErrCorrupt,
 	"NotFound":   repository.ErrNotFound,
 }

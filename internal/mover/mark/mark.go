@@ -6,8 +6,10 @@ package mark
 const (
 	// Temporary is "true" on Cofferdam's namespace and on every object that serves a run.
 	Temporary = "cofferdam.dev/temporary"
-	// Runner identifies the process that made an object, and names the Lease that it renews.
+	// Runner identifies the run that made an object, and names the Lease that it renews.
 	Runner = "cofferdam.dev/runner"
+	// Job names, on a mover's pod, its Job. An annotation of the same name shows a changed label.
+	Job = "cofferdam.dev/job"
 	// Component is Mover, Holder or Lease.
 	Component = "app.kubernetes.io/component"
 	// ManagedBy is Product.
@@ -22,13 +24,18 @@ const (
 	Lease   = "run"
 )
 
+// Gate is the scheduling gate that a mover's pod waits behind until its run has claimed it.
+const Gate = "cofferdam.dev/claimed"
+
 // Annotations.
 const (
 	// Run is the run's kind/name, and RunUID its UID.
 	Run    = "cofferdam.dev/run"
 	RunUID = "cofferdam.dev/run-uid"
-	// Claim is the namespace/name of the claim that a mover reads or writes.
+	// Claim names the volume that a mover reads or writes.
 	Claim = "cofferdam.dev/claim"
+	// Work is what a mover does, as JSON.
+	Work = "cofferdam.dev/work"
 	// Booking is what a mover takes of its node, as JSON.
 	Booking = "cofferdam.dev/booking"
 	// HolderNamespaces lists, on a Lease, where its runner may have holders.
