@@ -18,6 +18,8 @@ import (
 // Backup reads a finished backup. It is not safe for concurrent use.
 type Backup struct {
 	Record repository.BackupRecord
+	// VolumeRepo, if set, gives the repository that has the volume data of a namespace, for Diff.
+	VolumeRepo func(ctx context.Context, namespace string) (*repository.Repository, error)
 	contents
 
 	resources []kube.Resource
@@ -59,7 +61,7 @@ func (b *Backup) Report(ctx context.Context, withCaptured bool) (*v1alpha1.Repor
 	})
 }
 
-// Volume returns a volume that has data, by namespace/claim. "" means the only one.
+// Volume returns a volume that has data, by namespace/claim or namespace/pod/volume. "" means the only one.
 func (b *Backup) Volume(ctx context.Context, name string) (v1alpha1.VolumeResult, error) {
 	report, err := b.report(ctx)
 	if err != nil {
@@ -71,6 +73,9 @@ func (b *Backup) Volume(ctx context.Context, name string) (v1alpha1.VolumeResult
 		if volume.String() != name && (name != "" || len(report.Volumes) > 1) {
 			names = append(names, volume.String())
 			continue
+		}
+		if volume.Kept != nil {
+			return volume, usage.Errorf("backup %q left the data of volume %s in a CSI snapshot, not in the repository: restore its claim to read it", backup, volume)
 		}
 		if volume.Snapshot == "" {
 			return volume, usage.Errorf("backup %q has no data of volume %s: %s", backup, volume, volume.Message)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -176,7 +177,7 @@ func diffVolumes(ctx context.Context, sides [2]*Backup, visit func(Change) error
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(volumes)) {
-		change, err := volumeChange(ctx, sides[0].repo, volumes[name][0], volumes[name][1])
+		change, err := sides[0].volumeChange(ctx, volumes[name][0], volumes[name][1])
 		if err == nil && change.Type != "" {
 			err = visit(change)
 		}
@@ -187,20 +188,32 @@ func diffVolumes(ctx context.Context, sides [2]*Backup, visit func(Change) error
 	return nil
 }
 
-func volumeChange(ctx context.Context, repo *repository.Repository, before, after v1alpha1.VolumeResult) (Change, error) {
-	change := Change{ObjectRef: v1alpha1.ObjectRef{Resource: VolumeData, Namespace: after.Namespace, Name: after.Claim}}
+func (b *Backup) volumeChange(ctx context.Context, before, after v1alpha1.VolumeResult) (Change, error) {
 	switch {
 	case before.Snapshot == "":
-		change.Type = Added
+		return Change{ObjectRef: volumeRef(after), Type: Added}, nil
 	case after.Snapshot == "":
-		change.Type, change.Namespace, change.Name = Removed, before.Namespace, before.Claim
-	default:
-		same, err := filetree.SameData(ctx, repo, repository.SnapshotID(before.Snapshot), repository.SnapshotID(after.Snapshot))
-		if same || err != nil {
-			return change, err
-		}
-		change.Type = Changed
-		change.Diff = fmt.Sprintf("-%d files, %d bytes\n+%d files, %d bytes\n", before.Files, before.Bytes, after.Files, after.Bytes)
+		return Change{ObjectRef: volumeRef(before), Type: Removed}, nil
 	}
-	return change, nil
+	repo, err := b.repoOfVolumes(ctx, after.Namespace)
+	if err != nil {
+		return Change{}, err
+	}
+	same, err := filetree.SameData(ctx, repo, repository.SnapshotID(before.Snapshot), repository.SnapshotID(after.Snapshot))
+	if same || err != nil {
+		return Change{}, err
+	}
+	diff := fmt.Sprintf("-%d files, %d bytes\n+%d files, %d bytes\n", before.Files, before.Bytes, after.Files, after.Bytes)
+	return Change{ObjectRef: volumeRef(after), Type: Changed, Diff: diff}, nil
+}
+
+func (b *Backup) repoOfVolumes(ctx context.Context, namespace string) (*repository.Repository, error) {
+	if b.VolumeRepo == nil {
+		return b.repo, nil
+	}
+	return b.VolumeRepo(ctx, namespace)
+}
+
+func volumeRef(volume v1alpha1.VolumeResult) v1alpha1.ObjectRef {
+	return v1alpha1.ObjectRef{Resource: VolumeData, Namespace: volume.Namespace, Name: path.Join(volume.Claim, volume.Pod, volume.Volume)}
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/client-go/kubernetes"
@@ -35,6 +36,8 @@ type Cluster struct {
 
 	raw      rest.Interface
 	throttle *throttle
+	// answered is set once the server has served a request. From then on silence is an outage, not a wrong address.
+	answered *atomic.Bool
 }
 
 // Connect reads the kubeconfig. It sends no request.
@@ -68,7 +71,7 @@ func New(config *rest.Config) (*Cluster, error) {
 	}
 	return &Cluster{
 		REST: config, Typed: typed,
-		raw: typed.CoreV1().RESTClient(), throttle: newThrottle(DefaultConcurrency),
+		raw: typed.CoreV1().RESTClient(), throttle: newThrottle(DefaultConcurrency), answered: new(atomic.Bool),
 	}, nil
 }
 

@@ -46,6 +46,18 @@ func (c *Catalog) FindKind(kind schema.GroupKind) (Resource, bool) {
 
 // Discover asks the server what it serves. Nothing is cached: a CRD may be a second old.
 func (c *Cluster) Discover(ctx context.Context) (*Catalog, error) {
+	catalog, err := c.discover(ctx)
+	// Asking for the version waits out an outage.
+	for try := 1; err != nil && try < serverErrorTries && c.answered.Load(); try++ {
+		if _, err := c.Version(ctx); Fatal(ctx, err) {
+			return nil, err
+		}
+		catalog, err = c.discover(ctx)
+	}
+	return catalog, err
+}
+
+func (c *Cluster) discover(ctx context.Context) (*Catalog, error) {
 	bounded, cancel := context.WithTimeout(ctx, discoveryTimeout)
 	defer cancel()
 	groups, lists, err := discovery.NewDiscoveryClient(c.Typed.Discovery().RESTClient()).ServerGroupsAndResourcesWithContext(bounded)
@@ -60,6 +72,7 @@ func (c *Cluster) Discover(ctx context.Context) (*Catalog, error) {
 	default:
 		return nil, c.unreachable(err)
 	}
+	c.answered.Store(true)
 	catalog := newCatalog(groups, lists)
 	if partial != nil {
 		for version := range partial.Groups {

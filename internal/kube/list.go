@@ -32,12 +32,16 @@ type PageSink interface {
 // List sends a collection to sink. An empty namespace means all of them. Built-in objects
 // in a list lack apiVersion and kind.
 func (c *Cluster) List(ctx context.Context, collection string, sink PageSink) error {
+	return c.list(ctx, collection, "", sink)
+}
+
+func (c *Cluster) list(ctx context.Context, collection, selector string, sink PageSink) error {
 	for try := 0; ; try++ {
 		limit := firstPageItems
 		if try == pagedTries {
 			limit = 0
 		}
-		err := c.listPages(ctx, collection, limit, sink)
+		err := c.listPages(ctx, collection, selector, limit, sink)
 		if limit == 0 || (!apierrors.IsResourceExpired(err) && !apierrors.IsGone(err)) {
 			return err
 		}
@@ -47,8 +51,13 @@ func (c *Cluster) List(ctx context.Context, collection string, sink PageSink) er
 
 // ListAll returns a small collection whole.
 func (c *Cluster) ListAll(ctx context.Context, collection string) ([]Object, error) {
+	return c.ListLabelled(ctx, collection, "")
+}
+
+// ListLabelled is ListAll for the objects that match a label selector.
+func (c *Cluster) ListLabelled(ctx context.Context, collection, selector string) ([]Object, error) {
 	var all collector
-	err := c.List(ctx, collection, &all)
+	err := c.list(ctx, collection, selector, &all)
 	return all, err
 }
 
@@ -61,10 +70,13 @@ func (c *collector) Page(objects []Object) error {
 
 func (c *collector) Restart() { *c = nil }
 
-func (c *Cluster) listPages(ctx context.Context, collection string, limit int, sink PageSink) error {
+func (c *Cluster) listPages(ctx context.Context, collection, selector string, limit int, sink PageSink) error {
 	for token := ""; ; {
 		body, err := c.send(ctx, func() *rest.Request {
 			request := c.raw.Get().AbsPath(collection).Param("limit", strconv.Itoa(limit))
+			if selector != "" {
+				request.Param("labelSelector", selector)
+			}
 			if token != "" {
 				request.Param("continue", token)
 			}

@@ -37,6 +37,9 @@ func ParseObject(json string) Object {
 	return obj
 }
 
+// Exists is false of the zero Object.
+func (o Object) Exists() bool { return o.JSON != "" }
+
 // Get returns the value at a gjson path.
 func (o Object) Get(path string) gjson.Result { return gjson.Get(o.JSON, path) }
 
@@ -50,12 +53,17 @@ func (o Object) Label(key string) string { return o.Meta("labels." + gjson.Escap
 func (o Object) Annotation(key string) string { return o.Meta("annotations." + gjson.Escape(key)).Str }
 
 // Labels returns all the labels.
-func (o Object) Labels() map[string]string {
-	labels := map[string]string{}
-	for key, value := range o.Meta("labels").ForEach {
-		labels[key.Str] = value.Str
+func (o Object) Labels() map[string]string { return stringMap(o.Meta("labels")) }
+
+// Annotations returns all the annotations.
+func (o Object) Annotations() map[string]string { return stringMap(o.Meta("annotations")) }
+
+func stringMap(object gjson.Result) map[string]string {
+	all := map[string]string{}
+	for key, value := range object.ForEach {
+		all[key.Str] = value.Str
 	}
-	return labels
+	return all
 }
 
 // Deleting reports whether the object only waits for its finalizers.

@@ -3,12 +3,10 @@ package kube
 import (
 	"context"
 	"errors"
-	"fmt"
-	"net/http"
-	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
@@ -17,15 +15,8 @@ import (
 // ErrUnreachable means that the API server itself does not answer, so a run cannot go on.
 var ErrUnreachable = errors.New("cannot reach the cluster")
 
-const (
-	// The server ends ordinary requests after a minute; this only catches a dead connection.
-	requestTimeout = 90 * time.Second
-	// How long to bear an API server that is restarting, and one that is shedding load.
-	outagePatience   = 30 * time.Second
-	overloadPatience = 10 * time.Minute
-	// An unavailable aggregated API answers at once and every time, so few tries are enough.
-	serverErrorTries = 4
-)
+// clockSlack is how far the server's clock may lag behind ours for a new object to be known as new.
+const clockSlack = 5 * time.Second
 
 // WriteOptions apply to a create or a patch.
 type WriteOptions struct {
@@ -39,11 +30,39 @@ func (c *Cluster) Get(ctx context.Context, path string) (Object, error) {
 	return c.object(ctx, func() *rest.Request { return c.raw.Get().AbsPath(path) })
 }
 
-// Create adds an object to a collection.
+// Create adds an object to a collection. It succeeds too if a try whose answer was lost made the object.
 func (c *Cluster) Create(ctx context.Context, collection string, body []byte, opts WriteOptions) (Object, error) {
-	return c.object(ctx, func() *rest.Request {
+	began := time.Now()
+	answer, uncertain, err := c.persist(ctx, func() *rest.Request {
 		return opts.apply(c.raw.Post().AbsPath(collection).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body))
 	})
+	if err == nil {
+		return ParseObject(string(answer)), nil
+	}
+	// A second Service is refused for its own port or address before its name is looked at.
+	if uncertain && !opts.DryRun && (apierrors.IsAlreadyExists(err) || apierrors.IsInvalid(err)) {
+		if sent := ParseObject(string(body)); ValidName(sent.Name) {
+			if found, getErr := c.Get(ctx, collection+"/"+sent.Name); getErr == nil && madeFrom(found, sent, began) {
+				return found, nil
+			}
+		}
+	}
+	return Object{}, err
+}
+
+// madeFrom tells the object that a request made from one that had its name before.
+func madeFrom(found, sent Object, began time.Time) bool {
+	isNew := !found.Meta("creationTimestamp").Time().Before(began.Add(-clockSlack))
+	return isNew && labels.SelectorFromValidatedSet(sent.Labels()).Matches(labels.Set(found.Labels()))
+}
+
+// Delete asks for an object to be removed. That there is none is no error.
+func (c *Cluster) Delete(ctx context.Context, path string) error {
+	_, err := c.send(ctx, func() *rest.Request { return c.raw.Delete().AbsPath(path) })
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
 }
 
 // Patch changes one object, or a subresource of it.
@@ -64,71 +83,6 @@ func (c *Cluster) object(ctx context.Context, build func() *rest.Request) (Objec
 		return Object{}, err
 	}
 	return ParseObject(string(body)), nil
-}
-
-// send makes a request, and makes it again after faults that pass.
-func (c *Cluster) send(ctx context.Context, build func() *rest.Request) ([]byte, error) {
-	var firstFault time.Time
-	for try := 1; ; try++ {
-		body, err := c.sendOnce(ctx, build())
-		if err == nil {
-			return body, nil
-		}
-		if ctx.Err() != nil {
-			return nil, ctx.Err()
-		}
-		if try == 1 {
-			firstFault = time.Now()
-		}
-		delay := min(100*time.Millisecond<<min(try-1, 5), 2*time.Second)
-		var status apierrors.APIStatus
-		switch {
-		case !errors.As(err, &status):
-			if time.Since(firstFault) > outagePatience {
-				return nil, c.unreachable(err)
-			}
-		case apierrors.IsTooManyRequests(err) && time.Since(firstFault) < overloadPatience:
-			if seconds, ok := apierrors.SuggestsClientDelay(err); ok {
-				delay = time.Duration(seconds) * time.Second
-			}
-		case !isPassing(status) || try >= serverErrorTries:
-			return nil, err
-		}
-		if err := Sleep(ctx, delay); err != nil {
-			return nil, err
-		}
-	}
-}
-
-func (c *Cluster) sendOnce(ctx context.Context, request *rest.Request) ([]byte, error) {
-	release, err := c.throttle.acquire(ctx)
-	if err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	result := request.SetHeader("Accept", runtime.ContentTypeJSON).MaxRetries(0).Do(ctx)
-	err = result.Error()
-	release(apierrors.IsTooManyRequests(err))
-	if err != nil {
-		return nil, err
-	}
-	return result.Raw()
-}
-
-func isPassing(err apierrors.APIStatus) bool {
-	status := err.Status()
-	switch status.Code {
-	case http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
-		return true
-	case http.StatusInternalServerError:
-		return !strings.Contains(status.Message, "webhook") // callers know whether a backend is on its way
-	}
-	return false
-}
-
-func (c *Cluster) unreachable(cause error) error {
-	return fmt.Errorf("%w at %s: %w", ErrUnreachable, c.REST.Host, cause)
 }
 
 // Fatal reports whether err dooms every further request, rather than concerning one object.

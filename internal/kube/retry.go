@@ -1,0 +1,129 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
+)
+
+const (
+	// The server ends ordinary requests after a minute; this only catches a dead connection.
+	requestTimeout = 90 * time.Second
+	// How long to bear a server that has never answered, one that is restarting, and one that is shedding load.
+	strangerPatience = 30 * time.Second
+	outagePatience   = 3 * time.Minute
+	overloadPatience = 10 * time.Minute
+	// An unavailable aggregated API answers at once and every time, so few tries are enough.
+	serverErrorTries = 4
+)
+
+// send makes a request, and makes it again after faults that pass.
+func (c *Cluster) send(ctx context.Context, build func() *rest.Request) ([]byte, error) {
+	body, _, err := c.persist(ctx, build)
+	return body, err
+}
+
+// persist is send. uncertain says that an earlier try may have taken effect.
+func (c *Cluster) persist(ctx context.Context, build func() *rest.Request) (body []byte, uncertain bool, err error) {
+	var faults faults
+	for {
+		if body, err = c.sendOnce(ctx, build()); err == nil {
+			c.answered.Store(true)
+			return body, uncertain, nil
+		}
+		if ctx.Err() != nil {
+			return nil, uncertain, ctx.Err()
+		}
+		delay, final := c.judge(ctx, &faults, err)
+		if final == nil {
+			final = Sleep(ctx, delay)
+		}
+		if final != nil {
+			return nil, uncertain, final
+		}
+		uncertain = uncertain || !apierrors.IsTooManyRequests(err)
+	}
+}
+
+// faults is the history of one request.
+type faults struct {
+	first time.Time
+	count int
+	// refusals counts server errors that concerned this request and not the whole server.
+	refusals int
+}
+
+// judge returns how long to wait before the next try, or the error to give up with.
+func (c *Cluster) judge(ctx context.Context, f *faults, err error) (time.Duration, error) {
+	if f.count++; f.count == 1 {
+		f.first = time.Now()
+	}
+	delay, waited := min(100*time.Millisecond<<min(f.count-1, 5), 2*time.Second), time.Since(f.first)
+	var status apierrors.APIStatus
+	switch {
+	case !errors.As(err, &status):
+		if waited > outagePatience || (waited > strangerPatience && !c.answered.Load()) {
+			return 0, c.unreachable(err)
+		}
+	case apierrors.IsTooManyRequests(err) && waited < overloadPatience:
+		if seconds, ok := apierrors.SuggestsClientDelay(err); ok {
+			delay = time.Duration(seconds) * time.Second
+		}
+	case !isPassing(status):
+		return 0, err
+	case f.count > 1 && c.answered.Load() && c.isDown(ctx):
+		if waited > outagePatience {
+			return 0, c.unreachable(err)
+		}
+	default:
+		if f.refusals++; f.refusals >= serverErrorTries {
+			return 0, err
+		}
+	}
+	return delay, nil
+}
+
+// isDown asks for something that every server has, and that needs its storage. A refusal is an answer too.
+func (c *Cluster) isDown(ctx context.Context) bool {
+	_, err := c.sendOnce(ctx, c.raw.Get().AbsPath("/api/v1/namespaces/default"))
+	var status apierrors.APIStatus
+	return err != nil && (!errors.As(err, &status) || isPassing(status))
+}
+
+func (c *Cluster) sendOnce(ctx context.Context, request *rest.Request) ([]byte, error) {
+	release, err := c.throttle.acquire(ctx)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	result := request.SetHeader("Accept", runtime.ContentTypeJSON).MaxRetries(0).Do(ctx)
+	err = result.Error()
+	release(apierrors.IsTooManyRequests(err))
+	if err != nil {
+		return nil, err
+	}
+	return result.Raw()
+}
+
+func isPassing(err apierrors.APIStatus) bool {
+	status := err.Status()
+	switch status.Code {
+	case http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
+		return true
+	case http.StatusInternalServerError:
+		return !strings.Contains(status.Message, "webhook") // callers know whether a backend is on its way
+	}
+	return false
+}
+
+func (c *Cluster) unreachable(cause error) error {
+	return fmt.Errorf("%w at %s: %w", ErrUnreachable, c.REST.Host, cause)
+}

@@ -1,0 +1,124 @@
+package snapshot
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/mover/mark"
+)
+
+const parallelRemovals = 16
+
+// leftover is an object that a run made.
+type leftover struct {
+	ref
+	family family
+	object kube.Object
+}
+
+func (l leftover) runner() string { return l.object.Label(mark.Runner) }
+
+func (l leftover) kept() bool { return l.object.Label(mark.Component) == componentKept }
+
+// leftovers lists what runs with their Leases in a namespace have made, and still have.
+func (c client) leftovers(ctx context.Context, catalog *kube.Catalog, home, selector string) (all []leftover, err error) {
+	list := func(f family, r resource, namespace string) error {
+		objects, err := c.ListLabelled(ctx, r.collection(namespace), homeLabel+"="+home+","+selector)
+		if err != nil {
+			return fmt.Errorf("list %s: %w", r, err)
+		}
+		for _, obj := range objects {
+			all = append(all, leftover{r.named(obj.Namespace, obj.Name), f, obj})
+		}
+		return nil
+	}
+	for _, f := range familiesIn(catalog) {
+		err = errors.Join(err, list(f, f.snapshots, ""), list(f, f.contents, ""))
+		if !f.isGroup() {
+			err = errors.Join(err, list(f, claims, home))
+		}
+	}
+	return all, err
+}
+
+// findLitter returns all that earlier attempts at this run made, and the temporary objects of runs that have no Lease.
+func (t *Taker) findLitter(ctx context.Context) ([]leftover, error) {
+	owner := t.config.Owner
+	own := owner.Labels[mark.Runner]
+	all, err := t.leftovers(ctx, t.config.Catalog, owner.Namespace, mark.Runner)
+	dead := map[string]bool{}
+	for _, l := range all {
+		if !l.kept() && l.runner() != own {
+			dead[l.runner()] = true
+		}
+	}
+	if len(dead) > 0 {
+		alive, leaseErr := t.ListLabelled(ctx, leases.collection(owner.Namespace), mark.Runner)
+		if leaseErr != nil {
+			return nil, fmt.Errorf("look for other runs: %w", leaseErr)
+		}
+		for _, lease := range alive {
+			delete(dead, lease.Label(mark.Runner))
+		}
+	}
+	if len(dead) > 0 {
+		// A run may have kept its snapshots and ended between the two lists.
+		all, err = t.leftovers(ctx, t.config.Catalog, owner.Namespace, mark.Runner)
+	}
+	return slices.DeleteFunc(all, func(l leftover) bool { return l.runner() != own && (l.kept() || !dead[l.runner()]) }), err
+}
+
+// Abandon removes the temporary objects of a run that is over. withKept, for a run that is known to
+// have left no backup, removes the snapshots that it was about to keep too.
+func Abandon(ctx context.Context, cluster *kube.Cluster, owner Owner, withKept bool) error {
+	catalog, err := cluster.Discover(ctx)
+	if err != nil {
+		return err
+	}
+	c := client{cluster}
+	all, err := c.leftovers(ctx, catalog, owner.Namespace, mark.Runner+"="+owner.Labels[mark.Runner])
+	return errors.Join(err, c.removeAll(ctx, slices.DeleteFunc(all, func(l leftover) bool { return l.kept() && !withKept })))
+}
+
+func (c client) removeAll(ctx context.Context, all []leftover) error {
+	errs := make([]error, len(all))
+	var group errgroup.Group
+	group.SetLimit(parallelRemovals)
+	// Claims, whose API group is empty, go first, or snapshots that wait for them could take every worker.
+	slices.SortStableFunc(all, func(a, b leftover) int { return strings.Compare(a.Group, b.Group) })
+	for i, l := range all {
+		group.Go(func() error {
+			errs[i] = c.remove(ctx, l)
+			return nil
+		})
+	}
+	return errors.Join(append(errs, group.Wait())...)
+}
+
+func (c client) remove(ctx context.Context, l leftover) (err error) {
+	isContent, isAlias := l.Kind == l.family.contents.Kind, l.object.Label(mark.Component) == componentAlias
+	switch {
+	case l.Kind == claims.Kind:
+		return c.removeClaim(ctx, l.ref)
+	case isContent && !isAlias:
+		return c.destroy(ctx, l.family, l.ref)
+	case !isAlias:
+		labels := l.object.Labels()
+		delete(labels, mark.Component)
+		return c.discard(ctx, l.family, l.object, Owner{Labels: labels})
+	case isContent:
+		err = c.forget(ctx, l.family, l.ref)
+	default:
+		err = c.delete(ctx, l.ref)
+	}
+	if err != nil {
+		return err
+	}
+	return c.awaitGone(ctx, l.ref)
+}

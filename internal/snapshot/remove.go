@@ -1,0 +1,123 @@
+package snapshot
+
+import (
+	"context"
+	"slices"
+
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"cofferdam.dev/cofferdam/internal/kube"
+)
+
+// discard removes a dynamic snapshot with its data.
+func (c client) discard(ctx context.Context, f family, snapshot kube.Object, owner Owner) error {
+	content := f.contentOf(snapshot)
+	// Marked first, the content can be found after a crash. With Delete, the controller removes it too.
+	if _, err := c.doom(ctx, f, content, owner.meta(content, componentOwner)); err != nil {
+		return err
+	}
+	if err := c.removeSnapshot(ctx, f, snapshot, owner); err != nil {
+		return err
+	}
+	// The controller may have gone by Retain, or made the content only now.
+	return c.destroy(ctx, f, content)
+}
+
+// removeSnapshot deletes a snapshot, if there is one, and a group's members. It leaves the content to its policy.
+func (c client) removeSnapshot(ctx context.Context, f family, snapshot kube.Object, owner Owner) error {
+	if !snapshot.Exists() {
+		return nil
+	}
+	members, err := c.markMembers(ctx, f, snapshot, owner)
+	if err != nil {
+		return err
+	}
+	// Members can be deleted only once their group is gone.
+	for _, refs := range [][]ref{{f.snapshots.named(snapshot.Namespace, snapshot.Name)}, members.snapshots} {
+		if err := c.delete(ctx, refs...); err != nil {
+			return err
+		}
+		if err := c.awaitGone(ctx, refs...); err != nil {
+			return err
+		}
+	}
+	for _, content := range members.contents {
+		if err := c.forget(ctx, singles, content); err != nil {
+			return err
+		}
+	}
+	return c.awaitGone(ctx, members.contents...)
+}
+
+// doom sees to it that deleting a content deletes its data. It reports whether there is such a content.
+func (c client) doom(ctx context.Context, f family, r ref, marks metav1.ObjectMeta) (found bool, err error) {
+	content, err := c.find(ctx, r)
+	if err != nil || !content.Exists() {
+		return false, err
+	}
+	patch := marking(marks, snapshotv1.VolumeSnapshotContentDelete)
+	patch.Metadata.Annotations[f.beingDeleted()] = "yes"
+	var finalizers []string
+	for _, finalizer := range content.Meta("finalizers").Array() {
+		finalizers = append(finalizers, finalizer.Str)
+	}
+	// The controller protects no content that is unbound, and a new one only after a moment.
+	if !content.Deleting() && !slices.Contains(finalizers, f.finalizer()) {
+		patch.Metadata.Finalizers = append(finalizers, f.finalizer())
+	}
+	content, err = c.amend(ctx, r, patch)
+	return content.Exists(), err
+}
+
+// destroy removes a content, if there is one, with its data.
+func (c client) destroy(ctx context.Context, f family, content ref) error {
+	if found, err := c.doom(ctx, f, content, metav1.ObjectMeta{}); !found || err != nil {
+		return err
+	}
+	if err := c.delete(ctx, content); err != nil {
+		return err
+	}
+	return c.awaitGone(ctx, content)
+}
+
+// forget deletes a content and spares its data.
+func (c client) forget(ctx context.Context, f family, content ref) error {
+	patch := marking(metav1.ObjectMeta{Annotations: map[string]string{f.beingDeleted(): "yes"}}, snapshotv1.VolumeSnapshotContentRetain)
+	if _, err := c.amend(ctx, content, patch); err != nil {
+		return err
+	}
+	return c.delete(ctx, content)
+}
+
+// removeClaim deletes a temporary claim, and its volume whatever the StorageClass's reclaimPolicy.
+func (c client) removeClaim(ctx context.Context, r ref) error {
+	claim, err := c.find(ctx, r)
+	if err != nil || !claim.Exists() {
+		return err
+	}
+	bound := claim.Get("spec.volumeName").Str
+	if bound != "" {
+		if err := c.reclaim(ctx, bound, claim); err != nil {
+			return err
+		}
+	}
+	if err := c.delete(ctx, r); err != nil {
+		return err
+	}
+	if err := c.awaitGone(ctx, r); err != nil || bound != "" {
+		return err
+	}
+	// A provisioner may have been at work. This is the name that they give.
+	return c.reclaim(ctx, "pvc-"+string(claim.UID()), claim)
+}
+
+func (c client) reclaim(ctx context.Context, name string, claim kube.Object) error {
+	r := volumes.named("", name)
+	volume, err := c.find(ctx, r)
+	if err != nil || !madeFor(volume, claim) || volume.Get("spec.persistentVolumeReclaimPolicy").Str == "Delete" {
+		return err
+	}
+	_, err = c.merge(ctx, r, "", []byte(`{"spec":{"persistentVolumeReclaimPolicy":"Delete"}}`))
+	return err
+}

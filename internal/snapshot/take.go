@@ -1,0 +1,264 @@
+package snapshot
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"time"
+
+	groupv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumegroupsnapshot/v1"
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/mover/mark"
+)
+
+// The timeouts, where a Config has none.
+const (
+	DefaultCutTimeout   = 10 * time.Minute
+	DefaultReadyTimeout = 4 * time.Hour
+)
+
+// Config is what a Taker needs.
+type Config struct {
+	Cluster *kube.Cluster
+	Catalog *kube.Catalog
+	// Owner's run must hold its Lease until every snapshot is discarded or kept.
+	Owner Owner
+	// CutTimeout bounds the time until a snapshot's moment is fixed, and ReadyTimeout that until it can be read.
+	CutTimeout, ReadyTimeout time.Duration
+	Log                      *slog.Logger
+}
+
+// Taker takes the snapshots of one run. It is safe for concurrent use, and must be closed.
+type Taker struct {
+	client
+	config   Config
+	sweeping sync.WaitGroup
+}
+
+// Start returns a Taker, and begins to remove what dead runs and earlier attempts at this one left.
+func Start(ctx context.Context, config Config) *Taker {
+	config.CutTimeout, config.ReadyTimeout = cmp.Or(config.CutTimeout, DefaultCutTimeout), cmp.Or(config.ReadyTimeout, DefaultReadyTimeout)
+	t := &Taker{client: client{config.Cluster}, config: config}
+	// Litter is found before this attempt makes anything, since its objects will have the same marks.
+	litter, err := t.findLitter(ctx)
+	t.sweeping.Go(func() {
+		if err := errors.Join(err, t.removeAll(ctx, litter)); err != nil {
+			config.Log.Warn("cannot remove the snapshots that an interrupted run left", "cause", err.Error())
+		}
+	})
+	return t
+}
+
+// Close waits until the litter is gone. Its claims go only after the movers that read them.
+func (t *Taker) Close() { t.sweeping.Wait() }
+
+// Volume is a bound claim of a CSI driver.
+type Volume struct {
+	Claim *corev1.PersistentVolumeClaim
+	PV    *corev1.PersistentVolume
+}
+
+// Request asks for one VolumeSnapshot, or one VolumeGroupSnapshot.
+type Request struct {
+	// Volumes are of one namespace and driver.
+	Volumes []Volume
+	Class   string
+	// Group holds the labels that select a group's claims. Without it there must be one volume.
+	Group map[string]string
+}
+
+// Snapshot is a Request on its way. Call Cut and Ready, and then Discard, or else Detach and Keep.
+type Snapshot struct {
+	taker   *Taker
+	request Request
+	family  family
+	ref     ref
+
+	// content and kept are set by Ready. kept follows the order of the request's volumes.
+	content ref
+	kept    []v1alpha1.KeptSnapshot
+	// handles are those of all of a group's members, asked for or not.
+	handles []string
+}
+
+// New prepares a snapshot. It makes no request.
+func (t *Taker) New(request Request) *Snapshot {
+	f := singles
+	if request.Group != nil {
+		f, _ = groupsIn(t.config.Catalog) // a group's class was chosen from this API
+	}
+	return &Snapshot{taker: t, request: request, family: f, ref: f.snapshots.named(request.Volumes[0].Claim.Namespace, newName())}
+}
+
+func (s *Snapshot) object() runtime.Object {
+	meta := s.taker.config.Owner.meta(s.ref, componentOwner)
+	if s.family.isGroup() {
+		return &groupv1.VolumeGroupSnapshot{ObjectMeta: meta, Spec: groupv1.VolumeGroupSnapshotSpec{
+			VolumeGroupSnapshotClassName: &s.request.Class,
+			Source:                       groupv1.VolumeGroupSnapshotSource{Selector: &metav1.LabelSelector{MatchLabels: s.request.Group}},
+		}}
+	}
+	return &snapshotv1.VolumeSnapshot{ObjectMeta: meta, Spec: snapshotv1.VolumeSnapshotSpec{
+		VolumeSnapshotClassName: &s.request.Class,
+		Source:                  snapshotv1.VolumeSnapshotSource{PersistentVolumeClaimName: &s.request.Volumes[0].Claim.Name},
+	}}
+}
+
+// Cut returns once later writes can no longer reach the snapshot.
+func (s *Snapshot) Cut(ctx context.Context) error {
+	created, err := s.taker.create(ctx, s.ref, s.object())
+	if err != nil {
+		return err
+	}
+	// The content shows the cut first, and only the snapshot shows the controller's errors.
+	watching, stop := context.WithCancel(ctx)
+	defer stop()
+	contentErr := make(chan error, 1)
+	go func() {
+		content := s.family.contentOf(created)
+		err := s.taker.Await(watching, content.collection(""), content.name, func(obj kube.Object) (bool, error) { return isCut(obj), nil })
+		if contentErr <- err; err == nil {
+			stop()
+		}
+	}()
+	_, err = s.taker.await(watching, s.ref, goal{state: "cut", reached: isCut, timeout: s.taker.config.CutTimeout, setting: "--csi-snapshot-timeout"})
+	stop()
+	if <-contentErr == nil {
+		return nil
+	}
+	return err
+}
+
+// Ready waits until the snapshot can be read, and says where that of each volume is.
+func (s *Snapshot) Ready(ctx context.Context) ([]v1alpha1.KeptSnapshot, error) {
+	t := s.taker
+	snapshot, err := t.await(ctx, s.ref, goal{
+		state: "ready", reached: isReady, timeout: t.config.ReadyTimeout, setting: "--item-operation-timeout", bearErrors: true,
+	})
+	if err != nil {
+		return nil, err
+	}
+	s.content = s.family.contentOf(snapshot)
+	content, err := s.mark(ctx, marking(t.config.Owner.meta(s.content, componentOwner), ""))
+	if err != nil {
+		return nil, err
+	}
+	if _, err := t.markMembers(ctx, s.family, snapshot, t.config.Owner); err != nil {
+		return nil, err
+	}
+	for _, volume := range s.request.Volumes {
+		kept := s.locate(content, volume.PV.Spec.CSI.VolumeHandle)
+		if kept.Handle == "" {
+			return nil, fmt.Errorf("%s holds no snapshot of volume %s; did claim %s change during the backup?", s.ref, volume.PV.Name, volume.Claim.Name)
+		}
+		s.kept = append(s.kept, kept)
+	}
+	for _, member := range membersOf(content) {
+		s.handles = append(s.handles, member.handle)
+	}
+	return s.kept, nil
+}
+
+func (s *Snapshot) mark(ctx context.Context, patch contentPatch) (kube.Object, error) {
+	content, err := s.taker.amend(ctx, s.content, patch)
+	if err == nil && (!content.Exists() || content.Deleting()) {
+		err = fmt.Errorf("%s was deleted during the backup", s.content)
+	}
+	return content, err
+}
+
+// locate leaves Handle empty if the content has no snapshot of that volume.
+func (s *Snapshot) locate(content kube.Object, volumeHandle string) v1alpha1.KeptSnapshot {
+	kept := v1alpha1.KeptSnapshot{Driver: content.Get("spec.driver").Str}
+	if node := content.Label(nodeLabel); node != "" {
+		kept.Labels = map[string]string{nodeLabel: node}
+	}
+	kept.Annotations = secretAnnotations(content.Annotations(), s.family, singles)
+	if !s.family.isGroup() {
+		if content.Get("spec.source.volumeHandle").Str == volumeHandle {
+			kept.Handle, kept.Content, kept.RestoreSize = content.Get(singles.handle).Str, content.Name, content.Get("status.restoreSize").Int()
+		}
+		return kept
+	}
+	kept.GroupHandle, kept.GroupContent = content.Get(s.family.handle).Str, content.Name
+	for _, member := range membersOf(content) {
+		if member.volume == volumeHandle {
+			kept.Handle, kept.RestoreSize = member.handle, member.size
+		}
+	}
+	return kept
+}
+
+// secretAnnotations returns those that name the driver's Secret, as another family spells them.
+func secretAnnotations(all map[string]string, from, to family) (secret map[string]string) {
+	for key, value := range all {
+		if part, found := strings.CutPrefix(key, from.domain+"deletion-secret-"); found {
+			if secret == nil {
+				secret = map[string]string{}
+			}
+			secret[to.domain+"deletion-secret-"+part] = value
+		}
+	}
+	return secret
+}
+
+// Detach takes the snapshot out of the application's namespace, so that it does not go with that.
+func (s *Snapshot) Detach(ctx context.Context) error {
+	t := s.taker
+	if _, err := s.mark(ctx, marking(metav1.ObjectMeta{}, snapshotv1.VolumeSnapshotContentRetain)); err != nil {
+		return err
+	}
+	snapshot, err := t.find(ctx, s.ref)
+	if err != nil {
+		return err
+	}
+	if err := t.removeSnapshot(ctx, s.family, snapshot, t.config.Owner); err != nil {
+		return err
+	}
+	content, err := t.find(ctx, s.content)
+	if err != nil || (content.Exists() && !content.Deleting()) {
+		return err
+	}
+	// A controller that had not seen Retain yet deleted the content. The sidecar, which had, spared the data.
+	if err := t.awaitGone(ctx, s.content); err != nil {
+		return err
+	}
+	_, err = t.create(ctx, s.content, staticContent(s.family, t.config.Owner.meta(s.content, componentOwner), s.kept[0], s.handles, s.ref))
+	return err
+}
+
+// Keep puts a detached snapshot out of the reach of runs that remove litter.
+func (s *Snapshot) Keep(ctx context.Context) error {
+	patch := marking(s.taker.config.Owner.meta(s.content, componentKept), "")
+	patch.Metadata.Labels[mark.Temporary] = nil
+	_, err := s.mark(ctx, patch)
+	return err
+}
+
+// Discard removes the snapshot from the cluster and the storage system, whatever its class's
+// deletionPolicy and however far it has come. It works after ctx was cancelled.
+func (s *Snapshot) Discard(ctx context.Context) error {
+	ctx, cancel := outliving(ctx)
+	defer cancel()
+	t := s.taker
+	snapshot, err := t.find(ctx, s.ref)
+	switch {
+	case err != nil:
+		return err
+	case snapshot.Exists():
+		return t.discard(ctx, s.family, snapshot, t.config.Owner)
+	case s.content.name != "":
+		return t.destroy(ctx, s.family, s.content)
+	}
+	return nil
+}
