@@ -1,0 +1,124 @@
+package velero
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/tidwall/gjson"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/kube"
+)
+
+const (
+	optInAnnotation = "backup.velero.io/backup-volumes"
+	// resticAnnotation, followed by a volume, is how Velero 1.0 named a pod's snapshots.
+	resticAnnotation = "snapshot.velero.io/"
+	// managedByLabel names the node whose sidecar serves a snapshot.
+	managedByLabel = "snapshot.storage.kubernetes.io/managed-by"
+)
+
+// clues are what an archive's objects say of volumes. They share no memory with the objects.
+type clues struct {
+	claims map[objectKey]claim
+	// podClaims maps a pod's volumes to their claims.
+	podClaims map[podVolume]string
+	// optedIn are the volumes that pods asked Velero to copy, and restic those that say that restic did.
+	optedIn, restic []podVolume
+	uploads         []dataUpload
+	snapshots       map[objectKey]volumeSnapshot
+	contents        map[string]v1alpha1.KeptSnapshot
+}
+
+type podVolume struct{ namespace, pod, volume string }
+
+type claim struct {
+	uid, volume string
+	// snapshot and upload name what Velero made to save its data.
+	snapshot, upload string
+	block            bool
+}
+
+type dataUpload struct {
+	name, backupUID string
+	claim           objectKey
+	mover, class    string
+	status          transferStatus
+}
+
+type volumeSnapshot struct {
+	class, failure string
+	// kept is what Velero noted of the snapshot's content.
+	kept v1alpha1.KeptSnapshot
+}
+
+func newClues() *clues {
+	return &clues{
+		claims: map[objectKey]claim{}, podClaims: map[podVolume]string{},
+		snapshots: map[objectKey]volumeSnapshot{}, contents: map[string]v1alpha1.KeptSnapshot{},
+	}
+}
+
+// own returns a copy of bounded length.
+func own(text string) string { return strings.Clone(brief(text)) }
+
+func (c *clues) take(e entry) {
+	text := func(path string) string { return own(e.Get(path).Str) }
+	note := func(key string) string { return own(e.Annotation(key)) }
+	switch key := (objectKey{e.Namespace, e.Name}); e.resource {
+	case kube.Claims:
+		c.claims[key] = claim{
+			uid: text("metadata.uid"), volume: text("spec.volumeName"), block: text("spec.volumeMode") == "Block",
+			snapshot: note(snapshotNameMark), upload: note(dataUploadAnnotation),
+		}
+	case kube.Pods:
+		c.takePod(e.Object)
+	case dataUploads:
+		c.uploads = append(c.uploads, dataUpload{
+			name: key.String(), backupUID: own(e.Label("velero.io/backup-uid")),
+			claim: objectKey{text("spec.sourceNamespace"), text("spec.sourcePVC")},
+			mover: text("spec.datamover"), class: text("spec.csiSnapshot.snapshotClass"),
+			status: transferStatus{Phase: text("status.phase"), Snapshot: text("status.snapshotID"), Message: text("status.message")},
+		})
+	case volumeSnapshots:
+		c.snapshots[key] = volumeSnapshot{
+			class: text("spec.volumeSnapshotClassName"), failure: text("status.error.message"),
+			kept: v1alpha1.KeptSnapshot{
+				Driver: note("velero.io/csi-driver-name"), Handle: note("velero.io/csi-volumesnapshot-handle"),
+				Content: text("status.boundVolumeSnapshotContentName"),
+			},
+		}
+	case snapshotContents:
+		kept := v1alpha1.KeptSnapshot{
+			Driver: text("spec.driver"), Handle: cmp.Or(text("status.snapshotHandle"), text("spec.source.snapshotHandle")),
+			Content: e.Name, RestoreSize: e.Get("status.restoreSize").Int(), GroupHandle: text("status.volumeGroupSnapshotHandle"),
+		}
+		if node := own(e.Label(managedByLabel)); node != "" {
+			kept.Labels = map[string]string{managedByLabel: node}
+		}
+		c.contents[e.Name] = kept
+	}
+}
+
+func (c *clues) takePod(pod kube.Object) {
+	at := func(volume string) podVolume { return podVolume{pod.Namespace, pod.Name, own(volume)} }
+	for _, volume := range pod.Get("spec.volumes").Array() {
+		name := volume.Get("name").Str
+		if claim := volume.Get("persistentVolumeClaim.claimName").Str; claim != "" {
+			c.podClaims[at(name)] = own(claim)
+		} else if volume.Get("ephemeral").IsObject() {
+			c.podClaims[at(name)] = own(pod.Name + "-" + name)
+		}
+	}
+	for name := range strings.SplitSeq(pod.Annotation(optInAnnotation), ",") {
+		if c.podClaims[at(name)] != "" {
+			c.optedIn = append(c.optedIn, at(name))
+		}
+	}
+	pod.Meta("annotations").ForEach(func(key, _ gjson.Result) bool {
+		if volume, found := strings.CutPrefix(key.Str, resticAnnotation); found {
+			c.restic = append(c.restic, at(volume))
+		}
+		return true
+	})
+}
