@@ -36,6 +36,7 @@ var settingVariables = map[string]string{
 type settings struct {
 	repo, passwordFile, caFile string
 	veleroRepo, location       string
+	veleroPasswordFile         string
 	podEndpoint, image         string
 	namespace, clusterName     string
 	cacheDir, kubeletDir       string
@@ -51,6 +52,7 @@ func (s *settings) addFlags(flags *pflag.FlagSet) {
 		f.Var(flagvalue.Path("FILE", &s.passwordFile), "password-file", "the file that holds the repository's key, in place of $"+passwordVariable)
 		f.Var(flagvalue.Word("NAME", &s.location), "storage-location", "with the operator, the backup location to use")
 		f.Var(flagvalue.Word("URL", &s.veleroRepo), "velero-repo", "read backups from this bucket of Velero's, written as --repo is")
+		f.Var(flagvalue.Path("FILE", &s.veleroPasswordFile), "velero-password-file", "the file that holds the password of Velero's repositories, in place of $COFFERDAM_VELERO_PASSWORD")
 		f.Var(flagvalue.Path("FILE", &s.caFile), "cacert", "certificate authorities to trust for the store, in PEM")
 		f.Var(flagvalue.Word("URL", &s.podEndpoint), "pod-endpoint", "the store's address as pods reach it, where that differs")
 		f.Var(flagvalue.Word("REF", &s.image), "image", "the movers' image; see cofferdam image")
