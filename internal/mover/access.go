@@ -29,7 +29,7 @@ func (r *Runner) rights() []right {
 		{namespace: ours, resource: "pods/log", verbs: []string{"get"}},
 		{namespace: ours, resource: "events", verbs: []string{"list"}},
 	}
-	if r.config.Repo.Config().Location.IsDirectory() {
+	if !r.config.LeaseOnly && r.config.Repo.Config().Location.IsDirectory() {
 		rights = append(rights, right{namespace: ours, resource: "pods/exec", verbs: []string{"create"}})
 	}
 	return rights

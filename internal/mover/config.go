@@ -32,6 +32,12 @@ const (
 // ServiceAccount, if Cofferdam's namespace has it, lets movers sign in to the store by themselves.
 const ServiceAccount = "cofferdam-mover"
 
+// Annotations of ServiceAccount. Each is a JSON object of what the pods that use it must carry.
+const (
+	PodLabelsAnnotation      = v1alpha1.Group + "/pod-labels"
+	PodAnnotationsAnnotation = v1alpha1.Group + "/pod-annotations"
+)
+
 const (
 	// maxMovers and maxHolders bound one run, across all nodes.
 	maxMovers  = 64
@@ -60,6 +66,9 @@ type Config struct {
 	Run        repository.Run
 	Progress   progress.Reporter
 	Log        *slog.Logger
+	// LeaseOnly is for a run that moves no data, and only has to show that it is alive. It needs
+	// neither Image nor Repo.
+	LeaseOnly bool
 }
 
 func (c Config) withDefaults() Config {
@@ -86,7 +95,7 @@ func (c Config) Validate() error {
 	c = c.withDefaults()
 	mover := c.DataPath.Mover
 	switch {
-	case c.Image == "":
+	case c.Image == "" && !c.LeaseOnly:
 		return usage.Errorf("volume data is moved by pods, which need an image: set --image or COFFERDAM_IMAGE (`cofferdam image` makes one)")
 	case len(validation.IsDNS1123Label(c.Namespace)) > 0:
 		return usage.Errorf("%q cannot be the name of a namespace", c.Namespace)
@@ -107,7 +116,7 @@ func (c Config) Validate() error {
 			return usage.Errorf("the movers' %s request, %s, is above their limit, %s", name, &request, &limit)
 		}
 	}
-	if c.Repo == nil {
+	if c.Repo == nil || c.LeaseOnly {
 		return nil
 	}
 	location := c.Repo.Config().Location

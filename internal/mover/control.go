@@ -59,7 +59,9 @@ func (c *control) sync(ctx context.Context) error {
 	if errors.Is(err, podindex.ErrOwnerGone) {
 		err = c.replaceJob(ctx, owner.Selector)
 	} else if err == nil && c.pod == nil && len(pods) > 0 {
-		err = c.admit(ctx, pods)
+		if err := c.admit(ctx, pods); err != nil {
+			return fmt.Errorf("let mover pod %s be scheduled: %w", c.pod.Name, err)
+		}
 	}
 	if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) {
 		return fmt.Errorf("keep mover %s with its pod: %w", c.job.Name, err)

@@ -52,12 +52,15 @@ func TestImageThatCannotBePulledEndsTheRun(t *testing.T) {
 	f.config.Image = "127.0.0.1:1/none:1"
 	_, err := f.backUp(t.Context(), f.start(), f.filledClaim("one", "true"), f.filledClaim("two", "true"))()
 	require.ErrorContains(t, err, "cannot pull the mover image 127.0.0.1:1/none:1")
+	require.ErrorIs(t, err, ErrImage)
 }
 
 func TestImageOfAnotherProgramIsNamed(t *testing.T) {
 	f := newFixture(t)
 	f.config.Image = testenv.Busybox
-	require.ErrorContains(t, f.start().Probe(t.Context()), "entry point of image "+testenv.Busybox)
+	err := f.start().Probe(t.Context())
+	require.ErrorContains(t, err, "entry point of image "+testenv.Busybox)
+	require.ErrorIs(t, err, ErrImage)
 }
 
 func TestProbeFindsThatPodsCannotReachTheBucket(t *testing.T) {

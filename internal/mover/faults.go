@@ -52,6 +52,17 @@ func (e setupError) Unwrap() error { return e.error }
 
 func setupf(format string, args ...any) error { return setupError{fmt.Errorf(format, args...)} }
 
+// ErrImage matches the error of a mover or holder whose image cannot be pulled or run.
+var ErrImage = errors.New("the image cannot be used")
+
+type imageError struct{ error }
+
+func (imageError) Is(target error) bool { return target == ErrImage }
+
+func imagef(format string, args ...any) error {
+	return setupError{imageError{fmt.Errorf(format, args...)}}
+}
+
 // dooms reports whether err, from one volume, would be that of all the others too.
 func (r *Runner) dooms(err error) bool { return errors.As(err, &setupError{}) && !r.proven.Load() }
 

@@ -194,7 +194,7 @@ func (r *Runner) explainDeath(pod *corev1.Pod) error {
 	case end.ExitCode == agent.StoppedStatus:
 		return transientf("the mover was stopped on node %s", node)
 	default:
-		return setupf("the mover ended with status %d and no result; is the entry point of image %s this version of cofferdam? %s",
+		return imagef("the mover ended with status %d and no result; is the entry point of image %s this version of cofferdam? %s",
 			end.ExitCode, r.config.Image, oneLine(end.Message))
 	}
 }

@@ -29,13 +29,16 @@ import (
 )
 
 // TestMain lets the test binary stand in for the product: as the movers' image, and as a
-// command line to kill.
+// command line to kill. It is also a proxy that brings about faults.
 func TestMain(m *testing.M) {
 	switch {
 	case len(os.Args) > 1 && os.Args[1] == "mover":
 		os.Exit(Main(context.Background(), os.Args[2:]))
 	case len(os.Args) > 1 && os.Args[1] == victimCommand:
 		fmt.Fprintln(os.Stderr, victim())
+		os.Exit(1)
+	case len(os.Args) > 2 && os.Args[1] == proxyCommand:
+		fmt.Fprintln(os.Stderr, proxy(os.Args[2]))
 		os.Exit(1)
 	}
 	// These tests wait for kubelets, not for processors.

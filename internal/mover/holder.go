@@ -212,7 +212,7 @@ func (r *Runner) awaitHolder(ctx context.Context, created *corev1.Pod, h holding
 func (r *Runner) explainHolderEnd(pod *corev1.Pod) error {
 	for _, status := range pod.Status.ContainerStatuses {
 		if end := status.State.Terminated; end != nil && pod.DeletionTimestamp == nil && pod.Status.Reason == "" {
-			return setupf("the holder pod ended with status %d (%s); is the entry point of image %s this version of cofferdam? %s",
+			return imagef("the holder pod ended with status %d (%s); is the entry point of image %s this version of cofferdam? %s",
 				end.ExitCode, end.Reason, r.config.Image, oneLine(end.Message))
 		}
 	}

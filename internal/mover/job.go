@@ -53,7 +53,9 @@ func (r *Runner) newJob(o order, booked booking) (*batchv1.Job, error) {
 	pod.Labels[mark.Job], pod.Annotations[mark.Job], pod.Annotations[mark.Claim] = name, name, o.work.Label
 	pod.Annotations[mark.Booking], pod.Annotations[mark.Work] = string(bookedJSON), string(workJSON)
 	if o.account != nil {
-		signInWith(&pod, o.account)
+		if err := signInWith(&pod, o.account); err != nil {
+			return nil, err
+		}
 	}
 	job := r.jobAround(name, pod)
 	job.Spec.Suspend = new(true)

@@ -82,8 +82,10 @@ func Start(ctx context.Context, config Config) (*Runner, error) {
 		config: config, client: client, id: runnerID(config.Run), stores: stores{byRepo: map[*repository.Repository]*store{}},
 		slots: semaphore.NewWeighted(maxMovers), holders: semaphore.NewWeighted(maxHolders),
 	}
-	if _, err := r.storeOf(ctx, config.Repo); err != nil {
-		return nil, err
+	if !config.LeaseOnly {
+		if _, err := r.storeOf(ctx, config.Repo); err != nil {
+			return nil, err
+		}
 	}
 	if err := r.checkAccess(ctx); err != nil {
 		return nil, err

@@ -76,7 +76,7 @@ func isPullFailure(reason string) bool {
 }
 
 func (r *Runner) pullObstacle(pod *corev1.Pod, waiting *corev1.ContainerStateWaiting) obstacle {
-	found := obstacle{err: setupf("node %s cannot pull the mover image %s: check --image and its pull secrets, or load it on the nodes: %s",
+	found := obstacle{err: imagef("node %s cannot pull the mover image %s: check --image and its pull secrets, or load it on the nodes: %s",
 		pod.Spec.NodeName, r.config.Image, oneLine(waiting.Message))}
 	switch message := strings.ToLower(waiting.Message); {
 	case containsAny(message, "qps exceeded", "too many requests", "toomanyrequests", "service unavailable"):

@@ -15,7 +15,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"cofferdam.dev/cofferdam/internal/mover/agent"
@@ -26,12 +25,12 @@ import (
 
 const victimCommand = "victim"
 
-// victimOrder tells a process, which the test will kill, what to back up.
+// victimOrder tells a process, which the test will kill, what to back up or restore.
 type victimOrder struct {
 	Kubeconfig string
 	Repository repository.Config
 	Config     Config
-	Claim      *corev1.PersistentVolumeClaim
+	Volume     Volume
 }
 
 func victim() (err error) {
@@ -50,14 +49,18 @@ func victim() (err error) {
 	if err != nil {
 		return err
 	}
-	outcomes, err := runner.Backup(ctx, volumes(order.Claim), nil)
+	if order.Volume.Snapshot != "" {
+		err = runner.Restore(ctx, []Group{{Volumes: []Volume{order.Volume}}}, func(o Outcome) { fmt.Fprintln(os.Stderr, o.Err) })
+		return errors.Join(errors.New("the restore ended before it was killed"), err)
+	}
+	outcomes, err := runner.Backup(ctx, []Volume{order.Volume}, nil)
 	return errors.Join(errors.New("the backup ended before it was killed"), err, outcomes[0].Err)
 }
 
-// killMidBackup kills a backup once its mover has opened the repository, and returns the mover.
-func (f *fixture) killMidBackup(claim *corev1.PersistentVolumeClaim) *corev1.Pod {
+// killMidTransfer kills a run once its mover has opened the repository, and returns the mover.
+func (f *fixture) killMidTransfer(volume Volume) *corev1.Pod {
 	input, err := json.Marshal(map[string]any{
-		"Kubeconfig": f.Kubeconfig, "Repository": f.config.Repo.Config(), "Claim": claim,
+		"Kubeconfig": f.Kubeconfig, "Repository": f.config.Repo.Config(), "Volume": volume,
 		"Config": map[string]any{
 			"Namespace": f.config.Namespace, "Image": f.config.Image, "PodEndpoint": f.config.PodEndpoint,
 			"Run": f.config.Run, "DataPath": f.config.DataPath,
@@ -69,6 +72,14 @@ func (f *fixture) killMidBackup(claim *corev1.PersistentVolumeClaim) *corev1.Pod
 	process := exec.CommandContext(f.t.Context(), self, victimCommand)
 	process.Stdin, process.Stderr = bytes.NewReader(input), f.t.Output()
 	require.NoError(f.t, process.Start())
+	mover := f.openedMover()
+	require.NoError(f.t, process.Process.Kill())
+	require.ErrorContains(f.t, process.Wait(), "killed")
+	return mover
+}
+
+// openedMover waits for a mover that has opened the repository.
+func (f *fixture) openedMover() *corev1.Pod {
 	mover := f.moverPod()
 	testenv.Eventually(f.t, func() error {
 		log, err := f.Client.CoreV1().Pods(mover.Namespace).GetLogs(mover.Name, &corev1.PodLogOptions{}).DoRaw(f.t.Context())
@@ -77,8 +88,6 @@ func (f *fixture) killMidBackup(claim *corev1.PersistentVolumeClaim) *corev1.Pod
 		}
 		return err
 	})
-	require.NoError(f.t, process.Process.Kill())
-	require.ErrorContains(f.t, process.Wait(), "killed")
 	return mover
 }
 
@@ -99,7 +108,7 @@ func (f *fixture) awaitEnd(pod *corev1.Pod) (phase corev1.PodPhase) {
 func TestRelayedMoverEndsWithItsRunAndTheNextRunCleansUp(t *testing.T) {
 	f := newFixture(t)
 	f.slowDown()
-	mover := f.killMidBackup(f.filledClaim("data", bigFile))
+	mover := f.killMidTransfer(volumes(f.filledClaim("data", bigFile))[0])
 	require.Equal(t, corev1.PodFailed, f.awaitEnd(mover))
 	litter := mark.Runner + "=" + mover.Labels[mark.Runner]
 	left := f.objects(litter)
@@ -108,18 +117,9 @@ func TestRelayedMoverEndsWithItsRunAndTheNextRunCleansUp(t *testing.T) {
 	f.config.Run.Name = "another"
 	f.start()
 	require.Equal(t, left, f.objects(litter), "it may yet be resumed")
-	f.config.Run.Name = "nightly"
+	f.config.Run.Name, f.config.Run.UID = "nightly", testenv.Name("uid")
 	f.start()
 	require.Empty(t, f.objects(litter))
-}
-
-func TestBucketMoverFinishesWithoutItsRun(t *testing.T) {
-	f := newFixture(t)
-	f.useBucket()
-	f.slowDown()
-	claim := f.filledClaim("data", bigFile)
-	require.Equal(t, corev1.PodSucceeded, f.awaitEnd(f.killMidBackup(claim)))
-	require.Less(t, f.capture(f.start(), claim).MovedBytes, int64(100_000), "the next run builds on its snapshot")
 }
 
 func TestLiveRunOfTheSameNameIsLeftAloneAndKeepsItsPodsAlive(t *testing.T) {
@@ -135,6 +135,7 @@ func TestLiveRunOfTheSameNameIsLeftAloneAndKeepsItsPodsAlive(t *testing.T) {
 	require.GreaterOrEqual(t, *extended.Spec.ActiveDeadlineSeconds, int64(agent.MoverPatience.Seconds()))
 	require.NotEmpty(t, f.holders()[0].Annotations[mark.Heartbeat])
 
+	f.config.Run.UID = testenv.Name("uid")
 	require.NoError(t, f.start().Close())
 	f.succeeded(wait())
 	require.Empty(t, f.moving, "the first mover was not replaced")
@@ -189,26 +190,11 @@ func TestNodeLimitsHoldAcrossRuns(t *testing.T) {
 			f.config.Run.Name = "other"
 			two := f.start()
 
-			watcher, err := f.Client.CoreV1().Pods(f.config.Namespace).Watch(t.Context(), metav1.ListOptions{})
-			require.NoError(t, err)
-			peak := make(chan int, 1)
-			go func() {
-				most, live := 0, map[string]bool{}
-				for event := range watcher.ResultChan() {
-					if pod, ok := event.Object.(*corev1.Pod); ok && !hasEnded(pod) && event.Type != watch.Deleted {
-						live[pod.Name] = true
-					} else if ok {
-						delete(live, pod.Name)
-					}
-					most = max(most, len(live))
-				}
-				peak <- most
-			}()
+			count := f.countMovers()
 			waitOne, waitTwo := f.backUp(t.Context(), one, a, b), f.backUp(t.Context(), two, c)
 			f.succeeded(waitOne())
 			f.succeeded(waitTwo())
-			watcher.Stop()
-			require.Equal(t, 1, <-peak)
+			require.Equal(t, tally{total: 3, peak: 1}, count())
 		})
 	}
 }

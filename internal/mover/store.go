@@ -3,8 +3,8 @@ package mover
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -65,11 +65,25 @@ func (r *Runner) storeOf(ctx context.Context, repo *repository.Repository) (*sto
 
 // signInWith lets the cloud give a pod the identity of a ServiceAccount. It brings tokens of its
 // own, so the pod still gets none for the API.
-func signInWith(pod *corev1.PodTemplateSpec, account *corev1.ServiceAccount) {
+func signInWith(pod *corev1.PodTemplateSpec, account *corev1.ServiceAccount) error {
 	pod.Spec.ServiceAccountName = account.Name
 	if account.Annotations["azure.workload.identity/client-id"] != "" {
 		pod.Labels["azure.workload.identity/use"] = "true"
 	}
+	return errors.Join(addMissing(pod.Labels, account, PodLabelsAnnotation), addMissing(pod.Annotations, account, PodAnnotationsAnnotation))
+}
+
+func addMissing(to map[string]string, account *corev1.ServiceAccount, annotation string) error {
+	var more map[string]string
+	if err := json.Unmarshal([]byte(cmp.Or(account.Annotations[annotation], "{}")), &more); err != nil {
+		return setupf("annotation %s of ServiceAccount %s must be a JSON object of strings: %w", annotation, account.Name, err)
+	}
+	for key, value := range more {
+		if _, ours := to[key]; !ours {
+			to[key] = value
+		}
+	}
+	return nil
 }
 
 var errLapsed = errors.New("the mover's temporary credentials have lapsed")
@@ -92,7 +106,7 @@ func (r *Runner) judgeAccess(ctx context.Context, o order, launched time.Time, e
 	case !refused && !s.opened.Load() && s.mayHaveBeenDown(ctx, launched):
 		return transientError{err}
 	default:
-		return setupError{fmt.Errorf("%w (if pods reach the store at another address, set --pod-endpoint)", err)}
+		return setupf("%w (if pods reach the store at another address, set --pod-endpoint)", err)
 	}
 }
 

@@ -11,7 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/tools/cache"
 
 	"cofferdam.dev/cofferdam/internal/podindex"
 )
@@ -32,7 +31,7 @@ func TestClaimsIncludeEphemeralOnesOnce(t *testing.T) {
 func TestLookupsAgreeWithAScan(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	namespaces, claims, owners := []string{"a", "b", "c"}, []string{"x", "y", "z"}, []types.UID{"", "one", "two"}
-	index, live := podindex.New(), podindex.Live{Store: cache.NewIndexer(cache.MetaNamespaceKeyFunc, podindex.Indexers())}
+	index, live := podindex.New(), newLive()
 	var pods []*corev1.Pod
 	var adding sync.WaitGroup
 	for i := range 300 {
