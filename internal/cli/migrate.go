@@ -20,7 +20,7 @@ func (a *app) migrateCommand() *cobra.Command {
 		Short: "Take over Velero's backups and configuration",
 		Example: `  cofferdam migrate config --velero-namespace velero
   cofferdam migrate backups --velero-repo s3://backups/velero`,
-	}, a.migrateBackupsCommand())
+	}, a.migrateBackupsCommand(), a.migrateConfigCommand())
 }
 
 // migrationResult is what migrate backups prints as JSON or YAML.

@@ -54,6 +54,27 @@ func ToJSON(text string) ([]byte, error) {
 	return data, usage.Mark(err)
 }
 
+// Manifests is ToJSON for a file of any number of documents. The limits are for all of them together.
+func Manifests(text string) (manifests [][]byte, err error) {
+	docs, err := documents(text)
+	if err != nil {
+		return nil, usage.Mark(err)
+	}
+	var limits expander
+	for _, doc := range docs {
+		root, err := limits.expand(doc.Content[0], 0)
+		if err != nil {
+			return nil, usage.Mark(err)
+		}
+		data, err := nodeToJSON(root)
+		if err != nil {
+			return nil, usage.Errorf("the document at line %d: %w", doc.Line, err)
+		}
+		manifests = append(manifests, data)
+	}
+	return manifests, nil
+}
+
 func nodeToJSON(n *yaml.Node) ([]byte, error) {
 	spellOutNulls(n)
 	text, err := yaml.Marshal(n)

@@ -21,33 +21,39 @@ const (
 
 // parse returns the text's one document, free of aliases, merge keys and duplicate keys.
 func parse(text string) (*yaml.Node, error) {
-	text, err := clean([]byte(text))
+	docs, err := documents(text)
 	if err != nil {
 		return nil, err
 	}
+	if len(docs) > 1 {
+		return nil, fmt.Errorf("line %d: a second document starts here; the file must hold only one", docs[1].Line)
+	}
+	return new(expander).expand(docs[0].Content[0], 0)
+}
+
+// documents returns those that are not empty. There is at least one.
+func documents(text string) (docs []*yaml.Node, err error) {
+	if text, err = clean([]byte(text)); err != nil {
+		return nil, err
+	}
 	text = expandJSONEscapes(text)
-	var root *yaml.Node
 	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
-		var doc yaml.Node
-		err := decoder.Decode(&doc)
+		doc := new(yaml.Node)
+		err := decoder.Decode(doc)
 		if errors.Is(err, io.EOF) {
 			break
 		}
 		if err != nil {
 			return nil, syntaxError(text, err)
 		}
-		if len(doc.Content) == 0 || isNull(doc.Content[0]) {
-			continue
+		if len(doc.Content) > 0 && !isNull(doc.Content[0]) {
+			docs = append(docs, doc)
 		}
-		if root != nil {
-			return nil, fmt.Errorf("line %d: a second document starts here; the file must hold only one", doc.Line)
-		}
-		root = doc.Content[0]
 	}
-	if root == nil {
+	if len(docs) == 0 {
 		return nil, errEmpty
 	}
-	return new(expander).expand(root, 0)
+	return docs, nil
 }
 
 func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null" }

@@ -8,7 +8,7 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 )
 
-// BackupSpec is the spec of a Backup of Velero's, and the template of a Schedule.
+// BackupSpec is the spec of a Backup of Velero's, and the template of a Schedule, as far as it has an equivalent.
 type BackupSpec struct {
 	v1alpha1.Selection       `json:",inline"`
 	v1alpha1.ScopedResources `json:",inline"`
@@ -36,11 +36,6 @@ type BackupSpec struct {
 	UploaderConfig              struct {
 		ParallelFilesUpload int `json:"parallelFilesUpload"`
 	} `json:"uploaderConfig"`
-
-	// These have no equivalent.
-	VolumeSnapshotLocations []string `json:"volumeSnapshotLocations"`
-	DataMover               string   `json:"datamover"`
-	BackupType              string   `json:"backupType"`
 }
 
 // Ours returns the same settings as Cofferdam writes them. It fills in none of Velero's defaults.

@@ -1,0 +1,167 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"slices"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
+	"cofferdam.dev/cofferdam/internal/cli/render"
+	"cofferdam.dev/cofferdam/internal/install"
+	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/repository"
+	"cofferdam.dev/cofferdam/internal/usage"
+	"cofferdam.dev/cofferdam/internal/userfile"
+	"cofferdam.dev/cofferdam/internal/velero/convert"
+)
+
+// configMigration holds the flags of migrate config.
+type configMigration struct {
+	// veleroNamespace is empty if files are given.
+	veleroNamespace string
+	files           []string
+	apply           bool
+	format          *render.Format
+}
+
+func (a *app) migrateConfigCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "config",
+		Short: "Turn Velero's Schedules, locations and ConfigMaps into Cofferdam's",
+		Long: `Turn Velero's Schedules, storage locations, and policy, modifier, mapping, repository and node-agent ConfigMaps
+into Cofferdam's. They are printed as YAML, and each setting that has no equivalent is listed on standard error.
+The default location gets the repository of --repo. Any other gets one beside Velero's.`,
+		Example: `  cofferdam migrate config --velero-namespace velero > cofferdam.yaml
+  cofferdam migrate config -f schedules.yaml -f node-agent.json
+  cofferdam migrate config --apply`,
+		Args: takes(0, 0),
+	}
+	m := &configMigration{format: addFormatFlag(cmd)}
+	cmd.Flags().Var(flagvalue.Word("NAME", &m.veleroNamespace), "velero-namespace", `Velero's namespace in the cluster; "velero" if unset`)
+	cmd.Flags().VarP(flagvalue.Paths(&m.files), "filename", "f", "read this file, or - for standard input, instead of a cluster; repeat it for more")
+	cmd.Flags().BoolVar(&m.apply, "apply", false, "create the objects in the cluster instead of printing them; replaces nothing")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if len(m.files) == 0 {
+			m.veleroNamespace = cmp.Or(m.veleroNamespace, "velero")
+		} else if m.veleroNamespace != "" {
+			return usage.Errorf("give --velero-namespace or --filename, not both")
+		}
+		return a.migrateConfig(cmd.Context(), m)
+	}
+	return cmd
+}
+
+func (a *app) migrateConfig(ctx context.Context, m *configMigration) (err error) {
+	options := convert.Options{
+		Namespace: a.engineEnv().Namespace, Key: v1alpha1.SecretKey{Name: install.KeySecret, Key: "key"}, PodEndpoint: a.settings.podEndpoint,
+	}
+	if a.settings.repo != "" {
+		if options.Repo, err = repository.ParseLocation(a.settings.repo); err != nil {
+			return err
+		}
+	}
+	var cluster *kube.Cluster
+	if m.apply || len(m.files) == 0 {
+		if cluster, err = kube.Connect(a.settings.kube); err != nil {
+			return err
+		}
+	}
+	manifests, err := a.veleroManifests(ctx, cluster, m)
+	if err != nil {
+		return err
+	}
+	config, err := convert.Convert(manifests, options)
+	if err != nil {
+		return err
+	}
+	for _, note := range config.Notes {
+		a.meter.Noticef("%s", note)
+	}
+	switch {
+	case len(config.Objects()) == 0:
+		return usage.Errorf("nothing could be converted")
+	case m.apply:
+		err = a.applyConfig(ctx, cluster, config, m)
+	default:
+		err = a.printConfig(config, *m.format)
+	}
+	if err == nil && !config.Complete() {
+		return errPartial
+	}
+	return err
+}
+
+func (a *app) veleroManifests(ctx context.Context, cluster *kube.Cluster, m *configMigration) (manifests []convert.Manifest, err error) {
+	if len(m.files) == 0 {
+		return convert.FromCluster(ctx, cluster, m.veleroNamespace)
+	}
+	for _, file := range m.files {
+		var text string
+		if file == "-" {
+			file = "stdin"
+			text, err = readText(a.stdin)
+		} else {
+			text, err = userfile.Read(file)
+		}
+		if err != nil {
+			return nil, err
+		}
+		found, err := convert.FromFile(file, text)
+		if err != nil {
+			return nil, err
+		}
+		manifests = append(manifests, found...)
+	}
+	return manifests, nil
+}
+
+func readText(in io.Reader) (string, error) {
+	data, err := io.ReadAll(io.LimitReader(in, userfile.MaxSize+1))
+	if err != nil {
+		return "", err
+	}
+	return userfile.Text(data)
+}
+
+// printConfig prints what kubectl applies: a List in JSON, and otherwise YAML documents.
+func (a *app) printConfig(config *convert.Config, format render.Format) error {
+	if format == render.JSON {
+		return a.out.Document(format, struct {
+			metav1.TypeMeta `json:",inline"`
+
+			Items []metav1.Object `json:"items"`
+		}{metav1.TypeMeta{APIVersion: "v1", Kind: "List"}, config.Objects()})
+	}
+	for _, object := range config.Objects() {
+		a.out.Linef("---")
+		if err := a.out.Document(render.YAML, object); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *app) applyConfig(ctx context.Context, cluster *kube.Cluster, config *convert.Config, m *configMigration) error {
+	results, err := config.Apply(ctx, cluster, a.engineEnv().Namespace, m.veleroNamespace)
+	if err != nil {
+		return err
+	}
+	if m.format.Structured() {
+		err = a.out.Document(*m.format, v1alpha1.Report{Objects: results})
+	} else {
+		var rows [][]string
+		for _, result := range results {
+			rows = append(rows, []string{string(result.Outcome), result.String(), result.Message})
+		}
+		a.out.Table("", rows)
+	}
+	if err == nil && slices.ContainsFunc(results, func(r v1alpha1.ObjectResult) bool { return r.Outcome == v1alpha1.OutcomeFailed }) {
+		return errPartial
+	}
+	return err
+}

@@ -1,0 +1,190 @@
+package convert
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/location"
+	"cofferdam.dev/cofferdam/internal/repository"
+	"cofferdam.dev/cofferdam/internal/schedule"
+	"cofferdam.dev/cofferdam/internal/userfile"
+	"cofferdam.dev/cofferdam/internal/velero"
+)
+
+// ownSuffix makes a prefix or bucket beside Velero's. Any other folder in its own makes its location Unavailable.
+const ownSuffix = "-cofferdam"
+
+type locationSpec struct {
+	Provider      string                 `json:"provider"`
+	ObjectStorage v1alpha1.ObjectStorage `json:"objectStorage"`
+	Config        struct {
+		Region            string `json:"region"`
+		S3URL             string `json:"s3Url"`
+		PublicURL         string `json:"publicUrl"`
+		Profile           string `json:"profile"`
+		StorageAccount    string `json:"storageAccount"`
+		StorageAccountURI string `json:"storageAccountURI"`
+		StoreEndpoint     string `json:"storeEndpoint"`
+	} `json:"config"`
+	Credential          *v1alpha1.SecretKey `json:"credential"`
+	Default             bool                `json:"default"`
+	AccessMode          string              `json:"accessMode"`
+	BackupSyncPeriod    *metav1.Duration    `json:"backupSyncPeriod"`
+	ValidationFrequency *metav1.Duration    `json:"validationFrequency"`
+}
+
+// theirs is a location of Velero's, written as one of ours.
+type theirs struct {
+	Manifest
+	spec v1alpha1.BackupStorageLocationSpec
+	url  repository.Location
+}
+
+func (c *converter) convertLocations(manifests []Manifest) error {
+	var all []theirs
+	for _, m := range manifests {
+		given, err := decode[locationSpec](c, m, "spec", m.Spec)
+		if err != nil {
+			return err
+		}
+		l := theirs{Manifest: m}
+		if l.spec, err = c.translate(given); err == nil {
+			l.url, err = location.URL(l.spec)
+		}
+		if err != nil {
+			c.notef(NotConverted, m.String(), "%v", err)
+			continue
+		}
+		all = append(all, l)
+	}
+	chosen := slices.IndexFunc(all, func(l theirs) bool { return l.spec.Default })
+	if chosen < 0 {
+		chosen = slices.IndexFunc(all, func(l theirs) bool { return l.Name == c.server.location || len(all) == 1 })
+	}
+	for i, l := range all {
+		l.spec.Default = i == chosen
+		if err := c.addLocation(l, all); err != nil {
+			return fmt.Errorf("%s: %w", l, err)
+		}
+	}
+	return nil
+}
+
+func (c *converter) translate(given *locationSpec) (spec v1alpha1.BackupStorageLocationSpec, err error) {
+	spec = *c.shared.DeepCopy()
+	provider, err := userfile.OneOf("provider", strings.TrimPrefix(given.Provider, "velero.io/"), "aws", "gcp", "azure")
+	if err != nil {
+		return spec, err
+	}
+	mode, err := userfile.OneOf("accessMode", cmp.Or(given.AccessMode, "ReadWrite"), "ReadWrite", "ReadOnly")
+	spec.Provider, spec.AccessMode, spec.Default = v1alpha1.Provider(provider), v1alpha1.AccessMode(mode), given.Default
+	spec.ObjectStorage, spec.EncryptionKey, spec.Credential = given.ObjectStorage, c.Key, cmp.Or(given.Credential, c.server.credential)
+	spec.ObjectStorage.Prefix = strings.Trim(spec.ObjectStorage.Prefix, "/")
+	spec.BackupSyncPeriod = cmp.Or(given.BackupSyncPeriod, unlessZero(c.server.syncPeriod))
+	spec.ValidationFrequency = cmp.Or(given.ValidationFrequency, unlessZero(c.server.validationFrequency))
+	switch config := given.Config; spec.Provider {
+	case v1alpha1.ProviderAWS:
+		spec.Config = v1alpha1.StoreConfig{Region: config.Region, S3URL: config.S3URL, PublicURL: config.PublicURL, Profile: config.Profile}
+	case v1alpha1.ProviderGCP:
+		spec.Config = v1alpha1.StoreConfig{Endpoint: config.StoreEndpoint}
+	case v1alpha1.ProviderAzure:
+		spec.Config = v1alpha1.StoreConfig{StorageAccount: config.StorageAccount, Endpoint: config.StorageAccountURI}
+	}
+	return spec, err
+}
+
+func unlessZero(d time.Duration) *metav1.Duration {
+	if d == 0 {
+		return nil
+	}
+	return &metav1.Duration{Duration: d}
+}
+
+func (c *converter) addLocation(l theirs, all []theirs) error {
+	ours := &v1alpha1.BackupStorageLocation{TypeMeta: typeMeta(v1alpha1.BackupStorageLocationKind), ObjectMeta: c.meta(l.Manifest), Spec: l.spec}
+	if err := c.place(&ours.Spec, all); err != nil {
+		return err
+	}
+	url, err := location.URL(ours.Spec)
+	if err != nil {
+		return err
+	}
+	subject := l.String()
+	if ours.Spec.ObjectStorage.Bucket == l.spec.ObjectStorage.Bucket {
+		c.notef(Check, subject, "its repository is %s, beside Velero's; the credentials must reach that prefix too", url)
+	} else {
+		c.notef(Check, subject, "its repository is %s, as Velero allows no other folder in its location; create that bucket if need be", url)
+	}
+	c.notef(Check, subject, "copy its backups with: cofferdam migrate backups --velero-repo '%s' --storage-location %s", outside(l), l.Name)
+	if ours.Spec.AccessMode == v1alpha1.AccessReadOnly {
+		c.notef(Check, subject, "it is read-only, so it is Unavailable until something else has made the repository")
+	} else {
+		metav1.SetMetaDataAnnotation(&ours.ObjectMeta, schedule.AdoptAnnotation, velero.ImportedFrom)
+	}
+	if ours.Spec.Credential == nil {
+		c.notef(Check, subject, "it has no credential, so Cofferdam's ServiceAccounts need the cloud identity that Velero's has")
+	}
+	c.notef(Check, subject, "it needs these Secrets in namespace %s: %s (--apply copies Velero's from a cluster; `cofferdam install` makes the key's)",
+		c.Namespace, strings.Join(location.SecretNames(ours.Spec), ", "))
+	c.Locations = append(c.Locations, ours)
+	return nil
+}
+
+// outside returns Velero's location as this machine may reach it.
+func outside(l theirs) repository.Location {
+	if config, err := location.FromOutside(repository.Config{Location: l.url}, l.spec); err == nil {
+		return config.Location
+	}
+	return l.url
+}
+
+// place moves a spec from Velero's prefix to one that lies in none of Velero's locations.
+func (c *converter) place(spec *v1alpha1.BackupStorageLocationSpec, all []theirs) error {
+	inVeleros := func() bool {
+		url, err := location.URL(*spec)
+		return err == nil && slices.ContainsFunc(all, func(l theirs) bool { return l.url.Holds(url) })
+	}
+	storage := &spec.ObjectStorage
+	if spec.Default && !c.Repo.IsZero() && !c.Repo.IsDirectory() {
+		if err := c.placeAtRepo(spec); err != nil || !inVeleros() {
+			return err
+		}
+		return fmt.Errorf("--repo %s lies in a location of Velero's, which Velero then takes for unavailable: give it a prefix or bucket of its own", c.Repo)
+	}
+	prefix := storage.Prefix
+	if storage.Prefix += ownSuffix; inVeleros() {
+		storage.Bucket, storage.Prefix = storage.Bucket+ownSuffix, prefix
+	}
+	return nil
+}
+
+func (c *converter) placeAtRepo(spec *v1alpha1.BackupStorageLocationSpec) error {
+	inside := c.Repo
+	if c.PodEndpoint != "" {
+		var err error
+		if inside, err = inside.WithEndpoint(c.PodEndpoint); err != nil {
+			return fmt.Errorf("--pod-endpoint: %w", err)
+		}
+	}
+	given, err := location.FromURL(inside)
+	if err != nil {
+		return err
+	}
+	if inside != c.Repo {
+		given.Config.PublicURL = c.Repo.Endpoint()
+	}
+	if given.Provider == spec.Provider {
+		given.Config.Profile = spec.Config.Profile
+	} else {
+		spec.Credential = nil
+	}
+	spec.Provider, spec.Config = given.Provider, given.Config
+	spec.ObjectStorage.Bucket, spec.ObjectStorage.Prefix = given.ObjectStorage.Bucket, given.ObjectStorage.Prefix
+	return nil
+}
