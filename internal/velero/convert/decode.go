@@ -90,7 +90,7 @@ func eachUnknown(value gjson.Result, t reflect.Type, path string, visit func(pat
 			if field, names := fieldOf(t, key.Str); field != nil {
 				eachUnknown(member, field, at, visit)
 			} else if !isBlank(member) {
-				visit(at, strings.TrimLeft(usage.Nearest(key.Str, names), " ;,"))
+				visit(at, strings.Trim(usage.Nearest(key.Str, names), " ()"))
 			}
 		}
 	}
