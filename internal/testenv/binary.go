@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -87,15 +88,25 @@ func Image(t testing.TB) string {
 	t.Helper()
 	Need(t, Nodes)
 	binary := Binary(t)
-	dir := filepath.Dir(binary)
-	reference := "cofferdam:test-" + filepath.Base(dir)
-	require.NoError(t, withBuildLock(func(string) error {
-		loaded := filepath.Join(dir, "loaded")
+	reference := "cofferdam:test-" + filepath.Base(filepath.Dir(binary))
+	LoadOnce(t, reference, func(archive string) error {
+		_, err := output(exec.CommandContext(t.Context(), binary, "image", "--tag", reference, "--output", archive))
+		return err
+	})
+	return reference
+}
+
+// LoadOnce has an image archive written and loads it on every node, unless the lab has that reference already.
+func LoadOnce(t testing.TB, reference string, write func(archive string) error) {
+	t.Helper()
+	Need(t, Nodes)
+	require.NoError(t, withBuildLock(func(dir string) error {
+		loaded := filepath.Join(dir, url.PathEscape(reference)+".loaded")
 		if _, err := os.Stat(loaded); err == nil {
 			return nil
 		}
 		archive := filepath.Join(t.TempDir(), "image.tar")
-		if _, err := output(exec.CommandContext(t.Context(), binary, "image", "--tag", reference, "--output", archive)); err != nil {
+		if err := write(archive); err != nil {
 			return err
 		}
 		if _, err := lab(t.Context(), "load", archive); err != nil {
@@ -103,7 +114,6 @@ func Image(t testing.TB) string {
 		}
 		return os.WriteFile(loaded, nil, 0o600)
 	}))
-	return reference
 }
 
 // LoadArchive loads an image archive on every node.

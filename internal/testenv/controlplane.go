@@ -31,6 +31,8 @@ type ControlPlaneOptions struct {
 // on loopback, with no scheduler and no nodes. It dies with this process.
 type ControlPlane struct {
 	*Cluster
+	// Etcd is the URL of its store.
+	Etcd    string
 	servers *servers
 }
 
@@ -87,6 +89,7 @@ func (p *ControlPlane) startAPIServer(extraFlags []string) error {
 		return err
 	}
 	apiPort, etcd, peer := ports[0], loopbackURL(ports[1]), loopbackURL(ports[2])
+	p.Etcd = etcd
 	if err := p.writeCredentials("https://127.0.0.1:" + apiPort); err != nil {
 		return err
 	}
