@@ -94,9 +94,8 @@ func TestLostMoverIsReplacedOnlyOnceItHasEnded(t *testing.T) {
 
 func TestNextProcessAdoptsTheBackupOfAKilledOne(t *testing.T) {
 	for name, meanwhile := range map[string]func(*fixture, *corev1.Pod){
-		"running":  func(*fixture, *corev1.Pod) {},
-		"finished": func(f *fixture, pod *corev1.Pod) { require.Equal(f.t, corev1.PodSucceeded, f.awaitEnd(pod)) },
-		"orphaned": (*fixture).orphan,
+		"finished":              func(f *fixture, pod *corev1.Pod) { require.Equal(f.t, corev1.PodSucceeded, f.awaitEnd(pod)) },
+		"running, and orphaned": (*fixture).orphan,
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t)

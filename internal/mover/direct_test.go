@@ -84,7 +84,10 @@ func TestClaimIsFilledFromAndComparedWithARepositoryOfItsOwn(t *testing.T) {
 	volume := Volume{Claim: claim, Snapshot: f.snapshot("file", []byte("content")), Repo: f.config.Repo}
 	f.config.Repo = repositorytest.New(t)
 	runner := f.start()
-	f.succeeded(f.restore(runner, Group{Volumes: []Volume{volume}}))
+	filled, err := f.restore(runner, Group{Volumes: []Volume{volume}}, Group{Volumes: []Volume{{Claim: f.newClaim("bare"), Bind: true}}})
+	f.succeeded(filled, err)
+	require.Len(t, filled, 2)
+	require.Empty(t, f.in(f.VolumeOf(t, f.namespace, "bare"), "ls -A"), "it is bound, and no more")
 
 	volume.Compare = true
 	require.EqualValues(t, 1, f.succeeded(f.restore(runner, Group{Volumes: []Volume{volume}})).Files)

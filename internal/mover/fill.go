@@ -13,7 +13,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/podindex"
 )
 
-// fill restores or compares one volume, through its group's holder.
+// fill restores or compares one volume, which its group's holder has mounted.
 func (f *filling) fill(ctx context.Context, via route, volume Volume) (filetree.Result, error) {
 	claim := volume.Claim
 	bound, err := f.boundVolume(ctx, claim)
@@ -22,6 +22,9 @@ func (f *filling) fill(ctx context.Context, via route, volume Volume) (filetree.
 	}
 	if bound == nil {
 		return filetree.Result{}, transientf("claim %s/%s is not bound to a volume", claim.Namespace, claim.Name)
+	}
+	if volume.Snapshot == "" {
+		return filetree.Result{}, nil
 	}
 	o, err := f.orderFor(ctx, volume, agent.Task{Operation: volume.operation(), Snapshot: volume.Snapshot, Overwrite: volume.Overwrite})
 	if err != nil {

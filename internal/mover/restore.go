@@ -74,7 +74,7 @@ func (r *Runner) families(groups []Group, report func(Outcome)) [][]*filling {
 	var families [][]*filling
 	byKey := map[string]int{}
 	for _, group := range groups {
-		pending := slices.DeleteFunc(slices.Clone(group.Volumes), func(v Volume) bool { return v.Snapshot == "" })
+		pending := slices.DeleteFunc(slices.Clone(group.Volumes), func(v Volume) bool { return v.Snapshot == "" && !v.Bind })
 		if len(pending) == 0 {
 			continue
 		}

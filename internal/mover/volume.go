@@ -36,6 +36,9 @@ type Volume struct {
 	Snapshot  repository.SnapshotID
 	Paths     []string
 	Overwrite bool
+	// Bind gives a Volume without a Snapshot an Outcome, and a holder even if no other needs one.
+	// It is for a claim that waits for its first consumer to fill itself from a CSI snapshot.
+	Bind bool
 	// Compare makes a restore write nothing. It fails with filetree.ErrDiffers unless the
 	// claim is equal to the whole Snapshot.
 	Compare bool
