@@ -120,6 +120,13 @@ func (b *Backup) readIndex(ctx context.Context) error {
 	if b.streams != nil || b.Record.Backup.Status.Directory != "" {
 		return nil
 	}
+	if _, err := b.entry(ctx, reportFile); err != nil {
+		return err
+	}
+	_, hasIndex := b.root[resourcesFile]
+	if _, hasObjects := b.root[objectsDir]; !hasIndex && !hasObjects {
+		return nil // an imported backup may have no object at all
+	}
 	resources, err := readJSON[[]kube.Resource](ctx, &b.contents, resourcesFile)
 	if err != nil {
 		return err

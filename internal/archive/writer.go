@@ -46,8 +46,24 @@ func (w *Writer) Close(ctx context.Context) {
 	_ = w.store.Close(ctx) // Save has reported all that matters
 }
 
+// files maps names to what writes their content.
+type files map[string]func(io.Writer) error
+
 // Save stores the snapshot, with the streams finished so far.
 func (w *Writer) Save(ctx context.Context, source repository.Source, run repository.Run, report *v1alpha1.Report, log []byte) (repository.SnapshotID, error) {
+	return w.save(ctx, repository.Snapshot{Source: source, Run: run}, files{
+		reportFile: func(out io.Writer) error { return json.NewEncoder(out).Encode(report) },
+		logFile:    func(out io.Writer) error { _, err := out.Write(log); return err },
+	})
+}
+
+// Checkpoint keeps the streams finished so far from being pruned before Save.
+func (w *Writer) Checkpoint(ctx context.Context, source repository.Source, run repository.Run) error {
+	_, err := w.save(ctx, repository.Snapshot{Source: source, Run: run, Checkpoint: true}, files{})
+	return err
+}
+
+func (w *Writer) save(ctx context.Context, snapshot repository.Snapshot, files files) (repository.SnapshotID, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	var resources []kube.Resource
@@ -58,10 +74,6 @@ func (w *Writer) Save(ctx context.Context, source repository.Source, run reposit
 			return "", err
 		}
 		resources, resourceDirs = append(resources, w.resources[name].Resource), append(resourceDirs, dir)
-	}
-	files := map[string]func(io.Writer) error{
-		reportFile: func(out io.Writer) error { return json.NewEncoder(out).Encode(report) },
-		logFile:    func(out io.Writer) error { _, err := out.Write(log); return err },
 	}
 	var entries []repository.Entry
 	if len(resources) > 0 {
@@ -84,11 +96,12 @@ func (w *Writer) Save(ctx context.Context, source repository.Source, run reposit
 		}
 		entries = append(entries, entry)
 	}
-	root, err := w.dir(ctx, source.Name, entries)
+	root, err := w.dir(ctx, snapshot.Source.Name, entries)
 	if err != nil {
 		return "", err
 	}
-	return w.store.Save(ctx, repository.Snapshot{Source: source, Run: run, Root: root, Start: w.start, End: time.Now()})
+	snapshot.Root, snapshot.Start, snapshot.End = root, w.start, time.Now()
+	return w.store.Save(ctx, snapshot)
 }
 
 // Entries all carry one time, so that unchanged directories deduplicate.

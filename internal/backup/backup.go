@@ -2,9 +2,11 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
@@ -12,6 +14,8 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/archive"
 	"cofferdam.dev/cofferdam/internal/engine"
+	"cofferdam.dev/cofferdam/internal/hook"
+	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/policy"
 	"cofferdam.dev/cofferdam/internal/repository"
 	"cofferdam.dev/cofferdam/internal/usage"
@@ -25,7 +29,11 @@ func Validate(backup *v1alpha1.Backup) error {
 	if ttl := backup.Spec.TTL; ttl != nil && ttl.Duration < 0 {
 		return usage.Errorf("--ttl is negative: %s", ttl.Duration)
 	}
-	return policy.Validate(backup.Spec.Selection, backup.Spec.ScopedResources)
+	spec := backup.Spec
+	if spec.Mover.PerNode < 0 {
+		return usage.Errorf("the number of movers for each node cannot be %d", spec.Mover.PerNode)
+	}
+	return cmp.Or(policy.Validate(spec.Selection, spec.ScopedResources), policy.ValidateCapture(spec.VolumeCapture), hook.ValidateBackup(spec.Hooks))
 }
 
 // run is one backup in progress.
@@ -33,27 +41,67 @@ type run struct {
 	env     engine.Env
 	backup  *v1alpha1.Backup
 	journal *engine.Journal
+	// archive is nil in a dry run.
 	archive *archive.Writer
 	report  v1alpha1.Report
 	// captured counts objects, which the archive lists and the report need not.
 	captured int
+	// resumable says that the caller chose the UID, and so can come back with it.
+	resumable bool
 }
 
 // Run backs up a cluster and fills in backup's status. The report leaves out the objects
-// that were captured. After an error the repository has no backup of that name.
+// that were captured. After an error the repository has no backup of that name. Run again with
+// the same UID, it does not copy the volumes that it had finished.
 func Run(ctx context.Context, env engine.Env, backup *v1alpha1.Backup) (*v1alpha1.Report, error) {
-	return perform(ctx, env, backup, (*run).captureCluster)
+	var keeping bool
+	report, err := perform(ctx, env, backup, func(r *run, ctx context.Context) error {
+		err := r.captureCluster(ctx)
+		keeping = slices.ContainsFunc(r.report.Volumes, func(v v1alpha1.VolumeResult) bool { return v.Kept != nil })
+		return err
+	})
+	if err != nil && keeping {
+		ctx, cancel := engine.CleanupContext(ctx)
+		defer cancel()
+		err = errors.Join(err, abandonSnapshots(ctx, env, backup))
+	}
+	return report, err
+}
+
+// Preview reports what Run would do, and fills in backup's status likewise. It writes nothing,
+// and env.Repo may be nil.
+func Preview(ctx context.Context, env engine.Env, backup *v1alpha1.Backup) (*v1alpha1.Report, error) {
+	if err := admit(ctx, env, backup); err != nil {
+		return nil, err
+	}
+	r := &run{env: env, backup: backup, journal: env.OpenJournal()}
+	r.begin()
+	p, _, err := r.captureObjects(ctx)
+	if err != nil {
+		return nil, err
+	}
+	r.report.Volumes, r.report.Hooks = p.results(), hook.Preview(p.hooks())
+	r.journal.Conclude(&backup.Status.RunStatus, &r.report, r.captured)
+	return &r.report, nil
+}
+
+// admit refuses a backup that is invalid, or whose name is taken.
+func admit(ctx context.Context, env engine.Env, backup *v1alpha1.Backup) error {
+	if err := Validate(backup); err != nil || env.Repo == nil {
+		return err
+	}
+	switch _, err := env.Repo.Backup(ctx, backup.Name); {
+	case err == nil:
+		return usage.Errorf("a backup named %q exists: choose another name, or delete it first", backup.Name)
+	case !errors.Is(err, repository.ErrNotFound):
+		return err
+	}
+	return nil
 }
 
 // perform wraps a capture in what every backup needs: a free name first, a record last.
 func perform(ctx context.Context, env engine.Env, backup *v1alpha1.Backup, capture func(*run, context.Context) error) (*v1alpha1.Report, error) {
-	if err := Validate(backup); err != nil {
-		return nil, err
-	}
-	switch _, err := env.Repo.Backup(ctx, backup.Name); {
-	case err == nil:
-		return nil, usage.Errorf("a backup named %q exists: choose another name, or delete it first", backup.Name)
-	case !errors.Is(err, repository.ErrNotFound):
+	if err := admit(ctx, env, backup); err != nil {
 		return nil, err
 	}
 	writer, err := archive.NewWriter(ctx, env.Repo)
@@ -62,7 +110,10 @@ func perform(ctx context.Context, env engine.Env, backup *v1alpha1.Backup, captu
 	}
 	defer writer.Close(ctx)
 
-	r := &run{env: env, backup: backup, journal: env.OpenJournal(), archive: writer}
+	r := &run{env: env, backup: backup, journal: env.OpenJournal(), archive: writer, resumable: backup.UID != ""}
+	if backup.UID == "" {
+		backup.UID, backup.CreationTimestamp = uuid.NewUUID(), metav1.Now()
+	}
 	r.begin()
 	if err = capture(r, ctx); err == nil {
 		err = r.commit(ctx)
@@ -82,42 +133,54 @@ func perform(ctx context.Context, env engine.Env, backup *v1alpha1.Backup, captu
 }
 
 func (r *run) begin() {
-	now := metav1.Now()
+	start := cmp.Or(r.backup.Status.StartTimestamp, new(metav1.Now()))
 	r.backup.TypeMeta = metav1.TypeMeta{APIVersion: v1alpha1.APIVersion, Kind: v1alpha1.BackupKind}
-	if r.backup.UID == "" {
-		r.backup.UID, r.backup.CreationTimestamp = uuid.NewUUID(), now
-	}
 	r.backup.Status = v1alpha1.BackupStatus{
-		RunStatus:   v1alpha1.RunStatus{Phase: v1alpha1.PhaseInProgress, StartTimestamp: &now},
+		RunStatus:   v1alpha1.RunStatus{Phase: v1alpha1.PhaseInProgress, StartTimestamp: start},
 		ClusterName: r.env.ClusterName,
 	}
 	if ttl := r.backup.Spec.TTL; ttl != nil && ttl.Duration > 0 {
-		r.backup.Status.Expiration = new(metav1.NewTime(now.Add(ttl.Duration)))
+		r.backup.Status.Expiration = new(metav1.NewTime(start.Add(ttl.Duration)))
 	}
 	r.journal.Info("started", "backup", r.backup.Name, "uid", r.backup.UID)
 }
 
-func (r *run) id() repository.Run {
-	return repository.Run{Kind: v1alpha1.BackupKind, UID: string(r.backup.UID), Name: r.backup.Name}
+func (r *run) id() repository.Run { return runOf(r.backup) }
+
+func (r *run) source() repository.Source {
+	return repository.Source{Kind: repository.SourceBackup, Cluster: r.env.ClusterName, Name: r.backup.Name}
 }
 
-func (r *run) captureCluster(ctx context.Context) error {
+// captureObjects stores the objects, and plans from them what to do with the volumes.
+func (r *run) captureObjects(ctx context.Context) (*plan, *kube.Catalog, error) {
 	scope, err := r.survey(ctx)
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
 	objects := newObjectCapture(r, scope)
 	if err := objects.captureAll(ctx); err != nil {
+		return nil, nil, err
+	}
+	p, err := objects.planVolumes(ctx)
+	return p, scope.catalog, err
+}
+
+func (r *run) captureCluster(ctx context.Context) error {
+	p, catalog, err := r.captureObjects(ctx)
+	if err != nil {
 		return err
 	}
-	return r.captureVolumes(ctx, objects)
+	if err := r.captureVolumes(ctx, p, catalog); err != nil {
+		return err
+	}
+	r.report.Volumes = p.results()
+	return nil
 }
 
 // commit stores the report, and then the record that makes the backup exist.
 func (r *run) commit(ctx context.Context) error {
 	r.journal.Conclude(&r.backup.Status.RunStatus, &r.report, r.captured)
-	source := repository.Source{Kind: repository.SourceBackup, Cluster: r.env.ClusterName, Name: r.backup.Name}
-	contents, err := r.archive.Save(ctx, source, r.id(), &r.report, r.journal.Bytes())
+	contents, err := r.archive.Save(ctx, r.source(), r.id(), &r.report, r.journal.Bytes())
 	if err != nil {
 		return fmt.Errorf("store the backup: %w", err)
 	}

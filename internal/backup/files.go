@@ -34,7 +34,7 @@ func Files(ctx context.Context, env engine.Env, backup *v1alpha1.Backup, dir str
 		if err != nil {
 			return fmt.Errorf("back up %s: %w", dir, err)
 		}
-		volume := v1alpha1.VolumeResult{Outcome: v1alpha1.OutcomeCaptured, Method: v1alpha1.VolumeMethodLiveCopy}
+		volume := v1alpha1.VolumeResult{Outcome: v1alpha1.OutcomeCaptured, Method: v1alpha1.VolumeMethodLiveCopy, Rule: "files backup"}
 		result.Fill(&volume)
 		r.report.Volumes = append(r.report.Volumes, volume)
 		return nil

@@ -8,10 +8,8 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
-	"cofferdam.dev/cofferdam/internal/archive"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/pick"
 )
@@ -33,13 +31,29 @@ type listing struct {
 	// mirror, for a version other than the preferred one, is what that one picked.
 	mirror map[pick.Key]bool
 
-	streams *archive.Streams
+	streams objectStore
 	count   int
 	picked  map[pick.Key]bool
 	skipped []v1alpha1.ObjectResult
 	claims  []*corev1.PersistentVolumeClaim
-	pods    *podSink
+	// labelled is by namespace and value of the group label.
+	labelled map[pick.Key][]labelledClaim
+	pods     *podSink
 }
+
+// objectStore is where a listing puts what it picks.
+type objectStore interface {
+	Add(kube.Object) error
+	Finish() error
+	Abort()
+}
+
+// nowhere is the objectStore of a dry run.
+type nowhere struct{}
+
+func (nowhere) Add(kube.Object) error { return nil }
+func (nowhere) Finish() error         { return nil }
+func (nowhere) Abort()                {}
 
 func (c *objectCapture) newListing(ctx context.Context, resource kube.Resource, version string, mirror map[pick.Key]bool) *listing {
 	l := &listing{ctx: ctx, capture: c, resource: resource, version: version, mirror: mirror}
@@ -63,24 +77,7 @@ func (l *listing) fetch(only []string) error {
 	if l.resource.GroupResource() == kube.Namespaces {
 		return l.Page(slices.Clone(l.capture.namespaces))
 	}
-	if len(only) == 0 || len(only) > fetchByNameLimit {
-		return l.capture.list(l.ctx, l.resource, l.version, l)
-	}
-	var objects []kube.Object
-	for _, name := range only {
-		if !kube.ValidName(name) {
-			continue // a reference that no object could answer to
-		}
-		obj, err := l.capture.env.Cluster.Get(l.ctx, l.resource.Path(l.version, "", name))
-		if apierrors.IsNotFound(err) {
-			continue
-		}
-		if err != nil {
-			return err
-		}
-		objects = append(objects, obj)
-	}
-	return l.Page(objects)
+	return l.capture.fetch(l.ctx, l.resource, l.version, only, l)
 }
 
 // Restart implements kube.PageSink.
@@ -88,20 +85,23 @@ func (l *listing) Restart() {
 	if l.streams != nil {
 		l.streams.Abort()
 	}
-	l.streams = l.capture.archive.Streams(l.ctx, l.resource, l.version)
-	l.count, l.skipped, l.claims = 0, nil, nil
+	l.streams = nowhere{}
+	if writer := l.capture.archive; writer != nil {
+		l.streams = writer.Streams(l.ctx, l.resource, l.version)
+	}
+	l.count, l.skipped, l.claims, l.labelled = 0, nil, nil, map[pick.Key][]labelledClaim{}
 	if len(l.resource.Versions) > 1 {
 		l.picked = map[pick.Key]bool{}
 	}
 	if l.resource.GroupResource() == kube.Pods && !l.capture.backup.Spec.SkipVolumeData {
-		l.pods = newPodSink(l.capture.scope)
+		l.pods = &podSink{capture: l.capture}
 	}
 }
 
 // Page implements kube.PageSink.
 func (l *listing) Page(objects []kube.Object) error {
-	if l.pods != nil {
-		if err := l.pods.Page(objects); err != nil {
+	if l.resource.GroupResource() == kube.PersistentVolumes {
+		if err := l.capture.volumes.Page(objects); err != nil {
 			return err
 		}
 	}
@@ -117,6 +117,11 @@ func (l *listing) Page(objects []kube.Object) error {
 		keep, err := l.keep(obj)
 		if err != nil {
 			return err
+		}
+		if l.pods != nil {
+			l.pods.add(obj, keep)
+		} else if l.resource.GroupResource() == kube.Claims {
+			l.noteGroupLabel(obj)
 		}
 		if !keep {
 			continue
@@ -136,7 +141,7 @@ func (l *listing) keep(obj kube.Object) (bool, error) {
 	if (l.resource.Namespaced && !l.capture.inScope[obj.Namespace]) || !l.capture.picker.Picks(l.resource, obj) {
 		return false, nil
 	}
-	if result, skip := passOver(l.resource.String(), obj); skip && (result.Reason != v1alpha1.ReasonBeingDeleted || !l.stillInService(obj)) {
+	if result, skip := passOver(l.resource.GroupResource(), obj); skip && (result.Reason != v1alpha1.ReasonBeingDeleted || !l.stillInService(obj)) {
 		l.skipped = append(l.skipped, result)
 		return false, nil
 	}
@@ -166,7 +171,7 @@ func (l *listing) stillInService(obj kube.Object) bool {
 		return true
 	case kube.Claims:
 		pods := l.capture.pods // set in an earlier round, if at all
-		return pods == nil || len(pods.ByClaim(obj.Namespace, obj.Name)) > 0
+		return pods == nil || pods.uses(pick.KeyOf(obj))
 	}
 	return false
 }

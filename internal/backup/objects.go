@@ -15,8 +15,8 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/pick"
-	"cofferdam.dev/cofferdam/internal/podindex"
 	"cofferdam.dev/cofferdam/internal/progress"
+	"cofferdam.dev/cofferdam/internal/snapshot"
 	"cofferdam.dev/cofferdam/internal/usage"
 )
 
@@ -38,11 +38,15 @@ type objectCapture struct {
 	forbidden []string
 	claims    []*corev1.PersistentVolumeClaim
 	// pods is nil until pods have been listed.
-	pods *podindex.Index
+	pods     *podSink
+	labelled map[pick.Key][]labelledClaim
+	// volumes gets its keys from the claims, and its values in a later round.
+	volumes       volumeSink
+	volumesListed bool
 }
 
 func newObjectCapture(r *run, s *scope) *objectCapture {
-	return &objectCapture{run: r, scope: s, picker: pick.New(s.filter, s.catalog.Resources)}
+	return &objectCapture{run: r, scope: s, picker: pick.New(s.filter, s.catalog.Resources), volumes: volumeSink{}}
 }
 
 func (c *objectCapture) captureAll(ctx context.Context) (err error) {
@@ -100,7 +104,7 @@ func (c *objectCapture) capture(ctx context.Context, resource kube.Resource) err
 		return c.listFailed(ctx, resource, err)
 	}
 	c.accept(preferred)
-	if preferred.count == 0 {
+	if preferred.count == 0 || c.archive == nil {
 		return nil
 	}
 	for _, version := range resource.Versions[1:] {
@@ -178,13 +182,52 @@ func (c *objectCapture) accept(l *listing) {
 	defer c.mu.Unlock()
 	c.captured += l.count
 	c.report.Objects = append(c.report.Objects, l.skipped...)
-	c.claims = append(c.claims, l.claims...)
-	if l.pods != nil {
-		c.pods = l.pods.index
+	switch l.resource.GroupResource() {
+	case kube.Pods:
+		c.pods = l.pods
+	case kube.Claims:
+		c.claims, c.labelled = l.claims, l.labelled
+		for _, claim := range l.claims {
+			if name := claim.Spec.VolumeName; name != "" && !c.backup.Spec.SkipVolumeData {
+				c.volumes[name] = nil
+			}
+		}
+	case kube.PersistentVolumes:
+		c.volumesListed = true // every claim needs its volume, so none was left out
+	case snapshot.VolumeSnapshots:
+		if l.count > 0 {
+			c.report.Warnings = append(c.report.Warnings, fmt.Sprintf("the backup has the objects of VolumeSnapshots (%d), but not the data in them", l.count))
+		}
 	}
 	if l.count > 0 {
 		c.journal.Info("captured", "resource", l.resource.String(), "count", l.count)
 	}
+}
+
+// fetch sends a resource's objects to sink. only, if set, names all that are of interest.
+func (c *objectCapture) fetch(ctx context.Context, resource kube.Resource, version string, only []string, sink kube.PageSink) error {
+	if len(only) == 0 || len(only) > fetchByNameLimit {
+		return c.list(ctx, resource, version, sink)
+	}
+	return c.fetchByName(ctx, resource, version, only, sink)
+}
+
+func (c *objectCapture) fetchByName(ctx context.Context, resource kube.Resource, version string, names []string, sink kube.PageSink) error {
+	var objects []kube.Object
+	for _, name := range names {
+		if !kube.ValidName(name) {
+			continue // a reference that no object could answer to
+		}
+		obj, err := c.env.Cluster.Get(ctx, resource.Path(version, "", name))
+		if apierrors.IsNotFound(err) {
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		objects = append(objects, obj)
+	}
+	return sink.Page(objects)
 }
 
 // list sends one resource's objects to sink: with one list, unless RBAC allows only lists

@@ -1,17 +1,21 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/mover"
 	"cofferdam.dev/cofferdam/internal/policy"
+	"cofferdam.dev/cofferdam/internal/snapshot"
 	"cofferdam.dev/cofferdam/internal/usage"
 	"cofferdam.dev/cofferdam/internal/userfile"
 )
@@ -23,6 +27,9 @@ type scope struct {
 	catalog *kube.Catalog
 	filter  *policy.Filter
 	order   policy.Order
+	rules   policy.VolumeRules
+	// groupLabel is the key by which claims share a snapshot.
+	groupLabel string
 	// namespaces are the selected ones that no rule passes over, sorted.
 	namespaces []kube.Object
 	inScope    map[string]bool
@@ -42,6 +49,9 @@ func (r *run) survey(ctx context.Context) (*scope, error) {
 	if err != nil {
 		return nil, err
 	}
+	if r.backup.Status.ClusterUID, err = r.clusterUID(ctx, namespaces); err != nil {
+		return nil, err
+	}
 	known := policy.Known{Resources: catalog.Resources, UnavailableGroups: catalog.Unavailable}
 	for _, namespace := range namespaces {
 		known.Namespaces = append(known.Namespaces, namespace.Name)
@@ -59,14 +69,17 @@ func (r *run) survey(ctx context.Context) (*scope, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &scope{catalog: catalog, inScope: map[string]bool{}}
+	s := &scope{
+		catalog: catalog, inScope: map[string]bool{},
+		rules: policy.NewVolumeRules(spec.VolumeCapture, document), groupLabel: cmp.Or(spec.VolumeGroupSnapshotLabelKey, snapshot.DefaultGroupLabel),
+	}
 	if s.filter, err = policy.NewFilter(spec.Selection, spec.ScopedResources, document, known); err != nil {
 		return nil, err
 	}
 	if s.order, err = policy.NewOrder(spec.OrderedResources, catalog.Resources); err != nil {
 		return nil, err
 	}
-	r.report.Warnings = append(r.report.Warnings, s.filter.Warnings()...)
+	r.report.Warnings = slices.Concat(r.report.Warnings, s.filter.Warnings(), s.rules.Warnings())
 	r.report.Objects = slices.Concat(s.admitNamespaces(namespaces), s.unavailableGroups())
 	return s, nil
 }
@@ -96,12 +109,24 @@ func (r *run) readNamespaces(ctx context.Context) ([]kube.Object, error) {
 	return namespaces, nil
 }
 
+// clusterUID is empty for a user who may not read kube-system.
+func (r *run) clusterUID(ctx context.Context, namespaces []kube.Object) (string, error) {
+	if i := slices.IndexFunc(namespaces, func(n kube.Object) bool { return n.Name == metav1.NamespaceSystem }); i >= 0 {
+		return string(namespaces[i].UID()), nil
+	}
+	system, err := r.env.Cluster.Get(ctx, namespacesPath+"/"+metav1.NamespaceSystem)
+	if err != nil && !apierrors.IsForbidden(err) && !apierrors.IsNotFound(err) {
+		return "", fmt.Errorf("identify the cluster: %w", err)
+	}
+	return string(system.UID()), nil
+}
+
 func (s *scope) admitNamespaces(all []kube.Object) (skipped []v1alpha1.ObjectResult) {
 	for _, namespace := range all {
 		if !s.filter.Namespace(namespace.Name) {
 			continue
 		}
-		if result, skip := passOver(kube.Namespaces.String(), namespace); skip {
+		if result, skip := passOver(kube.Namespaces, namespace); skip {
 			result.Message += ", so everything in it is left out"
 			skipped = append(skipped, result)
 			continue
@@ -126,13 +151,13 @@ func (s *scope) unavailableGroups() (failed []v1alpha1.ObjectResult) {
 }
 
 // passOver applies the rules that leave out a selected object.
-func passOver(resource string, obj kube.Object) (v1alpha1.ObjectResult, bool) {
+func passOver(resource schema.GroupResource, obj kube.Object) (v1alpha1.ObjectResult, bool) {
 	result := v1alpha1.ObjectResult{
-		ObjectRef: v1alpha1.ObjectRef{Resource: resource, Namespace: obj.Namespace, Name: obj.Name},
+		ObjectRef: v1alpha1.ObjectRef{Resource: resource.String(), Namespace: obj.Namespace, Name: obj.Name},
 		Outcome:   v1alpha1.OutcomeSkipped,
 	}
 	switch {
-	case obj.Label(mover.TemporaryLabel) == "true":
+	case obj.Label(mover.TemporaryLabel) == "true" || snapshot.Ours(resource, obj):
 		result.Reason, result.Message = v1alpha1.ReasonTransient, "it is one of Cofferdam's working objects"
 	case strings.EqualFold(obj.Label(policy.ExcludeLabel), "true"):
 		result.Reason, result.Message = v1alpha1.ReasonExcludeLabel, "it has the label "+policy.ExcludeLabel

@@ -6,181 +6,200 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
+	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/hook"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/mover"
-	"cofferdam.dev/cofferdam/internal/pick"
-	"cofferdam.dev/cofferdam/internal/podindex"
-	"cofferdam.dev/cofferdam/internal/repository"
-	"cofferdam.dev/cofferdam/internal/transform"
+	"cofferdam.dev/cofferdam/internal/snapshot"
 )
 
-// captureVolumes copies the data of every captured claim.
-func (r *run) captureVolumes(ctx context.Context, objects *objectCapture) (err error) {
-	var volumes []mover.Volume
-	for _, claim := range objects.claims {
-		if result, settled := r.withoutData(claim); settled {
-			r.report.Volumes = append(r.report.Volumes, result)
-			continue
-		}
-		volumes = append(volumes, mover.Volume{Claim: claim, Source: repository.Source{
-			Kind: repository.SourceVolume, Cluster: r.env.ClusterName, Namespace: claim.Namespace, Name: claim.Name,
-		}})
-	}
-	if len(volumes) == 0 {
+const (
+	// maxSnapshotted bounds the groups whose snapshots take up storage while they wait to be copied.
+	maxSnapshotted = 32
+	// maxFrozen bounds the groups that are between their hooks without a mover to wait for. The
+	// snapshot controller serves one request after another, so more would each be frozen longer.
+	maxFrozen = 8
+	// maxParallel bounds one group's snapshots in each step.
+	maxParallel = 32
+	// checkpointDelay is well inside the time for which pruning spares data that no snapshot refers to.
+	checkpointDelay = 30 * time.Minute
+)
+
+// volumeCapture applies a plan.
+type volumeCapture struct {
+	*run
+	*plan
+	catalog *kube.Catalog
+
+	// movers and taker are nil if no volume is to be captured.
+	movers *mover.Runner
+	taker  *snapshot.Taker
+	homes  snapshot.Homes
+	// hookRunner waits until hooks can be run.
+	hookRunner func() (*hook.Runner, error)
+	ledger     *ledger
+
+	lanes               *lanes
+	snapshotted, frozen *semaphore.Weighted
+
+	mu sync.Mutex // guards detached, and run's report
+	// detached are the snapshots to keep once all groups are done.
+	detached []*taken
+}
+
+// captureVolumes runs the hooks and captures the volumes of a plan.
+func (r *run) captureVolumes(ctx context.Context, p *plan, catalog *kube.Catalog) (err error) {
+	if len(p.groups) == 0 {
 		return nil
 	}
-	pods, err := objects.podIndex(ctx)
-	if err != nil {
+	c := &volumeCapture{
+		run: r, plan: p, catalog: catalog, lanes: newLanes(cmp.Or(r.backup.Spec.Mover.PerNode, mover.DefaultPerNode)),
+		snapshotted: semaphore.NewWeighted(maxSnapshotted), frozen: semaphore.NewWeighted(maxFrozen),
+	}
+	movers := slices.ContainsFunc(p.volumes, (*volume).captured)
+	if c.ledger, err = r.openLedger(ctx, p); err != nil {
 		return err
 	}
-	runner, err := r.env.StartMovers(ctx, r.id(), r.backup.Spec.DataPath, r.journal.Logger)
-	if err != nil {
-		return err
-	}
+	ctx, cancel := context.WithCancel(ctx)
 	defer func() {
-		closeErr := runner.Close()
-		if closeErr == nil {
-			return
-		}
-		closeErr = fmt.Errorf("some movers or holders could not be removed: %w", closeErr)
-		r.report.Warnings = append(r.report.Warnings, closeErr.Error())
-		if err != nil {
-			err = errors.Join(err, closeErr) // no report will be shown
-		}
+		cancel()
+		err = c.finish(ctx, err)
 	}()
-	for _, batch := range objects.inOrder(volumes, pods) {
-		outcomes, err := runner.Backup(ctx, batch, pods)
-		if err != nil {
+	c.hookRunner = sync.OnceValues(func() (*hook.Runner, error) {
+		return hook.Start(ctx, hookConfig(r.env, r.backup, r.journal.Logger), p.hooks())
+	})
+	if movers {
+		if err := c.startMovers(ctx); err != nil {
 			return err
 		}
-		for _, outcome := range outcomes {
-			r.report.Volumes = append(r.report.Volumes, volumeResult(outcome))
-		}
 	}
-	return nil
+	defer r.checkpointLater(ctx)()
+	if err := c.captureGroups(ctx); err != nil {
+		return err
+	}
+	return c.keepSnapshots(ctx)
 }
 
-// withoutData gives the result for a claim that no mover will visit.
-func (r *run) withoutData(claim *corev1.PersistentVolumeClaim) (v1alpha1.VolumeResult, bool) {
-	result := v1alpha1.VolumeResult{Namespace: claim.Namespace, Claim: claim.Name, Outcome: v1alpha1.OutcomeSkipped}
-	switch {
-	case r.backup.Spec.SkipVolumeData:
-		result.Reason, result.Message = v1alpha1.ReasonNotRequested, "--skip-volume-data was given"
-	case claim.Annotations[transform.UnfilledAnnotation] != "":
-		result.Outcome, result.Reason = v1alpha1.OutcomeFailed, v1alpha1.ReasonIncomplete
-		result.Message = "a restore has not finished filling the claim: resume it, or remove the annotation " + transform.UnfilledAnnotation
-	case claim.Status.Phase == corev1.ClaimLost:
-		result.Outcome, result.Reason = v1alpha1.OutcomeFailed, v1alpha1.ReasonUnavailable
-		result.Message = "the claim has lost its volume " + claim.Spec.VolumeName
-	case claim.Spec.VolumeName == "":
-		result.Reason, result.Message = v1alpha1.ReasonNotBound, "the claim has no volume yet, and so no data"
+func (c *volumeCapture) startMovers(ctx context.Context) (err error) {
+	if c.movers, err = c.env.StartMovers(ctx, c.id(), c.backup.Spec.DataPath, c.journal.Logger); err != nil {
+		return err
 	}
-	return result, result.Reason != ""
+	c.taker = snapshot.Start(ctx, snapshot.Config{
+		Cluster: c.env.Cluster, Catalog: c.catalog, Owner: ownerOf(c.env, c.backup), Log: c.journal.Logger,
+		CutTimeout: duration(c.backup.Spec.CSISnapshotTimeout), ReadyTimeout: duration(c.backup.Spec.ItemOperationTimeout),
+	})
+	if slices.ContainsFunc(c.volumes, func(v *volume) bool { return v.result.Method == v1alpha1.VolumeMethodSnapshotCopy }) {
+		c.homes, err = snapshot.FindHomes(ctx, c.env.Cluster)
+	}
+	return err
 }
 
-func volumeResult(outcome mover.Outcome) v1alpha1.VolumeResult {
-	result := v1alpha1.VolumeResult{
-		Namespace: outcome.Namespace, Claim: outcome.Claim,
-		Outcome: v1alpha1.OutcomeCaptured, Method: v1alpha1.VolumeMethodLiveCopy,
+func duration(d *metav1.Duration) time.Duration {
+	if d == nil {
+		return 0
 	}
-	if outcome.Err != nil {
-		result.Outcome, result.Reason, result.Message = v1alpha1.OutcomeFailed, v1alpha1.ReasonVolumeFailed, outcome.Err.Error()
-		return result
-	}
-	outcome.Result.Fill(&result)
-	return result
+	return d.Duration
 }
 
-// inOrder returns batches to copy one after another: first each volume that the ordered
-// resources name, by its claim, its PersistentVolume or a pod, and then all the others.
-func (s *scope) inOrder(volumes []mover.Volume, pods *podindex.Index) [][]mover.Volume {
-	type ranked struct {
-		rank   int
-		volume mover.Volume
-	}
-	var first []ranked
-	var rest []mover.Volume
-	for _, volume := range volumes {
-		if rank, ok := s.rank(volume.Claim, pods); ok {
-			first = append(first, ranked{rank, volume})
-		} else {
-			rest = append(rest, volume)
-		}
-	}
-	slices.SortStableFunc(first, func(a, b ranked) int { return cmp.Compare(a.rank, b.rank) })
-	var batches [][]mover.Volume
-	for _, one := range first {
-		batches = append(batches, []mover.Volume{one.volume})
-	}
-	if len(rest) > 0 {
-		batches = append(batches, rest)
-	}
-	return batches
-}
-
-func (s *scope) rank(claim *corev1.PersistentVolumeClaim, pods *podindex.Index) (int, bool) {
-	claims, _ := s.catalog.Find(kube.Claims)
-	if rank, ok := s.order.Rank(claims, claim.Namespace, claim.Name); ok {
-		return rank, true
-	}
-	volumes, _ := s.catalog.Find(kube.PersistentVolumes)
-	if rank, ok := s.order.Rank(volumes, "", claim.Spec.VolumeName); ok {
-		return rank, true
-	}
-	resource, _ := s.catalog.Find(kube.Pods)
-	for _, pod := range pods.ByClaim(claim.Namespace, claim.Name) {
-		if rank, ok := s.order.Rank(resource, pod.Namespace, pod.Name); ok {
-			return rank, true
-		}
-	}
-	return 0, false
-}
-
-// podIndex returns the pods that use claims, listing them now if the filters left them out.
-func (c *objectCapture) podIndex(ctx context.Context) (*podindex.Index, error) {
-	if c.pods != nil {
-		return c.pods, nil
-	}
-	resource, _ := c.catalog.Find(kube.Pods)
-	sink := newPodSink(c.scope)
-	err := c.list(ctx, resource, corev1.SchemeGroupVersion.Version, sink)
-	if apierrors.IsForbidden(err) {
-		return nil, fmt.Errorf("missing RBAC: volumes are reached through their pods, but %w", err)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("list the pods that use the volumes: %w", err)
-	}
-	return sink.index, nil
-}
-
-// podSink indexes the pods that use claims, whether or not they are selected.
-type podSink struct {
-	scope *scope
-	index *podindex.Index
-}
-
-func newPodSink(s *scope) *podSink { return &podSink{scope: s, index: podindex.New()} }
-
-// Restart implements kube.PageSink.
-func (s *podSink) Restart() { s.index = podindex.New() }
-
-// Page implements kube.PageSink.
-func (s *podSink) Page(objects []kube.Object) error {
-	for _, obj := range objects {
-		if !s.scope.inScope[obj.Namespace] || len(pick.ClaimsUsed(kube.Pods, obj).Names) == 0 || obj.Label(mover.TemporaryLabel) == "true" {
+// captureGroups takes the groups that the ordered resources name one after another, and then all the others at once.
+func (c *volumeCapture) captureGroups(ctx context.Context) error {
+	all, ctx := errgroup.WithContext(ctx)
+	var hooked sync.WaitGroup
+	for _, g := range c.groups {
+		if g.rank != unranked {
+			if err := c.captureGroup(ctx, g, func() {}); err != nil {
+				return err
+			}
 			continue
 		}
-		pod, err := kube.Decode[corev1.Pod](obj)
-		if err != nil {
-			return fmt.Errorf("read pod %s/%s: %w", obj.Namespace, obj.Name, err)
-		}
-		pod.ManagedFields = nil
-		s.index.Add(pod)
+		hooked.Add(1)
+		thawed := sync.OnceFunc(hooked.Done)
+		all.Go(func() error {
+			defer thawed()
+			return c.captureGroup(ctx, g, thawed)
+		})
 	}
-	return nil
+	// The hooks' guard takes a while to go, which it can do during the uploads.
+	hooked.Wait()
+	if hooks, err := c.hookRunner(); err == nil {
+		_ = hooks.Close() // finish calls it again, for the error
+	}
+	return all.Wait()
+}
+
+// finish removes all that served the capture, which ended with err.
+func (c *volumeCapture) finish(ctx context.Context, err error) error {
+	var left error
+	if hooks, startErr := c.hookRunner(); startErr == nil {
+		left = hooks.Close()
+	}
+	c.ledger.close(ctx)
+	if err != nil {
+		forEach(c.detached, func(t *taken) { c.discard(ctx, t) })
+	}
+	if c.movers != nil {
+		if closeErr := c.movers.Close(); closeErr != nil {
+			left = errors.Join(left, fmt.Errorf("some movers or holders could not be removed: %w", closeErr))
+		}
+		c.taker.Close()
+	}
+	if left == nil {
+		return err
+	}
+	c.warnf("%v", left)
+	if err != nil {
+		err = errors.Join(err, left) // no report will be shown
+	}
+	return err
+}
+
+func (c *volumeCapture) warnf(format string, args ...any) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.report.Warnings = append(c.report.Warnings, fmt.Sprintf(format, args...))
+}
+
+// checkpointLater keeps the objects that were stored from being pruned while the volumes take long.
+func (r *run) checkpointLater(ctx context.Context) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var saving sync.WaitGroup
+	saving.Go(func() {
+		for kube.Sleep(ctx, checkpointDelay) == nil {
+			// Cutting a save short would spoil the writer.
+			err := r.archive.Checkpoint(context.WithoutCancel(ctx), r.source(), r.id())
+			if err == nil {
+				return
+			}
+			r.journal.Warn("cannot save a checkpoint of the objects", "cause", err.Error())
+		}
+	})
+	return func() {
+		cancel()
+		saving.Wait()
+	}
+}
+
+// forEach calls do for each item, several at a time.
+func forEach[T any](items []T, do func(T)) {
+	_ = tryEach(items, func(item T) error {
+		do(item)
+		return nil
+	})
+}
+
+// tryEach is forEach for work that can fail. It tries every item, and returns the first error.
+func tryEach[T any](items []T, do func(T) error) error {
+	var all errgroup.Group
+	all.SetLimit(maxParallel)
+	for _, item := range items {
+		all.Go(func() error { return do(item) })
+	}
+	return all.Wait()
 }

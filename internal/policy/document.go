@@ -14,14 +14,17 @@ import (
 )
 
 // Document is a valid resource policy.
-type Document struct{ spec documentSpec }
+type Document struct {
+	spec    documentSpec
+	volumes []volumePolicy
+}
 
 type documentSpec struct {
 	Version        string                   `json:"version"`
 	IncludeExclude v1alpha1.ScopedResources `json:"includeExcludePolicy"`
 	Cluster        *clusterPolicySpec       `json:"clusterScopedFilterPolicy"`
 	Namespaced     []namespacedPolicySpec   `json:"namespacedFilterPolicies"`
-	Volumes        []userfile.Literal       `json:"volumePolicies"`
+	Volumes        []volumePolicySpec       `json:"volumePolicies"`
 }
 
 type clusterPolicySpec struct {
@@ -50,8 +53,11 @@ func ParseDocument(text string) (*Document, error) {
 	if err != nil {
 		return nil, usage.Errorf("resource policy: %w", err)
 	}
-	doc := &Document{*spec}
-	if err := doc.validate(); err != nil {
+	doc := &Document{spec: *spec}
+	if err = doc.validate(); err == nil {
+		doc.volumes, err = compileVolumePolicies(spec.Volumes)
+	}
+	if err != nil {
 		return nil, usage.Errorf("resource policy: %w", err)
 	}
 	return doc, nil
@@ -59,6 +65,9 @@ func ParseDocument(text string) (*Document, error) {
 
 // CheckForRestore refuses the parts that only a backup can use. d may be nil.
 func (d *Document) CheckForRestore() error {
+	if d != nil && len(d.volumes) > 0 {
+		return usage.Errorf("resource policy: volumePolicies are for backups; a restore takes each volume as it was captured")
+	}
 	if d != nil && d.hasResourceLists() {
 		return usage.Errorf("resource policy: includeExcludePolicy is for backups; on a restore, use --include-resources and --exclude-resources")
 	}
@@ -91,9 +100,6 @@ func filterPath(policy string, i int) string { return fmt.Sprintf("%s.resourceFi
 func (d *Document) validate() error {
 	if _, err := userfile.OneOf("version", d.spec.Version, "v1"); err != nil {
 		return err
-	}
-	if len(d.spec.Volumes) > 0 {
-		return errors.New("volumePolicies are not supported by this release; remove them, and the data of every selected claim is copied")
 	}
 	namespaced, cluster := d.resourceLists()
 	for _, pair := range []listPair{namespaced, cluster} {

@@ -86,19 +86,18 @@ func TestInvalidDocuments(t *testing.T) {
 	for text, want := range map[string]string{
 		"volumePolicies: []": "version is missing",
 		"version: v2":        `unknown version "v2"`,
-		"version: v1\nvolumePolicies: [{conditions: {csi: {}}, action: {type: skip}}]":             "volumePolicies are not supported",
 		"version: v1\nincludeExcludePolicy: {excludedClusterScopedResources: ['*']}":               `cannot hold "*"`,
 		"version: v1\nclusterScopedFilterPolicy: {}":                                               "needs at least one item",
 		"version: v1\nclusterScopedFilterPolicy: {resourceFilters: [{kinds: ['*']}]}":              "kinds must name",
 		"version: v1\nnamespacedFilterPolicies: [{resourceFilters: [{}]}]":                         "needs at least one name",
 		"version: v1\nnamespacedFilterPolicies: [&p {namespaces: [a], resourceFilters: [{}]}, *p]": `namespace "a" is in both`,
-		inShop("{}, {kinds: ['*']}"):                                               `kind "*" is in both`,
-		inShop("{kinds: [Pod]}, {kinds: [pod]}"):                                   `kind "pod" is in both`,
-		inShop("{kinds: [Pod, '*']}"):                                              `cannot mix "*"`,
-		inShop("{names: [a]}"):                                                     "need a list of kinds",
-		inShop("{kinds: [Pod], names: ['a[']}"):                                    "not a valid glob",
-		inShop("{labelSelector: {app: web}}"):                                      `line 2: unknown key "app"; labelSelector takes matchLabels`,
-		inShop("{labelSelector: {matchExpressions: [{key: a, operator: Exist}]}}"): `(did you mean "Exists"?)`,
+		inShop("{}, {kinds: ['*']}"):                                                               `kind "*" is in both`,
+		inShop("{kinds: [Pod]}, {kinds: [pod]}"):                                                   `kind "pod" is in both`,
+		inShop("{kinds: [Pod, '*']}"):                                                              `cannot mix "*"`,
+		inShop("{names: [a]}"):                                                                     "need a list of kinds",
+		inShop("{kinds: [Pod], names: ['a[']}"):                                                    "not a valid glob",
+		inShop("{labelSelector: {app: web}}"):                                                      `line 2: unknown key "app"; labelSelector takes matchLabels`,
+		inShop("{labelSelector: {matchExpressions: [{key: a, operator: Exist}]}}"):                 `(did you mean "Exists"?)`,
 	} {
 		_, err := policy.ParseDocument(text)
 		require.ErrorContains(t, err, want, text)

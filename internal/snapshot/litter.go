@@ -26,10 +26,14 @@ func (l leftover) runner() string { return l.object.Label(mark.Runner) }
 
 func (l leftover) kept() bool { return l.object.Label(mark.Component) == componentKept }
 
-// leftovers lists what runs with their Leases in a namespace have made, and still have.
+// leftovers lists the objects that match a selector. home, if set, narrows them to the runs of one of
+// Cofferdam's namespaces, and adds their claims.
 func (c client) leftovers(ctx context.Context, catalog *kube.Catalog, home, selector string) (all []leftover, err error) {
+	if home != "" {
+		selector += "," + homeLabel + "=" + home
+	}
 	list := func(f family, r resource, namespace string) error {
-		objects, err := c.ListLabelled(ctx, r.collection(namespace), homeLabel+"="+home+","+selector)
+		objects, err := c.ListLabelled(ctx, r.collection(namespace), selector)
 		if err != nil {
 			return fmt.Errorf("list %s: %w", r, err)
 		}
@@ -40,7 +44,7 @@ func (c client) leftovers(ctx context.Context, catalog *kube.Catalog, home, sele
 	}
 	for _, f := range familiesIn(catalog) {
 		err = errors.Join(err, list(f, f.snapshots, ""), list(f, f.contents, ""))
-		if !f.isGroup() {
+		if !f.isGroup() && home != "" {
 			err = errors.Join(err, list(f, claims, home))
 		}
 	}

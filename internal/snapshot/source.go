@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 
 	groupv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumegroupsnapshot/v1"
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
@@ -60,6 +61,18 @@ func Source(ctx context.Context, cluster *kube.Cluster, kept v1alpha1.KeptSnapsh
 		return nil, errors.Join(fmt.Errorf("find snapshot %s of driver %s: %w", kept.Handle, kept.Driver, err), o.Remove(ctx))
 	}
 	return o, nil
+}
+
+// RemoveSources removes every Origin that Source made for runs of this name.
+func RemoveSources(ctx context.Context, cluster *kube.Cluster, run repository.Run) error {
+	catalog, err := cluster.Discover(ctx)
+	if err != nil {
+		return err
+	}
+	c := client{cluster}
+	all, err := c.leftovers(ctx, catalog, "", fmt.Sprintf("%s=%s,!%s", mark.Component, componentAlias, homeLabel))
+	others := func(l leftover) bool { return l.object.Annotation(mark.Run) != run.Kind+"/"+run.Name }
+	return errors.Join(err, c.removeAll(ctx, slices.DeleteFunc(all, others)))
 }
 
 func newOrigin(c client, namespace, name string, kept v1alpha1.KeptSnapshot) *Origin {

@@ -37,6 +37,7 @@ func (p *Printer) Summary(s Summary) {
 		p.outcomes(s.Report.Objects)
 	}
 	p.volumes(s)
+	p.hooks(s)
 	p.left(s)
 	p.section(s, "Warnings:", warnings(s.Report))
 	failed := "Failed:"
@@ -57,6 +58,10 @@ func (s Summary) totals() [][]string {
 		}
 		rows = append(rows, []string{"Volumes:", counts})
 	}
+	if hooks := s.Status.HookStatus; hooks.HooksAttempted > 0 {
+		counts := map[v1alpha1.Outcome]int{v1alpha1.OutcomeRan: hooks.HooksAttempted - hooks.HooksFailed, v1alpha1.OutcomeFailed: hooks.HooksFailed}
+		rows = append(rows, []string{"Hooks:", outcomeCounts(counts, s.DryRun)})
+	}
 	if skips := skipCounts(s.Report.Objects); skips != "" {
 		rows = append(rows, []string{"Skipped:", skips})
 	}
@@ -64,15 +69,17 @@ func (s Summary) totals() [][]string {
 }
 
 var outcomeOrder = []v1alpha1.Outcome{
-	v1alpha1.OutcomeCaptured, v1alpha1.OutcomeCreated, v1alpha1.OutcomeFilled, v1alpha1.OutcomeUpdated,
+	v1alpha1.OutcomeCaptured, v1alpha1.OutcomeCreated, v1alpha1.OutcomeFilled, v1alpha1.OutcomeRan, v1alpha1.OutcomeUpdated,
 	v1alpha1.OutcomeUnchanged, v1alpha1.OutcomeLeft, v1alpha1.OutcomeSkipped, v1alpha1.OutcomeFailed,
 }
 
 var plannedOutcomes = map[v1alpha1.Outcome]string{
-	v1alpha1.OutcomeCreated: "to create",
-	v1alpha1.OutcomeFilled:  "to fill",
-	v1alpha1.OutcomeUpdated: "to change",
-	v1alpha1.OutcomeFailed:  "refused",
+	v1alpha1.OutcomeCaptured: "to capture",
+	v1alpha1.OutcomeRan:      "to run",
+	v1alpha1.OutcomeCreated:  "to create",
+	v1alpha1.OutcomeFilled:   "to fill",
+	v1alpha1.OutcomeUpdated:  "to change",
+	v1alpha1.OutcomeFailed:   "refused",
 }
 
 func outcomeWord(outcome v1alpha1.Outcome, dryRun bool) string {
@@ -220,6 +227,7 @@ func warnings(report *v1alpha1.Report) []entry {
 			entries = append(entries, entry{line: joined(": ", volume.String(), warning)})
 		}
 	}
+	entries = append(entries, hookEntries(report.Hooks, false)...)
 	for _, object := range report.Objects {
 		for _, warning := range object.Warnings {
 			entries = append(entries, entry{line: object.String() + ": " + warning})
@@ -237,7 +245,7 @@ func failures(report *v1alpha1.Report) []entry {
 			entries = append(entries, entry{line: joined(": ", name, cmp.Or(volume.Message, string(volume.Reason)))})
 		}
 	}
-	return append(entries, objectEntries(report.Objects, having(v1alpha1.OutcomeFailed))...)
+	return slices.Concat(entries, hookEntries(report.Hooks, true), objectEntries(report.Objects, having(v1alpha1.OutcomeFailed)))
 }
 
 func cause(reason v1alpha1.Reason, message string) string {

@@ -36,27 +36,86 @@ func volumeDetail(volume v1alpha1.VolumeResult, s Summary) string {
 	if volume.Outcome != v1alpha1.OutcomeCaptured && volume.Outcome != v1alpha1.OutcomeFilled {
 		return cause(volume.Reason, volume.Message)
 	}
-	contents := Count(volume.Files, "file")
-	if volume.Block {
-		contents = "block device"
-	}
-	parts := []string{contents, Bytes(volume.Bytes)}
+	parts := contentWords(volume)
 	switch {
 	case s.DryRun:
+	case volume.Outcome == v1alpha1.OutcomeCaptured && volume.Kept != nil:
+		parts = append(parts, captureWords(volume)...)
 	case volume.Outcome == v1alpha1.OutcomeCaptured:
-		parts = append(parts, Bytes(volume.MovedBytes)+" uploaded", methodWords(volume.Method))
-	default:
+		parts = append(append(parts, Bytes(volume.MovedBytes)+" uploaded"), captureWords(volume)...)
+	case volume.Method != v1alpha1.VolumeMethodKeptSnapshot:
 		parts = append(parts, Bytes(volume.MovedBytes)+" written")
 	}
-	if s.Details && volume.Snapshot != "" {
-		parts = append(parts, "snapshot "+volume.Snapshot)
+	if s.Details {
+		parts = append(parts, detailWords(volume)...)
 	}
 	return joined("; ", joined(", ", parts...), volume.Message)
 }
 
-func methodWords(method v1alpha1.VolumeMethod) string {
-	if method == v1alpha1.VolumeMethodLiveCopy {
-		return "copied live"
+func contentWords(volume v1alpha1.VolumeResult) []string {
+	switch {
+	case volume.Method == v1alpha1.VolumeMethodKeptSnapshot && volume.Outcome == v1alpha1.OutcomeFilled:
+		return []string{"from a kept snapshot"}
+	case volume.Method == v1alpha1.VolumeMethodKeptSnapshot:
+		return []string{"kept in a snapshot of the storage system, not in the repository"}
+	case volume.Block:
+		return []string{"block device", Bytes(volume.Bytes)}
 	}
-	return string(method)
+	return []string{Count(volume.Files, "file"), Bytes(volume.Bytes)}
+}
+
+func captureWords(volume v1alpha1.VolumeResult) (words []string) {
+	switch volume.Method {
+	case v1alpha1.VolumeMethodLiveCopy:
+		words = append(words, "copied live")
+	case v1alpha1.VolumeMethodSnapshotCopy:
+		words = append(words, "copied from a snapshot")
+	}
+	if volume.SnapshotGroup != "" {
+		words = append(words, "with group "+volume.SnapshotGroup)
+	}
+	if volume.Quiesced {
+		words = append(words, "quiesced")
+	}
+	return words
+}
+
+func detailWords(volume v1alpha1.VolumeResult) (words []string) {
+	if volume.Rule != "" {
+		words = append(words, "by "+volume.Rule)
+	}
+	if volume.SnapshotClass != "" {
+		words = append(words, "class "+joined(" by ", volume.SnapshotClass, volume.SnapshotClassRule))
+	}
+	if volume.Kept != nil {
+		words = append(words, "handle "+volume.Kept.Handle)
+	}
+	if volume.Snapshot != "" {
+		words = append(words, "snapshot "+volume.Snapshot)
+	}
+	return words
+}
+
+// BackupPlan prints the report of a backup's dry run, with a row for each volume.
+func (p *Printer) BackupPlan(status v1alpha1.RunStatus, report *v1alpha1.Report) {
+	s := Summary{Status: status, Report: report, DryRun: true}
+	p.Table("", s.totals())
+	if len(report.Volumes) > 0 {
+		rows := [][]string{{"VOLUME", "METHOD", "RULE", "SNAPSHOT CLASS", "CLASS RULE"}}
+		for _, volume := range report.Volumes {
+			method, class := string(volume.Method), volume.SnapshotClass
+			if volume.Outcome != v1alpha1.OutcomeCaptured {
+				method = "none (" + string(volume.Reason) + ")"
+			}
+			if volume.SnapshotGroup != "" {
+				class += " (group " + volume.SnapshotGroup + ")"
+			}
+			rows = append(rows, []string{volume.String(), method, volume.Rule, cmp.Or(class, "-"), cmp.Or(volume.SnapshotClassRule, "-")})
+		}
+		p.Blank()
+		p.Table("", rows)
+	}
+	p.hooks(s)
+	p.section(s, "Warnings:", warnings(report))
+	p.section(s, "Would fail:", failures(report))
 }

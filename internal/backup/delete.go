@@ -1,0 +1,117 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/utils/ptr"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/archive"
+	"cofferdam.dev/cofferdam/internal/engine"
+	"cofferdam.dev/cofferdam/internal/hook"
+	"cofferdam.dev/cofferdam/internal/mover"
+	"cofferdam.dev/cofferdam/internal/repository"
+	"cofferdam.dev/cofferdam/internal/snapshot"
+	"cofferdam.dev/cofferdam/internal/usage"
+)
+
+// ErrHeld means that a backup was not deleted because it has v1alpha1.HoldAnnotation.
+var ErrHeld = errors.New("is on hold")
+
+// KeepsSnapshots reports whether a backup may own CSI snapshots, so that deleting it needs its cluster.
+func KeepsSnapshots(b *v1alpha1.Backup) bool {
+	return !ptr.Deref(b.Spec.SnapshotMoveData, true) && b.Status.ImportedFrom == "" && b.Status.Volumes[v1alpha1.OutcomeCaptured] > 0
+}
+
+// Delete deletes a backup's kept snapshots, and then the backup. The warnings name snapshots that may
+// remain. After an error the backup is still listed, and can be deleted again.
+func Delete(ctx context.Context, env engine.Env, record repository.BackupRecord) (warnings []string, err error) {
+	name, uid := record.Backup.Name, string(record.Backup.UID)
+	// A hold may be newer than the record that was given.
+	switch stored, err := archive.OpenBackup(ctx, env.Repo, uid); {
+	case errors.Is(err, repository.ErrCorrupt):
+	case err != nil:
+		return nil, err
+	case stored.Record.Backup.Annotations[v1alpha1.HoldAnnotation] != "":
+		return nil, usage.Errorf("backup %q %w (%s): release it first", name, ErrHeld, stored.Record.Backup.Annotations[v1alpha1.HoldAnnotation])
+	case KeepsSnapshots(&stored.Record.Backup):
+		if warnings, err = deleteKept(ctx, env, stored); err != nil {
+			return warnings, fmt.Errorf("delete the CSI snapshots of backup %q: %w", name, err)
+		}
+	}
+	return warnings, env.Repo.DeleteBackup(ctx, uid)
+}
+
+func deleteKept(ctx context.Context, env engine.Env, stored *archive.Backup) (warnings []string, err error) {
+	report, err := stored.Report(ctx, false)
+	if errors.Is(err, repository.ErrCorrupt) {
+		return []string{"the backup's report is damaged, so its CSI snapshots are not known, and remain: " + err.Error()}, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	var kept []v1alpha1.KeptSnapshot
+	for _, volume := range report.Volumes {
+		if volume.Kept != nil {
+			kept = append(kept, *volume.Kept)
+		}
+	}
+	switch {
+	case len(kept) == 0:
+		return nil, nil
+	case env.Cluster == nil:
+		return nil, usage.Errorf("that needs the cluster that has them: pass --kubeconfig or set KUBECONFIG")
+	}
+	return snapshot.DeleteKept(ctx, env.Cluster, kept)
+}
+
+// Abandon clears up after a run that will not be resumed: it runs the post hooks that are still owed,
+// and removes the run's movers, CSI snapshots and unfinished data. A backup that the run did finish is
+// left whole. Either of env's Cluster and Repo may be nil.
+func Abandon(ctx context.Context, env engine.Env, b *v1alpha1.Backup) error {
+	var errs []error
+	if env.Cluster != nil {
+		errs = append(errs,
+			hook.Settle(ctx, hookConfig(env, b, env.OpenJournal().Logger)),
+			mover.Abandon(ctx, env.Cluster.Typed, ownerOf(env, b).Namespace, runOf(b)),
+			abandonSnapshots(ctx, env, b))
+	}
+	if env.Repo != nil {
+		errs = append(errs, env.Repo.DiscardRun(ctx, runOf(b)))
+	}
+	return errors.Join(errs...)
+}
+
+func abandonSnapshots(ctx context.Context, env engine.Env, b *v1alpha1.Backup) error {
+	unrecorded := false
+	if env.Repo != nil {
+		_, err := env.Repo.Backup(ctx, string(b.UID))
+		unrecorded = errors.Is(err, repository.ErrNotFound)
+	}
+	// Whoever may not list snapshots has taken none.
+	if err := snapshot.Abandon(ctx, env.Cluster, ownerOf(env, b), unrecorded); !apierrors.IsForbidden(err) {
+		return err
+	}
+	return nil
+}
+
+func runOf(b *v1alpha1.Backup) repository.Run {
+	return repository.Run{Kind: v1alpha1.BackupKind, UID: string(b.UID), Name: b.Name}
+}
+
+func ownerOf(env engine.Env, b *v1alpha1.Backup) snapshot.Owner {
+	labels, annotations := mover.MarkOf(runOf(b))
+	return snapshot.Owner{Namespace: cmp.Or(env.Namespace, mover.DefaultNamespace), Labels: labels, Annotations: annotations}
+}
+
+func hookConfig(env engine.Env, b *v1alpha1.Backup, log *slog.Logger) hook.Config {
+	return hook.Config{
+		REST: env.Cluster.REST, Namespace: env.Namespace, Image: env.Image, Run: runOf(b), Log: log,
+		Deadline: duration(b.Spec.Hooks.Deadline), Mover: b.Spec.Mover,
+	}
+}

@@ -1,0 +1,116 @@
+package backup
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/mover"
+	"cofferdam.dev/cofferdam/internal/snapshot"
+)
+
+// taken is a shot on its way.
+type taken struct {
+	*shot
+	*snapshot.Snapshot
+	cut, detached bool
+}
+
+// failAll puts an error on the volumes that it concerns, unless it dooms the run.
+func failAll(ctx context.Context, err error, volumes ...*volume) error {
+	if err == nil || kube.Fatal(ctx, err) {
+		return err
+	}
+	for _, v := range volumes {
+		v.fail(v1alpha1.ReasonVolumeFailed, err.Error())
+		v.result.Snapshot = ""
+	}
+	return nil
+}
+
+func (c *volumeCapture) cut(ctx context.Context, t *taken) error {
+	began := time.Now()
+	err := t.Cut(ctx)
+	if t.cut = err == nil; t.cut {
+		c.journal.Info("cut a snapshot", "volume", t.volumes[0].result.String(), "claims", len(t.volumes), "class", t.request.Class,
+			"took", time.Since(began).Round(time.Millisecond))
+	}
+	return failAll(ctx, err, t.volumes...)
+}
+
+// store copies a snapshot that was cut to the repository, or prepares to keep it.
+func (c *volumeCapture) store(ctx context.Context, g *group, t *taken) error {
+	if !t.cut {
+		return nil
+	}
+	kept, err := t.Ready(ctx)
+	if err != nil {
+		return failAll(ctx, err, t.volumes...)
+	}
+	if t.volumes[0].result.Method == v1alpha1.VolumeMethodKeptSnapshot {
+		return c.detach(ctx, t, kept)
+	}
+	err = tryEach(t.volumes, func(v *volume) error { return c.copySnapshot(ctx, v, t.Expose(slices.Index(t.volumes, v))) })
+	if err == nil && len(g.hooks) == 0 {
+		c.ledger.add(t.volumes, nil)
+	}
+	return err
+}
+
+func (c *volumeCapture) copySnapshot(ctx context.Context, v *volume, exposure *snapshot.Exposure) error {
+	defer func() {
+		if err := exposure.Remove(ctx); err != nil {
+			c.warnf("the copy of the snapshot of %s is left for the next backup to remove: %v", v.result, err)
+		}
+	}()
+	if err := exposure.Open(ctx); err != nil {
+		return failAll(ctx, err, v)
+	}
+	// The claim may take as much space as the volume, so it is made only when a mover can read it.
+	node := c.homes.Of(v.pv)
+	release, err := c.lanes.acquire(ctx, node)
+	if err != nil {
+		return err
+	}
+	defer release()
+	claim, err := exposure.Claim(ctx, node)
+	if err != nil {
+		return failAll(ctx, err, v)
+	}
+	if err := c.move(ctx, v, mover.Volume{Claim: claim, Node: node, Fresh: true}); err != nil || v.result.Snapshot == "" {
+		return err
+	}
+	return failAll(ctx, exposure.Verify(ctx), v)
+}
+
+func (c *volumeCapture) detach(ctx context.Context, t *taken, kept []v1alpha1.KeptSnapshot) error {
+	if err := t.Detach(ctx); err != nil {
+		return failAll(ctx, err, t.volumes...)
+	}
+	for i, v := range t.volumes {
+		v.result.Kept, v.result.Block = &kept[i], v.block()
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	t.detached, c.detached = true, append(c.detached, t)
+	return nil
+}
+
+// keepSnapshots comes before the record, so that a crash can leave litter but never a backup whose snapshots count as such.
+func (c *volumeCapture) keepSnapshots(ctx context.Context) error {
+	return tryEach(c.detached, func(t *taken) error {
+		err := t.Keep(ctx)
+		if err != nil {
+			c.discard(ctx, t)
+		}
+		return failAll(ctx, err, t.volumes...)
+	})
+}
+
+func (c *volumeCapture) discard(ctx context.Context, t *taken) {
+	if err := t.Discard(ctx); err != nil {
+		c.warnf("the snapshot of %s is left for the next backup to remove: %v", t.volumes[0].result, err)
+	}
+}

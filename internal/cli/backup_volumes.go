@@ -1,0 +1,65 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/backup"
+	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
+	"cofferdam.dev/cofferdam/internal/cli/render"
+	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/snapshot"
+)
+
+// addVolumeFlags adds the flags that choose how volumes are captured where no volume policy matches.
+func addVolumeFlags(flags *pflag.FlagSet, spec *v1alpha1.BackupSpec) {
+	inSection(flags, sectionOwn, func(f *pflag.FlagSet) {
+		addOptionalSwitch(f, &spec.SnapshotVolumes, "snapshot-volumes", "with =false, copy claims live even if their driver has snapshots")
+		addOptionalSwitch(f, &spec.SnapshotMoveData, "snapshot-move-data", "with =false, leave the data in the storage system's snapshots, out of the repository")
+		addOptionalSwitch(f, &spec.DefaultVolumesToFsBackup, "default-volumes-to-fs-backup", "copy every volume of every pod live, emptyDirs too, unless the pod opts out")
+		f.Var(snapshotClasses(&spec.SnapshotClasses), "snapshot-class", "the VolumeSnapshotClass for a CSI driver; repeat it for more")
+		f.Var(flagvalue.Duration(func(d time.Duration) { spec.CSISnapshotTimeout = &metav1.Duration{Duration: d} }),
+			"csi-snapshot-timeout", "how long a driver may take to cut a snapshot; 10m if unset")
+		f.Var(flagvalue.Word("KEY", &spec.VolumeGroupSnapshotLabelKey), "volume-group-label-key",
+			"the label by which claims share a VolumeGroupSnapshot; "+snapshot.DefaultGroupLabel+" if unset")
+	})
+}
+
+func snapshotClasses(target *[]v1alpha1.SnapshotClass) pflag.Value {
+	return flagvalue.Func("DRIVER=CLASS,...", func(text string) error {
+		for pair := range strings.SplitSeq(strings.ToLower(text), ",") {
+			driver, class, _ := strings.Cut(pair, "=")
+			if driver, class = strings.TrimSpace(driver), strings.TrimSpace(class); driver == "" || class == "" {
+				return fmt.Errorf("%q is not DRIVER=CLASS", pair)
+			}
+			*target = append(*target, v1alpha1.SnapshotClass{Driver: driver, Class: class})
+		}
+		return nil
+	})
+}
+
+// previewBackup prints what a backup would do. It needs no repository.
+func (a *app) previewBackup(ctx context.Context, b *v1alpha1.Backup, format render.Format) (err error) {
+	env := a.engineEnv()
+	if env.Cluster, err = kube.Connect(a.settings.kube); err != nil {
+		return err
+	}
+	report, err := backup.Preview(ctx, env, b)
+	a.meter.Stop()
+	if err != nil {
+		return err
+	}
+	if !format.Structured() {
+		a.out.Linef("Dry run of backup %s. Nothing was written.", b.Name)
+		a.out.BackupPlan(b.Status.RunStatus, report)
+	} else if err := a.out.Document(format, backupDescription{b, listed(report)}); err != nil {
+		return err
+	}
+	return phaseError(b.Status.RunStatus)
+}
