@@ -8,6 +8,7 @@ import (
 	"io"
 	"log/slog"
 	"os"
+	"strings"
 	"syscall"
 
 	"golang.org/x/term"
@@ -16,6 +17,7 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/cli/meter"
 	"cofferdam.dev/cofferdam/internal/cli/render"
+	"cofferdam.dev/cofferdam/internal/hook"
 	"cofferdam.dev/cofferdam/internal/mover"
 	"cofferdam.dev/cofferdam/internal/repository"
 	"cofferdam.dev/cofferdam/internal/usage"
@@ -53,6 +55,7 @@ type app struct {
 	settings settings
 	out      *render.Printer
 	meter    *meter.Meter
+	mode     mode
 	// volumeRepo is set while a backup's volume data lies in repositories of Velero's.
 	volumeRepo func(ctx context.Context, namespace string) (*repository.Repository, error)
 }
@@ -68,6 +71,9 @@ func Main(args []string) int {
 	ctx := a.cancelOnSignal(context.Background())
 	if len(args) > 0 && args[0] == moverCommand {
 		return mover.Main(ctx, args[1:])
+	}
+	if len(args) > 0 && args[0] == hook.Command {
+		return hook.Main(ctx, args[1:])
 	}
 	tuneCollector(a.getenv)
 	return a.run(ctx, args)
@@ -143,7 +149,18 @@ type resumableError struct{ error }
 
 func (e resumableError) Unwrap() error { return e.error }
 
+// detachedError ends a wait for work that the operator goes on with.
+type detachedError struct {
+	error
+	hint string
+}
+
+func (e detachedError) Unwrap() error { return e.error }
+
 func hintOf(err error) string {
+	if detached, ok := errors.AsType[detachedError](err); ok {
+		return " " + detached.hint
+	}
 	if errors.As(err, &resumableError{}) {
 		return " Run the same command again to resume."
 	}
@@ -152,6 +169,9 @@ func hintOf(err error) string {
 
 // phaseError turns the phase of a run that returned no error into its exit status.
 func phaseError(status v1alpha1.RunStatus) error {
+	if len(status.ValidationErrors) > 0 {
+		return usage.Errorf("%s", strings.Join(status.ValidationErrors, "; "))
+	}
 	switch status.Phase {
 	case v1alpha1.PhaseCompleted:
 		return nil

@@ -1,9 +1,14 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"fmt"
+	"maps"
+	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
@@ -11,7 +16,10 @@ import (
 	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
 	"cofferdam.dev/cofferdam/internal/cli/render"
 	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/location"
 	"cofferdam.dev/cofferdam/internal/repository"
+	"cofferdam.dev/cofferdam/internal/schedule"
+	"cofferdam.dev/cofferdam/internal/usage"
 )
 
 func (a *app) backupCommand() *cobra.Command {
@@ -22,11 +30,47 @@ func (a *app) backupCommand() *cobra.Command {
 		Example: `  cofferdam backup create shop --include-namespaces shop
   cofferdam backup get`,
 	}, a.backupCreateCommand(), a.backupGetCommand(), a.backupDescribeCommand(), a.backupLogsCommand(), a.backupLsCommand(),
-		a.backupExtractCommand(), a.backupDeleteCommand(), a.backupDiffCommand(), a.backupDownloadCommand(), a.backupVerifyCommand())
+		a.backupExtractCommand(), a.backupDeleteCommand(), a.backupDiffCommand(), a.backupDownloadCommand(), a.backupVerifyCommand(),
+		cancelCommand(a, "backup", backupsOf), a.backupHoldCommand(), a.backupReleaseCommand())
 }
 
 func typeMeta(kind string) metav1.TypeMeta {
 	return metav1.TypeMeta{APIVersion: v1alpha1.APIVersion, Kind: kind}
+}
+
+// backupFlags are the options of a backup, or of the backups of a schedule.
+type backupFlags struct {
+	spec     *v1alpha1.BackupSpec
+	policies *documentFlags
+	// contents are the flags that say what is captured and how.
+	contents *pflag.FlagSet
+}
+
+func (a *app) addBackupFlags(flags *pflag.FlagSet, spec *v1alpha1.BackupSpec) *backupFlags {
+	contents := pflag.NewFlagSet("", pflag.ContinueOnError)
+	contents.SortFlags = false
+	contents.BoolVar(&spec.SkipVolumeData, "skip-volume-data", false, "capture claims without what they hold")
+	addVolumeFlags(contents, spec)
+	addBackupHookFlags(contents, spec)
+	contents.Var(flagvalue.OrderedResources(&spec.OrderedResources), "ordered-resources",
+		"objects to capture first and in order, as in 'pods=shop/a,shop/b;pvc=shop/data'")
+	addSelectionFlags(contents, &spec.Selection)
+	addScopedFlags(contents, &spec.ScopedResources)
+	f := &backupFlags{spec: spec, policies: addPolicyFlags(contents), contents: contents}
+
+	addTTLFlag(flags, spec)
+	flags.AddFlagSet(contents)
+	addDataMoverFlag(flags)
+	a.settings.addTransferFlags(flags, uploadWorkers)
+	a.settings.addMoverFlags(flags)
+	return f
+}
+
+// complete adds what does not parse straight into the spec.
+func (f *backupFlags) complete(s settings) (err error) {
+	f.spec.DataPath, f.spec.StorageLocation = s.dataPath, s.location
+	f.spec.ResourcePolicy, err = f.policies.read()
+	return err
 }
 
 func (a *app) backupCreateCommand() *cobra.Command {
@@ -34,43 +78,111 @@ func (a *app) backupCreateCommand() *cobra.Command {
 		Use:   "create NAME",
 		Short: "Back up objects and the data of their claims",
 		Long: `Back up objects and the data of their claims. With no filter, that is the whole cluster.
-Volume data is copied by mover Jobs, which need --image. Run an interrupted backup again to resume it.`,
-		Example: `  cofferdam backup create shop --include-namespaces shop
+With --repo the backup runs here, and its mover Jobs need --image; run an interrupted one again to resume it.
+Without, it is handed to the operator.`,
+		Example: `  cofferdam backup create shop --include-namespaces shop --wait
   cofferdam backup create teams --include-namespaces 'team-*' --exclude-resources secrets --ttl 30d
+  cofferdam backup create --from-schedule nightly
   cofferdam backup create config --skip-volume-data --or-selector 'app=web or app=api' -o yaml`,
-		Args: takes(1, 1),
+		Args: takes(0, 1),
 	}
 	b := &v1alpha1.Backup{TypeMeta: typeMeta(v1alpha1.BackupKind)}
-	flags := cmd.Flags()
-	format := addCreateFlags(cmd, &b.ObjectMeta)
-	addTTLFlag(flags, &b.Spec)
-	flags.BoolVar(&b.Spec.SkipVolumeData, "skip-volume-data", false, "capture claims without what they hold")
-	flags.Var(flagvalue.OrderedResources(&b.Spec.OrderedResources), "ordered-resources",
-		"objects to capture first and in order, as in 'pods=shop/a,shop/b;pvc=shop/data'")
-	addSelectionFlags(flags, &b.Spec.Selection)
-	addScopedFlags(flags, &b.Spec.ScopedResources)
-	policies := addPolicyFlags(flags)
-	a.settings.addTransferFlags(flags, uploadWorkers)
-	a.settings.addMoverFlags(flags)
+	create := addRunFlags(cmd, &b.ObjectMeta)
+	dryRun := cmd.Flags().Bool("dry-run", false, "show what would be captured and how, and write nothing")
+	var scheduleName string
+	cmd.Flags().Var(flagvalue.Word("SCHEDULE", &scheduleName), "from-schedule", "take the options of this schedule, and by default its name and the time")
+	options := a.addBackupFlags(cmd.Flags(), &b.Spec)
+	a.completeNameFlags(cmd)
 
-	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		b.Name, b.Spec.DataPath = args[0], a.settings.dataPath
-		if b.Spec.ResourcePolicy, err = policies.read(); err != nil {
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		ctx := cmd.Context()
+		if len(args) > 0 {
+			b.Name = args[0]
+		} else if scheduleName == "" {
+			return usage.Errorf("the backup's name is missing; usage: %s", cmd.UseLine())
+		}
+		if err := cmp.Or(create.check(b.ObjectMeta), options.complete(a.settings)); err != nil {
 			return err
 		}
-		if err := backup.Validate(b); err != nil {
+		if scheduleName != "" {
+			if err := a.fillFromSchedule(ctx, b, scheduleName, options.contents); err != nil {
+				return err
+			}
+		}
+		switch err := backup.Validate(b); {
+		case err != nil:
 			return err
+		case *dryRun:
+			return a.dryRunBackup(ctx, b, *create.format)
+		case *create.format != "":
+			return printNew(a, backupListing(), b, create)
+		default:
+			return a.createBackup(ctx, b, create.wait)
 		}
-		if format.Structured() {
-			b.Namespace = a.engineEnv().Namespace
-			return a.out.Document(*format, b)
-		}
-		return a.createBackup(cmd.Context(), b)
 	}
 	return cmd
 }
 
-func (a *app) createBackup(ctx context.Context, b *v1alpha1.Backup) (err error) {
+// fillFromSchedule makes b the backup that a Schedule would make now, with what else the command line gave it.
+func (a *app) fillFromSchedule(ctx context.Context, b *v1alpha1.Backup, name string, contents *pflag.FlagSet) (err error) {
+	contents.VisitAll(func(flag *pflag.Flag) {
+		if flag.Changed {
+			err = usage.Errorf("--from-schedule takes the schedule's options, so it does not go with --%s", flag.Name)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	op, err := a.connectOperator(ctx)
+	if err != nil {
+		return fmt.Errorf("--from-schedule: %w", err)
+	}
+	s, err := op.Schedules.Get(ctx, name)
+	if err != nil {
+		return err
+	}
+	given := *b
+	*b = *schedule.NewBackup(s, time.Now())
+	b.Name = cmp.Or(given.Name, b.Name)
+	maps.Copy(b.Labels, given.Labels)
+	maps.Copy(b.Annotations, given.Annotations)
+	location.FillDataPath(&a.settings.dataPath, v1alpha1.BackupStorageLocationSpec{DataPath: b.Spec.DataPath})
+	b.Spec.DataPath, b.Spec.TTL = a.settings.dataPath, cmp.Or(given.Spec.TTL, b.Spec.TTL)
+	b.Spec.StorageLocation = cmp.Or(given.Spec.StorageLocation, b.Spec.StorageLocation)
+	if a.settings.repo != "" {
+		b.Spec.StorageLocation, b.OwnerReferences = "", nil
+	}
+	return nil
+}
+
+// dryRunBackup needs no repository. Where the operator would run the backup, its location's settings count.
+func (a *app) dryRunBackup(ctx context.Context, b *v1alpha1.Backup, format render.Format) error {
+	op, err := a.chooseOperator(ctx, readWrite)
+	switch {
+	case err != nil && a.settings.location != "":
+		return err
+	case err != nil:
+		a.meter.Noticef("Warning: this preview lacks the settings of any backup location: %v", err)
+		a.mode.decided = true
+	case op != nil:
+		l, err := a.locationForBackup(ctx, op, b.Spec)
+		if err != nil {
+			return err
+		}
+		a.actAsOperator(ctx, op, l)
+		location.FillBackup(b, l.Spec)
+	}
+	return a.previewBackup(ctx, b, format)
+}
+
+func (a *app) createBackup(ctx context.Context, b *v1alpha1.Backup, wait bool) error {
+	op, err := a.chooseOperator(ctx, createDefault)
+	if err != nil {
+		return err
+	}
+	if op != nil {
+		return a.submitBackup(ctx, op, b, wait)
+	}
 	env := a.engineEnv()
 	if env.Cluster, err = kube.Connect(a.settings.kube); err != nil {
 		return err

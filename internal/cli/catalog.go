@@ -7,10 +7,13 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
+	"cofferdam.dev/cofferdam/internal/remote"
 	"cofferdam.dev/cofferdam/internal/repository"
 	"cofferdam.dev/cofferdam/internal/usage"
 )
@@ -19,6 +22,24 @@ import (
 type choice struct {
 	names    []string
 	selector *metav1.LabelSelector
+	all      bool
+}
+
+// addChoiceFlags is for a command that changes what it is given, and so takes everything only when told to.
+func addChoiceFlags(cmd *cobra.Command, noun string) *choice {
+	c := &choice{}
+	cmd.Flags().VarP(flagvalue.Selector(&c.selector), "selector", "l", cmd.Name()+" the "+noun+"s with these labels")
+	cmd.Flags().BoolVar(&c.all, "all", false, cmd.Name()+" every "+noun)
+	return c
+}
+
+// take adds the names to what addChoiceFlags has read.
+func (c *choice) take(names []string) error {
+	c.names = names
+	if narrowed := len(names) > 0 || c.selector != nil; narrowed == c.all || c.check() != nil {
+		return usage.Errorf("give exactly one of: names, --selector, --all")
+	}
+	return nil
 }
 
 func (c choice) check() error {
@@ -40,6 +61,10 @@ func (c choice) backups(ctx context.Context, repo *repository.Repository) ([]*v1
 		all[i].TypeMeta = typeMeta(v1alpha1.BackupKind)
 		markUnreadable(&all[i].Status.RunStatus, records[i].Err)
 	}
+	return c.amongBackups(all)
+}
+
+func (c choice) amongBackups(all []*v1alpha1.Backup) ([]*v1alpha1.Backup, error) {
 	sortNewestFirst(all, func(b *v1alpha1.Backup) *metav1.Time { return b.Status.StartTimestamp })
 	return choose(c, "backup", all)
 }
@@ -60,6 +85,66 @@ func (c choice) restores(ctx context.Context, repo *repository.Repository) ([]*v
 	return choose(c, "restore", all)
 }
 
+// listBackups returns the chosen backups, newest first, from wherever the settings point.
+func (a *app) listBackups(ctx context.Context, c choice) (backups []*v1alpha1.Backup, err error) {
+	if a.settings.veleroRepo != "" {
+		if backups, err = a.veleroBackups(ctx, a.settings.veleroRepo); err != nil {
+			return nil, err
+		}
+		return c.amongBackups(backups)
+	}
+	return listRuns(ctx, a, c, backupsOf, choice.backups)
+}
+
+func (a *app) listRestores(ctx context.Context, c choice) ([]*v1alpha1.Restore, error) {
+	return listRuns(ctx, a, c, restoresOf, choice.restores)
+}
+
+func backupsOf(op *remote.Operator) remote.Runs[*v1alpha1.Backup]   { return op.Backups }
+func restoresOf(op *remote.Operator) remote.Runs[*v1alpha1.Restore] { return op.Restores }
+
+func listRuns[T client.Object](ctx context.Context, a *app, c choice, runsOf func(*remote.Operator) remote.Runs[T],
+	records func(choice, context.Context, *repository.Repository) ([]T, error),
+) (runs []T, err error) {
+	op, err := a.chooseOperator(ctx, readOnly)
+	if err != nil {
+		return nil, err
+	}
+	if op != nil {
+		return chooseRuns(ctx, a, op, runsOf(op), c)
+	}
+	err = a.withRepository(ctx, readOnly, func(repo *repository.Repository) error {
+		runs, err = records(c, ctx, repo)
+		return err
+	})
+	return runs, err
+}
+
+// chooseRuns returns the operator's chosen runs, newest first. --storage-location narrows them.
+func chooseRuns[T client.Object](ctx context.Context, a *app, op *remote.Operator, runs remote.Runs[T], c choice) ([]T, error) {
+	all, err := runs.List(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if name := a.settings.location; name != "" {
+		if _, err := op.Location(ctx, name); err != nil {
+			return nil, err
+		}
+		all = slices.DeleteFunc(all, func(run T) bool { return !remote.In(run, name) })
+	}
+	sortNewestFirst(all, func(run T) *metav1.Time { return runs.Status(run).StartTimestamp })
+	return choose(c, runs.Noun, all)
+}
+
+// chooseObjects returns the chosen schedules or locations, by name.
+func chooseObjects[T client.Object](ctx context.Context, objects remote.Objects[T], c choice) ([]T, error) {
+	all, err := objects.List(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return choose(c, objects.Noun, all)
+}
+
 // phaseUnreadable is shown, never stored, for a record that is damaged or newer than this program.
 const phaseUnreadable v1alpha1.Phase = "Unreadable"
 
@@ -70,7 +155,7 @@ func markUnreadable(status *v1alpha1.RunStatus, err error) {
 }
 
 func sortNewestFirst[T metav1.Object](list []T, start func(T) *metav1.Time) {
-	started := func(item T) time.Time { return cmp.Or(start(item), &metav1.Time{}).Time }
+	started := func(item T) time.Time { return cmp.Or(start(item), new(item.GetCreationTimestamp())).Time }
 	slices.SortFunc(list, func(a, b T) int {
 		return cmp.Or(started(b).Compare(started(a)), strings.Compare(a.GetName(), b.GetName()))
 	})
@@ -82,7 +167,7 @@ func choose[T metav1.Object](c choice, noun string, all []T) ([]T, error) {
 		if err != nil {
 			return nil, usage.Errorf("--selector: %w", err)
 		}
-		return slices.DeleteFunc(all, func(item T) bool { return !selector.Matches(labels.Set(item.GetLabels())) }), nil
+		return slices.DeleteFunc(all, func(item T) bool { return !selector.Matches(withVeleroLabels(item.GetLabels())) }), nil
 	}
 	var chosen []T
 	taken := map[string]bool{}

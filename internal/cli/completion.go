@@ -1,8 +1,16 @@
 package cli
 
 import (
-	"github.com/spf13/cobra"
+	"context"
+	"slices"
+	"strings"
+	"time"
 
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"cofferdam.dev/cofferdam/internal/cli/render"
+	"cofferdam.dev/cofferdam/internal/remote"
 	"cofferdam.dev/cofferdam/internal/usage"
 )
 
@@ -27,5 +35,34 @@ func (a *app) completionCommand() *cobra.Command {
 				return usage.Errorf("unknown shell %q; use bash, zsh, fish or powershell", args[0])
 			}
 		},
+	}
+}
+
+// completionTimeout keeps a cluster or store that is away from freezing the shell.
+const completionTimeout = 3 * time.Second
+
+// completeNames offers the names that list finds, and on any failure nothing.
+func completeNames[T metav1.Object](a *app, list lister[T]) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, taken []string, prefix string) ([]string, cobra.ShellCompDirective) {
+		if a.completeSettings(cmd, nil) != nil {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
+		defer cancel()
+		items, _ := list(ctx, choice{})
+		return slices.DeleteFunc(remote.Names(items), func(name string) bool {
+			return !strings.HasPrefix(name, prefix) || slices.Contains(taken, name) || render.Line(name) != name
+		}), cobra.ShellCompDirectiveNoFileComp
+	}
+}
+
+// completeNameFlags gives the flags that take the name of a backup, schedule or location their completions.
+func (a *app) completeNameFlags(cmd *cobra.Command) {
+	for name, complete := range map[string]cobra.CompletionFunc{
+		"from-backup":      completeNames(a, a.listBackups),
+		"from-schedule":    completeNames(a, a.listSchedules),
+		"storage-location": completeNames(a, a.listLocations),
+	} {
+		_ = cmd.RegisterFlagCompletionFunc(name, complete) // It fails for a command that lacks the flag, or inherits it.
 	}
 }

@@ -1,128 +1,192 @@
 package cli
 
 import (
-	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
-	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
 	"cofferdam.dev/cofferdam/internal/cli/render"
+	"cofferdam.dev/cofferdam/internal/remote"
 	"cofferdam.dev/cofferdam/internal/repository"
 	"cofferdam.dev/cofferdam/internal/usage"
 )
 
-func (a *app) backupDeleteCommand() *cobra.Command {
+// deletion is what a delete command was told.
+type deletion struct {
+	*choice
+
+	noun      string
+	confirmed bool
+}
+
+// victim is one thing to delete.
+type victim struct {
+	// note follows the name when the user is asked, and done takes the place of "Deleted" afterwards.
+	name, note, done string
+	// refusal is why it must stay.
+	refusal error
+	// start, if set, is called for all victims before finish is for any.
+	start, finish func() error
+}
+
+func deleteCommand[T metav1.Object](a *app, noun, short string, list lister[T], run func(context.Context, *deletion) error) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "delete (NAME... | --selector SELECTOR | --all)",
-		Short: "Delete backups from the repository, for good",
-		Example: `  cofferdam backup delete shop
-  cofferdam backup delete --selector reason=upgrade --confirm`,
-		Args: takes(0, anyNumber),
+		Short: short,
+		Example: fmt.Sprintf(`  cofferdam %s delete shop
+  cofferdam %[1]s delete --selector reason=upgrade --confirm`, noun),
+		Args:              takes(0, anyNumber),
+		ValidArgsFunction: completeNames(a, list),
 	}
-	var c choice
-	cmd.Flags().VarP(flagvalue.Selector(&c.selector), "selector", "l", "delete the backups with these labels")
-	all := cmd.Flags().Bool("all", false, "delete every backup in the repository, whichever cluster made it")
-	confirmed := cmd.Flags().Bool("confirm", false, "do not ask")
-
+	d := &deletion{choice: addChoiceFlags(cmd, noun), noun: noun}
+	cmd.Flags().BoolVar(&d.confirmed, "confirm", false, "do not ask")
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
-		c.names = names
-		if narrowed := len(names) > 0 || c.selector != nil; narrowed == *all || c.check() != nil {
-			return usage.Errorf("give exactly one of: names, --selector, --all")
+		if err := d.take(names); err != nil {
+			return err
 		}
-		if !*confirmed && !a.attended() {
+		if !d.confirmed && !a.attended() {
 			return usage.Errorf("there is no terminal to ask at; add --confirm to delete")
 		}
-		return a.withRepository(cmd.Context(), readWrite, func(repo *repository.Repository) error {
-			return a.deleteBackups(cmd.Context(), repo, c, *confirmed)
-		})
+		return run(cmd.Context(), d)
 	}
 	return cmd
 }
 
-func (a *app) deleteBackups(ctx context.Context, repo *repository.Repository, c choice, confirmed bool) error {
-	backups, unfinished, err := chooseForDeletion(ctx, repo, c)
+func (a *app) backupDeleteCommand() *cobra.Command {
+	cmd := deleteCommand(a, "backup", "Delete backups from the repository, for good", a.listBackups, func(ctx context.Context, d *deletion) error {
+		return deleteRuns(ctx, a, d, backupsOf, a.deleteBackupRecords)
+	})
+	cmd.Flag("all").Usage += ", whichever cluster made it"
+	return cmd
+}
+
+func (a *app) restoreDeleteCommand() *cobra.Command {
+	return deleteCommand(a, "restore", "Delete the reports and logs of restores; what they restored stays", a.listRestores, func(ctx context.Context, d *deletion) error {
+		return deleteRuns(ctx, a, d, restoresOf, a.deleteRestoreRecords)
+	})
+}
+
+func deleteRuns[T client.Object](ctx context.Context, a *app, d *deletion, runsOf func(*remote.Operator) remote.Runs[T],
+	direct func(context.Context, *repository.Repository, *deletion) error,
+) error {
+	op, err := a.chooseOperator(ctx, readWrite)
 	if err != nil {
 		return err
 	}
-	if len(backups)+len(unfinished) == 0 {
-		a.meter.Noticef("No backups found.")
-		return nil
+	if op == nil {
+		return a.withRepository(ctx, readWrite, func(repo *repository.Repository) error { return direct(ctx, repo, d) })
 	}
-	if !confirmed {
-		if err := a.confirmDeletion(ctx, repo.Config().Location, backups, unfinished); err != nil {
-			return err
-		}
+	runs := runsOf(op)
+	chosen, err := chooseRuns(ctx, a, op, runs, *d.choice)
+	if err != nil {
+		return err
 	}
-	for _, b := range backups {
-		if err := repo.DeleteBackup(ctx, string(b.UID)); err != nil {
-			return fmt.Errorf("delete backup %s: %w", b.Name, err)
+	var victims []victim
+	for _, run := range chosen {
+		if a.spares(d, run.GetName(), runs.Status(run)) {
+			continue
 		}
-		a.out.Linef("Deleted backup %s.", b.Name)
+		victims = append(victims, victim{
+			name: run.GetName(), note: runNote(runs.Status(run)) + ", in " + cmp.Or(run.GetLabels()[v1alpha1.LocationLabel], "no location"),
+			refusal: refuseHeld(run),
+			start:   func() error { return runs.AskToDelete(ctx, run) },
+			finish:  func() error { return runs.AwaitDeletion(ctx, run) },
+		})
 	}
-	for _, run := range unfinished {
-		if err := repo.DiscardRun(ctx, repository.Run{Kind: v1alpha1.BackupKind, UID: run.UID, Name: run.Name}); err != nil {
-			return fmt.Errorf("discard unfinished backup %s: %w", run.Name, err)
-		}
-		a.out.Linef("Discarded unfinished backup %s.", run.Name)
+	a.warnIfDown(ctx, op)
+	return a.deleteAll(ctx, d, forGood("the operator's locations"), victims)
+}
+
+// deleteObjects removes schedules or locations, which deletes no data.
+func deleteObjects[T client.Object](ctx context.Context, a *app, d *deletion, objects remote.Objects[T], note func(T) string) error {
+	chosen, err := chooseObjects(ctx, objects, *d.choice)
+	if err != nil {
+		return err
+	}
+	victims := make([]victim, len(chosen))
+	for i, object := range chosen {
+		victims[i] = victim{name: object.GetName(), note: note(object), finish: func() error { return objects.Remove(ctx, object) }}
+	}
+	return a.deleteAll(ctx, d, "? No backup is deleted now.", victims)
+}
+
+// spares says so if a run has not ended and was not named.
+func (a *app) spares(d *deletion, name string, status v1alpha1.RunStatus) bool {
+	if len(d.names) > 0 || status.Phase.Final() {
+		return false
+	}
+	a.meter.Noticef("Leaving %s %s, which has not ended; name it to delete it.", d.noun, render.Line(name))
+	return true
+}
+
+func refuseHeld(run metav1.Object) error {
+	if reason := run.GetAnnotations()[v1alpha1.HoldAnnotation]; reason != "" {
+		return usage.Errorf("it is held (%s); cofferdam backup release %s lets it go", render.Line(reason), run.GetName())
 	}
 	return nil
 }
 
-// chooseForDeletion takes an unfinished run only by name, since it may still be going.
-func chooseForDeletion(ctx context.Context, repo *repository.Repository, c choice) ([]*v1alpha1.Backup, []repository.UnfinishedBackup, error) {
-	runs, err := repo.UnfinishedBackups(ctx)
-	if err != nil {
-		return nil, nil, err
+func runNote(status v1alpha1.RunStatus) string {
+	if !status.Phase.Final() {
+		return "which has not ended"
 	}
-	runs = slices.DeleteFunc(runs, func(run repository.UnfinishedBackup) bool { return !slices.Contains(c.names, run.Name) })
-	if len(runs) == 0 {
-		backups, err := c.backups(ctx, repo)
-		return backups, nil, err
-	}
-	all, err := choice{}.backups(ctx, repo)
-	if err != nil {
-		return nil, nil, err
-	}
-	c.names = slices.DeleteFunc(slices.Clone(c.names), func(name string) bool {
-		return slices.ContainsFunc(runs, func(run repository.UnfinishedBackup) bool { return run.Name == name }) &&
-			!slices.ContainsFunc(all, func(b *v1alpha1.Backup) bool { return b.Name == name })
-	})
-	if len(c.names) == 0 {
-		return nil, runs, nil
-	}
-	backups, err := choose(c, "backup", all)
-	return backups, runs, err
+	return "from " + timeOr(status.StartTimestamp, "an unknown time")
 }
 
-func (a *app) confirmDeletion(ctx context.Context, from repository.Location, backups []*v1alpha1.Backup, unfinished []repository.UnfinishedBackup) error {
-	for _, b := range backups {
-		a.meter.Noticef("  %s, from %s", render.Line(b.Name), timeOr(b.Status.StartTimestamp, "an unknown time"))
-	}
-	for _, run := range unfinished {
-		a.meter.Noticef("  %s, which is unfinished and may still be running", render.Line(run.Name))
-	}
-	question := fmt.Sprintf("Delete %s from %s? This cannot be undone. [y/N] ", render.Count(len(backups)+len(unfinished), "backup"), from)
-	if _, err := fmt.Fprint(a.stderr, render.Line(question)); err != nil {
-		return err
-	}
-	answers := make(chan string, 1)
-	go func() {
-		line, _ := bufio.NewReader(a.stdin).ReadString('\n') // no answer is no
-		answers <- strings.ToLower(strings.TrimSpace(line))
-	}()
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case answer := <-answers:
-		if answer != "y" && answer != "yes" {
-			return errors.New("not confirmed, so nothing was deleted")
-		}
+func forGood(place string) string { return " from " + place + "? This cannot be undone." }
+
+// deleteAll goes on after a failure. The question ends with ending.
+func (a *app) deleteAll(ctx context.Context, d *deletion, ending string, victims []victim) error {
+	if len(victims) == 0 {
+		a.meter.Noticef("No %ss found.", d.noun)
 		return nil
 	}
+	if err := a.confirmDeletion(ctx, d, ending, victims); err != nil {
+		return err
+	}
+	for i, v := range victims {
+		if v.refusal == nil && v.start != nil {
+			victims[i].refusal = v.start()
+		}
+	}
+	var failures []error
+	for _, v := range victims {
+		err := v.refusal
+		if err == nil {
+			err = v.finish()
+		}
+		switch {
+		case err == nil:
+			a.out.Linef("%s %s %s.", cmp.Or(v.done, "Deleted"), d.noun, v.name)
+		case ctx.Err() != nil && v.start != nil:
+			return detachedError{err, "The operator goes on with what it was asked to delete."}
+		case ctx.Err() != nil:
+			return err
+		default:
+			failures = append(failures, fmt.Errorf("delete %s %s: %w", d.noun, v.name, err))
+		}
+	}
+	if len(failures) == 0 || len(failures) == len(victims) {
+		return errors.Join(failures...)
+	}
+	a.meter.Noticef("Error: %v", errors.Join(failures...))
+	return errPartial
+}
+
+func (a *app) confirmDeletion(ctx context.Context, d *deletion, ending string, victims []victim) error {
+	victims = slices.DeleteFunc(slices.Clone(victims), func(v victim) bool { return v.refusal != nil })
+	if d.confirmed || len(victims) == 0 {
+		return nil
+	}
+	for _, v := range victims {
+		a.meter.Noticef("  %s", render.Line(v.name+", "+v.note))
+	}
+	return a.confirm(ctx, "Delete "+render.Count(len(victims), d.noun)+ending)
 }

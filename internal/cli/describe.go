@@ -1,19 +1,24 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/yaml"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
-	"cofferdam.dev/cofferdam/internal/archive"
+	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
 	"cofferdam.dev/cofferdam/internal/cli/render"
-	"cofferdam.dev/cofferdam/internal/repository"
+	"cofferdam.dev/cofferdam/internal/remote"
 	"cofferdam.dev/cofferdam/internal/usage"
 )
 
@@ -21,6 +26,7 @@ import (
 type outcomes struct {
 	Objects  []v1alpha1.ObjectResult `json:"objects"`
 	Volumes  []v1alpha1.VolumeResult `json:"volumes"`
+	Hooks    []v1alpha1.HookResult   `json:"hooks"`
 	Warnings []string                `json:"warnings"`
 }
 
@@ -38,7 +44,7 @@ func listed(report *v1alpha1.Report) outcomes {
 	if report == nil {
 		report = &v1alpha1.Report{}
 	}
-	return outcomes{notNil(report.Objects), notNil(report.Volumes), notNil(report.Warnings)}
+	return outcomes{notNil(report.Objects), notNil(report.Volumes), notNil(report.Hooks), notNil(report.Warnings)}
 }
 
 func notNil[T any](list []T) []T {
@@ -59,123 +65,197 @@ func (a *app) printResult(kind, name string, status v1alpha1.RunStatus, report *
 }
 
 func (a *app) printSummary(kind, name string, status v1alpha1.RunStatus, report *v1alpha1.Report, details bool) {
-	a.out.Summary(render.Summary{
-		Status: status, Report: report, Details: details,
-		DetailsCommand: fmt.Sprintf("cofferdam %s describe %s --details", strings.ToLower(kind), name),
-	})
+	command := fmt.Sprintf("cofferdam %s describe %s --details", strings.ToLower(kind), name)
+	if a.settings.veleroRepo != "" { // which keeps no record of a restore
+		command = "this command with --details"
+	}
+	a.out.Summary(render.Summary{Status: status, Report: report, Details: details, DetailsCommand: command})
 }
 
-type describer func(ctx context.Context, repo *repository.Repository, name string, format render.Format, details bool) error
+// describeOptions say how much to describe, and how.
+type describeOptions struct {
+	format  render.Format
+	details bool
+}
 
-func (a *app) describeCommand(noun string, describe describer) *cobra.Command {
+// whole reports whether the reader expects every outcome, and would be misled by a part.
+func (o describeOptions) whole() bool { return o.details || o.format.Structured() }
+
+// describeCommand calls describe with the names that were given, or else with those of all that the selector takes.
+func describeCommand[T metav1.Object](a *app, noun, short string, list lister[T], describe func(context.Context, []string, describeOptions) error) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "describe NAME...",
-		Short: "Summarise a " + noun + "'s report",
+		Use:   "describe [NAME...]",
+		Short: short,
 		Example: fmt.Sprintf(`  cofferdam %s describe shop
-  cofferdam %[1]s describe shop --details`, noun),
-		Args: takes(1, anyNumber),
+  cofferdam %[1]s describe -l tier=gold`, noun),
+		Args:              takes(0, anyNumber),
+		ValidArgsFunction: completeNames(a, list),
 	}
-	format := addFormatFlag(cmd)
-	details := cmd.Flags().Bool("details", false, "list every object's outcome, as json and yaml always do")
+	var c choice
+	var o describeOptions
+	cmd.Flags().VarP(describeFormat(&o.format), "output", "o", "table, json or yaml")
+	cmd.Flags().VarP(flagvalue.Selector(&c.selector), "selector", "l", "those with these labels")
+	cmd.Flags().BoolVar(&o.details, "details", false, "leave nothing out, as json and yaml never do")
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
-		if format.Structured() && len(names) > 1 {
-			return usage.Errorf("-o %s describes one %s at a time", *format, noun)
+		if c.names = names; o.format.Structured() && len(names) != 1 {
+			return usage.Errorf("-o %s describes one %s at a time, by name", o.format, noun)
 		}
-		return a.withRepository(cmd.Context(), readOnly, func(repo *repository.Repository) error {
-			for i, name := range names {
-				if i > 0 {
-					a.out.Blank()
-				}
-				if err := describe(cmd.Context(), repo, name, *format, *details); err != nil {
-					return err
-				}
+		if err := c.check(); err != nil {
+			return err
+		}
+		if len(names) == 0 {
+			items, err := list(cmd.Context(), c)
+			if err != nil {
+				return err
 			}
-			return nil
-		})
+			if names = remote.Names(items); len(names) == 0 {
+				a.meter.Noticef("No %ss found.", noun)
+				return nil
+			}
+		}
+		return describe(cmd.Context(), names, o)
 	}
 	return cmd
 }
 
+// describeEach puts a blank line between descriptions.
+func (a *app) describeEach(names []string, describe func(name string) error) error {
+	for i, name := range names {
+		if i > 0 {
+			a.out.Blank()
+		}
+		if err := describe(name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (a *app) backupDescribeCommand() *cobra.Command {
-	return a.describeCommand("backup", a.describeBackup)
+	return allowVeleroRepo(describeCommand(a, "backup", "Summarise a backup's report", a.listBackups,
+		func(ctx context.Context, names []string, o describeOptions) error {
+			return a.withLibrary(ctx, names, func(l *library) error {
+				return a.describeEach(names, func(name string) error { return a.describeBackup(ctx, l, name, o) })
+			})
+		}))
 }
 
 func (a *app) restoreDescribeCommand() *cobra.Command {
-	return a.describeCommand("restore", a.describeRestore)
+	return describeCommand(a, "restore", "Summarise a restore's report", a.listRestores,
+		func(ctx context.Context, names []string, o describeOptions) error {
+			return a.withLibrary(ctx, names, func(l *library) error {
+				return a.describeEach(names, func(name string) error { return a.describeRestore(ctx, l, name, o) })
+			})
+		})
 }
 
-func (a *app) describeBackup(ctx context.Context, repo *repository.Repository, name string, format render.Format, details bool) error {
-	stored, err := archive.OpenBackup(ctx, repo, name)
+func (a *app) describeBackup(ctx context.Context, l *library, name string, o describeOptions) error {
+	found, err := l.backup(ctx, name)
 	if err != nil {
 		return err
 	}
-	report, err := stored.Report(ctx, details || format.Structured())
-	if err != nil {
+	var report *v1alpha1.Report
+	if found.absent == nil {
+		report, err = found.stored.Report(ctx, o.whole())
+	}
+	if err := cmp.Or(err, a.doWithout(found.absent, o)); err != nil {
 		return err
 	}
-	b := &stored.Record.Backup
-	if format.Structured() {
-		return a.out.Document(format, backupDescription{b, listed(report)})
+	b := found.run
+	if o.format.Structured() {
+		return a.out.Document(o.format, backupDescription{b, listed(report)})
 	}
-	rows := append(runRows(b.ObjectMeta, b.Status.RunStatus), []string{"Expires:", timeOr(b.Status.Expiration, "never")})
-	if b.Status.Directory != "" {
-		rows = append(rows, []string{"Directory:", b.Status.Directory})
-	} else {
+	rows := append(runRows(b.ObjectMeta, b.Status.RunStatus), []string{"Expires:", expiryOf(b)},
+		[]string{"Held:", b.Annotations[v1alpha1.HoldAnnotation]}, []string{"Directory:", b.Status.Directory}, []string{"Imported from:", b.Status.ImportedFrom})
+	if b.Status.KubernetesVersion != "" {
 		rows = append(rows, []string{"Cluster:", fmt.Sprintf("%s, Kubernetes %s", b.Status.ClusterName, b.Status.KubernetesVersion)})
 	}
 	if err := printHeading(a.out, rows, b.Spec); err != nil {
 		return err
 	}
-	a.printSummary("Backup", b.Name, b.Status.RunStatus, report, details)
+	a.printSummary("Backup", b.Name, b.Status.RunStatus, report, o.details)
 	return nil
 }
 
-func (a *app) describeRestore(ctx context.Context, repo *repository.Repository, name string, format render.Format, details bool) error {
-	stored, err := archive.OpenRestore(ctx, repo, name)
+func (a *app) describeRestore(ctx context.Context, l *library, name string, o describeOptions) error {
+	found, err := l.restore(ctx, name)
 	if err != nil {
 		return err
 	}
-	report, err := stored.Report(ctx)
-	if err != nil {
+	var report *v1alpha1.Report
+	if found.absent == nil {
+		report, err = found.stored.Report(ctx)
+	}
+	if err := cmp.Or(err, a.doWithout(found.absent, o)); err != nil {
 		return err
 	}
-	r := &stored.Record.Restore
-	if format.Structured() {
-		return a.out.Document(format, restoreDescription{r, listed(report)})
+	r := found.run
+	if o.format.Structured() {
+		return a.out.Document(o.format, restoreDescription{r, listed(report)})
 	}
-	if err := printHeading(a.out, runRows(r.ObjectMeta, r.Status.RunStatus), r.Spec); err != nil {
+	if err := printHeading(a.out, append(runRows(r.ObjectMeta, r.Status.RunStatus), []string{"Backup:", r.Status.BackupName}), r.Spec); err != nil {
 		return err
 	}
-	a.printSummary("Restore", r.Name, r.Status.RunStatus, report, details)
+	a.printSummary("Restore", r.Name, r.Status.RunStatus, report, o.details)
 	return nil
 }
 
-func runRows(meta metav1.ObjectMeta, status v1alpha1.RunStatus) [][]string {
-	var rows [][]string
-	for _, row := range [][]string{
+// doWithout lets a summary go ahead without a report that does not exist, or that this user cannot read.
+func (a *app) doWithout(absent error, o describeOptions) error {
+	switch {
+	case absent == nil || errors.Is(absent, errNoRecord):
+		return nil
+	case o.whole() || errors.Is(absent, context.Canceled):
+		return absent
+	default:
+		a.meter.Noticef("Warning: only counts are shown, as the report cannot be read: %v", absent)
+		return nil
+	}
+}
+
+func metaRows(meta metav1.ObjectMeta) [][]string {
+	annotations := maps.Clone(meta.Annotations)
+	delete(annotations, corev1.LastAppliedConfigAnnotation)
+	return [][]string{
 		{"Name:", meta.Name},
 		{"UID:", string(meta.UID)},
 		{"Labels:", labels.Set(meta.Labels).String()},
-		{"Annotations:", labels.Set(meta.Annotations).String()},
-		{"Phase:", string(status.Phase)},
-		{"Reason:", status.FailureReason},
-		{"Started:", timeOr(status.StartTimestamp, "")},
-		{"Ended:", timeOr(status.CompletionTimestamp, "")},
-	} {
-		if row[1] != "" {
-			rows = append(rows, row)
-		}
+		{"Annotations:", labels.Set(annotations).String()},
 	}
-	return rows
 }
 
-// printHeading shows the spec as YAML, so that it never lags behind the spec's fields.
+func runRows(meta metav1.ObjectMeta, status v1alpha1.RunStatus) [][]string {
+	return append(metaRows(meta),
+		[]string{"Phase:", phaseOf(status)},
+		[]string{"Reason:", cmp.Or(strings.Join(status.ValidationErrors, "; "), status.FailureReason)},
+		[]string{"Progress:", progressOf(status)},
+		[]string{"Started:", timeOr(status.StartTimestamp, "")},
+		[]string{"Ended:", timeOr(status.CompletionTimestamp, "")})
+}
+
+// progressOf says where an operator's run stands, until it has ended.
+func progressOf(status v1alpha1.RunStatus) string {
+	if status.Phase.Final() {
+		return ""
+	}
+	p := status.Progress
+	parts := []string{cmp.Or(remote.Doing(status), p.Step)}
+	if done := p.ItemsBackedUp + p.ItemsRestored; done > 0 {
+		parts = append(parts, render.Count(done, "object"))
+	}
+	if p.TotalBytes > 0 {
+		parts = append(parts, render.Bytes(p.BytesDone)+" of "+render.Bytes(p.TotalBytes))
+	}
+	return strings.TrimPrefix(strings.Join(parts, ", "), ", ")
+}
+
+// printHeading shows the rows that have a value, and the spec as YAML, so that it never lags behind the spec's fields.
 func printHeading[S v1alpha1.BackupSpec | v1alpha1.RestoreSpec](out *render.Printer, rows [][]string, spec S) error {
 	text, err := yaml.Marshal(spec)
 	if err != nil {
 		return fmt.Errorf("encode the spec: %w", err)
 	}
-	out.Table("", rows)
+	out.Table("", slices.DeleteFunc(rows, func(row []string) bool { return row[1] == "" }))
 	if string(text) != "{}\n" {
 		out.Linef("Spec:")
 		out.Indented("  ", string(text))

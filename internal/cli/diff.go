@@ -4,7 +4,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"cofferdam.dev/cofferdam/internal/archive"
-	"cofferdam.dev/cofferdam/internal/repository"
 )
 
 func (a *app) backupDiffCommand() *cobra.Command {
@@ -19,8 +18,12 @@ The values of Secrets are hidden. Volumes are compared only by their number of f
 	format := addFormatFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx := cmd.Context()
-		return a.withBackup(ctx, args[0], func(repo *repository.Repository, older *archive.Backup) error {
-			newer, err := archive.OpenBackup(ctx, repo, args[1])
+		return a.withLibrary(ctx, args, func(l *library) error {
+			_, older, err := l.contents(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			_, newer, err := l.contents(ctx, args[1])
 			if err != nil {
 				return err
 			}
@@ -31,5 +34,5 @@ The values of Secrets are hidden. Volumes are compared only by their number of f
 			})
 		})
 	}
-	return cmd
+	return a.readsBackup(cmd)
 }

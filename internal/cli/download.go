@@ -2,8 +2,11 @@ package cli
 
 import (
 	"cmp"
+	"compress/gzip"
+	"context"
 	"io"
 	"path/filepath"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -23,20 +26,34 @@ For volume data, use backup extract.`,
 		Args: takes(1, 1),
 	}
 	var file string
-	cmd.Flags().VarP(flagvalue.Path("FILE", &file), "output", "o", "the file to write, or - for standard output; NAME.tar if unset")
+	cmd.Flags().VarP(flagvalue.Path("FILE", &file), "output", "o", "the file to write, or - for standard output; NAME.tar if unset; gzipped if it ends in .gz or .tgz")
 	force := cmd.Flags().Bool("force", false, "replace the file if it exists")
+	timeout := addTimeoutFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return a.withBackup(cmd.Context(), args[0], func(_ *repository.Repository, b *archive.Backup) error {
-			path := cmp.Or(file, filepath.Base(args[0])+".tar")
-			if err := a.writeOutput(path, *force, func(w io.Writer) error { return b.Download(cmd.Context(), w) }); err != nil {
-				return err
-			}
-			a.meter.Noticef("Warning: the tar holds the backup's Secrets in plain text.")
-			if path != standardOutput {
-				a.out.Linef("Wrote %s.", path)
-			}
-			return nil
+		return within(cmd.Context(), *timeout, func(ctx context.Context, answered func()) error {
+			return a.withBackup(ctx, args[0], func(_ *repository.Repository, b *archive.Backup) error {
+				answered()
+				return a.download(ctx, b, cmp.Or(file, filepath.Base(args[0])+".tar"), *force)
+			})
 		})
 	}
-	return cmd
+	return a.readsBackup(cmd)
+}
+
+func (a *app) download(ctx context.Context, b *archive.Backup, path string, force bool) error {
+	err := a.writeOutput(path, force, func(w io.Writer) error {
+		if extension := strings.ToLower(filepath.Ext(path)); extension != ".gz" && extension != ".tgz" {
+			return b.Download(ctx, w)
+		}
+		packed := gzip.NewWriter(w)
+		return cmp.Or(b.Download(ctx, packed), packed.Close())
+	})
+	if err != nil {
+		return err
+	}
+	a.meter.Noticef("Warning: the tar holds the backup's Secrets in plain text.")
+	if path != standardOutput {
+		a.out.Linef("Wrote %s.", path)
+	}
+	return nil
 }

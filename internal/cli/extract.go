@@ -53,7 +53,7 @@ Only root gets files back with their owners.`,
 		}
 		return a.extract(cmd.Context(), args[0], e)
 	}
-	return cmd
+	return a.readsBackup(cmd)
 }
 
 func (a *app) extract(ctx context.Context, name string, e *extraction) error {

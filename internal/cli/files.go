@@ -13,7 +13,7 @@ import (
 func (a *app) filesCommand() *cobra.Command {
 	return group(&cobra.Command{
 		Use:   "files",
-		Short: "Back up and restore a directory of this machine, with no cluster",
+		Short: "Back up and restore a directory of this machine, with no cluster and no operator",
 		Example: `  cofferdam files backup /srv/data --name monday
   cofferdam files restore monday /srv/data-copy`,
 	}, a.filesBackupCommand(), a.filesRestoreCommand())
@@ -39,6 +39,7 @@ The result is a backup like any other: backup get, ls, describe and delete work 
 		if b.Name == "" {
 			return usage.Errorf("name the backup with --name")
 		}
+		a.mode.decided = true
 		b.Spec.DataPath = a.settings.dataPath
 		if err := backup.Validate(b); err != nil {
 			return err
@@ -66,7 +67,7 @@ Only root gets files back with their owners.`,
 	}
 	e := a.addExtractionFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		e.target = args[1]
+		a.mode.decided, e.target = true, args[1]
 		return a.extract(cmd.Context(), args[0], e)
 	}
 	return cmd

@@ -6,7 +6,10 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
@@ -22,13 +25,44 @@ func addFormatFlag(cmd *cobra.Command) *render.Format {
 	return format
 }
 
-// addCreateFlags adds what backup create and restore create have in common.
-func addCreateFlags(cmd *cobra.Command, meta *metav1.ObjectMeta) *render.Format {
-	format := addFormatFlag(cmd)
-	cmd.Flag("output").Usage = "json or yaml: print the object and run nothing"
-	cmd.Flags().BoolP("wait", "w", false, "accepted for Velero's sake; the command always waits")
+// createFlags are what every create command has.
+type createFlags struct {
+	// format, if set, prints the object in place of making it.
+	format *render.Format
+	shown  *labelColumns
+	wait   bool
+}
+
+func addCreateFlags(cmd *cobra.Command, meta *metav1.ObjectMeta) *createFlags {
+	f := &createFlags{format: addFormatFlag(cmd), shown: addLabelColumnFlags(cmd.Flags())}
+	cmd.Flag("output").Usage = "table, json or yaml: print the object and submit nothing"
+	cmd.Flag("show-labels").Hidden, cmd.Flag("label-columns").Hidden = true, true
 	addMetadataFlags(cmd.Flags(), meta)
-	return format
+	return f
+}
+
+// addRunFlags adds what backup create and restore create have in common.
+func addRunFlags(cmd *cobra.Command, meta *metav1.ObjectMeta) *createFlags {
+	f := addCreateFlags(cmd, meta)
+	cmd.Flag("output").Usage += "; with --dry-run, print the plan"
+	cmd.Flags().BoolVarP(&f.wait, "wait", "w", false, "follow the operator's run and exit with its status; direct mode always waits")
+	return f
+}
+
+func (f *createFlags) check(meta metav1.ObjectMeta) error {
+	if *f.format != render.Table && len(f.shown.headings()) > 0 {
+		return usage.Errorf("--show-labels and --label-columns need -o table, which prints the object and submits nothing")
+	}
+	return checkMetadata(meta)
+}
+
+func checkMetadata(meta metav1.ObjectMeta) error {
+	faults := append(metavalidation.ValidateLabels(meta.Labels, field.NewPath("--labels")),
+		apivalidation.ValidateAnnotations(meta.Annotations, field.NewPath("--annotations"))...)
+	if len(faults) > 0 {
+		return usage.Mark(faults[0])
+	}
+	return nil
 }
 
 func addMetadataFlags(flags *pflag.FlagSet, meta *metav1.ObjectMeta) {
@@ -37,8 +71,11 @@ func addMetadataFlags(flags *pflag.FlagSet, meta *metav1.ObjectMeta) {
 }
 
 func addTTLFlag(flags *pflag.FlagSet, spec *v1alpha1.BackupSpec) {
-	flags.Var(flagvalue.Duration(func(d time.Duration) { spec.TTL = &metav1.Duration{Duration: d} }),
-		"ttl", "when the backup expires, such as 72h or 30d; never, if unset or 0")
+	flags.Var(optionalDuration(&spec.TTL), "ttl", "when the backup expires, such as 72h or 30d; never, if unset or 0")
+}
+
+func optionalDuration(target **metav1.Duration) pflag.Value {
+	return flagvalue.Duration(func(d time.Duration) { *target = &metav1.Duration{Duration: d} })
 }
 
 func addOptionalSwitch(flags *pflag.FlagSet, target **bool, name, help string) {
@@ -102,6 +139,7 @@ func (s *settings) addMoverFlags(flags *pflag.FlagSet) {
 		f.Var(flagvalue.Word("NAME", &m.PriorityClassName), "mover-priority-class", "the movers' PriorityClass")
 		f.Var(flagvalue.List("NAMES", &m.ImagePullSecrets), "mover-pull-secrets", "Secrets in Cofferdam's namespace for pulling --image")
 		f.Var(flagvalue.Duration(func(d time.Duration) { m.StartTimeout.Duration = d }), "mover-start-timeout", "how long a mover or holder pod may take to start")
+		f.Var(optionalDuration(&s.dataPath.ItemOperationTimeout), "item-operation-timeout", "how long one volume's transfer may take; no limit, if unset")
 		f.Var(flagvalue.Word("NAME", &cache.StorageClass), "cache-storage-class", "give each mover's cache a volume of this class, not the node's disk")
 		f.Var(flagvalue.Size(&cache.NodeLimit), "node-cache-limit", "a limit on the caches of all the movers of a node together")
 		f.Var(flagvalue.Word("DIR", &s.kubeletDir), "kubelet-dir", "the kubelet's directory on the nodes, if not /var/lib/kubelet")

@@ -8,19 +8,21 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
 	"cofferdam.dev/cofferdam/internal/cli/render"
-	"cofferdam.dev/cofferdam/internal/repository"
+	"cofferdam.dev/cofferdam/internal/engine"
 )
 
 // listing is how get shows one kind.
 type listing[T metav1.Object] struct {
-	kind    string
-	load    func(choice, context.Context, *repository.Repository) ([]T, error)
+	kind string
+	// command is the noun on the command line.
+	command string
 	columns []string
 	row     func(T) []string
 }
@@ -31,76 +33,108 @@ type objectList[T any] struct {
 	Items []T `json:"items"`
 }
 
-func (a *app) backupGetCommand() *cobra.Command {
-	return getCommand(a, listing[*v1alpha1.Backup]{
-		kind:    v1alpha1.BackupKind,
-		load:    choice.backups,
-		columns: []string{"NAME", "STATUS", "ERRORS", "WARNINGS", "CREATED", "EXPIRES", "OBJECTS", "VOLUMES", "DATA"},
+func backupListing() listing[*v1alpha1.Backup] {
+	return listing[*v1alpha1.Backup]{
+		kind: v1alpha1.BackupKind, command: "backup",
+		columns: []string{"NAME", "STATUS", "ERRORS", "WARNINGS", "CREATED", "EXPIRES", "OBJECTS", "VOLUMES", "DATA", "LOCATION", "HELD"},
 		row: func(b *v1alpha1.Backup) []string {
 			s := b.Status
 			return []string{
-				b.Name, string(s.Phase), strconv.Itoa(s.Errors), strconv.Itoa(s.Warnings),
-				timeOr(s.StartTimestamp, "-"), timeOr(s.Expiration, "never"),
+				b.Name, phaseOf(s.RunStatus), strconv.Itoa(s.Errors), strconv.Itoa(s.Warnings),
+				timeOr(s.StartTimestamp, "-"), expiryOf(b),
 				strconv.Itoa(s.Objects[v1alpha1.OutcomeCaptured]), strconv.Itoa(s.Volumes[v1alpha1.OutcomeCaptured]), render.Bytes(s.Bytes),
+				cmp.Or(b.Labels[v1alpha1.LocationLabel], b.Spec.StorageLocation, "-"), strconv.FormatBool(b.Annotations[v1alpha1.HoldAnnotation] != ""),
 			}
 		},
-	})
+	}
 }
 
-func (a *app) restoreGetCommand() *cobra.Command {
-	return getCommand(a, listing[*v1alpha1.Restore]{
-		kind:    v1alpha1.RestoreKind,
-		load:    choice.restores,
+func restoreListing() listing[*v1alpha1.Restore] {
+	return listing[*v1alpha1.Restore]{
+		kind: v1alpha1.RestoreKind, command: "restore",
 		columns: []string{"NAME", "BACKUP", "STATUS", "STARTED", "COMPLETED", "ERRORS", "WARNINGS"},
 		row: func(r *v1alpha1.Restore) []string {
 			s := r.Status
 			return []string{
-				r.Name, r.Spec.BackupName, string(s.Phase), timeOr(s.StartTimestamp, "-"), timeOr(s.CompletionTimestamp, "-"),
+				r.Name, cmp.Or(s.BackupName, r.Spec.BackupName, "-"), phaseOf(s.RunStatus), timeOr(s.StartTimestamp, "-"), timeOr(s.CompletionTimestamp, "-"),
 				strconv.Itoa(s.Errors), strconv.Itoa(s.Warnings),
 			}
 		},
-	})
+	}
 }
 
-func getCommand[T metav1.Object](a *app, l listing[T]) *cobra.Command {
-	noun := strings.ToLower(l.kind)
+func phaseOf(status v1alpha1.RunStatus) string {
+	return string(cmp.Or(status.Phase, v1alpha1.PhaseNew))
+}
+
+// expiryOf promises "never" only of a backup that no schedule's rules can let go.
+func expiryOf(b *v1alpha1.Backup) string {
+	switch {
+	case !b.Status.Phase.Final():
+		return timeOr(b.Status.Expiration, "-")
+	case engine.ScheduleOf(b) != "":
+		return timeOr(b.Status.Expiration, "by-schedule")
+	default:
+		return timeOr(b.Status.Expiration, "never")
+	}
+}
+
+func (a *app) backupGetCommand() *cobra.Command {
+	return allowVeleroRepo(getCommand(a, backupListing(), "List backups, newest first", a.listBackups))
+}
+
+func (a *app) restoreGetCommand() *cobra.Command {
+	return getCommand(a, restoreListing(), "List restores, newest first", a.listRestores)
+}
+
+// lister finds the objects that a command is about.
+type lister[T metav1.Object] func(context.Context, choice) ([]T, error)
+
+func getCommand[T metav1.Object](a *app, l listing[T], short string, list lister[T]) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "get [NAME...]",
-		Short: "List " + noun + "s, newest first",
+		Short: short,
 		Example: fmt.Sprintf(`  cofferdam %s get
-  cofferdam %[1]s get -l tier=gold -o json`, noun),
-		Args: takes(0, anyNumber),
+  cofferdam %[1]s get -l tier=gold -o json`, l.command),
+		Args:              takes(0, anyNumber),
+		ValidArgsFunction: completeNames(a, list),
 	}
 	var c choice
-	var shown labelColumns
 	format := addFormatFlag(cmd)
-	cmd.Flags().VarP(flagvalue.Selector(&c.selector), "selector", "l", "only "+noun+"s with these labels")
-	cmd.Flags().BoolVar(&shown.all, "show-labels", false, "add a column of all labels")
-	cmd.Flags().VarP(flagvalue.List("KEYS", &shown.keys), "label-columns", "L", "add a column for each of these labels")
+	cmd.Flags().VarP(flagvalue.Selector(&c.selector), "selector", "l", "only those with these labels")
+	shown := addLabelColumnFlags(cmd.Flags())
 
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
 		c.names = names
 		if err := c.check(); err != nil {
 			return err
 		}
-		return a.withRepository(cmd.Context(), readOnly, func(repo *repository.Repository) error {
-			items, err := l.load(c, cmd.Context(), repo)
-			switch {
-			case err != nil:
-				return err
-			case format.Structured() && len(names) == 1:
-				return a.out.Document(*format, items[0])
-			case format.Structured():
-				return a.out.Document(*format, objectList[T]{typeMeta(l.kind + "List"), notNil(items)})
-			case len(items) == 0:
-				a.meter.Noticef("No %ss found.", noun)
-			default:
-				a.out.Table("", l.rows(items, shown))
-			}
-			return nil
-		})
+		switch items, err := list(cmd.Context(), c); {
+		case err != nil:
+			return err
+		case format.Structured() && len(names) == 1 && len(items) == 1:
+			return a.out.Document(*format, items[0])
+		case format.Structured():
+			return a.out.Document(*format, objectList[T]{typeMeta(l.kind + "List"), notNil(items)})
+		case len(items) == 0:
+			a.meter.Noticef("No %ss found.", l.command)
+		default:
+			a.out.Table("", l.rows(items, *shown))
+		}
+		return nil
 	}
 	return cmd
+}
+
+// printNew is -o on a create command.
+func printNew[T metav1.Object](a *app, l listing[T], object T, f *createFlags) error {
+	object.SetNamespace(a.engineEnv().Namespace)
+	if f.format.Structured() {
+		return a.out.Document(*f.format, object)
+	}
+	a.out.Table("", l.rows([]T{object}, *f.shown))
+	a.meter.Noticef("Nothing was submitted; leave out -o to do that.")
+	return nil
 }
 
 func (l listing[T]) rows(items []T, shown labelColumns) [][]string {
@@ -116,6 +150,13 @@ type labelColumns struct {
 	all  bool
 }
 
+func addLabelColumnFlags(flags *pflag.FlagSet) *labelColumns {
+	c := &labelColumns{}
+	flags.BoolVar(&c.all, "show-labels", false, "add a column of all labels")
+	flags.VarP(flagvalue.List("KEYS", &c.keys), "label-columns", "L", "add a column for each of these labels")
+	return c
+}
+
 func (c labelColumns) headings() (headings []string) {
 	for _, key := range c.keys {
 		headings = append(headings, strings.ToUpper(key))
@@ -128,7 +169,7 @@ func (c labelColumns) headings() (headings []string) {
 
 func (c labelColumns) cells(set labels.Set) (cells []string) {
 	for _, key := range c.keys {
-		cells = append(cells, cmp.Or(set[key], "<none>"))
+		cells = append(cells, cmp.Or(withVeleroLabels(set)[key], "<none>"))
 	}
 	if c.all {
 		cells = append(cells, labels.FormatLabels(set))

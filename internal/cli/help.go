@@ -12,6 +12,8 @@ import (
 // The headings under which help lists flags, in order.
 const (
 	sectionOwn      = "Flags"
+	sectionKeep     = "Retention"
+	sectionCare     = "Maintenance"
 	sectionFilters  = "Filters"
 	sectionChanges  = "Changes on the way"
 	sectionTransfer = "Transfer"
@@ -41,14 +43,14 @@ func printUsage(cmd *cobra.Command) error {
 		fmt.Fprintf(&text, "Usage:\n  %s COMMAND\n\nCommands:\n", cmd.CommandPath())
 		for _, child := range cmd.Commands() {
 			if child.IsAvailableCommand() {
-				fmt.Fprintf(&text, "  %-12s%s\n", child.Name(), child.Short)
+				fmt.Fprintf(&text, "  %-17s%s\n", child.Name(), child.Short)
 			}
 		}
 	} else {
 		fmt.Fprintf(&text, "Usage:\n  %s\n", cmd.UseLine())
 	}
 	fmt.Fprintf(&text, "\nExamples:\n%s\n", cmd.Example)
-	for _, heading := range []string{sectionOwn, sectionFilters, sectionChanges, sectionTransfer, sectionMovers, sectionSettings} {
+	for _, heading := range []string{sectionOwn, sectionKeep, sectionCare, sectionFilters, sectionChanges, sectionTransfer, sectionMovers, sectionSettings} {
 		if flags := flagsUnder(cmd, heading); flags.HasAvailableFlags() {
 			fmt.Fprintf(&text, "\n%s:\n%s", heading, flags.FlagUsagesWrapped(helpWidth))
 		}
@@ -65,7 +67,7 @@ func flagsUnder(cmd *cobra.Command, heading string) *pflag.FlagSet {
 		if named := flag.Annotations[sectionAnnotation]; len(named) > 0 {
 			section = named[0]
 		}
-		if section == heading && flag.Name != "help" && flags.Lookup(flag.Name) == nil {
+		if section == heading && flag.Name != "help" && !flag.Hidden && flags.Lookup(flag.Name) == nil {
 			flags.AddFlag(flag)
 		}
 	}

@@ -44,7 +44,7 @@ With --volume, or for a backup made by files backup, list files instead.`,
 			return printEach(a, *o.format, "The backup has no objects.", objects, func(ref v1alpha1.ObjectRef) { a.out.Linef("%s", ref) })
 		})
 	}
-	return cmd
+	return a.readsBackup(cmd)
 }
 
 func (a *app) listFiles(ctx context.Context, repo *repository.Repository, b *archive.Backup, o lsOptions) error {

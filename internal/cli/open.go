@@ -7,7 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"cofferdam.dev/cofferdam/internal/archive"
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/remote"
 	"cofferdam.dev/cofferdam/internal/repository"
 	"cofferdam.dev/cofferdam/internal/usage"
 	"cofferdam.dev/cofferdam/internal/userfile"
@@ -26,25 +27,67 @@ const (
 // closeTimeout bounds closing a repository, which happens even after Ctrl-C.
 const closeTimeout = 30 * time.Second
 
-// withRepository opens the repository for the length of use.
+// withRepository opens the repository for the length of use. In operator mode, that is the chosen location's.
 func (a *app) withRepository(ctx context.Context, mode access, use func(*repository.Repository) error) error {
-	config, _, err := a.repositoryConfig(ctx, mode)
+	repo, err := a.openRepository(ctx, mode)
 	if err != nil {
 		return err
 	}
-	repo, err := repository.Open(ctx, config)
+	defer a.closeRepository(ctx, repo)
+	return use(repo)
+}
+
+func (a *app) openRepository(ctx context.Context, mode access) (*repository.Repository, error) {
+	op, err := a.chooseOperator(ctx, mode)
 	if err != nil {
-		return openError(err)
+		return nil, err
 	}
-	err = use(repo)
+	if op != nil {
+		l, err := op.Location(ctx, a.settings.location)
+		if err != nil {
+			return nil, err
+		}
+		a.actAsOperator(ctx, op, l)
+		return a.openLocation(ctx, op, l, mode)
+	}
+	config, _, err := a.repositoryConfig(ctx, mode)
+	if err != nil {
+		return nil, err
+	}
+	repo, err := repository.Open(ctx, config)
+	return repo, openError(err)
+}
+
+func (a *app) openLocation(ctx context.Context, op *remote.Operator, l *v1alpha1.BackupStorageLocation, mode access) (*repository.Repository, error) {
+	local, err := a.unlocatedConfig()
+	if err != nil {
+		return nil, err
+	}
+	local.ReadOnly = mode == readOnly
+	repo, err := op.Open(ctx, l, local)
+	return repo, openError(err)
+}
+
+func (a *app) closeRepository(ctx context.Context, repo *repository.Repository) {
 	a.meter.Stop()
 	closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), closeTimeout)
 	defer cancel()
-	if closeErr := repo.Close(closing); closeErr != nil {
+	if err := repo.Close(closing); err != nil {
 		// Whatever was reported as done had been flushed before.
-		a.meter.Noticef("Warning: close the repository: %v", closeErr)
+		a.meter.Noticef("Warning: close the repository: %v", err)
 	}
-	return err
+}
+
+// changeKey calls change, which gives the open repository a new key, and in operator mode keeps the location's Secret in step.
+func (a *app) changeKey(ctx context.Context, key string, change func() error) error {
+	if a.mode.location == nil {
+		return change()
+	}
+	if err := a.mode.operator.ChangeKey(ctx, a.mode.location, key, change); err != nil {
+		return err
+	}
+	a.meter.Noticef("Secret %s has the new key. If Helm or another tool writes that Secret, give it the new key too.", a.mode.location.Spec.EncryptionKey.Name)
+	return nil
 }
 
 // openError marks as bad input what only other settings can mend, unlike a store that is away.
@@ -55,19 +98,11 @@ func openError(err error) error {
 	return err
 }
 
-// withBackup opens one backup for reading.
-func (a *app) withBackup(ctx context.Context, name string, use func(*repository.Repository, *archive.Backup) error) error {
-	return a.withRepository(ctx, readOnly, func(repo *repository.Repository) error {
-		b, err := archive.OpenBackup(ctx, repo, name)
-		if err != nil {
-			return err
-		}
-		return use(repo, b)
-	})
-}
-
 // repositoryConfig also reports whether it made the default repository.
 func (a *app) repositoryConfig(ctx context.Context, mode access) (config repository.Config, created bool, err error) {
+	if err := a.checkDirect(ctx, mode); err != nil {
+		return config, false, err
+	}
 	if config, err = a.unlocatedConfig(); err != nil {
 		return config, false, err
 	}

@@ -3,14 +3,17 @@ package cli
 import (
 	"cmp"
 	"context"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
 	"cofferdam.dev/cofferdam/internal/cli/render"
+	"cofferdam.dev/cofferdam/internal/engine"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/repository"
 	"cofferdam.dev/cofferdam/internal/restore"
@@ -24,13 +27,15 @@ func (a *app) restoreCommand() *cobra.Command {
 		Short:   "Restore backups, and inspect restores",
 		Example: `  cofferdam restore create --from-backup shop
   cofferdam restore get`,
-	}, a.restoreCreateCommand(), a.restoreGetCommand(), a.restoreDescribeCommand(), a.restoreLogsCommand())
+	}, a.restoreCreateCommand(), a.restoreGetCommand(), a.restoreDescribeCommand(), a.restoreLogsCommand(),
+		a.restoreDeleteCommand(), cancelCommand(a, "restore", restoresOf))
 }
 
 // restoreFlags holds a Restore, and the flags that do not parse straight into it.
 type restoreFlags struct {
+	*createFlags
+
 	restore             v1alpha1.Restore
-	format              *render.Format
 	policies, modifiers *documentFlags
 	status              v1alpha1.StatusSelection
 	scope               v1alpha1.InPlace
@@ -40,11 +45,12 @@ type restoreFlags struct {
 
 func (a *app) restoreCreateCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "create [NAME] --from-backup BACKUP",
+		Use:   "create [NAME] (--from-backup BACKUP | --from-schedule SCHEDULE)",
 		Short: "Restore a backup into the cluster",
 		Long: `Restore a backup into the cluster. Objects and claims that exist are left alone unless a flag says otherwise.
 Filters use the names in the backup, before any mapping. Run an interrupted restore again to resume it.`,
 		Example: `  cofferdam restore create --from-backup shop
+  cofferdam restore create --from-schedule nightly --wait
   cofferdam restore create --from-backup shop --existing-resource-policy update --dry-run
   cofferdam restore create --from-backup shop --namespace-mappings shop:shop-copy --storage-class-mappings gp2:gp3
   cofferdam restore create --from-backup shop --in-place --volume shop/data --path uploads/logo.png
@@ -52,36 +58,45 @@ Filters use the names in the backup, before any mapping. Run an interrupted rest
 		Args: takes(0, 1),
 	}
 	f := &restoreFlags{}
+	allowVeleroRepo(cmd)
 	f.add(cmd)
 	a.settings.addTransferFlags(cmd.Flags(), downloadWorkers)
 	a.settings.addMoverFlags(cmd.Flags())
+	a.completeNameFlags(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		r := &f.restore
-		r.TypeMeta, r.Spec.DataPath = typeMeta(v1alpha1.RestoreKind), a.settings.dataPath
+		r.TypeMeta, r.Spec.DataPath, r.Spec.StorageLocation = typeMeta(v1alpha1.RestoreKind), a.settings.dataPath, a.settings.location
 		if len(args) > 0 {
 			r.Name = args[0]
 		}
 		if err := f.complete(); err != nil {
 			return err
 		}
-		if !f.format.Structured() || f.dryRun {
+		if *f.format == "" || f.dryRun {
 			return a.createRestore(cmd.Context(), f)
 		}
-		r.Namespace = a.engineEnv().Namespace
-		if r.Name == "" {
-			r.Name = cmp.Or(r.Spec.BackupName, "lost") + "-" + time.Now().UTC().Format("20060102150405")
+		if a.settings.veleroRepo != "" {
+			return usage.Errorf("a Restore object cannot name --velero-repo: add --dry-run to see the plan, or first run cofferdam migrate backups")
 		}
-		return a.out.Document(*f.format, r)
+		r.Name = cmp.Or(r.Name, restoreName(r.Spec, time.Now()))
+		return printNew(a, restoreListing(), r, f.createFlags)
 	}
 	return cmd
 }
 
+// restoreName is Velero's name for a restore that was given none.
+func restoreName(spec v1alpha1.RestoreSpec, at time.Time) string {
+	source, suffix := cmp.Or(spec.BackupName, spec.ScheduleName, "lost"), at.UTC().Format("-20060102150405")
+	return strings.TrimRight(source[:min(len(source), validation.DNS1123SubdomainMaxLength-len(suffix))], ".-") + suffix
+}
+
 func (f *restoreFlags) add(cmd *cobra.Command) {
 	flags, spec := cmd.Flags(), &f.restore.Spec
-	f.format = addCreateFlags(cmd, &f.restore.ObjectMeta)
-	cmd.Flag("output").Usage += "; with --dry-run, print the plan"
+	f.createFlags = addRunFlags(cmd, &f.restore.ObjectMeta)
 	flags.Var(flagvalue.Word("BACKUP", &spec.BackupName), "from-backup", "the backup to restore")
+	flags.Var(flagvalue.Word("SCHEDULE", &spec.ScheduleName), "from-schedule", "restore this schedule's newest Completed backup")
+	flags.BoolVar(&spec.AllowPartiallyFailed, "allow-partially-failed", false, "with --from-schedule, take a newer PartiallyFailed backup too")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "show what would be created, changed, left and refused, and write nothing")
 	flags.BoolVar(&f.details, "details", false, "list every object's outcome")
 	flags.Var(flagvalue.Enum("POLICY", &spec.ExistingResourcePolicy, v1alpha1.ExistingResourceNone, v1alpha1.ExistingResourceUpdate),
@@ -93,7 +108,8 @@ func (f *restoreFlags) add(cmd *cobra.Command) {
 	flags.Var(flagvalue.List("NS/CLAIM", &f.scope.Volumes), "volume", "with --in-place or --replace-lost, only these claims")
 	flags.Var(flagvalue.Paths(&f.scope.Paths), "path", "with --in-place, only this file or directory; repeat it for more")
 	flags.Var(flagvalue.Count(&spec.MaxConcurrency), "max-concurrency", "the most requests in flight to the API server")
-	addIgnoredSwitch(flags, "write-sparse-files")
+	addRestoreHookFlags(flags, spec)
+	addFixedSwitch(flags, "write-sparse-files", true, "holes always come back as holes, so leave it out")
 
 	addSelectionFlags(flags, &spec.Selection)
 	f.policies = addPolicyFlags(flags)
@@ -111,8 +127,16 @@ func (f *restoreFlags) add(cmd *cobra.Command) {
 // complete finishes the Restore and checks it.
 func (f *restoreFlags) complete() (err error) {
 	spec := &f.restore.Spec
-	if spec.BackupName == "" && !f.scope.ReplaceLost {
-		return usage.Errorf("name the backup with --from-backup; cofferdam backup get lists them")
+	switch {
+	case spec.BackupName == "" && spec.ScheduleName == "" && !f.scope.ReplaceLost:
+		return usage.Errorf("name the backup with --from-backup or --from-schedule; cofferdam backup get lists them")
+	case spec.BackupName != "" && spec.ScheduleName != "":
+		return usage.Errorf("give --from-backup or --from-schedule, not both")
+	case spec.AllowPartiallyFailed && spec.ScheduleName == "":
+		return usage.Errorf("--allow-partially-failed needs --from-schedule; --from-backup takes the backup that it names, whatever its phase")
+	}
+	if err := f.check(f.restore.ObjectMeta); err != nil {
+		return err
 	}
 	if f.inPlace || f.scope.ReplaceLost {
 		spec.InPlace = &f.scope
@@ -131,23 +155,76 @@ func (f *restoreFlags) complete() (err error) {
 	return restore.Validate(&f.restore)
 }
 
-func (a *app) createRestore(ctx context.Context, f *restoreFlags) (err error) {
-	env := a.engineEnv()
-	if env.Cluster, err = kube.Connect(a.settings.kube); err != nil {
+func (a *app) createRestore(ctx context.Context, f *restoreFlags) error {
+	op, err := a.chooseOperator(ctx, readWrite)
+	switch {
+	case err != nil:
+		return err
+	case op != nil && f.dryRun:
+		return a.previewAsOperator(ctx, op, f)
+	case op != nil:
+		return a.submitRestore(ctx, op, f)
+	}
+	cluster, err := kube.Connect(a.settings.kube)
+	if err != nil {
 		return err
 	}
-	mode, finish := readWrite, a.applyRestore
-	if f.dryRun {
-		mode, finish = readOnly, a.previewRestore
-	}
-	return a.withRepository(ctx, mode, func(repo *repository.Repository) error {
-		env.Repo, env.VolumeRepo = repo, a.volumeRepo
-		plan, err := restore.NewPlan(ctx, env, &f.restore)
+	run := func(repo *repository.Repository) error { return a.runRestore(ctx, cluster, repo, f) }
+	switch {
+	case a.settings.veleroRepo != "":
+		name, err := a.veleroBackupToRestore(ctx, f.restore.Spec)
 		if err != nil {
 			return err
 		}
-		return finish(ctx, plan, f)
-	})
+		return a.withVelero(ctx, a.settings.veleroRepo, []string{name}, run)
+	case f.dryRun:
+		return a.withRepository(ctx, readOnly, run)
+	default:
+		return a.withRepository(ctx, readWrite, run)
+	}
+}
+
+// veleroBackupToRestore names the one backup of Velero's that has to be read.
+func (a *app) veleroBackupToRestore(ctx context.Context, spec v1alpha1.RestoreSpec) (string, error) {
+	if spec.BackupName != "" {
+		return spec.BackupName, nil
+	}
+	if spec.ScheduleName == "" {
+		return "", usage.Errorf("name Velero's backup with --from-backup")
+	}
+	backups, err := a.listBackups(ctx, choice{})
+	if err != nil {
+		return "", err
+	}
+	b, err := newestOfSchedule(backups, spec)
+	if err != nil {
+		return "", err
+	}
+	return b.Name, nil
+}
+
+// newestOfSchedule takes backups that are newest first.
+func newestOfSchedule(backups []*v1alpha1.Backup, spec v1alpha1.RestoreSpec) (*v1alpha1.Backup, error) {
+	for _, b := range backups {
+		usable := b.Status.Phase == v1alpha1.PhaseCompleted || spec.AllowPartiallyFailed && b.Status.Phase == v1alpha1.PhasePartiallyFailed
+		if usable && engine.ScheduleOf(b) == engine.Label(spec.ScheduleName) {
+			return b, nil
+		}
+	}
+	return nil, usage.Errorf("schedule %q has no Completed backup; see cofferdam backup get, and --allow-partially-failed", spec.ScheduleName)
+}
+
+func (a *app) runRestore(ctx context.Context, cluster *kube.Cluster, repo *repository.Repository, f *restoreFlags) error {
+	env := a.engineEnv()
+	env.Cluster, env.Repo = cluster, repo
+	plan, err := restore.NewPlan(ctx, env, &f.restore)
+	if err != nil {
+		return err
+	}
+	if f.dryRun {
+		return a.previewRestore(ctx, plan, f)
+	}
+	return a.applyRestore(ctx, plan, f)
 }
 
 func (a *app) applyRestore(ctx context.Context, plan *restore.Plan, f *restoreFlags) error {
@@ -172,7 +249,7 @@ func (a *app) previewRestore(ctx context.Context, plan *restore.Plan, f *restore
 	}
 	r := &f.restore
 	if !f.format.Structured() {
-		a.out.Linef("Dry run of restoring %s. Nothing was written.", r.Spec.BackupName)
+		a.out.Linef("Dry run of restoring %s. Nothing was written.", cmp.Or(r.Status.BackupName, r.Spec.BackupName))
 		a.out.Summary(render.Summary{Status: r.Status.RunStatus, Report: report, DryRun: true, Details: f.details})
 	} else if err := a.out.Document(*f.format, restoreDescription{r, listed(report)}); err != nil {
 		return err

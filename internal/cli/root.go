@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 
@@ -15,7 +16,8 @@ func (a *app) rootCommand() *cobra.Command {
 		Use:   "cofferdam",
 		Short: "Back up and restore Kubernetes applications",
 		Long: `Cofferdam backs up and restores Kubernetes applications, objects and volume data together,
-in an encrypted repository. Nothing needs installing in the cluster first.
+in an encrypted repository. With --repo a command runs on this machine, and nothing needs installing first.
+Without it, a command goes through the operator, which also keeps schedules.
 
 Exit status: 0 completed, 1 failed, 2 bad usage or input (nothing was changed), 3 partially failed.`,
 		Example: `  export COFFERDAM_REPO=s3://backups/prod COFFERDAM_IMAGE=registry.example/cofferdam:1
@@ -26,8 +28,8 @@ Exit status: 0 completed, 1 failed, 2 bad usage or input (nothing was changed), 
 		SilenceErrors:     true,
 		SilenceUsage:      true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
-	}, a.backupCommand(), a.restoreCommand(), a.repoCommand(), a.filesCommand(),
-		a.imageCommand(), a.versionCommand(), a.completionCommand())
+	}, a.backupCommand(), a.restoreCommand(), a.scheduleCommand(), a.locationCommand(), a.repoCommand(), a.filesCommand(),
+		a.imageCommand(), a.relayCommand(), a.versionCommand(), a.completionCommand())
 	root.AddCommand(a.installCommand(), a.uninstallCommand(), a.doctorCommand(), a.migrateCommand(), a.operatorCommand(), a.localStorageCommand())
 	root.AddCommand(a.verbFirstCommands()...)
 	root.SetHelpCommand(helpCommand())
@@ -36,28 +38,28 @@ Exit status: 0 completed, 1 failed, 2 bad usage or input (nothing was changed), 
 	root.SetUsageFunc(printUsage)
 	root.SetFlagErrorFunc(flagError)
 	a.settings.addFlags(root.PersistentFlags())
+	addVeleroGlobalFlags(root.PersistentFlags())
+	a.completeNameFlags(root)
 	return root
 }
 
 // verbFirstCommands are Velero's other spelling: "get backups" for "backup get".
 func (a *app) verbFirstCommands() []*cobra.Command {
-	verb := func(name, example string, backup, restore *cobra.Command) *cobra.Command {
-		cmd := group(&cobra.Command{Use: name, Short: "The same as backup " + name, Example: "  cofferdam " + example, Hidden: true})
-		for noun, child := range map[string]*cobra.Command{"backup": backup, "restore": restore} {
-			if child != nil {
-				child.Use = noun + strings.TrimPrefix(child.Use, name)
-				child.Aliases = []string{noun + "s"}
-				cmd.AddCommand(child)
+	var verbs []*cobra.Command
+	for name, example := range map[string]string{
+		"create": "backup shop --include-namespaces shop", "get": "backups", "describe": "backup shop", "delete": "backup shop",
+	} {
+		verb := group(&cobra.Command{Use: name, Short: "The same as NOUN " + name, Example: "  cofferdam " + name + " " + example, Hidden: true})
+		for _, noun := range []*cobra.Command{a.backupCommand(), a.restoreCommand(), a.scheduleCommand(), a.locationCommand()} {
+			if child, _, _ := noun.Find([]string{name}); child != noun {
+				noun.RemoveCommand(child)
+				child.Use, child.Aliases = noun.Name()+strings.TrimPrefix(child.Use, name), noun.Aliases
+				verb.AddCommand(child)
 			}
 		}
-		return cmd
+		verbs = append(verbs, verb)
 	}
-	return []*cobra.Command{
-		verb("create", "create backup shop --include-namespaces shop", a.backupCreateCommand(), a.restoreCreateCommand()),
-		verb("get", "get backups", a.backupGetCommand(), a.restoreGetCommand()),
-		verb("describe", "describe backup shop", a.backupDescribeCommand(), a.restoreDescribeCommand()),
-		verb("delete", "delete backup shop", a.backupDeleteCommand(), nil),
-	}
+	return verbs
 }
 
 // group makes cmd a command that only holds others. Left to itself, cobra answers a
@@ -92,6 +94,9 @@ func commandNames(cmd *cobra.Command) []string {
 func seeHelp(cmd *cobra.Command) string { return fmt.Sprintf("; see %s --help", cmd.CommandPath()) }
 
 func unknownCommand(cmd *cobra.Command, word string) error {
+	if err := refuseVeleroCommand(cmd, word); err != nil {
+		return err
+	}
 	return usage.Errorf("unknown command %q%s%s", word, usage.Nearest(word, commandNames(cmd)), seeHelp(cmd))
 }
 
@@ -99,10 +104,17 @@ func flagError(cmd *cobra.Command, err error) error {
 	if cmd.HasSubCommands() && cmd.Flags().NArg() > 0 {
 		return unknownCommand(cmd, cmd.Flags().Arg(0))
 	}
-	name, unknown := strings.CutPrefix(err.Error(), "unknown flag: ")
-	if !unknown {
+	unknown, ok := errors.AsType[*pflag.NotExistError](err)
+	if !ok {
 		return usage.Mark(err)
 	}
+	if err := refuseVeleroFlag(cmd, unknown.GetSpecifiedName()); err != nil {
+		return err
+	}
+	if unknown.GetSpecifiedShortnames() != "" {
+		return usage.Mark(err)
+	}
+	name := "--" + unknown.GetSpecifiedName()
 	var names []string
 	cmd.Flags().VisitAll(func(flag *pflag.Flag) { names = append(names, "--"+flag.Name) })
 	return usage.Errorf("unknown flag %s%s%s", name, usage.Nearest(name, names), seeHelp(cmd))

@@ -30,6 +30,7 @@ var settingVariables = map[string]string{
 	"cache-limit":  "COFFERDAM_CACHE_LIMIT",
 	"cacert":       "COFFERDAM_CACERT",
 	"cluster-name": "COFFERDAM_CLUSTER_NAME",
+	"namespace":    "COFFERDAM_NAMESPACE",
 }
 
 // settings are the flags that every command accepts, so that one wrapper can pass them to all.
@@ -43,6 +44,8 @@ type settings struct {
 	kube                       kube.Options
 	// dataPath also takes the transfer and mover flags of the commands that have them.
 	dataPath v1alpha1.DataPath
+	// given reports whether a flag is on the command line, as opposed to the environment.
+	given func(name string) bool
 }
 
 func (s *settings) addFlags(flags *pflag.FlagSet) {
@@ -71,6 +74,10 @@ func (s *settings) addFlags(flags *pflag.FlagSet) {
 
 // completeSettings takes from the environment what no flag gave, and checks the result.
 func (a *app) completeSettings(cmd *cobra.Command, _ []string) error {
+	a.settings.given = cmd.Flags().Changed
+	if err := a.checkVeleroRepo(cmd); err != nil {
+		return err
+	}
 	for name, variable := range settingVariables {
 		flag, text := cmd.Flag(name), strings.TrimSpace(a.getenv(variable))
 		if flag.Changed || text == "" {

@@ -107,8 +107,8 @@ func split(text, separator string) []string {
 // Enum is one of choices, in any letter case.
 func Enum[T ~string](kind string, target *T, choices ...T) pflag.Value {
 	return parsed(kind, target, func(text string) (T, error) {
-		if choice := T(strings.ToLower(text)); slices.Contains(choices, choice) {
-			return choice, nil
+		if at := slices.IndexFunc(choices, func(choice T) bool { return strings.EqualFold(string(choice), text) }); at >= 0 {
+			return choices[at], nil
 		}
 		return "", fmt.Errorf("use one of %q", choices)
 	})

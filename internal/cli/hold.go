@@ -1,0 +1,107 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
+	"cofferdam.dev/cofferdam/internal/remote"
+	"cofferdam.dev/cofferdam/internal/repository"
+	"cofferdam.dev/cofferdam/internal/usage"
+)
+
+const longestHoldReason = 1024
+
+func (a *app) backupHoldCommand() *cobra.Command {
+	reason := "no reason given"
+	cmd := a.holdCommand(&cobra.Command{
+		Use:     "hold (NAME... | --selector SELECTOR | --all)",
+		Short:   "Keep backups from expiring and from being deleted",
+		Example: "  cofferdam backup hold shop --reason 'audit of 2026'",
+	}, &reason)
+	cmd.Flags().Var(flagvalue.Word("TEXT", &reason), "reason", "why, for whoever wants to delete it")
+	return cmd
+}
+
+func (a *app) backupReleaseCommand() *cobra.Command {
+	return a.holdCommand(&cobra.Command{
+		Use:     "release (NAME... | --selector SELECTOR | --all)",
+		Short:   "End the hold on backups",
+		Long:    "End the hold on backups. The operator then deletes those whose time is up.",
+		Example: "  cofferdam backup release shop",
+	}, new(string))
+}
+
+// holdCommand makes cmd set the reason for a hold. An empty one releases.
+func (a *app) holdCommand(cmd *cobra.Command, reason *string) *cobra.Command {
+	cmd.Args, cmd.ValidArgsFunction = takes(0, anyNumber), completeNames(a, a.listBackups)
+	c := addChoiceFlags(cmd, "backup")
+	cmd.RunE = func(cmd *cobra.Command, names []string) error {
+		if err := c.take(names); err != nil {
+			return err
+		}
+		if len(*reason) > longestHoldReason {
+			return usage.Errorf("--reason is longer than %d bytes", longestHoldReason)
+		}
+		ctx := cmd.Context()
+		op, err := a.chooseOperator(ctx, readWrite)
+		if err != nil {
+			return err
+		}
+		if op != nil {
+			return a.holdObjects(ctx, op, *c, *reason)
+		}
+		return a.withRepository(ctx, readWrite, func(repo *repository.Repository) error {
+			backups, err := c.backups(ctx, repo)
+			if err != nil {
+				return err
+			}
+			return a.holdEach(backups, *reason, func(b *v1alpha1.Backup) error {
+				return repo.AnnotateBackup(ctx, string(b.UID), v1alpha1.HoldAnnotation, *reason)
+			})
+		})
+	}
+	return cmd
+}
+
+// holdObjects refuses a read-only location, where a hold would not bind the cluster that lets the backup expire.
+func (a *app) holdObjects(ctx context.Context, op *remote.Operator, c choice, reason string) error {
+	backups, err := chooseRuns(ctx, a, op, op.Backups, c)
+	if err != nil {
+		return err
+	}
+	locations, err := op.Locations.List(ctx)
+	if err != nil {
+		return err
+	}
+	for _, l := range locations {
+		for _, b := range backups {
+			if err := remote.CheckWritable(l); err != nil && remote.In(b, l.Name) {
+				return fmt.Errorf("backup %s: %w", b.Name, err)
+			}
+		}
+	}
+	return a.holdEach(backups, reason, func(b *v1alpha1.Backup) error {
+		return op.Backups.Annotate(ctx, b, v1alpha1.HoldAnnotation, reason)
+	})
+}
+
+func (a *app) holdEach(backups []*v1alpha1.Backup, reason string, annotate func(*v1alpha1.Backup) error) error {
+	if len(backups) == 0 {
+		a.meter.Noticef("No backups found.")
+	}
+	for _, b := range backups {
+		if err := annotate(b); err != nil {
+			return fmt.Errorf("backup %s: %w", b.Name, err)
+		}
+		if reason == "" {
+			a.out.Linef("Released backup %s.", b.Name)
+		} else {
+			a.out.Linef("Holding backup %s.", b.Name)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,87 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/cli/render"
+)
+
+const locationNoun = "backup-location"
+
+func (a *app) locationCommand() *cobra.Command {
+	return group(&cobra.Command{
+		Use:     locationNoun,
+		Aliases: []string{locationNoun + "s"},
+		Short:   "Tell the operator which repositories to use",
+		Example: `  cofferdam backup-location create offsite --repo s3://offsite/prod --password-file key.txt --wait
+  cofferdam backup-location get`,
+	}, a.locationCreateCommand(), a.locationGetCommand(), a.locationSetCommand(), a.locationDeleteCommand())
+}
+
+func (a *app) listLocations(ctx context.Context, c choice) ([]*v1alpha1.BackupStorageLocation, error) {
+	op, err := a.needOperator(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return chooseObjects(ctx, op.Locations, c)
+}
+
+func locationListing() listing[*v1alpha1.BackupStorageLocation] {
+	return listing[*v1alpha1.BackupStorageLocation]{
+		kind: v1alpha1.BackupStorageLocationKind, command: locationNoun,
+		columns: []string{"NAME", "PROVIDER", "BUCKET/PREFIX", "PHASE", "LAST VALIDATED", "ACCESS MODE", "DEFAULT", "BACKUPS", "MESSAGE"},
+		row: func(l *v1alpha1.BackupStorageLocation) []string {
+			return []string{
+				l.Name, string(l.Spec.Provider), bucketOf(l), cmp.Or(string(l.Status.Phase), "Unknown"), timeOr(l.Status.LastValidationTime, "-"),
+				string(cmp.Or(l.Spec.AccessMode, v1alpha1.AccessReadWrite)), strconv.FormatBool(l.Spec.Default), render.Number(l.Status.Backups), cmp.Or(l.Status.Message, "-"),
+			}
+		},
+	}
+}
+
+func bucketOf(l *v1alpha1.BackupStorageLocation) string {
+	return strings.TrimSuffix(l.Spec.ObjectStorage.Bucket+"/"+l.Spec.ObjectStorage.Prefix, "/")
+}
+
+// locationPhase is a location's phase, with the reason for a bad one.
+func locationPhase(l *v1alpha1.BackupStorageLocation) string {
+	if l.Status.Phase == v1alpha1.LocationUnavailable {
+		return string(l.Status.Phase) + ": " + l.Status.Message
+	}
+	return cmp.Or(string(l.Status.Phase), "not tried yet")
+}
+
+func (a *app) locationGetCommand() *cobra.Command {
+	var onlyDefault bool
+	cmd := getCommand(a, locationListing(), "List backup locations", func(ctx context.Context, c choice) ([]*v1alpha1.BackupStorageLocation, error) {
+		chosen, err := a.listLocations(ctx, c)
+		if err != nil || !onlyDefault {
+			return chosen, err
+		}
+		taken, err := a.mode.connected.Location(ctx, "")
+		if err != nil {
+			return nil, err
+		}
+		return slices.DeleteFunc(chosen, func(l *v1alpha1.BackupStorageLocation) bool { return l.Name != taken.Name }), nil
+	})
+	cmd.Flags().BoolVar(&onlyDefault, "default", false, "only the one that is used when none is named")
+	return cmd
+}
+
+func (a *app) locationDeleteCommand() *cobra.Command {
+	return deleteCommand(a, locationNoun, "Make the operator forget locations; their repositories and Secrets stay", a.listLocations,
+		func(ctx context.Context, d *deletion) error {
+			op, err := a.needOperator(ctx)
+			if err != nil {
+				return err
+			}
+			return deleteObjects(ctx, a, d, op.Locations, bucketOf)
+		})
+}

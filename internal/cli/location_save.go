@@ -1,0 +1,222 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
+	"cofferdam.dev/cofferdam/internal/engine"
+	"cofferdam.dev/cofferdam/internal/location"
+	"cofferdam.dev/cofferdam/internal/remote"
+	"cofferdam.dev/cofferdam/internal/repository"
+	"cofferdam.dev/cofferdam/internal/usage"
+	"cofferdam.dev/cofferdam/internal/userfile"
+)
+
+const waitForLocationHelp = "wait until the operator has tried it, and fail unless it is Available"
+
+func (a *app) locationCreateCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "create NAME (--repo URL | --provider NAME --bucket NAME)",
+		Short: "Add a backup location",
+		Long: `Add a backup location. The operator makes a repository there if it is empty.
+With no key given, it gets a copy of the default location's. With no credentials given, --repo takes
+this machine's, and --provider the default location's. Transfer, mover and snapshot flags set defaults for its runs.`,
+		Example: `  cofferdam backup-location create offsite --repo s3://offsite/prod --password-file key.txt --wait
+  cofferdam backup-location create old --provider aws --bucket backups --config region=eu-west-1 --access-mode ReadOnly`,
+		Args: takes(1, 1),
+	}
+	l, flags := &v1alpha1.BackupStorageLocation{TypeMeta: typeMeta(v1alpha1.BackupStorageLocationKind)}, cmd.Flags()
+	var store v1alpha1.BackupStorageLocationSpec
+	flags.Var(providerFlag(&store.Provider), "provider", "aws, for any S3 store; gcp; or azure")
+	flags.Var(flagvalue.Word("NAME", &store.ObjectStorage.Bucket), "bucket", "the bucket or container")
+	flags.StringVar(&store.ObjectStorage.Prefix, "prefix", "", "a `PATH` in the bucket, which must not be one that Velero uses")
+	create := addCreateFlags(cmd, &l.ObjectMeta)
+	flags.BoolVarP(&create.wait, "wait", "w", false, waitForLocationHelp)
+	f := a.addLocationFlags(flags)
+
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		l.Name = args[0]
+		if err := cmp.Or(engine.CheckName("location", l.Name), create.check(l.ObjectMeta), a.chooseStore(&f.spec, store)); err != nil {
+			return err
+		}
+		secrets, err := a.completeLocation(f)
+		if err != nil {
+			return err
+		}
+		if l.Spec = f.spec; *create.format == "" {
+			return a.createLocation(cmd.Context(), l, secrets, f.noSecret, create.wait)
+		}
+		if f.encryptionKey == nil || f.secretFile != "" {
+			return usage.Errorf("-o makes no Secret: name yours with --encryption-key SECRET=KEY and --credential SECRET=KEY")
+		}
+		return printNew(a, locationListing(), l, create)
+	}
+	return cmd
+}
+
+// chooseStore takes the bucket from Velero's flags, or else from the repository's URL.
+func (a *app) chooseStore(spec *v1alpha1.BackupStorageLocationSpec, store v1alpha1.BackupStorageLocationSpec) error {
+	switch given := store.Provider != "" || store.ObjectStorage.Bucket+store.ObjectStorage.Prefix != ""; {
+	case given && a.settings.given("repo"):
+		return usage.Errorf("give --repo, or --provider and --bucket, not both")
+	case store.Provider != "" && store.ObjectStorage.Bucket != "":
+		a.settings.repo = ""
+	case given || a.settings.repo == "":
+		return usage.Errorf("name the store with --repo, or with --provider and --bucket")
+	default:
+		url, err := repository.ParseLocation(a.settings.repo)
+		if err == nil {
+			store, err = location.FromURL(url)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	spec.Provider, spec.ObjectStorage, spec.Config = store.Provider, store.ObjectStorage, store.Config
+	return nil
+}
+
+// completeLocation adds to the spec what does not parse straight into it, checks it, and returns what belongs in a Secret.
+func (a *app) completeLocation(f *locationFlags) (secrets remote.Confidential, err error) {
+	spec, s := &f.spec, a.settings
+	local, err := a.unlocatedConfig()
+	err = cmp.Or(err, applyConfig(&spec.Config, f.config), a.checkLocationFlags(f))
+	if err != nil {
+		return secrets, err
+	}
+	spec.DataPath, spec.VolumeCapture = s.dataPath, f.capture.VolumeCapture
+	if len(local.CABundle) > 0 {
+		spec.ObjectStorage.CACert = local.CABundle
+	}
+	if s.podEndpoint != "" && (s.repo != "" || s.given("pod-endpoint")) {
+		setPodEndpoint(spec, s.podEndpoint)
+	}
+	if secrets.Key = local.Password; f.encryptionKey != nil {
+		secrets.Key, spec.EncryptionKey = "", *f.encryptionKey
+	}
+	if f.noSecret {
+		spec.Credential = nil
+	}
+	if f.secretFile != "" {
+		if secrets.Credentials, err = userfile.Read(f.secretFile); err == nil {
+			_, err = location.ParseCredentials(spec.Provider, spec.Config.Profile, secrets.Credentials)
+		}
+		if err != nil {
+			return secrets, usage.Errorf("--secret-file: %w", err)
+		}
+	}
+	return secrets, remote.ValidateLocation(*spec)
+}
+
+func (a *app) checkLocationFlags(f *locationFlags) error {
+	given := a.settings.given
+	switch {
+	case given("encryption-key") && given("password-file"):
+		return usage.Errorf("give --encryption-key or --password-file, not both")
+	case given("credential") && (given("secret-file") || f.noSecret), given("secret-file") && f.noSecret:
+		return usage.Errorf("give only one of --credential, --secret-file and --no-secret")
+	}
+	return cmp.Or(a.refuseSettings(ownedByInstall, "image", "cluster-name", "kubelet-dir"),
+		a.refuseSettings("the location is the one that the command names", "storage-location"))
+}
+
+// setPodEndpoint makes the address that the spec had its public one, unless it has one.
+func setPodEndpoint(spec *v1alpha1.BackupStorageLocationSpec, endpoint string) {
+	c := &spec.Config
+	if earlier := cmp.Or(c.S3URL, c.Endpoint); earlier != endpoint {
+		c.PublicURL = cmp.Or(c.PublicURL, earlier)
+	}
+	if c.S3URL, c.Endpoint = "", endpoint; spec.Provider == v1alpha1.ProviderAWS {
+		c.S3URL, c.Endpoint = endpoint, ""
+	}
+}
+
+func (a *app) createLocation(ctx context.Context, l *v1alpha1.BackupStorageLocation, secrets remote.Confidential, noSecret, wait bool) error {
+	op, err := a.connectOperator(ctx)
+	if err != nil {
+		return err
+	}
+	if secrets.Key == "" && l.Spec.EncryptionKey.Name == "" {
+		if secrets.Key, err = a.defaultLocationKey(ctx, op); err != nil {
+			return usage.Errorf("no key: give --password-file or --encryption-key, as the default location's cannot be copied: %w", err)
+		}
+	}
+	if secrets.Credentials == "" && l.Spec.Credential == nil && !noSecret {
+		if a.settings.repo == "" {
+			err = a.shareDefaultCredential(ctx, op, &l.Spec)
+		} else {
+			secrets.Credentials, err = a.localCredentials(ctx)
+		}
+		if err != nil {
+			return fmt.Errorf("%w; or give --credential, --secret-file or --no-secret", err)
+		}
+	}
+	if err := op.SaveLocation(ctx, l, secrets, func() error { return op.Locations.Create(ctx, l) }); err != nil {
+		return err
+	}
+	return a.finishLocation(ctx, op, l, "created", wait)
+}
+
+func (a *app) defaultLocationKey(ctx context.Context, op *remote.Operator) (string, error) {
+	model, err := op.Location(ctx, "")
+	if err != nil {
+		return "", err
+	}
+	config, err := location.Config(ctx, op.Cluster.Typed, model)
+	if err == nil {
+		a.meter.Noticef("No key was given, so it gets that of location %s.", model.Name)
+	}
+	return config.Password, err
+}
+
+// shareDefaultCredential does as Velero does, where a location without credentials has those of the installation.
+func (a *app) shareDefaultCredential(ctx context.Context, op *remote.Operator, spec *v1alpha1.BackupStorageLocationSpec) error {
+	model, err := op.Location(ctx, "")
+	if err != nil {
+		return err
+	}
+	if model.Spec.Provider != spec.Provider || model.Spec.Credential == nil {
+		a.meter.Noticef("No credentials were given, so it uses the operator's own identity.")
+		return nil
+	}
+	spec.Credential, spec.Config.Profile = model.Spec.Credential, cmp.Or(spec.Config.Profile, model.Spec.Config.Profile)
+	a.meter.Noticef("No credentials were given, so it shares those of location %s.", model.Name)
+	return nil
+}
+
+func (a *app) localCredentials(ctx context.Context) (string, error) {
+	url, err := repository.ParseLocation(a.settings.repo)
+	if err != nil {
+		return "", err
+	}
+	config, err := repository.Config{Location: url}.ForPods(ctx)
+	if err != nil {
+		return "", err
+	}
+	if config.Credentials.S3.SessionToken != "" {
+		a.meter.Noticef("Warning: this machine's credentials are temporary; replace them with backup-location set --secret-file.")
+	}
+	return location.CredentialsFile(config)
+}
+
+func (a *app) finishLocation(ctx context.Context, op *remote.Operator, l *v1alpha1.BackupStorageLocation, done string, wait bool) error {
+	if l.Spec.Default {
+		if err := op.ClearOtherDefaults(ctx, l.Name); err != nil {
+			return err
+		}
+	}
+	a.warnIfDown(ctx, op)
+	if wait {
+		if err := op.AwaitAvailable(ctx, l); err != nil {
+			return err
+		}
+		done += ", and " + string(v1alpha1.LocationAvailable)
+	}
+	a.out.Linef("Backup location %s %s.", l.Name, done)
+	return nil
+}

@@ -1,0 +1,114 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+)
+
+func (a *app) locationSetCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "set NAME",
+		Short: "Change a backup location",
+		Long: `Change a backup location. What is not given stays, and a change applies from the next run on.
+--password-file only tells the location its repository's key; repo change-password gives the repository a new one.`,
+		Example: `  cofferdam backup-location set offsite --default
+  cofferdam backup-location set default --copy-to offsite --read-data-percent 5 --cache-limit 2Gi`,
+		Args:              takes(1, 1),
+		ValidArgsFunction: completeNames(a, a.listLocations),
+	}
+	var meta metav1.ObjectMeta
+	addMetadataFlags(cmd.Flags(), &meta)
+	wait := cmd.Flags().BoolP("wait", "w", false, waitForLocationHelp)
+	f := a.addLocationFlags(cmd.Flags())
+
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		err := a.refuseSettings("a location stays with its bucket; create another, or change the store's address with --config", "repo")
+		if err := cmp.Or(err, checkMetadata(meta)); err != nil {
+			return err
+		}
+		return a.setLocation(cmd.Context(), args[0], cmd.Flags(), f, meta, *wait)
+	}
+	return cmd
+}
+
+func (a *app) setLocation(ctx context.Context, name string, flags *pflag.FlagSet, f *locationFlags, meta metav1.ObjectMeta, wait bool) error {
+	op, err := a.connectOperator(ctx)
+	if err != nil {
+		return err
+	}
+	l, err := op.Locations.Get(ctx, name)
+	if err != nil {
+		return err
+	}
+	a.forgetEnvironment()
+	if err := a.startFrom(l.Spec, flags, f); err != nil {
+		return err
+	}
+	secrets, err := a.completeLocation(f)
+	if err != nil {
+		return err
+	}
+	if !a.settings.given("password-file") {
+		secrets.Key = ""
+	}
+	changed := l.DeepCopy()
+	changed.Spec, changed.Labels, changed.Annotations = f.spec, labels.Merge(l.Labels, meta.Labels), labels.Merge(l.Annotations, meta.Annotations)
+	if err := op.SaveLocation(ctx, changed, secrets, func() error { return op.Locations.Patch(ctx, l, func() { *l = *changed }) }); err != nil {
+		return err
+	}
+	return a.finishLocation(ctx, op, l, "changed", wait)
+}
+
+// forgetEnvironment keeps variables that were set for other commands out of a location that exists.
+func (a *app) forgetEnvironment() {
+	s := &a.settings
+	s.repo = ""
+	if !s.given("cacert") {
+		s.caFile = ""
+	}
+	if !s.given("cache-limit") {
+		s.dataPath.Cache.Limit = resource.Quantity{}
+	}
+}
+
+// startFrom fills in, under what the flags gave, the values that the location has.
+func (a *app) startFrom(current v1alpha1.BackupStorageLocationSpec, flags *pflag.FlagSet, f *locationFlags) error {
+	given := f.spec
+	given.Provider, given.ObjectStorage, given.EncryptionKey = current.Provider, current.ObjectStorage, current.EncryptionKey
+	given.DataPath, given.VolumeCapture = a.settings.dataPath, f.capture.VolumeCapture
+	for _, class := range current.SnapshotClasses {
+		if !slices.ContainsFunc(given.SnapshotClasses, func(c v1alpha1.SnapshotClass) bool { return c.Driver == class.Driver }) {
+			given.SnapshotClasses = append(given.SnapshotClasses, class)
+		}
+	}
+	f.spec = *current.DeepCopy()
+	if len(given.Mover.Tolerations) > 0 {
+		f.spec.Mover.Tolerations = nil // Decoding would blend the two lists.
+	}
+	text, err := json.Marshal(given)
+	if err == nil {
+		err = json.Unmarshal(text, &f.spec)
+	}
+	a.settings.dataPath, f.capture.VolumeCapture = f.spec.DataPath, f.spec.VolumeCapture
+	// JSON has left out zeros and false, so the flags that can give those are read again.
+	flags.Visit(func(flag *pflag.Flag) {
+		if slices.Contains([]string{"N", "SIZE", "DURATION"}, flag.Value.Type()) {
+			err = errors.Join(err, flag.Value.Set(flag.Value.String()))
+		}
+	})
+	if flags.Changed("default") {
+		f.spec.Default = given.Default
+	}
+	return err
+}

@@ -1,0 +1,135 @@
+package cli
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
+	"cofferdam.dev/cofferdam/internal/cli/render"
+	"cofferdam.dev/cofferdam/internal/schedule"
+)
+
+// retentionRule is one --keep flag.
+type retentionRule struct {
+	name, period string
+	count        *int
+}
+
+func retentionRules(r *v1alpha1.Retention) []retentionRule {
+	return []retentionRule{
+		{"last", "", &r.KeepLast}, {"hourly", "hours", &r.KeepHourly}, {"daily", "days", &r.KeepDaily},
+		{"weekly", "weeks", &r.KeepWeekly}, {"monthly", "months", &r.KeepMonthly}, {"yearly", "years", &r.KeepYearly},
+	}
+}
+
+func addRetentionFlags(flags *pflag.FlagSet, r *v1alpha1.Retention) {
+	inSection(flags, sectionKeep, func(f *pflag.FlagSet) {
+		for _, rule := range retentionRules(r) {
+			help := "keep the newest N backups"
+			if rule.period != "" {
+				help = "keep the newest backup of each of the last N " + rule.period + " that have one"
+			}
+			f.Var(flagvalue.Count(rule.count), "keep-"+rule.name, help)
+		}
+	})
+}
+
+// applyRetention copies the rules that the command line gave, and reports whether there were any.
+func (a *app) applyRetention(to *v1alpha1.Retention, given v1alpha1.Retention) (changed bool) {
+	for i, rule := range retentionRules(&given) {
+		if a.settings.given("keep-" + rule.name) {
+			*retentionRules(to)[i].count, changed = *rule.count, true
+		}
+	}
+	return changed
+}
+
+// verdict is one line of a retention preview.
+type verdict struct {
+	Name     string         `json:"name"`
+	Location string         `json:"location"`
+	Phase    v1alpha1.Phase `json:"phase"`
+	Started  metav1.Time    `json:"started"`
+	Keep     bool           `json:"keep"`
+	Reason   string         `json:"reason"`
+}
+
+func verdictsOf(verdicts []schedule.Verdict) []verdict {
+	list := make([]verdict, len(verdicts))
+	for i, v := range verdicts {
+		b := v.Backup
+		list[i] = verdict{b.Name, b.Labels[v1alpha1.LocationLabel], b.Status.Phase, metav1.NewTime(schedule.Started(b)), v.Keep, v.Reason}
+	}
+	return list
+}
+
+func (a *app) retentionCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "retention NAME",
+		Short: "Show which of a schedule's backups stay and why, and which go",
+		Long: `Show which of a schedule's backups stay and why, and which go. It changes nothing.
+--keep flags are tried in place of the schedule's own, as schedule set would apply them.`,
+		Example: `  cofferdam schedule retention nightly
+  cofferdam schedule retention nightly --keep-daily 3 --keep-monthly 6`,
+		Args:              takes(1, 1),
+		ValidArgsFunction: completeNames(a, a.listSchedules),
+	}
+	format := addFormatFlag(cmd)
+	var given v1alpha1.Retention
+	addRetentionFlags(cmd.Flags(), &given)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		return a.previewRetention(cmd.Context(), args[0], given, *format)
+	}
+	return cmd
+}
+
+func (a *app) previewRetention(ctx context.Context, name string, given v1alpha1.Retention, format render.Format) error {
+	op, err := a.needOperator(ctx)
+	if err != nil {
+		return err
+	}
+	s, err := op.Schedules.Get(ctx, name)
+	if err != nil {
+		return err
+	}
+	trial := a.applyRetention(&s.Spec.Retention, given)
+	judged, err := op.Judge(ctx, s, time.Now())
+	if err != nil {
+		return err
+	}
+	verdicts := verdictsOf(judged)
+	if format.Structured() {
+		return a.out.Document(format, struct {
+			Items []verdict `json:"items"`
+		}{verdicts})
+	}
+	a.printVerdicts(verdicts)
+	if trial {
+		a.meter.Noticef("These rules are not in force; cofferdam schedule set applies them.")
+	}
+	return nil
+}
+
+func (a *app) printVerdicts(verdicts []verdict) {
+	if len(verdicts) == 0 {
+		a.meter.Noticef("The schedule has no backups.")
+		return
+	}
+	rows := [][]string{{"NAME", "STATUS", "CREATED", "LOCATION", "VERDICT", "REASON"}}
+	for _, v := range verdicts {
+		fate := "delete"
+		if v.Keep {
+			fate = "keep"
+		}
+		rows = append(rows, []string{v.Name, string(v.Phase), render.Time(v.Started.Time), v.Location, fate, v.Reason})
+	}
+	a.out.Table("", rows)
+	kept := len(slices.DeleteFunc(slices.Clone(verdicts), func(v verdict) bool { return !v.Keep }))
+	a.out.Linef("%s to keep, %s to delete.", render.Count(kept, "backup"), render.Number(len(verdicts)-kept))
+}

@@ -1,0 +1,203 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
+	"cofferdam.dev/cofferdam/internal/cli/render"
+	"cofferdam.dev/cofferdam/internal/engine"
+	"cofferdam.dev/cofferdam/internal/schedule"
+	"cofferdam.dev/cofferdam/internal/usage"
+)
+
+func (a *app) scheduleCommand() *cobra.Command {
+	return group(&cobra.Command{
+		Use:     "schedule",
+		Aliases: []string{"schedules"},
+		Short:   "Have the operator make backups at set times, and let old ones go",
+		Example: `  cofferdam schedule create nightly --schedule '30 2 * * *' --keep-daily 7 --keep-weekly 4
+  cofferdam schedule get`,
+	}, a.scheduleCreateCommand(), getCommand(a, scheduleListing(), "List schedules", a.listSchedules),
+		describeCommand(a, "schedule", "Show a schedule and what it has done", a.listSchedules, a.describeSchedules),
+		a.scheduleSetCommand(), a.pauseCommand(true), a.pauseCommand(false), a.retentionCommand(), a.scheduleDeleteCommand())
+}
+
+func (a *app) listSchedules(ctx context.Context, c choice) ([]*v1alpha1.Schedule, error) {
+	op, err := a.needOperator(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return chooseObjects(ctx, op.Schedules, c)
+}
+
+func scheduleListing() listing[*v1alpha1.Schedule] {
+	return listing[*v1alpha1.Schedule]{
+		kind: v1alpha1.ScheduleKind, command: "schedule",
+		columns: []string{"NAME", "STATUS", "SCHEDULE", "KEEPS", "PAUSED", "LAST GOOD", "NEXT"},
+		row: func(s *v1alpha1.Schedule) []string {
+			return []string{
+				s.Name, schedulePhase(s), timetableOf(s.Spec), keepsOf(s.Spec), strconv.FormatBool(s.Spec.Paused),
+				timeOr(s.Status.LastSuccessfulBackup, "-"), timeOr(s.Status.NextBackup, "-"),
+			}
+		},
+	}
+}
+
+func schedulePhase(s *v1alpha1.Schedule) string {
+	return string(cmp.Or(s.Status.Phase, v1alpha1.SchedulePhaseNew))
+}
+
+func timetableOf(spec v1alpha1.ScheduleSpec) string {
+	return strings.TrimSpace(spec.Schedule + " " + spec.TimeZone)
+}
+
+const keepsEverything = "everything"
+
+// keepsOf sums up a schedule's retention.
+func keepsOf(spec v1alpha1.ScheduleSpec) string {
+	var rules []string
+	for _, rule := range retentionRules(&spec.Retention) {
+		if *rule.count > 0 {
+			rules = append(rules, fmt.Sprintf("%s=%d", rule.name, *rule.count))
+		}
+	}
+	if ttl := spec.Template.TTL; ttl != nil && ttl.Duration > 0 {
+		rules = append(rules, "ttl="+ttl.Duration.String())
+	}
+	return cmp.Or(strings.Join(rules, ","), keepsEverything)
+}
+
+func addTimetableFlags(flags *pflag.FlagSet, spec *v1alpha1.ScheduleSpec) {
+	flags.Var(flagvalue.Word("CRON", &spec.Schedule), "schedule", "five cron fields, or @hourly, @daily, @weekly, @monthly or '@every 6h'")
+	flags.Var(flagvalue.Word("ZONE", &spec.TimeZone), "time-zone", "for the schedule and the retention, as in Europe/Berlin; UTC if unset")
+}
+
+func addSkipFlag(flags *pflag.FlagSet, target **bool) {
+	addOptionalSwitch(flags, target, "skip-immediately", "pass over a backup that is already due when the schedule starts or is unpaused")
+}
+
+func (a *app) scheduleCreateCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "create NAME --schedule CRON",
+		Short: "Make a schedule",
+		Long: `Make a schedule. It takes the options of backup create, and passes its labels and annotations on.
+A backup stays while its --ttl lasts or any --keep rule wants it, and the newest Completed one always does.`,
+		Example: `  cofferdam schedule create nightly --schedule '30 2 * * *' --time-zone Europe/Berlin --keep-daily 7 --keep-monthly 12
+  cofferdam schedule create shop --schedule '@every 6h' --include-namespaces shop --ttl 30d`,
+		Args: takes(1, 1),
+	}
+	s, flags := &v1alpha1.Schedule{TypeMeta: typeMeta(v1alpha1.ScheduleKind)}, cmd.Flags()
+	addTimetableFlags(flags, &s.Spec)
+	flags.BoolVar(&s.Spec.Paused, "paused", false, "make no backups until schedule unpause")
+	addSkipFlag(flags, &s.Spec.SkipImmediately)
+	addOptionalSwitch(flags, &s.Spec.UseOwnerReferencesInBackup, "use-owner-references-in-backup", "let the Backup objects go with the schedule; their data stays")
+	create := addCreateFlags(cmd, &s.ObjectMeta)
+	addRetentionFlags(flags, &s.Spec.Retention)
+	options := a.addBackupFlags(flags, &s.Spec.Template)
+
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if s.Name = args[0]; s.Spec.Schedule == "" {
+			return usage.Errorf("say when with --schedule, as in --schedule '30 2 * * *'")
+		}
+		err := cmp.Or(engine.CheckName(v1alpha1.ScheduleKind, s.Name), create.check(s.ObjectMeta), a.refuseOperatorSettings(), options.complete(a.settings))
+		if err := cmp.Or(err, schedule.Validate(s.Spec)); err != nil {
+			return err
+		}
+		if *create.format != "" {
+			return printNew(a, scheduleListing(), s, create)
+		}
+		return a.createSchedule(cmd.Context(), s)
+	}
+	return cmd
+}
+
+func (a *app) createSchedule(ctx context.Context, s *v1alpha1.Schedule) error {
+	op, err := a.needOperator(ctx)
+	if err != nil {
+		return err
+	}
+	if _, err := a.locationForBackup(ctx, op, s.Spec.Template); err != nil {
+		return err
+	}
+	if err := op.Schedules.Create(ctx, s); err != nil {
+		return err
+	}
+	timetable, err := schedule.Parse(s.Spec.Schedule, s.Spec.TimeZone)
+	switch {
+	case err != nil:
+		return err
+	case s.Spec.Paused:
+		a.out.Linef("Schedule %s created, and paused.", s.Name)
+	default:
+		a.out.Linef("Schedule %s created. Its first backup is due at %s.", s.Name, render.Time(timetable.Next(s.CreationTimestamp.Time)))
+	}
+	if keepsOf(s.Spec) == keepsEverything {
+		a.meter.Noticef("Its backups never expire: to change that, use cofferdam schedule set with --ttl or a --keep rule.")
+	}
+	a.warnIfDown(ctx, op)
+	return nil
+}
+
+func (a *app) describeSchedules(ctx context.Context, names []string, o describeOptions) error {
+	op, err := a.needOperator(ctx)
+	if err != nil {
+		return err
+	}
+	return a.describeEach(names, func(name string) error {
+		s, err := op.Schedules.Get(ctx, name)
+		if err != nil {
+			return err
+		}
+		verdicts, err := op.Judge(ctx, s, time.Now())
+		if err != nil {
+			return err
+		}
+		if o.format.Structured() {
+			return a.out.Document(o.format, scheduleDescription{s, verdictsOf(verdicts)})
+		}
+		if err := printHeading(a.out, scheduleRows(s, len(verdicts)), s.Spec.Template); err != nil || !o.details {
+			return err
+		}
+		a.printVerdicts(verdictsOf(verdicts))
+		return nil
+	})
+}
+
+type scheduleDescription struct {
+	Schedule *v1alpha1.Schedule `json:"schedule"`
+	Backups  []verdict          `json:"backups"`
+}
+
+func scheduleRows(s *v1alpha1.Schedule, backups int) [][]string {
+	status := s.Status
+	return append(metaRows(s.ObjectMeta),
+		[]string{"Phase:", schedulePhase(s)},
+		[]string{"Reason:", strings.Join(status.ValidationErrors, "; ")},
+		[]string{"Schedule:", timetableOf(s.Spec)},
+		[]string{"Paused:", strconv.FormatBool(s.Spec.Paused)},
+		[]string{"Keeps:", keepsOf(s.Spec)},
+		[]string{"Backups:", render.Number(backups)},
+		[]string{"Last backup:", strings.TrimSpace(timeOr(status.LastBackup, "never") + " " + status.LastBackupName)},
+		[]string{"Last good backup:", timeOr(status.LastSuccessfulBackup, "never")},
+		[]string{"Last skipped:", timeOr(status.LastSkipped, "")},
+		[]string{"Next backup:", timeOr(status.NextBackup, "")})
+}
+
+func (a *app) scheduleDeleteCommand() *cobra.Command {
+	return deleteCommand(a, "schedule", "Delete schedules, and keep their backups", a.listSchedules, func(ctx context.Context, d *deletion) error {
+		op, err := a.needOperator(ctx)
+		if err != nil {
+			return err
+		}
+		return deleteObjects(ctx, a, d, op.Schedules, func(s *v1alpha1.Schedule) string { return timetableOf(s.Spec) })
+	})
+}
