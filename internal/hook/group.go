@@ -149,19 +149,14 @@ func (g *group) runPre(ctx context.Context) (err error) {
 	var pods errgroup.Group
 	pods.SetLimit(preConcurrency)
 	for _, m := range g.members {
+		ended := make(chan struct{})
 		pods.Go(func() error {
-			for _, h := range m.Pre {
-				if stopped.Load() || ctx.Err() != nil {
-					return nil
-				}
-				a := g.exec.try(ctx, m.Pod, h)
-				if m.tries = append(m.tries, a); Stops(a.HookResult) {
-					stopped.Store(true)
-					return fmt.Errorf("%w in %s: %s", ErrPreHook, m.Pod, a.Message)
-				}
-			}
-			return nil
+			defer close(ended)
+			return g.runPreIn(ctx, m, &stopped)
 		})
+		if m.Ordered {
+			<-ended
+		}
 	}
 	if err = pods.Wait(); err == nil && ctx.Err() != nil {
 		err = fmt.Errorf("%w: %w while they ran", ErrPreHook, context.Cause(ctx))
@@ -176,6 +171,20 @@ func (g *group) runPre(ctx context.Context) (err error) {
 		}
 	}
 	return err
+}
+
+func (g *group) runPreIn(ctx context.Context, m *member, stopped *atomic.Bool) error {
+	for _, h := range m.Pre {
+		if stopped.Load() || ctx.Err() != nil {
+			return nil
+		}
+		a := g.exec.try(ctx, m.Pod, h)
+		if m.tries = append(m.tries, a); Stops(a.HookResult) {
+			stopped.Store(true)
+			return fmt.Errorf("%w in %s: %s", ErrPreHook, m.Pod, a.Message)
+		}
+	}
+	return nil
 }
 
 // runPost runs the post hooks, also after cancellation.

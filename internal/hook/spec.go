@@ -20,6 +20,8 @@ import (
 type Set struct {
 	Pod       Pod
 	Pre, Post []Hook
+	// Ordered has the pod's pre hooks end before those of the next pod in its group begin.
+	Ordered bool
 }
 
 // Empty reports whether the pod has no hooks.
