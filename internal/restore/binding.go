@@ -31,6 +31,8 @@ type binding struct {
 	recreate bool
 	// release is a live PersistentVolume that still names the deleted claim's UID.
 	release *corev1.PersistentVolume
+	// awaitsPod says that the claim gets no disk until a pod uses it.
+	awaitsPod bool
 }
 
 // storage is what the target offers, read when first needed.
@@ -38,6 +40,8 @@ type storage struct {
 	*run
 	// provisioners maps each StorageClass that exists, or will, to its provisioner.
 	provisioners map[string]string
+	// immediate has the classes that provision without waiting for a pod.
+	immediate    map[string]bool
 	defaultClass string
 	// disks are the live PersistentVolumes by name, and free those that no claim has been promised.
 	disks map[string]*corev1.PersistentVolume
@@ -46,21 +50,36 @@ type storage struct {
 	blind bool
 }
 
-// choose gives a claim that will be created a disk, or fails its volume.
-func (s *storage) choose(ctx context.Context, v *volume) error {
-	if v.oldName == "" {
-		return nil // it was waiting for a volume, and goes on waiting
+// plan gives a claim that will be created a disk, or fails its volume.
+func (s *storage) plan(ctx context.Context, v *volume) error {
+	// A claim that was waiting for a volume goes on waiting.
+	needsDisk := v.live == nil && v.claim.pending() && v.result.Outcome != v1alpha1.OutcomeFailed && v.oldName != ""
+	if !v.clone && (!needsDisk || s.trial && !v.fill) {
+		return nil
 	}
 	if err := s.load(ctx); err != nil {
 		return err
 	}
+	switch {
+	case v.clone:
+		s.planClone(v)
+	case !s.trial:
+		s.choose(v)
+	}
+	if s.trial && (v.fill || v.clone) {
+		s.chooseScratch(v)
+	}
+	return nil
+}
+
+func (s *storage) choose(v *volume) {
 	class := s.classOf(v.wanted)
 	provisioner := s.provisioners[class]
 	sameName := s.disks[v.oldName]
 	switch {
 	case s.restore.Spec.ReattachVolumes:
 		s.reattach(v, sameName)
-		return nil
+		return
 	case sameName != nil && sameName.Annotations[provisionedByAnnotation] == "" && s.take(v, class, sameName):
 		v.volumeName = sameName.Name
 	case s.blind || (provisioner != "" && provisioner != noProvisioner):
@@ -80,7 +99,6 @@ func (s *storage) choose(ctx context.Context, v *volume) error {
 	if v.result.Outcome == v1alpha1.OutcomeSkipped {
 		v.result.Message += ", so the claim gets an empty volume"
 	}
-	return nil
 }
 
 func describeClass(class, provisioner string) string {
@@ -117,8 +135,15 @@ func (s *storage) reattach(v *volume, disk *corev1.PersistentVolume) {
 
 // take promises a disk to a claim if the cluster would bind the two.
 func (s *storage) take(v *volume, class string, disk *corev1.PersistentVolume) bool {
-	claim := v.wanted
-	if s.disks[disk.Name] == nil || !available(disk, claim) || disk.Spec.StorageClassName != class ||
+	if s.disks[disk.Name] == nil || !fits(disk, v.wanted, class) {
+		return false
+	}
+	delete(s.disks, disk.Name)
+	return true
+}
+
+func fits(disk *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim, class string) bool {
+	if !available(disk, claim) || disk.Spec.StorageClassName != class ||
 		disk.Spec.Capacity.Storage().Cmp(*claim.Spec.Resources.Requests.Storage()) < 0 ||
 		isBlock(disk.Spec.VolumeMode) != isBlock(claim.Spec.VolumeMode) {
 		return false
@@ -133,7 +158,6 @@ func (s *storage) take(v *volume, class string, disk *corev1.PersistentVolume) b
 			return false
 		}
 	}
-	delete(s.disks, disk.Name)
 	return true
 }
 
@@ -169,16 +193,17 @@ func (s *storage) load(ctx context.Context) error {
 	if s.provisioners != nil {
 		return nil
 	}
-	s.provisioners, s.disks = map[string]string{}, map[string]*corev1.PersistentVolume{}
+	s.provisioners, s.immediate, s.disks = map[string]string{}, map[string]bool{}, map[string]*corev1.PersistentVolume{}
 	addClass := func(obj kube.Object) error {
 		class, err := kube.Decode[storagev1.StorageClass](obj)
 		s.provisioners[class.Name] = class.Provisioner
+		s.immediate[class.Name] = class.VolumeBindingMode == nil || *class.VolumeBindingMode == storagev1.VolumeBindingImmediate
 		if class.Annotations[transform.DefaultClassAnnotation(kube.StorageClasses)] == "true" {
 			s.defaultClass = class.Name
 		}
 		return err
 	}
-	if saved := s.contents.byName[kube.StorageClasses]; saved != nil {
+	if saved := s.contents.byName[kube.StorageClasses]; saved != nil && !s.trial {
 		err := s.backup.Read(ctx, saved.captured, saved.captured.Versions[0], nil, func(obj kube.Object) error {
 			if saved.items[pick.KeyOf(obj)] == nil {
 				return nil

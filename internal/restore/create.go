@@ -26,6 +26,10 @@ func (r *run) restoreObject(ctx context.Context, it *item, saved kube.Object) er
 		return nil
 	}
 	it.result.Warnings = d.warnings
+	if r.trial {
+		return r.tryObject(ctx, it, d)
+	}
+	r.noteHooks(it, d, saved)
 	if r.dryRun && (r.absentNamespaces[it.result.Namespace] || (it.is(kube.Namespaces) && r.absentNamespaces[it.result.Name] && r.present(ctx, it))) {
 		it.set(v1alpha1.OutcomeCreated, "", "admission was not asked, since its namespace would be restored first")
 		return nil
@@ -112,8 +116,8 @@ func (r *run) finish(ctx context.Context, it *item, d *desired, live kube.Object
 
 // controllerIsRunning reports whether an item is a revision of a workload that the target already has.
 func (r *run) controllerIsRunning(ctx context.Context, it *item) bool {
-	isRevision := it.is(kube.ReplicaSets) || it.is(kube.ControllerRevisions)
-	if !isRevision || controllerKind(it).Group != kube.Deployments.Group || it.controller.kind.version == "" {
+	isHistory := it.is(kube.ReplicaSets) || it.is(kube.ControllerRevisions)
+	if !isHistory || controllerKind(it).Group != kube.Deployments.Group || it.controller.kind.version == "" {
 		return false
 	}
 	owner := it.controller

@@ -74,8 +74,8 @@ func (r *run) forCreation(ctx context.Context, it *item, d *desired) (obj *unstr
 	}
 	switch {
 	case it.is(kube.Claims):
-		err = r.byClaim[it].bind(&unstructured.Unstructured{Object: edit()}, r.restore.Spec.BackupName)
-	case it.is(kube.ReplicaSets) && controllerKind(it) == kube.Deployments:
+		err = r.byClaim[it].bind(&unstructured.Unstructured{Object: edit()}, r.backupName())
+	case isRevision(it):
 		// Its Deployment scales it, by the count and the template that the user's edits gave that.
 		err = unstructured.SetNestedField(edit(), int64(0), "spec", "replicas")
 	case it.is(kube.Pods):

@@ -79,7 +79,7 @@ func (r *run) meetExisting(ctx context.Context, it *item, d *desired, live kube.
 func forComparison(it *item, saved, live *unstructured.Unstructured) *unstructured.Unstructured {
 	wanted := saved.DeepCopy()
 	wanted.SetFinalizers(live.GetFinalizers())
-	if it.is(kube.ReplicaSets) && controllerKind(it) == kube.Deployments {
+	if isRevision(it) {
 		replicas, _, _ := unstructured.NestedInt64(live.Object, "spec", "replicas")
 		_ = unstructured.SetNestedField(wanted.Object, replicas, "spec", "replicas") // a ReplicaSet always has a spec
 	}

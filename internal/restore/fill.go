@@ -15,16 +15,43 @@ import (
 	"cofferdam.dev/cofferdam/internal/mover"
 	"cofferdam.dev/cofferdam/internal/pick"
 	"cofferdam.dev/cofferdam/internal/progress"
+	"cofferdam.dev/cofferdam/internal/repository"
 	"cofferdam.dev/cofferdam/internal/transform"
 )
 
-func (r *run) toFill() []*volume {
-	return slices.DeleteFunc(slices.Clone(r.volumes), func(v *volume) bool { return !v.fill })
+func (r *run) volumesWhere(match func(*volume) bool) []*volume {
+	return slices.DeleteFunc(slices.Clone(r.volumes), func(v *volume) bool { return !match(v) })
+}
+
+func (r *run) toFill() []*volume { return r.volumesWhere(func(v *volume) bool { return v.fill }) }
+
+// toHold returns the volumes that a holder must mount.
+func (r *run) toHold() []*volume {
+	return r.volumesWhere(func(v *volume) bool { return v.fill || v.clone && v.awaitsPod })
+}
+
+// forMover describes how a volume gets its data.
+func (v *volume) forMover() mover.Volume {
+	return mover.Volume{Claim: v.live, Snapshot: repository.SnapshotID(v.saved.Snapshot), Repo: v.repo, Bind: v.clone}
+}
+
+// openRepos finds the repository of each volume's data.
+func (r *run) openRepos(ctx context.Context) (err error) {
+	for _, v := range r.toFill() {
+		if v.repo, err = r.env.RepoOfVolumes(ctx, v.saved.Namespace); err != nil {
+			return fmt.Errorf("open the data of volume %s: %w", v.saved, err)
+		}
+	}
+	return nil
 }
 
 // startMovers proves that a mover can start and reach the repository, if any will be needed.
 func (r *run) startMovers(ctx context.Context) (err error) {
-	if r.dryRun || len(r.toFill()) == 0 {
+	if err := r.openRepos(ctx); err != nil || r.dryRun {
+		return err
+	}
+	if len(r.toHold()) == 0 {
+		r.removeEarlierMovers(ctx)
 		return nil
 	}
 	if r.movers, err = r.env.StartMovers(ctx, r.id(), r.restore.Spec.DataPath, r.journal.Logger); err != nil {
@@ -40,6 +67,16 @@ func (r *run) startMovers(ctx context.Context) (err error) {
 	return r.movers.Reserve(ctx, slices.Compact(slices.Sorted(slices.Values(namespaces))))
 }
 
+// removeEarlierMovers tidies up after an attempt that was killed when it had filled every claim.
+func (r *run) removeEarlierMovers(ctx context.Context) {
+	if !r.resumed || len(r.volumes) == 0 {
+		return
+	}
+	if err := mover.Abandon(ctx, r.cluster.Typed, r.env.Namespace, r.id()); err != nil {
+		r.journal.Warn("the pods of the interrupted attempt were left to expire", "error", err)
+	}
+}
+
 // waitFor shows a step that has nothing to count.
 func (r *run) waitFor(ctx context.Context, name string, step func(context.Context) error) error {
 	task := r.env.Reporter().Start(name, progress.Objects)
@@ -53,6 +90,7 @@ func (r *run) closeMovers() {
 		return
 	}
 	if err := r.movers.Close(); err != nil {
+		r.moverAtLarge = true
 		r.warnings = append(r.warnings, "some movers or holders could not be removed: "+err.Error())
 	}
 	r.movers = nil
@@ -60,10 +98,14 @@ func (r *run) closeMovers() {
 
 // fillVolumes puts the data into the claims, and holds back the workloads of those that lack it.
 func (r *run) fillVolumes(ctx context.Context) error {
-	for _, v := range r.toFill() {
+	for _, v := range r.volumesWhere(func(v *volume) bool { return v.fill || v.clone }) {
 		if err := r.checkClaim(ctx, v); err != nil {
 			return err
 		}
+	}
+	// The clones that need no pod go first, since they decide where their pod's other claims go.
+	if err := r.awaitClones(ctx, func(v *volume) bool { return !v.awaitsPod }); err != nil {
+		return err
 	}
 	groups, err := r.holderGroups(ctx)
 	if err != nil {
@@ -72,7 +114,16 @@ func (r *run) fillVolumes(ctx context.Context) error {
 	if err := r.move(ctx, groups); err != nil {
 		return err
 	}
+	if err := r.awaitClones(ctx, func(v *volume) bool { return v.awaitsPod }); err != nil {
+		return err
+	}
+	if r.trial {
+		if err := r.compareFiles(ctx); err != nil {
+			return err
+		}
+	}
 	r.closeMovers()
+	r.withdrawSnapshots(ctx)
 	for _, v := range r.volumes {
 		if v.result.Outcome == v1alpha1.OutcomeFailed {
 			r.holdBack(v)
@@ -105,49 +156,64 @@ func (r *run) checkClaim(ctx context.Context, v *volume) error {
 		return err
 	case err != nil:
 		v.fail("its claim cannot be read: %v", err)
-	case v.live.Annotations[transform.UnfilledAnnotation] == "":
+	case !unfilled(v.live):
 		r.chooseData(v) // somebody else created it in the meantime
 	}
 	return nil
 }
 
-// move runs the movers, and gives each volume its outcome.
+// move runs the movers, and gives each volume that they fill its outcome.
 func (r *run) move(ctx context.Context, groups []mover.Group) error {
-	byName := map[pick.Key]*volume{}
-	for _, v := range r.toFill() {
-		byName[pick.Key{Namespace: v.result.Namespace, Name: v.result.Claim}] = v
-		if r.dryRun {
+	if r.dryRun {
+		for _, v := range r.toFill() {
 			v.set(v1alpha1.OutcomeFilled, "", "")
 			v.result.Files, v.result.Bytes = v.saved.Files, v.saved.Bytes
 			v.noteGaps()
 		}
-	}
-	if r.dryRun || len(groups) == 0 {
 		return nil
 	}
-	err := r.movers.Restore(ctx, groups, func(outcome mover.Outcome) {
-		r.moverAtLarge = r.moverAtLarge || errors.Is(outcome.Err, mover.ErrNotEnded)
-		v := byName[pick.Key{Namespace: outcome.Namespace, Name: outcome.Claim}]
+	return r.runMovers(ctx, r.toHold(), groups, func(v *volume, outcome mover.Outcome) {
 		switch {
 		case errors.Is(outcome.Err, filetree.ErrNotEmpty):
 			v.fail("%v. Nothing was overwritten: --in-place replaces the data, and --restore-volumes=false keeps it", outcome.Err)
 		case outcome.Err != nil:
 			v.fail("%v", outcome.Err)
-		default:
+		case v.fill:
 			v.set(v1alpha1.OutcomeFilled, "", "")
 			outcome.Result.Fill(&v.result)
 			v.result.Snapshot = v.saved.Snapshot
 			if v.result.Outcome == v1alpha1.OutcomeFilled {
-				r.keepVolumeSettings(ctx, v)
-				if inPlace := r.restore.Spec.InPlace; inPlace == nil || len(inPlace.Paths) == 0 {
-					r.markFilled(ctx, v)
-				}
-				v.noteGaps()
+				r.finishVolume(ctx, v)
 			}
 		}
 	})
+}
+
+func (r *run) runMovers(ctx context.Context, volumes []*volume, groups []mover.Group, done func(*volume, mover.Outcome)) error {
+	if len(volumes) == 0 {
+		return nil
+	}
+	byName := map[pick.Key]*volume{}
+	for _, v := range volumes {
+		byName[pick.Key{Namespace: v.result.Namespace, Name: v.result.Claim}] = v
+	}
+	err := r.movers.Restore(ctx, groups, func(outcome mover.Outcome) {
+		r.moverAtLarge = r.moverAtLarge || errors.Is(outcome.Err, mover.ErrNotEnded)
+		done(byName[pick.Key{Namespace: outcome.Namespace, Name: outcome.Claim}], outcome)
+	})
 	r.moverAtLarge = r.moverAtLarge || errors.Is(err, mover.ErrNotEnded)
 	return err
+}
+
+// finishVolume hands over a claim that has got its data.
+func (r *run) finishVolume(ctx context.Context, v *volume) {
+	if !r.trial { // a drill's disk must not be retained
+		r.keepVolumeSettings(ctx, v)
+	}
+	if inPlace := r.restore.Spec.InPlace; inPlace == nil || len(inPlace.Paths) == 0 {
+		r.markFilled(ctx, v)
+	}
+	v.noteGaps()
 }
 
 // noteGaps fails a volume that holds all that the backup has, if that was not everything.
@@ -159,7 +225,7 @@ func (v *volume) noteGaps() {
 }
 
 func (r *run) markFilled(ctx context.Context, v *volume) {
-	if r.dryRun || v.live.Annotations[transform.UnfilledAnnotation] == "" {
+	if r.dryRun || !unfilled(v.live) {
 		return
 	}
 	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:null}}}`, transform.UnfilledAnnotation)

@@ -59,6 +59,9 @@ func (r *run) restoreInPlace(ctx context.Context) error {
 func (r *run) narrowVolumes(ctx context.Context) error {
 	spec := r.restore.Spec.InPlace
 	for _, name := range spec.Volumes {
+		if saved := r.saved[name]; saved.Kept != nil || saved.Pod != "" {
+			return r.needsCopy(saved)
+		}
 		if _, err := r.backup.Volume(ctx, name); err != nil {
 			return err
 		}
@@ -72,6 +75,15 @@ func (r *run) narrowVolumes(ctx context.Context) error {
 	return nil
 }
 
+// needsCopy refuses to overwrite a claim with what only a new one, or none, can be given.
+func (r *run) needsCopy(saved v1alpha1.VolumeResult) error {
+	if saved.Pod != "" {
+		return usage.Errorf("volume %s has no claim to restore into%s", saved, r.extractHint(saved))
+	}
+	return usage.Errorf("--in-place and --replace-lost need a copy in the repository, and backup %q has only a kept snapshot of %s: "+
+		"restore it as a new claim, or use a backup that was made without --snapshot-move-data=false", r.backupName(), saved)
+}
+
 // chooseInPlace narrows the volumes to those asked for, and checks that each can be restored.
 func (r *run) chooseInPlace(ctx context.Context) error {
 	spec := r.restore.Spec.InPlace
@@ -80,10 +92,12 @@ func (r *run) chooseInPlace(ctx context.Context) error {
 	}
 	for _, v := range r.volumes {
 		switch {
+		case v.isKept():
+			return r.needsCopy(v.saved)
 		case v.saved.Snapshot == "" && v.saved.Outcome == v1alpha1.OutcomeFailed:
-			v.fail("the backup failed to capture its data (%s)", v.saved.Message)
+			v.failUncaptured("")
 		case v.saved.Snapshot == "":
-			v.set(v1alpha1.OutcomeSkipped, v1alpha1.ReasonNoData, fmt.Sprintf("the backup has no data for it (%s)", v.saved.Message))
+			v.skipUncaptured()
 		case v.live == nil:
 			return usage.Errorf("--in-place needs claim %s, which the cluster lacks: restore it without --in-place, or choose others with --volume", v.result)
 		case v.saved.Outcome == v1alpha1.OutcomeFailed && len(spec.Paths) == 0:
@@ -93,7 +107,7 @@ func (r *run) chooseInPlace(ctx context.Context) error {
 		}
 	}
 	if len(r.toFill()) == 0 {
-		return usage.Errorf("backup %q has no volume data that the filters select", r.restore.Spec.BackupName)
+		return usage.Errorf("backup %q has no volume data that the filters select", r.backupName())
 	}
 	return r.checkPaths(ctx, spec.Paths)
 }
@@ -104,13 +118,16 @@ func (r *run) checkPaths(ctx context.Context, paths []string) error {
 	if len(paths) > 0 && len(volumes) > 1 {
 		return usage.Errorf("--path needs one volume, and %d are selected: choose one with --volume", len(volumes))
 	}
+	if err := r.openRepos(ctx); err != nil {
+		return err
+	}
 	found := errors.New("found")
 	for _, path := range paths {
 		v := volumes[0]
 		if v.saved.Block {
 			return usage.Errorf("--path does not apply to the block volume %s", v.saved)
 		}
-		err := filetree.List(ctx, r.env.Repo, repository.SnapshotID(v.saved.Snapshot), []string{path}, func(filetree.File) error { return found })
+		err := filetree.List(ctx, v.repo, repository.SnapshotID(v.saved.Snapshot), []string{path}, func(filetree.File) error { return found })
 		if errors.Is(err, filetree.ErrNoSuchPath) {
 			return usage.Errorf("volume %s: %w", v.saved, err)
 		}
@@ -124,40 +141,56 @@ func (r *run) checkPaths(ctx context.Context, paths []string) error {
 func (r *run) overwrite(ctx context.Context, volumes []*volume, workloads *quiesce.Workloads) (err error) {
 	var groups []mover.Group
 	for _, v := range volumes {
-		groups = append(groups, mover.Group{Pod: workloads.Pod(v.result.Claim), Volumes: []mover.Volume{{
-			Claim: v.live, Snapshot: repository.SnapshotID(v.saved.Snapshot), Paths: r.restore.Spec.InPlace.Paths, Overwrite: true,
-		}}})
+		volume := v.forMover()
+		volume.Paths, volume.Overwrite = r.restore.Spec.InPlace.Paths, true
+		groups = append(groups, mover.Group{Pod: workloads.Pod(v.result.Claim), Volumes: []mover.Volume{volume}})
 	}
-	stopped := strings.Join(workloads.Names(), ", ")
-	defer func() {
-		for _, v := range volumes {
-			if v.result.Outcome == v1alpha1.OutcomeFilled && stopped != "" {
-				v.result.Message = "stopped meanwhile: " + stopped
-			}
+	if err = r.stopWorkloads(ctx, workloads); err == nil {
+		err = r.move(ctx, groups)
+	}
+	err = errors.Join(err, r.startWorkloads(ctx, workloads, volumes, err != nil))
+	for _, v := range volumes {
+		if stopped := workloads.Names(); v.result.Outcome == v1alpha1.OutcomeFilled && len(stopped) > 0 {
+			v.result.Message = "stopped meanwhile: " + strings.Join(stopped, ", ")
 		}
-	}()
+	}
+	return err
+}
+
+func (r *run) stopWorkloads(ctx context.Context, workloads *quiesce.Workloads) error {
 	if r.dryRun {
-		return r.move(ctx, groups)
+		return nil
 	}
-	defer func() {
-		if r.moverAtLarge {
-			err = errors.Join(err, fmt.Errorf("a mover may still be writing, so %s stay stopped: run this restore again", stopped))
-			return
-		}
-		ctx, cancel := engine.CleanupContext(ctx)
-		defer cancel()
-		switch startErr := r.waitFor(ctx, "starting workloads", workloads.Start); {
-		case errors.Is(startErr, quiesce.ErrRestarted):
-			for _, v := range volumes {
-				v.fail("it may have been written to while it was restored: %v", startErr)
-			}
-		case startErr != nil:
-			err = errors.Join(err, fmt.Errorf("start %s again (running this restore again retries it): %w", stopped, startErr))
-		}
-	}()
-	r.journal.Info("stopping workloads", "workloads", stopped)
+	names := strings.Join(workloads.Names(), ", ")
+	r.journal.Info("stopping workloads", "workloads", names)
 	if err := r.waitFor(ctx, "stopping workloads", workloads.Stop); err != nil {
-		return fmt.Errorf("stop %s: %w", stopped, err)
+		return fmt.Errorf("stop %s: %w", names, err)
 	}
-	return r.move(ctx, groups)
+	return nil
+}
+
+// startWorkloads starts what was stopped for some volumes, unless a mover may still be writing
+// to them. last says that the run will need no more movers.
+func (r *run) startWorkloads(ctx context.Context, workloads *quiesce.Workloads, volumes []*volume, last bool) error {
+	if r.dryRun {
+		return nil
+	}
+	if last {
+		r.closeMovers() // those that an interrupted attempt left, too
+	}
+	names := strings.Join(workloads.Names(), ", ")
+	if r.moverAtLarge {
+		return fmt.Errorf("a mover may still be writing, so %s stay stopped: run this restore again", names)
+	}
+	ctx, cancel := engine.CleanupContext(ctx)
+	defer cancel()
+	switch err := r.waitFor(ctx, "starting workloads", workloads.Start); {
+	case errors.Is(err, quiesce.ErrRestarted):
+		for _, v := range volumes {
+			v.fail("it may have been written to while it was restored, and --in-place fills it again: %v", err)
+		}
+	case err != nil:
+		return fmt.Errorf("start %s again (running this restore again retries it): %w", names, err)
+	}
+	return nil
 }

@@ -3,6 +3,7 @@ package restore
 import (
 	"fmt"
 	"sync/atomic"
+	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -43,11 +44,14 @@ type item struct {
 	refusal error
 	// unlinked says that it exists, and still lacks its owner references.
 	unlinked bool
+	// hooked is set on a pod or workload that has restore hooks.
+	hooked *hookedWorkload
 }
 
 type identity struct {
-	name string
-	uid  types.UID
+	name    string
+	uid     types.UID
+	created time.Time
 }
 
 func (it *item) is(resource schema.GroupResource) bool { return it.kind.name == resource }
@@ -70,7 +74,7 @@ func (it *item) warn(format string, args ...any) {
 
 // exists notes the object that stands for the item in the target.
 func (it *item) exists(live kube.Object) {
-	it.live.Store(&identity{it.result.Name, live.UID()})
+	it.live.Store(&identity{it.result.Name, live.UID(), live.Meta("creationTimestamp").Time()})
 }
 
 // collection and path address the item in the target.
@@ -90,6 +94,8 @@ type contents struct {
 	owners map[types.UID]*item
 	// users lists, for each claim, the pods and workloads that mount it.
 	users map[*item][]*item
+	// formerPods lists, for each workload, those of its saved pods that may have had hooks of their own.
+	formerPods map[*item][]formerPod
 
 	byName map[schema.GroupResource]*kind
 }

@@ -4,12 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -18,12 +16,8 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/archive"
 	"cofferdam.dev/cofferdam/internal/engine"
-	"cofferdam.dev/cofferdam/internal/mover"
-	"cofferdam.dev/cofferdam/internal/pick"
-	"cofferdam.dev/cofferdam/internal/podindex"
 	"cofferdam.dev/cofferdam/internal/quiesce"
 	"cofferdam.dev/cofferdam/internal/repository"
-	"cofferdam.dev/cofferdam/internal/transform"
 	"cofferdam.dev/cofferdam/internal/usage"
 )
 
@@ -57,7 +51,7 @@ func validateLost(spec v1alpha1.RestoreSpec) error {
 // chooseBackupOfLost names the backup, if the user did not: that of an unfinished replacement,
 // since a later one may hold the half-filled claim, or else the newest that has every volume whole.
 func chooseBackupOfLost(ctx context.Context, env engine.Env, spec *v1alpha1.RestoreSpec) error {
-	if !replacesLost(*spec) || spec.BackupName != "" {
+	if !replacesLost(*spec) || spec.BackupName+spec.ScheduleName != "" {
 		return nil
 	}
 	for _, name := range spec.InPlace.Volumes {
@@ -83,7 +77,7 @@ func chooseBackupOfLost(ctx context.Context, env engine.Env, spec *v1alpha1.Rest
 			return err
 		}
 	}
-	return usage.Errorf("no backup of cluster %q has all the data of %s: check --cluster-name, or name a backup with --from-backup",
+	return usage.Errorf("no backup of cluster %q has a copy of all the data of %s: check --cluster-name, or name a backup with --from-backup",
 		env.ClusterName, usage.Enumerate(spec.InPlace.Volumes))
 }
 
@@ -165,15 +159,11 @@ func (r *run) replaceAll(ctx context.Context, lost []*lostVolume, workloads *qui
 		}
 		return err
 	}
-	ctx, cancel := engine.CleanupContext(ctx)
-	defer cancel()
-	if startErr := workloads.Start(ctx); errors.Is(startErr, quiesce.ErrRestarted) {
-		for _, l := range lost {
-			l.fail("it may have been written to while it was filled, and --in-place fills it again: %v", startErr)
-		}
-	} else if startErr != nil {
+	if startErr := r.startWorkloads(ctx, workloads, r.volumes, true); startErr != nil {
 		return errors.Join(err, startErr)
 	}
+	ctx, cancel := engine.CleanupContext(ctx)
+	defer cancel()
 	for _, l := range lost {
 		err = errors.Join(err, r.dropOldVolume(ctx, l), l.forget(ctx, r.cluster.Typed))
 	}
@@ -189,13 +179,12 @@ func (r *run) stopAndRefill(ctx context.Context, lost []*lostVolume, workloads *
 			return fmt.Errorf("record the replacement of %s: %w", l.result, err)
 		}
 	}
-	r.journal.Info("stopping workloads", "workloads", strings.Join(workloads.Names(), ", "))
 	stopSweeping := r.sweepStrandedPods(ctx, lost)
 	defer stopSweeping()
-	if err := r.waitFor(ctx, "stopping workloads", workloads.Stop); err != nil {
+	if err := r.stopWorkloads(ctx, workloads); err != nil {
 		return err
 	}
-	groups := map[string]mover.Group{}
+	var grouped podGroups
 	for _, l := range lost {
 		if !l.fill {
 			continue
@@ -203,29 +192,11 @@ func (r *run) stopAndRefill(ctx context.Context, lost []*lostVolume, workloads *
 		if err := r.replaceClaim(ctx, l); err != nil {
 			return fmt.Errorf("replace claim %s: %w", l.result, err)
 		}
-		key := podKey(l.pod, l.result.Claim)
-		volume := mover.Volume{Claim: l.live, Snapshot: repository.SnapshotID(l.saved.Snapshot), Overwrite: l.refilling}
-		groups[key] = mover.Group{Pod: l.pod, Volumes: append(groups[key].Volumes, volume)}
+		volume := l.forMover()
+		volume.Overwrite = l.refilling
+		grouped.add(l.pod, volume)
 	}
-	var ordered []mover.Group
-	for _, key := range slices.Sorted(maps.Keys(groups)) {
-		ordered = append(ordered, groups[key])
-	}
-	return r.move(ctx, ordered)
-}
-
-// podKey is the same for claims that one pod mounts. A pod without a name stands for a template.
-func podKey(pod *corev1.Pod, claim string) string {
-	switch stem := pick.ClaimStem(claim); {
-	case pod == nil:
-		return "claim/" + claim
-	case pod.Name != "":
-		return "pod/" + pod.Name
-	case stem == "" || slices.Contains(podindex.Claims(pod), claim):
-		return fmt.Sprint("template/", pod.Labels)
-	default:
-		return fmt.Sprint("replica/", pod.Labels, strings.TrimPrefix(claim, stem))
-	}
+	return r.move(ctx, grouped.groups)
 }
 
 func (r *run) describeReplacements(lost []*lostVolume, stopped []string) {
@@ -240,8 +211,4 @@ func (r *run) describeReplacements(lost []*lostVolume, stopped []string) {
 			l.result.Message += "; stopped meanwhile: " + strings.Join(stopped, ", ")
 		}
 	}
-}
-
-func unfilled(claim *corev1.PersistentVolumeClaim) bool {
-	return claim.Annotations[transform.UnfilledAnnotation] != ""
 }

@@ -50,8 +50,6 @@ type lostVolume struct {
 	*volume
 	replacement
 
-	// pod says where the new volume can be used. It is nil if nothing uses the claim.
-	pod *corev1.Pod
 	// begun is set once the old claim may have been deleted.
 	begun bool
 	// refilling is set if the claim is ours and may hold part of another backup.
@@ -116,13 +114,13 @@ func (r *run) findLost(ctx context.Context) (lost []*lostVolume, err error) {
 			return nil, err
 		}
 		if v.saved.Block != isBlock(l.Claim.Spec.VolumeMode) {
-			return nil, usage.Errorf("claim %s had another volumeMode in backup %q", v.result, r.restore.Spec.BackupName)
+			return nil, usage.Errorf("claim %s had another volumeMode in backup %q", v.result, r.backupName())
 		}
 		if v.saved.Outcome == v1alpha1.OutcomeFailed { // chosen by name, and better than nothing
 			v.saved.Outcome = v1alpha1.OutcomeCaptured
 			r.warnings = append(r.warnings, fmt.Sprintf("the backup lacks some files of %s (%s)", v.saved, v.saved.Message))
 		}
-		v.old, v.provisioned, l.Backup = l.OldVolume, true, r.restore.Spec.BackupName
+		v.old, v.provisioned, l.Backup = l.OldVolume, true, r.backupName()
 		lost = append(lost, l)
 	}
 	return lost, nil
@@ -160,7 +158,7 @@ func (r *run) examine(ctx context.Context, l *lostVolume) error {
 		l.set(v1alpha1.OutcomeFilled, "", "")
 		return nil
 	}
-	l.refilling = l.live.Annotations[transform.UnfilledAnnotation] != r.restore.Spec.BackupName
+	l.refilling = l.live.Annotations[transform.UnfilledAnnotation] != r.backupName()
 	return nil
 }
 

@@ -20,17 +20,25 @@ const (
 	terminationPatience = 10 * time.Minute
 )
 
-// targetNamespaces returns the namespaces that the restore writes to.
-func (r *run) targetNamespaces() []string {
+// Namespaces returns the backup's names of the namespaces that the restore writes to.
+func (p *Plan) Namespaces() []string {
 	names := map[string]bool{}
-	for _, it := range r.contents.items {
+	for _, it := range p.contents.items {
 		if it.is(kube.Namespaces) {
-			names[it.result.Name] = true
-		} else if it.result.Namespace != "" {
-			names[it.result.Namespace] = true
+			names[it.key.Name] = true
+		} else if it.key.Namespace != "" {
+			names[it.key.Namespace] = true
 		}
 	}
 	return slices.Sorted(maps.Keys(names))
+}
+
+func (r *run) targetNamespaces() []string {
+	names := r.Namespaces()
+	for i, name := range names {
+		names[i] = r.edits.Namespace(name)
+	}
+	return slices.Compact(slices.Sorted(slices.Values(names)))
 }
 
 // awaitNamespaces notes which target namespaces are absent, and waits for those that are

@@ -2,6 +2,7 @@ package restore
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -14,46 +15,44 @@ import (
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/mover"
 	"cofferdam.dev/cofferdam/internal/pick"
-	"cofferdam.dev/cofferdam/internal/repository"
+	"cofferdam.dev/cofferdam/internal/podindex"
 )
 
-// holderGroups puts together the claims of each workload pod, so that they end up on a
-// node where that pod can run.
+// podGroups puts together the claims of each workload pod, so that they end up on a node where that pod can run.
+type podGroups struct {
+	groups []mover.Group
+	byPod  map[string]int
+}
+
+// add takes a claim with the pod that mounts it. That may be a template, or nil.
+func (g *podGroups) add(pod *corev1.Pod, volume mover.Volume) {
+	claim := volume.Claim
+	key := claim.Namespace + "/" + claim.Name
+	if pod != nil {
+		key = fmt.Sprintln(claim.Namespace, pod.Name, pod.Labels)
+		if !slices.Contains(podindex.Claims(pod), claim.Name) {
+			key += strings.TrimPrefix(claim.Name, pick.ClaimStem(claim.Name)) // the ordinal of a StatefulSet's pod
+		}
+	}
+	if _, known := g.byPod[key]; !known {
+		if g.byPod == nil {
+			g.byPod = map[string]int{}
+		}
+		g.byPod[key], g.groups = len(g.groups), append(g.groups, mover.Group{Pod: pod})
+	}
+	group := &g.groups[g.byPod[key]]
+	group.Volumes = append(group.Volumes, volume)
+}
+
+// holderGroups groups the claims by the pods that the restored workloads will run.
 func (r *run) holderGroups(ctx context.Context) ([]mover.Group, error) {
-	type podKey struct {
-		user *item
-		// replica tells apart the pods of one StatefulSet, and claims that nothing uses.
-		replica string
+	if r.dryRun || len(r.toHold()) == 0 {
+		return nil, nil
 	}
-	var keys []podKey
 	var users []*item
-	members := map[podKey][]mover.Volume{}
 	for _, v := range r.volumes {
-		// A claim that gets no data, but has or will have a disk, still decides where its pod can run.
-		member := mover.Volume{Claim: v.wanted}
-		if v.fill {
-			member = mover.Volume{Claim: v.live, Snapshot: repository.SnapshotID(v.saved.Snapshot)}
-		} else if v.result.Outcome == v1alpha1.OutcomeFailed || (!v.provisioned && (v.live == nil || v.live.Spec.VolumeName == "")) {
-			continue
-		}
-		key := podKey{replica: v.result.String()}
-		if candidates := r.contents.users[v.claim]; len(candidates) > 0 {
-			key = podKey{user: slices.MinFunc(candidates, func(a, b *item) int { return placementRank(a) - placementRank(b) })}
-			if key.user.is(kube.StatefulSets) {
-				key.replica = strings.TrimPrefix(v.claim.key.Name, pick.ClaimStem(v.claim.key.Name))
-			}
-		}
-		if members[key] == nil {
-			keys = append(keys, key)
-		}
-		members[key] = append(members[key], member)
-	}
-	keys = slices.DeleteFunc(keys, func(key podKey) bool {
-		return !slices.ContainsFunc(members[key], func(member mover.Volume) bool { return member.Snapshot != "" })
-	})
-	for _, key := range keys {
-		if key.user != nil {
-			users = append(users, key.user)
+		if user := r.userOf(v); user != nil {
+			users = append(users, user)
 		}
 	}
 	var mu sync.Mutex
@@ -65,11 +64,27 @@ func (r *run) holderGroups(ctx context.Context) ([]mover.Group, error) {
 		pods[user] = pod
 		return nil
 	})
-	var groups []mover.Group
-	for _, key := range keys {
-		groups = append(groups, mover.Group{Pod: pods[key.user], Volumes: members[key]})
+	var grouped podGroups
+	for _, v := range r.volumes {
+		v.pod = pods[r.userOf(v)]
+		switch hasDisk := v.provisioned || v.live != nil && v.live.Spec.VolumeName != ""; {
+		case v.fill || v.clone:
+			grouped.add(v.pod, v.forMover())
+		case hasDisk && v.result.Outcome != v1alpha1.OutcomeFailed:
+			// It gets no data now, but still decides where its pod can run.
+			grouped.add(v.pod, mover.Volume{Claim: v.wanted})
+		}
 	}
-	return groups, err
+	return grouped.groups, err
+}
+
+// userOf returns the pod or workload that decides where a claim belongs, or nil.
+func (r *run) userOf(v *volume) *item {
+	candidates := r.contents.users[v.claim]
+	if len(candidates) == 0 {
+		return nil
+	}
+	return slices.MinFunc(candidates, func(a, b *item) int { return placementRank(a) - placementRank(b) })
 }
 
 // placementRank puts first the user of a claim that best tells where its pod will run: the
@@ -92,15 +107,21 @@ func (r *run) podOf(ctx context.Context, user *item, saved kube.Object) *corev1.
 	if err != nil {
 		return nil
 	}
-	fields, _ := kube.PodTemplatePath(user.kind.name)
+	pod := templateOf(user, d)
+	if pod != nil && user.is(kube.Pods) && r.lacksNode(ctx, pod.Spec.NodeName) {
+		pod.Spec.NodeName = ""
+	}
+	return pod
+}
+
+// templateOf returns a workload's template as a pod of the workload's name, or nil if it is malformed.
+func templateOf(workload *item, d *desired) *corev1.Pod {
+	fields, _ := kube.PodTemplatePath(workload.kind.name)
 	template, _, _ := unstructured.NestedMap(d.obj.Object, fields...)
 	pod := &corev1.Pod{}
 	if runtime.DefaultUnstructuredConverter.FromUnstructured(template, pod) != nil {
 		return nil
 	}
-	pod.Namespace, pod.Name, pod.OwnerReferences = user.result.Namespace, user.result.Name, d.owners
-	if user.is(kube.Pods) && r.lacksNode(ctx, pod.Spec.NodeName) {
-		pod.Spec.NodeName = ""
-	}
+	pod.Namespace, pod.Name, pod.OwnerReferences = workload.result.Namespace, workload.result.Name, d.owners
 	return pod
 }

@@ -16,6 +16,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/modifier"
 	"cofferdam.dev/cofferdam/internal/mover"
 	"cofferdam.dev/cofferdam/internal/policy"
+	"cofferdam.dev/cofferdam/internal/repository"
 	"cofferdam.dev/cofferdam/internal/transform"
 	"cofferdam.dev/cofferdam/internal/usage"
 	"cofferdam.dev/cofferdam/internal/userfile"
@@ -28,6 +29,8 @@ type Plan struct {
 	backup  *archive.Backup
 	cluster *kube.Cluster
 	workers int
+	// earlier is the record of an earlier attempt at this restore, if there is one.
+	earlier *repository.RestoreRecord
 	resumed bool
 
 	catalog   *kube.Catalog
@@ -36,8 +39,10 @@ type Plan struct {
 	status    statusChoice
 	contents  *contents
 	// saved is what the backup did with each claim's data, by namespace/claim.
-	saved    map[string]v1alpha1.VolumeResult
-	warnings []string
+	saved map[string]v1alpha1.VolumeResult
+	// claimless is the data of emptyDirs and the like, in the selected namespaces.
+	claimless []v1alpha1.VolumeResult
+	warnings  []string
 }
 
 // NewPlan checks a restore and works out what it takes. It only reads. A restore without a
@@ -50,15 +55,8 @@ func NewPlan(ctx context.Context, env engine.Env, restore *v1alpha1.Restore) (*P
 		return nil, err
 	}
 	spec := restore.Spec
-	backup, err := archive.OpenBackup(ctx, env.Repo, spec.BackupName)
-	if err != nil {
-		return nil, err
-	}
-	if backup.Record.Backup.Status.Directory != "" {
-		return nil, usage.Errorf("backup %q holds a directory and no objects: use `cofferdam files restore`", spec.BackupName)
-	}
 	p := &Plan{
-		env: env, restore: restore, backup: backup, workers: kube.DefaultConcurrency,
+		env: env, restore: restore, workers: kube.DefaultConcurrency,
 		edits: transform.Options{
 			Namespaces: spec.NamespaceMapping, StorageClasses: spec.StorageClassMapping, Images: spec.ImageMapping,
 			PreserveNodePorts: spec.PreserveNodePorts != nil && *spec.PreserveNodePorts,
@@ -68,8 +66,12 @@ func NewPlan(ctx context.Context, env engine.Env, restore *v1alpha1.Restore) (*P
 		p.workers = spec.MaxConcurrency
 	}
 	p.cluster = env.Cluster.WithConcurrency(p.workers)
-	if err := p.identify(ctx); err != nil {
+	err := p.identify(ctx)
+	if err != nil {
 		return nil, err
+	}
+	if p.hasFinished() {
+		return p, nil
 	}
 	if p.catalog, err = p.cluster.Discover(ctx); err != nil {
 		return nil, err
@@ -87,6 +89,9 @@ func NewPlan(ctx context.Context, env engine.Env, restore *v1alpha1.Restore) (*P
 
 // Preview reports what Apply would do, asking the server's admission where it can. It writes nothing.
 func (p *Plan) Preview(ctx context.Context) (*v1alpha1.Report, error) {
+	if p.hasFinished() {
+		return p.earlierReport(ctx)
+	}
 	r := p.newRun(true)
 	if err := r.perform(ctx); err != nil {
 		return nil, err
@@ -97,6 +102,9 @@ func (p *Plan) Preview(ctx context.Context) (*v1alpha1.Report, error) {
 // Apply restores, and fills in the Restore's status. If it fails after it has changed
 // something, it returns the report too, and applying the same restore again carries on.
 func (p *Plan) Apply(ctx context.Context) (*v1alpha1.Report, error) {
+	if p.hasFinished() {
+		return p.earlierReport(ctx)
+	}
 	r := p.newRun(false)
 	err := r.perform(ctx)
 	if err != nil && !r.begun {
@@ -153,11 +161,16 @@ func (p *Plan) selectContents(ctx context.Context) error {
 	if p.modifiers, err = modifier.Parse(text); err != nil {
 		return err
 	}
-	if p.contents, err = scan(ctx, p.backup, resources, filter, p.edits); err != nil {
+	if p.contents, err = scan(ctx, p.backup, resources, filter, p.edits, len(spec.Hooks.Resources) > 0); err != nil {
 		return err
 	}
 	if len(p.contents.items) == 0 {
-		return usage.Errorf("the filters select no object of backup %q, so there is nothing to restore", spec.BackupName)
+		return usage.Errorf("the filters select no object of backup %q, so there is nothing to restore", p.backupName())
+	}
+	for _, volume := range p.saved {
+		if volume.Pod != "" && volume.Outcome != v1alpha1.OutcomeSkipped && filter.Namespace(volume.Namespace) && spec.InPlace == nil {
+			p.claimless = append(p.claimless, volume)
+		}
 	}
 	if err := p.contents.checkCollisions(p.edits.Namespaces); err != nil {
 		return err

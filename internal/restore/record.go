@@ -1,72 +1,32 @@
 package restore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
-	"strings"
-	"time"
-
-	"k8s.io/apimachinery/pkg/api/equality"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/uuid"
-	"k8s.io/apimachinery/pkg/util/validation"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/archive"
 	"cofferdam.dev/cofferdam/internal/engine"
+	"cofferdam.dev/cofferdam/internal/mover"
 	"cofferdam.dev/cofferdam/internal/repository"
-	"cofferdam.dev/cofferdam/internal/usage"
+	"cofferdam.dev/cofferdam/internal/snapshot"
 )
 
-// identify gives the restore a name and a UID: new ones, or those of the interrupted restore that it resumes.
-func (p *Plan) identify(ctx context.Context) error {
-	records, err := p.env.Repo.Restores(ctx)
-	if err != nil {
-		return err
-	}
-	restore, now := p.restore, metav1.Now()
-	restore.TypeMeta = metav1.TypeMeta{APIVersion: v1alpha1.APIVersion, Kind: v1alpha1.RestoreKind}
-	restore.Status = v1alpha1.RestoreStatus{RunStatus: v1alpha1.RunStatus{Phase: v1alpha1.PhaseInProgress, StartTimestamp: &now}}
-	taken := map[string]bool{}
-	for _, record := range records {
-		earlier := record.Restore
-		taken[earlier.Name] = true
-		finished := earlier.Status.Phase == v1alpha1.PhaseCompleted || earlier.Status.Phase == v1alpha1.PhasePartiallyFailed
-		switch named := earlier.Name == restore.Name; {
-		case !finished && sameWork(earlier.Spec, restore.Spec) && (named || restore.Name == ""):
-			restore.Name, restore.UID, restore.CreationTimestamp = earlier.Name, earlier.UID, earlier.CreationTimestamp
-			p.resumed = true
-			return nil
-		case named && finished:
-			return usage.Errorf("a restore named %q has finished: choose another name", restore.Name)
-		case named:
-			return usage.Errorf("the interrupted restore %q had other options: repeat them to resume it, or choose another name", restore.Name)
-		}
-	}
-	for at := now.Time; restore.Name == "" || taken[restore.Name]; at = at.Add(time.Second) {
-		restore.Name = defaultName(restore.Spec.BackupName, at)
-	}
-	if restore.UID == "" {
-		restore.UID, restore.CreationTimestamp = uuid.NewUUID(), now
-	}
-	return nil
+func (r *run) id() repository.Run { return runOf(r.restore) }
+
+func runOf(restore *v1alpha1.Restore) repository.Run {
+	return repository.Run{Kind: v1alpha1.RestoreKind, UID: cmp.Or(restore.Status.RecordUID, string(restore.UID)), Name: restore.Name}
 }
 
-func defaultName(backup string, at time.Time) string {
-	suffix := at.UTC().Format("-20060102150405")
-	return strings.TrimRight(backup[:min(len(backup), validation.DNS1123SubdomainMaxLength-len(suffix))], ".-") + suffix
+// Abandon removes the movers, holders and snapshot objects of a restore that was killed, and will not be resumed.
+func Abandon(ctx context.Context, env engine.Env, restore *v1alpha1.Restore) error {
+	run := runOf(restore)
+	return errors.Join(mover.Abandon(ctx, env.Cluster.Typed, env.Namespace, run), snapshot.RemoveSources(ctx, env.Cluster, run))
 }
 
-// sameWork ignores the options that change only how fast a restore goes.
-func sameWork(a, b v1alpha1.RestoreSpec) bool {
-	a.DataPath, a.MaxConcurrency = b.DataPath, b.MaxConcurrency
-	return equality.Semantic.DeepEqual(a, b)
-}
-
-func (r *run) id() repository.Run {
-	return repository.Run{Kind: v1alpha1.RestoreKind, UID: string(r.restore.UID), Name: r.restore.Name}
-}
+func (p *Plan) keepsRecord() bool { return !p.env.Repo.Config().ReadOnly }
 
 // begin records that the restore is under way. A repository that cannot be written is no
 // reason not to restore from it.
@@ -75,7 +35,10 @@ func (r *run) begin(ctx context.Context) {
 		return
 	}
 	r.begun = true
-	r.journal.Info("started", "restore", r.restore.Name, "backup", r.restore.Spec.BackupName)
+	r.journal.Info("started", "restore", r.restore.Name, "backup", r.backupName())
+	if !r.keepsRecord() {
+		return
+	}
 	if err := r.env.Repo.PutRestore(ctx, repository.RestoreRecord{Restore: *r.restore}); err != nil {
 		r.journal.Warn("the start of the restore could not be recorded", "error", err)
 	}
@@ -83,7 +46,7 @@ func (r *run) begin(ctx context.Context) {
 
 // conclude builds the report and the status. cause is what ended the restore early, if anything did.
 func (r *run) conclude(cause error) *v1alpha1.Report {
-	report := &v1alpha1.Report{Warnings: r.warnings}
+	report := &v1alpha1.Report{Warnings: r.warnings, Hooks: r.hookResults, Volumes: r.claimlessResults()}
 	if r.restore.Spec.InPlace == nil {
 		report.Objects = slices.Grow(report.Objects, len(r.contents.items))
 		for _, it := range r.contents.items {
@@ -112,6 +75,9 @@ func (r *run) conclude(cause error) *v1alpha1.Report {
 }
 
 func (r *run) storeReport(ctx context.Context, report *v1alpha1.Report) {
+	if !r.keepsRecord() {
+		return
+	}
 	ctx, cancel := engine.CleanupContext(ctx)
 	defer cancel()
 	if err := r.writeRecord(ctx, report); err != nil {

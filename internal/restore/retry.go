@@ -68,7 +68,7 @@ func patienceFor(it *item, startedPods bool) time.Duration {
 
 // startedPods reports whether this run created anything that may become a backend.
 func (r *run) startedPods() bool {
-	return slices.ContainsFunc(r.contents.items, func(it *item) bool {
+	return !r.trial && slices.ContainsFunc(r.contents.items, func(it *item) bool {
 		_, isWorkload := kube.PodTemplatePath(it.kind.name)
 		return isWorkload && (it.result.Outcome == v1alpha1.OutcomeCreated || it.result.Outcome == v1alpha1.OutcomeUpdated)
 	})

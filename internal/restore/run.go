@@ -19,7 +19,9 @@ import (
 // run carries out a Plan. A dry run makes the same decisions, and sends its writes as dry runs.
 type run struct {
 	*Plan
-	dryRun  bool
+	dryRun bool
+	// trial says that this is a drill, which must leave everything outside its namespaces alone.
+	trial   bool
 	journal *engine.Journal
 	// begun is set just before the first change to the cluster.
 	begun bool
@@ -32,7 +34,8 @@ type run struct {
 	// absentNamespaces were not there when the restore began.
 	absentNamespaces map[string]bool
 	// refused are tried again while others make progress.
-	refused []*item
+	refused     []*item
+	hookResults []v1alpha1.HookResult
 
 	task        progress.Task
 	done, total atomic.Int64
@@ -46,6 +49,7 @@ func (p *Plan) newRun(dryRun bool) *run {
 }
 
 func (r *run) perform(ctx context.Context) error {
+	defer r.withdrawSnapshots(ctx)
 	defer r.closeMovers()
 	r.chooseVersions()
 	if r.restore.Spec.InPlace != nil {
@@ -75,12 +79,12 @@ func (r *run) restoreStages(ctx context.Context) error {
 	for _, step := range []func(context.Context) error{
 		r.createBareNamespaces, stage(stageDefinitions), r.awaitDefinitions,
 		stage(stageFoundations), stage(stageConfiguration),
-		stage(stageVolumes), r.releaseVolumes, stage(stageClaims), r.fillVolumes,
+		stage(stageVolumes), r.releaseVolumes, r.offerSnapshots, stage(stageClaims), r.fillVolumes,
 		stage(stagePods), stage(stageLimits), stage(stageWorkloads), r.retryPatiently,
 		r.linkOwners,
 		stage(stageQuotas), stage(stageAdmission),
 		r.awaitAggregated, stage(stageAggregated), r.retryPatiently,
-		r.giveUpOnRefused, r.linkOwners,
+		r.giveUpOnRefused, r.linkOwners, r.runHooks,
 	} {
 		if err := step(ctx); err != nil {
 			return err

@@ -19,8 +19,10 @@ import (
 // scanner reads a backup once, keeping what relates objects to each other.
 type scanner struct {
 	*contents
-	edits transform.Options
+	edits        transform.Options
+	specHasHooks bool
 
+	pods       []formerPod
 	byUID      map[types.UID]*item
 	references []reference
 	claimUses  []claimUse
@@ -40,12 +42,12 @@ type claimUse struct {
 	claims pick.ClaimUse
 }
 
-func scan(ctx context.Context, backup *archive.Backup, resources []kube.Resource, filter *policy.Filter, edits transform.Options) (*contents, error) {
+func scan(ctx context.Context, backup *archive.Backup, resources []kube.Resource, filter *policy.Filter, edits transform.Options, specHasHooks bool) (*contents, error) {
 	s := &scanner{
 		contents: &contents{
 			byName: map[schema.GroupResource]*kind{}, owners: map[types.UID]*item{}, users: map[*item][]*item{},
 		},
-		edits: edits,
+		edits: edits, specHasHooks: specHasHooks,
 		byUID: map[types.UID]*item{}, selectorServices: map[pick.Key]bool{}, withoutHistory: map[*item]bool{},
 	}
 	picker := pick.New(filter, resources)
@@ -74,6 +76,7 @@ func scan(ctx context.Context, backup *archive.Backup, resources []kube.Resource
 	s.linkOwners()
 	s.linkClaims()
 	s.leaveToControllers()
+	s.linkFormerPods()
 	return s.contents, nil
 }
 
@@ -95,6 +98,8 @@ func (s *scanner) add(k *kind, label string, obj kube.Object) {
 		s.claimUses = append(s.claimUses, claimUse{it, claims})
 	}
 	switch {
+	case k.name == kube.Pods && it.pending():
+		s.notePod(it, obj)
 	case k.name == kube.Services && len(obj.Get("spec.selector").Map()) > 0:
 		s.selectorServices[it.key] = true
 	case k.name == kube.Deployments && transform.HasNoHistory(obj):

@@ -10,6 +10,7 @@ import (
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/engine"
+	"cofferdam.dev/cofferdam/internal/hook"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/pick"
 	"cofferdam.dev/cofferdam/internal/policy"
@@ -27,8 +28,10 @@ func Validate(restore *v1alpha1.Restore) error {
 		}
 	}
 	switch policy := spec.ExistingResourcePolicy; {
-	case spec.BackupName == "" && !replacesLost(spec):
-		return usage.Errorf("name the backup to restore with --from-backup")
+	case spec.BackupName == "" && spec.ScheduleName == "" && !replacesLost(spec):
+		return usage.Errorf("name the backup to restore with --from-backup, or its schedule with --from-schedule")
+	case spec.BackupName != "" && spec.ScheduleName != "":
+		return usage.Errorf("give --from-backup or --from-schedule, not both")
 	case policy != "" && policy != v1alpha1.ExistingResourceNone && policy != v1alpha1.ExistingResourceUpdate:
 		return usage.Errorf("--existing-resource-policy is none or update, not %q", policy)
 	case spec.MaxConcurrency < 0:
@@ -51,7 +54,7 @@ func Validate(restore *v1alpha1.Restore) error {
 			}
 		}
 	}
-	if err := cmp.Or(validateLost(spec), validateInPlace(spec)); err != nil {
+	if err := cmp.Or(validateLost(spec), validateInPlace(spec), hook.ValidateRestore(spec.Hooks)); err != nil {
 		return err
 	}
 	return policy.Validate(spec.Selection, v1alpha1.ScopedResources{})
@@ -76,6 +79,7 @@ func validateInPlace(spec v1alpha1.RestoreSpec) error {
 		"--existing-resource-policy": spec.ExistingResourcePolicy == v1alpha1.ExistingResourceUpdate,
 		"--storage-class-mappings":   len(spec.StorageClassMapping) > 0,
 		"--image-mappings":           len(spec.ImageMapping) > 0,
+		"hooks":                      len(spec.Hooks.Resources) > 0,
 		"resource modifiers":         spec.ResourceModifier != nil,
 	} {
 		if set {

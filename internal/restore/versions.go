@@ -88,6 +88,9 @@ func (r *run) definitionSettled(ctx context.Context, crd *item) bool {
 }
 
 func (r *run) awaitAggregated(ctx context.Context) error {
+	if r.trial {
+		return nil
+	}
 	patience := lagPatience
 	if r.startedPods() {
 		patience = backendPatience
@@ -122,6 +125,8 @@ func (r *run) settleUnserved(it *item) bool {
 		definition = r.apiServiceFor(k)
 	}
 	switch {
+	case r.trial && definition != nil && definition.result.Outcome == v1alpha1.OutcomeCreated:
+		it.set(v1alpha1.OutcomeSkipped, v1alpha1.ReasonNotServed, "it cannot be tried, since the cluster lacks its API and a drill installs none")
 	case r.dryRun && definition != nil && (definition.result.Outcome == v1alpha1.OutcomeCreated || definition.result.Outcome == v1alpha1.OutcomeUpdated):
 		it.set(v1alpha1.OutcomeCreated, "", "admission was not asked, since its API would be restored first")
 	case definition != nil && definition.refusal != nil:

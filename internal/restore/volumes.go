@@ -1,6 +1,7 @@
 package restore
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path"
@@ -14,6 +15,8 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/pick"
+	"cofferdam.dev/cofferdam/internal/repository"
+	"cofferdam.dev/cofferdam/internal/snapshot"
 	"cofferdam.dev/cofferdam/internal/transform"
 )
 
@@ -30,15 +33,23 @@ type volume struct {
 	oldName string
 	old     *corev1.PersistentVolume
 
+	// pod is the one that will use the claim. It is nil if none will, or if nothing is to be filled.
+	pod *corev1.Pod
+
 	// going says that the target has a claim of that name which is being deleted.
 	going bool
 
+	// fill asks for a mover that copies the data from repo.
 	fill bool
+	repo *repository.Repository
+	// clone asks for a new disk that is made from a kept snapshot, for which origin stands meanwhile.
+	clone  bool
+	origin *snapshot.Origin
 	binding
 }
 
 func (v *volume) set(outcome v1alpha1.Outcome, reason v1alpha1.Reason, message string) {
-	v.result.Outcome, v.result.Reason, v.result.Message, v.fill = outcome, reason, message, false
+	v.result.Outcome, v.result.Reason, v.result.Message, v.fill, v.clone = outcome, reason, message, false, false
 }
 
 func (v *volume) fail(format string, args ...any) {
@@ -55,8 +66,11 @@ func (v *volume) bind(claim *unstructured.Unstructured, backup string) error {
 			return err
 		}
 	}
-	if !v.fill {
+	if !v.fill && !v.clone {
 		return nil
+	}
+	if err := v.pointAtOrigin(claim); err != nil {
+		return err
 	}
 	return unstructured.SetNestedField(claim.Object, backup, "metadata", "annotations", transform.UnfilledAnnotation)
 }
@@ -82,10 +96,8 @@ func (r *run) planVolumes(ctx context.Context) error {
 	claimed := map[string]bool{}
 	for _, v := range r.volumes {
 		v.old, claimed[v.oldName] = oldVolumes[v.oldName], true
-		if v.live == nil && v.claim.pending() && v.result.Outcome != v1alpha1.OutcomeFailed {
-			if err := storage.choose(ctx, v); err != nil {
-				return err
-			}
+		if err := storage.plan(ctx, v); err != nil {
+			return err
 		}
 		if v.live == nil && v.claim.pending() && v.result.Outcome == v1alpha1.OutcomeFailed {
 			v.claim.fail(v1alpha1.ReasonVolumeFailed, "it was not created, since its volume cannot be restored")
@@ -101,6 +113,46 @@ func (r *run) planVolumes(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// claimlessResults lists the data that has no claim to go back into.
+func (r *run) claimlessResults() (results []v1alpha1.VolumeResult) {
+	for _, saved := range r.claimless {
+		results = append(results, v1alpha1.VolumeResult{
+			Namespace: r.edits.Namespace(saved.Namespace), Pod: saved.Pod, Volume: saved.Volume,
+			Outcome: v1alpha1.OutcomeSkipped, Reason: v1alpha1.ReasonEphemeral,
+			Message: "it was not restored, since it lives and dies with its pod" + r.extractHint(saved),
+		})
+	}
+	return results
+}
+
+func (r *run) extractHint(saved v1alpha1.VolumeResult) string {
+	if saved.Snapshot == "" {
+		return ""
+	}
+	return fmt.Sprintf("; `cofferdam backup extract %s --volume %s --to DIR` gets its files", r.backupName(), saved)
+}
+
+// whyNoData says what the backup did instead of capturing a claim's data.
+func (v *volume) whyNoData() string {
+	return cmp.Or(v.saved.Message, v.saved.Rule, string(v.saved.Reason), "it did not take the claim's data")
+}
+
+func (v *volume) failUncaptured(wayOut string) {
+	if v.saved.Reason == v1alpha1.ReasonUnsupported {
+		v.set(v1alpha1.OutcomeFailed, v1alpha1.ReasonUnsupported, fmt.Sprintf("its data cannot be read by Cofferdam (%s)%s", v.whyNoData(), wayOut))
+		return
+	}
+	v.fail("the backup failed to capture its data (%s)%s", v.whyNoData(), wayOut)
+}
+
+func (v *volume) skipUncaptured() {
+	v.set(v1alpha1.OutcomeSkipped, v1alpha1.ReasonNoData, fmt.Sprintf("the backup has no data for it (%s)", v.whyNoData()))
+}
+
+func unfilled(claim *corev1.PersistentVolumeClaim) bool {
+	return claim.Annotations[transform.UnfilledAnnotation] != ""
 }
 
 func (v *volume) oldVolumeRule() transform.Skip {
@@ -131,7 +183,7 @@ func (r *run) readClaims(ctx context.Context) error {
 		v.result = v1alpha1.VolumeResult{Namespace: it.result.Namespace, Claim: it.result.Name, Block: v.saved.Block}
 		switch {
 		case !it.pending() && r.restore.Spec.InPlace == nil:
-			v.set(it.result.Outcome, it.result.Reason, it.result.Message)
+			v.set(it.result.Outcome, it.result.Reason, it.result.Message+r.extractHint(v.saved))
 			return nil
 		case err != nil:
 			it.fail(v1alpha1.ReasonModifierFailed, "it was not created: %v", err)
@@ -168,11 +220,11 @@ func (r *run) readOldVolumes(ctx context.Context) (map[string]*corev1.Persistent
 	})
 }
 
-// chooseData sets fill, or gives the volume its outcome.
+// chooseData sets fill or clone, or gives the volume its outcome.
 func (r *run) chooseData(v *volume) {
 	switch {
-	case v.live != nil && v.live.Annotations[transform.UnfilledAnnotation] == "":
-		if v.saved.Snapshot == "" || !restoresVolumes(r.restore.Spec) {
+	case v.live != nil && !unfilled(v.live):
+		if v.saved.Snapshot == "" && !v.isKept() || !restoresVolumes(r.restore.Spec) {
 			v.set(v1alpha1.OutcomeSkipped, v1alpha1.ReasonClaimExists, "the claim exists, and there is no data to restore")
 			return
 		}
@@ -180,16 +232,24 @@ func (r *run) chooseData(v *volume) {
 			v.set(v1alpha1.OutcomeUnchanged, v1alpha1.ReasonClaimExists, "the claim was made after this restore first began, and is not marked as unfilled")
 			return
 		}
-		v.set(v1alpha1.OutcomeLeft, v1alpha1.ReasonClaimExists, "the claim exists, so its data was left as it is; --in-place replaces it")
+		wayOut := "--in-place replaces it"
+		if v.isKept() {
+			wayOut = "only a new claim can be made from a kept snapshot"
+		}
+		v.set(v1alpha1.OutcomeLeft, v1alpha1.ReasonClaimExists, "the claim exists, so its data was left as it is; "+wayOut)
 	case !restoresVolumes(r.restore.Spec):
 		v.set(v1alpha1.OutcomeSkipped, v1alpha1.ReasonNotRequested, "--restore-volumes=false was given")
 	case v.saved.Snapshot != "":
 		v.fill = true
+	case v.isKept() && r.restore.Spec.ReattachVolumes && v.live == nil:
+		v.set(v1alpha1.OutcomeSkipped, v1alpha1.ReasonNotRequested, "its kept snapshot was not used, since --reattach-volumes was given")
+	case v.isKept():
+		v.clone = true
 	case v.live != nil:
 		v.fail("an earlier restore left it unfilled, and this backup has no data for it; --restore-volumes=false accepts it as it is")
 	case v.saved.Outcome == v1alpha1.OutcomeFailed && !r.restore.Spec.ReattachVolumes:
-		v.fail("the backup failed to capture its data (%s); --restore-volumes=false restores the claim empty", v.saved.Message)
+		v.failUncaptured("; --restore-volumes=false restores the claim empty")
 	default:
-		v.set(v1alpha1.OutcomeSkipped, v1alpha1.ReasonNoData, fmt.Sprintf("the backup has no data for it (%s)", v.saved.Message))
+		v.skipUncaptured()
 	}
 }

@@ -75,10 +75,13 @@ func RemoveSources(ctx context.Context, cluster *kube.Cluster, run repository.Ru
 	return errors.Join(err, c.removeAll(ctx, slices.DeleteFunc(all, others)))
 }
 
+// NodeOf returns the node whose sidecar serves a kept snapshot, or "".
+func NodeOf(kept v1alpha1.KeptSnapshot) string { return kept.Labels[nodeLabel] }
+
 func newOrigin(c client, namespace, name string, kept v1alpha1.KeptSnapshot) *Origin {
 	return &Origin{
 		DataSource: &corev1.TypedLocalObjectReference{APIGroup: new(singleGroup), Kind: singles.snapshots.Kind, Name: name},
-		Node:       kept.Labels[nodeLabel], Size: kept.RestoreSize,
+		Node:       NodeOf(kept), Size: kept.RestoreSize,
 		client: c, snapshot: singles.snapshots.named(namespace, name), content: singles.contents.named("", name),
 	}
 }

@@ -1,0 +1,193 @@
+package drill
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/engine"
+	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/mover/mark"
+	"cofferdam.dev/cofferdam/internal/policy"
+)
+
+const (
+	// idLabel is on a drill's namespaces. Drills of different versions sweep by it, so it never changes.
+	idLabel    = v1alpha1.Group + "/drill"
+	namePrefix = "cofferdam-drill-"
+	policyName = "cofferdam-deny-all"
+
+	beatInterval   = 2 * time.Second
+	pollInterval   = 500 * time.Millisecond
+	removalTimeout = 5 * time.Minute
+
+	namespacesPath = "/api/v1/namespaces"
+	volumesPath    = "/api/v1/persistentvolumes"
+)
+
+var asDrill = kube.WriteOptions{Manager: "cofferdam-drill"}
+
+// scratch is the namespaces of one drill.
+type scratch struct {
+	env engine.Env
+	id  string
+}
+
+func (s scratch) prefix() string { return namePrefix + s.id + "-" }
+
+func (s scratch) mapping(namespaces []string) map[string]string {
+	names := map[string]string{}
+	for _, name := range namespaces {
+		names[name] = engine.Label(s.prefix() + name)
+	}
+	return names
+}
+
+// create makes a namespace, and cuts it off before anything is put there. Of the original's labels
+// it gets only the Pod Security levels: others may be what policies and controllers trust.
+func (s scratch) create(ctx context.Context, name string, savedLabels map[string]string) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	ctx, cancel := engine.CleanupContext(ctx) // a creation that is cut short has an unknown result
+	defer cancel()
+	labels := map[string]string{idLabel: s.id, mark.ManagedBy: mark.Product, policy.ExcludeLabel: "true"}
+	for key, value := range savedLabels {
+		if strings.HasPrefix(key, "pod-security.kubernetes.io/") {
+			labels[key] = value
+		}
+	}
+	err := post(ctx, s.env.Cluster, namespacesPath, &corev1.Namespace{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels, Annotations: map[string]string{mark.Heartbeat: now()}},
+	})
+	if err != nil {
+		return fmt.Errorf("make the scratch namespace %s: %w", name, err)
+	}
+	err = post(ctx, s.env.Cluster, "/apis/networking.k8s.io/v1/namespaces/"+name+"/networkpolicies", &networkingv1.NetworkPolicy{
+		ObjectMeta: metav1.ObjectMeta{Name: policyName},
+		Spec:       networkingv1.NetworkPolicySpec{PolicyTypes: []networkingv1.PolicyType{networkingv1.PolicyTypeIngress, networkingv1.PolicyTypeEgress}},
+	})
+	if err != nil {
+		return fmt.Errorf("cut off the scratch namespace %s: %w", name, err)
+	}
+	return nil
+}
+
+// post creates an object whose name nobody else would choose, so one that exists is from a try whose answer was lost.
+func post(ctx context.Context, cluster *kube.Cluster, collection string, object metav1.Object) error {
+	body, err := json.Marshal(object)
+	if err != nil {
+		return err
+	}
+	if _, err = cluster.Create(ctx, collection, body, asDrill); apierrors.IsAlreadyExists(err) {
+		return nil
+	}
+	return err
+}
+
+func now() string { return time.Now().UTC().Format(time.RFC3339) }
+
+// keepAlive shows other drills that this one lives, until ctx ends.
+func (s scratch) keepAlive(ctx context.Context, namespace string) {
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		beat := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, mark.Heartbeat, now())
+		_, _ = s.env.Cluster.Patch(ctx, namespacesPath+"/"+namespace, types.MergePatchType, beat, asDrill) // the next may get through
+	}, beatInterval)
+}
+
+// byDrill returns the scratch namespaces that exist, by the id of their drill.
+func byDrill(ctx context.Context, cluster *kube.Cluster) (map[string][]corev1.Namespace, error) {
+	list, err := cluster.Typed.CoreV1().Namespaces().List(ctx, metav1.ListOptions{LabelSelector: idLabel})
+	if err != nil {
+		return nil, fmt.Errorf("list scratch namespaces: %w", err)
+	}
+	drills := map[string][]corev1.Namespace{}
+	for _, namespace := range list.Items {
+		// A label alone, which may have been copied, is no licence to delete a namespace.
+		if s := (scratch{id: namespace.Labels[idLabel]}); strings.HasPrefix(namespace.Name, s.prefix()) {
+			drills[s.id] = append(drills[s.id], namespace)
+		}
+	}
+	return drills, nil
+}
+
+// remove deletes the namespaces, and waits until they and their disks are gone. It works after ctx was cancelled.
+func (s scratch) remove(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), removalTimeout)
+	defer cancel()
+	born := map[string]time.Time{}
+	for {
+		left, err := s.removeOnce(ctx, born)
+		if err == nil && len(left) == 0 {
+			return nil
+		}
+		if apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
+			return err
+		}
+		if kube.Sleep(ctx, pollInterval) != nil {
+			return errors.Join(fmt.Errorf("not gone after %s: %s", removalTimeout, strings.Join(left, ", ")), err)
+		}
+	}
+}
+
+// removeOnce returns what is left. born remembers when each namespace was made.
+func (s scratch) removeOnce(ctx context.Context, born map[string]time.Time) (left []string, err error) {
+	drills, err := byDrill(ctx, s.env.Cluster)
+	if err != nil {
+		return nil, err
+	}
+	var living []corev1.Namespace
+	for _, namespace := range drills[s.id] {
+		born[namespace.Name], left = namespace.CreationTimestamp.Time, append(left, "namespace "+namespace.Name)
+		if namespace.DeletionTimestamp == nil {
+			living = append(living, namespace)
+		}
+	}
+	// Disks are looked for before the namespaces go, and after, for those that were provisioned late.
+	if len(born) > 0 && (len(living) > 0 || len(left) == 0) {
+		disks, err := s.condemnDisks(ctx, born)
+		if left = append(left, disks...); err != nil {
+			return left, err
+		}
+	}
+	for _, namespace := range living {
+		only := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(namespace.UID))}
+		if err := s.env.Cluster.Typed.CoreV1().Namespaces().Delete(ctx, namespace.Name, only); err != nil && !apierrors.IsNotFound(err) {
+			return left, err
+		}
+	}
+	return left, nil
+}
+
+// condemnDisks has the disks that were provisioned for the drill deleted with their claims, though
+// their class would retain them. It returns those that exist.
+func (s scratch) condemnDisks(ctx context.Context, born map[string]time.Time) (left []string, err error) {
+	disks, err := s.env.Cluster.ListAll(ctx, volumesPath)
+	if apierrors.IsForbidden(err) {
+		return nil, nil // this user's drill made no claims
+	}
+	for _, disk := range disks {
+		since, ours := born[disk.Get("spec.claimRef.namespace").Str]
+		if !ours || disk.Annotation("pv.kubernetes.io/provisioned-by") == "" || disk.Meta("creationTimestamp").Time().Before(since) {
+			continue
+		}
+		left = append(left, "volume "+disk.Name)
+		if disk.Get("spec.persistentVolumeReclaimPolicy").Str != string(corev1.PersistentVolumeReclaimDelete) {
+			patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"spec":{"persistentVolumeReclaimPolicy":"Delete"}}`, disk.UID())
+			_, patchErr := s.env.Cluster.Patch(ctx, volumesPath+"/"+disk.Name, types.MergePatchType, patch, asDrill)
+			err = errors.Join(err, patchErr)
+		}
+	}
+	return left, err
+}

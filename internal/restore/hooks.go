@@ -1,0 +1,237 @@
+package restore
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/hook"
+	"cofferdam.dev/cofferdam/internal/kube"
+)
+
+// formerPod is what a saved pod, which its controller will make again, hands down to its replacement.
+type formerPod struct {
+	pod                 *item
+	labels, annotations map[string]string
+}
+
+// hookedWorkload is a pod or workload whose pods have restore hooks.
+type hookedWorkload struct {
+	// template has only metadata and the names of containers.
+	template *corev1.Pod
+	// hooks are those that every pod has.
+	hooks []hook.Hook
+	// formers are the saved pods that had other hooks.
+	formers []formerPod
+}
+
+func restoreAnnotations(obj kube.Object, path string) map[string]string {
+	annotations := map[string]string{}
+	if strings.Contains(obj.JSON, "hook.restore.velero.io/") {
+		for key, value := range obj.Get(path).ForEach {
+			annotations[strings.Clone(key.Str)] = strings.Clone(value.Str)
+		}
+	}
+	return hook.RestoreAnnotations(annotations)
+}
+
+func (s *scanner) notePod(it *item, obj kube.Object) {
+	former := formerPod{pod: it, annotations: restoreAnnotations(obj, "metadata.annotations")}
+	if s.specHasHooks {
+		former.labels = map[string]string{}
+		for key, value := range obj.Labels() {
+			former.labels[strings.Clone(key)] = strings.Clone(value)
+		}
+	}
+	if len(former.annotations)+len(former.labels) > 0 {
+		s.pods = append(s.pods, former)
+	}
+}
+
+func (s *scanner) linkFormerPods() {
+	s.formerPods = map[*item][]formerPod{}
+	for _, former := range s.pods {
+		if former.pod.pending() {
+			continue // it is restored itself
+		}
+		workload := former.pod.controller
+		if isRevision(workload) {
+			workload = workload.controller
+		}
+		s.formerPods[workload] = append(s.formerPods[workload], former)
+	}
+}
+
+// isRevision reports whether an item is a ReplicaSet whose pods are a restored Deployment's.
+func isRevision(it *item) bool {
+	return it.is(kube.ReplicaSets) && controllerKind(it) == kube.Deployments
+}
+
+// noteHooks works out the hooks of a pod or workload that is about to be restored.
+func (r *run) noteHooks(it *item, d *desired, saved kube.Object) {
+	fields, makesPods := kube.PodTemplatePath(it.kind.name)
+	if !makesPods || it.is(kube.CronJobs) || isRevision(it) {
+		return
+	}
+	template := templateOf(it, d)
+	if template == nil {
+		return
+	}
+	w := &hookedWorkload{template: outline(template), hooks: r.hooksOf(it, template, nil)}
+	// What a pod had from its template is the template's to give, as the user's edits left it.
+	inherited := restoreAnnotations(saved, strings.Join(append(fields, "metadata", "annotations"), "."))
+	for _, former := range r.contents.formerPods[it] {
+		if maps.Equal(former.annotations, inherited) {
+			former.annotations = nil
+		}
+		if len(former.annotations) > 0 || len(r.hooksOf(it, template, &former)) > len(w.hooks) {
+			w.formers = append(w.formers, former)
+		}
+	}
+	if len(w.hooks)+len(w.formers) > 0 {
+		it.hooked = w
+	}
+}
+
+func outline(pod *corev1.Pod) *corev1.Pod {
+	slim := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{
+		Namespace: pod.Namespace, Name: pod.Name, Labels: pod.Labels, Annotations: hook.RestoreAnnotations(pod.Annotations),
+	}}
+	for _, container := range pod.Spec.Containers {
+		slim.Spec.Containers = append(slim.Spec.Containers, corev1.Container{Name: container.Name})
+	}
+	return slim
+}
+
+// hooksOf returns the hooks of one of a workload's pods, which may be the replacement of a former one.
+func (r *run) hooksOf(workload *item, pod *corev1.Pod, former *formerPod) []hook.Hook {
+	if former != nil {
+		labels := map[string]string{}
+		maps.Copy(labels, former.labels)
+		maps.Copy(labels, pod.Labels)
+		pod = outline(pod)
+		pod.Labels = labels
+		if len(former.annotations) > 0 {
+			pod.Annotations = former.annotations
+		}
+	}
+	return hook.ForRestore(r.restore.Spec.Hooks, pod, workload.key.Namespace)
+}
+
+// foreseenPod is a pod that does not exist yet.
+type foreseenPod struct {
+	name  hook.Pod
+	hooks []hook.Hook
+}
+
+// foresee returns what is known of the hooks of a workload's future pods: that of each former
+// pod, and then, if there are any, those of the rest.
+func (r *run) foresee(it *item, formers []formerPod, rest bool) (pods []foreseenPod) {
+	anyPod := hook.Pod{Namespace: it.result.Namespace, Name: it.result.Name}
+	if !it.is(kube.Pods) {
+		anyPod.Name += "-*"
+	}
+	for _, former := range formers {
+		pod := foreseenPod{anyPod, r.hooksOf(it, it.hooked.template, &former)}
+		if it.is(kube.StatefulSets) {
+			pod.name.Name = successorName(it, former)
+		}
+		pods = append(pods, pod)
+	}
+	if rest {
+		pods = append(pods, foreseenPod{anyPod, it.hooked.hooks})
+	}
+	return pods
+}
+
+// successorName is the name of the StatefulSet's pod that has a former one's ordinal.
+func successorName(set *item, former formerPod) string {
+	return set.result.Name + strings.TrimPrefix(former.pod.key.Name, set.key.Name)
+}
+
+// notRun gives each hook an outcome. Those that could never run keep their own explanation.
+func notRun(pods []foreseenPod, outcome v1alpha1.Outcome, message string) (results []v1alpha1.HookResult) {
+	for _, pod := range pods {
+		for _, h := range pod.hooks {
+			result := h.Preview(pod.name)
+			if result.Outcome == v1alpha1.OutcomeRan || outcome == v1alpha1.OutcomeSkipped {
+				result.Outcome, result.Message = outcome, cmp.Or(message, result.Message)
+			}
+			results = append(results, result)
+		}
+	}
+	return results
+}
+
+// runHooks runs the restore hooks in the pods of what this restore has created.
+func (r *run) runHooks(ctx context.Context) error {
+	var due []*item
+	for _, it := range r.contents.where(func(it *item) bool { return it.hooked != nil }) {
+		switch all := r.foresee(it, it.hooked.formers, true); {
+		case !r.isOurs(it):
+			message := fmt.Sprintf("it was not run, since this restore did not create %s", it.result.ObjectRef)
+			r.hookResults = append(r.hookResults, notRun(all, v1alpha1.OutcomeSkipped, message)...)
+		case r.dryRun || !slices.ContainsFunc(all, func(pod foreseenPod) bool { return slices.ContainsFunc(pod.hooks, isRunnable) }):
+			r.hookResults = append(r.hookResults, notRun(all, v1alpha1.OutcomeRan, "")...)
+		default:
+			due = append(due, it)
+		}
+	}
+	if len(due) == 0 {
+		return nil
+	}
+	return r.waitFor(ctx, "running restore hooks", func(ctx context.Context) error { return r.runHooksOf(ctx, due) })
+}
+
+func isRunnable(h hook.Hook) bool { return h.Stage == v1alpha1.HookStageRestore && h.Fault == nil }
+
+// isOurs reports whether this restore, in any of its attempts, created an object.
+func (r *run) isOurs(it *item) bool {
+	live := it.live.Load()
+	return it.result.Outcome == v1alpha1.OutcomeCreated || r.resumed && live != nil && !live.created.Before(r.restore.CreationTimestamp.Time)
+}
+
+func (r *run) runHooksOf(ctx context.Context, workloads []*item) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	shared := &hookRun{run: r, executor: hook.NewExecutor(ctx, r.cluster, r.journal.Logger), ranEarlier: r.hooksRunEarlier(ctx), slots: make(chan struct{}, r.workers)}
+	defer shared.executor.Close()
+	pods := shared.watch(ctx, workloads)
+	results := make([][]v1alpha1.HookResult, len(workloads))
+	var running sync.WaitGroup
+	for i, it := range workloads {
+		running.Go(func() {
+			w := &workloadHooks{hookRun: shared, item: it, pods: pods[it.result.Namespace]}
+			results[i] = w.perform(ctx)
+		})
+	}
+	running.Wait()
+	r.hookResults = append(r.hookResults, slices.Concat(results...)...)
+	return ctx.Err()
+}
+
+// hooksRunEarlier returns, by pod, the hooks that an interrupted attempt lived to report.
+func (r *run) hooksRunEarlier(ctx context.Context) map[string][]v1alpha1.HookResult {
+	if r.earlier == nil {
+		return nil
+	}
+	report, err := r.earlierReport(ctx)
+	if err != nil {
+		r.journal.Warn("hooks that the interrupted attempt ran will run again", "error", err)
+		return nil
+	}
+	ran := map[string][]v1alpha1.HookResult{}
+	for _, result := range report.Hooks {
+		pod := hook.Pod{Namespace: result.Namespace, Name: result.Pod}.String()
+		ran[pod] = append(ran[pod], result)
+	}
+	return ran
+}

@@ -1,0 +1,47 @@
+package transform
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"cofferdam.dev/cofferdam/internal/kube"
+)
+
+// passiveDomains are those whose annotations ask nothing of a controller.
+var passiveDomains = []string{"kubectl.kubernetes.io", "meta.helm.sh", "velero.io", "volume.beta.kubernetes.io"}
+
+// IsInert reports whether a second copy of an object can be stored beside the original without
+// effect: it starts no pod, is reached from nowhere, and addresses no controller. An annotation
+// can, for instance, have a Secret replicated over others, or a name published in DNS.
+func IsInert(resource schema.GroupResource, obj *unstructured.Unstructured) bool {
+	if len(obj.GetFinalizers()) > 0 || slices.ContainsFunc(slices.Collect(maps.Keys(obj.GetAnnotations())), isActive) {
+		return false
+	}
+	switch resource {
+	case kube.ConfigMaps, kube.Secrets, kube.ServiceAccounts, kube.Roles, kube.RoleBindings:
+		return true
+	case kube.Services:
+		spec := node(obj.Object).at("spec")
+		address := spec.text("clusterIP")
+		return spec.text("type") == string(corev1.ServiceTypeClusterIP) && (address == "" || address == corev1.ClusterIPNone) && spec.values("externalIPs") == nil
+	}
+	return false
+}
+
+// Disarm removes the finalizers and annotations by which an object addresses a controller.
+func Disarm(obj *unstructured.Unstructured) {
+	annotations := obj.GetAnnotations()
+	maps.DeleteFunc(annotations, func(key, _ string) bool { return isActive(key) })
+	obj.SetAnnotations(annotations)
+	obj.SetFinalizers(nil)
+}
+
+func isActive(annotation string) bool {
+	domain, _, qualified := strings.Cut(annotation, "/")
+	return qualified && !slices.Contains(passiveDomains, domain)
+}
