@@ -211,6 +211,10 @@ func mounts(pod *corev1.Pod, volume string) bool {
 	})
 }
 
+func (p *plan) uses(method v1alpha1.VolumeMethod) bool {
+	return slices.ContainsFunc(p.volumes, func(v *volume) bool { return v.result.Method == method })
+}
+
 func (p *plan) results() []v1alpha1.VolumeResult {
 	var results []v1alpha1.VolumeResult
 	for _, v := range p.volumes {

@@ -88,14 +88,20 @@ func (r *run) captureVolumes(ctx context.Context, p *plan, catalog *kube.Catalog
 }
 
 func (c *volumeCapture) startMovers(ctx context.Context) (err error) {
-	if c.movers, err = c.env.StartMovers(ctx, c.id(), c.backup.Spec.DataPath, c.journal.Logger); err != nil {
+	copies := c.uses(v1alpha1.VolumeMethodSnapshotCopy)
+	if copies || c.uses(v1alpha1.VolumeMethodLiveCopy) {
+		c.movers, err = c.env.StartMovers(ctx, c.id(), c.backup.Spec.DataPath, c.journal.Logger)
+	} else {
+		c.movers, err = c.env.HoldLease(ctx, c.id(), c.journal.Logger)
+	}
+	if err != nil {
 		return err
 	}
 	c.taker = snapshot.Start(ctx, snapshot.Config{
 		Cluster: c.env.Cluster, Catalog: c.catalog, Owner: ownerOf(c.env, c.backup), Log: c.journal.Logger,
 		CutTimeout: duration(c.backup.Spec.CSISnapshotTimeout), ReadyTimeout: duration(c.backup.Spec.ItemOperationTimeout),
 	})
-	if slices.ContainsFunc(c.volumes, func(v *volume) bool { return v.result.Method == v1alpha1.VolumeMethodSnapshotCopy }) {
+	if copies {
 		c.homes, err = snapshot.FindHomes(ctx, c.env.Cluster)
 	}
 	return err
