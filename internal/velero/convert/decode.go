@@ -98,12 +98,19 @@ func eachUnknown(value gjson.Result, t reflect.Type, path string, visit func(pat
 
 // fieldOf returns the type of the field that a key fills, or else the keys that there are.
 func fieldOf(t reflect.Type, key string) (_ reflect.Type, names []string) {
-	for _, field := range reflect.VisibleFields(t) {
+	for field := range t.Fields() {
 		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		if name != "" && strings.EqualFold(name, key) {
+		switch {
+		case field.Anonymous:
+			inner, more := fieldOf(field.Type, key)
+			if names = append(names, more...); inner != nil {
+				return inner, nil
+			}
+		case strings.EqualFold(name, key):
 			return field.Type, nil
+		default:
+			names = append(names, name)
 		}
-		names = append(names, name)
 	}
 	return nil, names
 }
