@@ -7,6 +7,7 @@ import (
 
 // AnnotateBackup sets an annotation of the Backup in a record, or removes it if value is empty.
 func (r *Repository) AnnotateBackup(ctx context.Context, uid, key, value string) error {
+	started := r.config.now()
 	previous, err := r.record(ctx, backupRecords, uid)
 	if err != nil {
 		return err
@@ -20,7 +21,7 @@ func (r *Repository) AnnotateBackup(ctx context.Context, uid, key, value string)
 		return corruptf("the record of %q: %w", rec.Name, err)
 	}
 	rec.Written = r.after(previous.Written)
-	return r.storeRecord(ctx, backupRecords, rec, previous, nil)
+	return r.storeRecord(ctx, recordWrite{kind: backupRecords, previous: previous, started: started}, rec)
 }
 
 // setMember edits JSON as it is, so that fields which a newer version wrote are kept.

@@ -20,9 +20,37 @@ type blobs struct {
 
 	store    store.Store
 	readOnly bool
+	lock     ObjectLock
+	now      func() time.Time
 	metadata *blockCache
 	// early is set while the repository is being opened.
 	early atomic.Pointer[prefetch]
+	// vetIndex is set once an index blob was found damaged, and is then given each that is read.
+	vetIndex atomic.Pointer[func(ctx context.Context, id string, sealed []byte) ([]byte, error)]
+}
+
+func newBlobs(config Config, s store.Store, lock ObjectLock) *blobs {
+	return &blobs{store: s, readOnly: config.isReadOnly(), lock: lock, now: config.now, metadata: newBlockCache(s, config.Memory()/4)}
+}
+
+type namedBlob struct {
+	id   string
+	data []byte
+}
+
+// putAll writes in order, and stops at a failure.
+func (b *blobs) putAll(ctx context.Context, all ...namedBlob) error {
+	for _, one := range all {
+		if err := b.PutBlob(ctx, blob.ID(one.id), store.Bytes(one.data), blob.PutOptions{}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (b *blobs) list(ctx context.Context, prefix string) ([]store.Blob, error) {
+	found, err := b.store.List(ctx, prefix)
+	return found, blobError("list", blob.ID(prefix+"*"), err)
 }
 
 func isMetadataPack(id blob.ID) bool {
@@ -59,6 +87,11 @@ func (b *blobs) GetBlob(ctx context.Context, id blob.ID, offset, length int64, o
 	if err != nil {
 		return blobError("read", id, err)
 	}
+	if vet := b.vetIndex.Load(); vet != nil && strings.HasPrefix(string(id), indexPrefix) {
+		if data, err = (*vet)(ctx, string(id), data); err != nil {
+			return err
+		}
+	}
 	if _, err := out.Write(data); err != nil {
 		return err
 	}
@@ -72,11 +105,19 @@ func (b *blobs) PutBlob(ctx context.Context, id blob.ID, data blob.Bytes, option
 	if options.HasRetentionOptions() || options.DoNotRecreate || !options.SetModTime.IsZero() {
 		return blob.ErrUnsupportedPutBlobOption
 	}
+	if u, followed := ctx.Value(uploadsKey{}).(*uploads); followed {
+		if err := u.admit(ctx, string(id)); err != nil {
+			return err
+		}
+	}
+	if b.lock != (ObjectLock{}) && needsLock(string(id)) {
+		data = store.Locked{Data: data, Retention: b.lock.from(b.now())}
+	}
 	if err := b.store.Put(ctx, string(id), data); err != nil {
 		return blobError("write", id, err)
 	}
 	if options.GetModTime != nil {
-		*options.GetModTime = time.Now()
+		*options.GetModTime = b.now()
 	}
 	return nil
 }
@@ -92,8 +133,7 @@ func (b *blobs) ListBlobs(ctx context.Context, prefix blob.ID, visit func(blob.M
 	found, ok := b.early.Load().list(string(prefix))
 	if !ok {
 		var err error
-		if found, err = b.store.List(ctx, string(prefix)); err != nil {
-			err = blobError("list", prefix+"*", err)
+		if found, err = b.list(ctx, string(prefix)); err != nil {
 			abort(ctx, err)
 			return err
 		}

@@ -108,7 +108,18 @@ func (c *blockCache) fill(ctx context.Context, b *block) {
 		return
 	}
 	b.place = c.recent.PushFront(b)
-	for c.size += int64(len(b.data)) + blockOverhead; c.size > c.limit; {
+	c.size += int64(len(b.data)) + blockOverhead
+	c.shrink(c.limit)
+}
+
+func (c *blockCache) drop() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.shrink(0)
+}
+
+func (c *blockCache) shrink(limit int64) {
+	for c.size > limit {
 		oldest := c.recent.Remove(c.recent.Back()).(*block)
 		delete(c.blocks, oldest.key)
 		c.size -= int64(len(oldest.data)) + blockOverhead

@@ -101,10 +101,13 @@ func (w *Writer) checkObject(ctx context.Context, id ObjectID) error {
 // checkChunk also writes again a chunk that pruning has marked for removal since its parent was read.
 func (w *Writer) checkChunk(ctx context.Context, c Chunk) error {
 	info, err := w.lookUp(ctx, c.id)
-	if err == nil && w.repo.damage.covers(info) {
-		return corruptf("chunk %s in pack %s cannot be read", c.id, info.PackBlobID)
+	if err != nil {
+		return err
 	}
-	if err != nil || !info.Deleted {
+	switch lost, err := w.repo.isLost(ctx, info); {
+	case lost:
+		return corruptf("chunk %s in pack %s cannot be read", c.id, info.PackBlobID)
+	case err != nil, !info.Deleted:
 		return err
 	}
 	data, err := w.readContent(ctx, c.id)
@@ -119,13 +122,13 @@ func (w *Writer) checkChunk(ctx context.Context, c Chunk) error {
 	return err
 }
 
-// Exists reports whether the index has every chunk of an object, and none is known to be damaged, so that it can be
-// used again without being written. It makes no request for an object of one chunk.
+// Exists reports whether every chunk of an object is stored, and none is marked or known to be damaged, so that
+// it can be used again without being written. It reads nothing of an object of one chunk.
 func (r *Repository) Exists(ctx context.Context, id ObjectID) (bool, error) {
 	list, indirect := id.IndexObjectID()
 	if !indirect {
 		contentID, _, _ := id.ContentID()
-		return r.isLive(ctx, contentID), nil
+		return r.canReuse(ctx, contentID)
 	}
 	if exists, err := r.Exists(ctx, list); !exists {
 		return false, err
@@ -134,10 +137,21 @@ func (r *Repository) Exists(ctx context.Context, id ObjectID) (bool, error) {
 	if errors.Is(err, ErrCorrupt) {
 		return false, nil
 	}
-	return err == nil && !slices.ContainsFunc(chunks, func(c Chunk) bool { return !r.isLive(ctx, c.id) }), err
+	exists := err == nil
+	for i := 0; exists && i < len(chunks); i++ {
+		exists, err = r.canReuse(ctx, chunks[i].id)
+	}
+	return exists, err
 }
 
-func (r *Repository) isLive(ctx context.Context, id content.ID) bool {
+func (r *Repository) canReuse(ctx context.Context, id content.ID) (bool, error) {
 	info, err := r.contents.ContentInfo(ctx, id)
-	return err == nil && !info.Deleted && !r.damage.covers(info)
+	if errors.Is(err, content.ErrContentNotFound) || info.Deleted {
+		return false, nil
+	}
+	if err != nil {
+		return false, err
+	}
+	lost, err := r.isLost(ctx, info)
+	return !lost && err == nil, err
 }

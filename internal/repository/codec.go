@@ -5,9 +5,12 @@ import (
 	"crypto/aes"
 	"crypto/hkdf"
 	"crypto/sha256"
+	"encoding/hex"
+	"errors"
 	"fmt"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/klauspost/compress/zstd"
@@ -73,6 +76,24 @@ func (c *codec) open(buf, sealed, hash []byte) ([]byte, error) {
 		return nil, err
 	}
 	return out.Bytes().AppendToSlice(buf[:0]), nil
+}
+
+// hashIn returns the hash in which a blob's name ends.
+func hashIn(name string) ([]byte, error) {
+	hash, err := hex.DecodeString(name[strings.LastIndexByte(name, '_')+1:])
+	if err != nil || len(hash) < aes.BlockSize {
+		return nil, errors.New("its name does not end in a hash")
+	}
+	return hash, nil
+}
+
+// openNamed opens a blob that is named after what it holds.
+func (c *codec) openNamed(name string, sealed []byte) ([]byte, error) {
+	hash, err := hashIn(name)
+	if err != nil {
+		return nil, err
+	}
+	return c.open(nil, sealed, hash)
 }
 
 // decode returns the data of a chunk. It overwrites sealed, and uses it or scratch for the result.

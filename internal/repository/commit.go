@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kopia/kopia/repo/blob"
 	"github.com/kopia/kopia/repo/manifest"
+	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"cofferdam.dev/cofferdam/internal/repository/store"
@@ -25,35 +25,57 @@ func newRecord(version int, meta metav1.ObjectMeta, object []byte, contents Snap
 	return record{recordHeader: header, Object: object, Contents: contents}
 }
 
-// putRecord writes the blob, which settles who has the name, and then the manifest.
-func (r *Repository) putRecord(ctx context.Context, kind recordKind, rec record, volumes []SnapshotID) error {
+// recordWrite is what goes with the writing of a record.
+type recordWrite struct {
+	kind recordKind
+	// previous is the version to replace, or zero.
+	previous record
+	// change is applied along with the record's manifest.
+	change manifestChange
+	// started is from before the record's snapshots were seen to be whole.
+	started time.Time
+}
+
+// prepareRecord also returns the other records.
+func (r *Repository) prepareRecord(ctx context.Context, kind recordKind, rec record) (recordWrite, []record, error) {
+	w := recordWrite{kind: kind, started: r.config.now()}
 	if rec.UID == "" || rec.Name == "" {
-		return fmt.Errorf("a %s needs a name and a UID", strings.ToLower(kind.run))
+		return w, nil, fmt.Errorf("a %s needs a name and a UID", strings.ToLower(kind.run))
 	}
+	var identity errgroup.Group
+	identity.Go(func() error { return r.confirmIdentity(ctx) })
 	records, err := r.records(ctx, kind)
+	if err := cmp.Or(identity.Wait(), err); err != nil {
+		return w, nil, err
+	}
+	if i := slices.IndexFunc(records, func(other record) bool { return other.UID == rec.UID }); i >= 0 {
+		w.previous = records[i]
+		records = slices.Delete(records, i, i+1)
+	}
+	if slices.ContainsFunc(records, func(other record) bool { return other.Name == rec.Name }) {
+		return w, nil, nameTaken(kind, rec.Name)
+	}
+	return w, records, w.previous.readable(kind)
+}
+
+func (r *Repository) putRecord(ctx context.Context, kind recordKind, rec record, volumes []SnapshotID) error {
+	w, others, err := r.prepareRecord(ctx, kind, rec)
 	if err != nil {
 		return err
-	}
-	var previous record
-	if i := slices.IndexFunc(records, func(other record) bool { return other.UID == rec.UID }); i >= 0 {
-		previous = records[i]
-		records = slices.Delete(records, i, i+1)
-		if err := previous.readable(kind); err != nil {
-			return err
-		}
-	}
-	rec.Written = r.after(previous.Written)
-	if slices.ContainsFunc(records, func(other record) bool { return other.Name == rec.Name }) {
-		return nameTaken(kind, rec.Name)
 	}
 	if rec.Snapshots, err = r.completeSnapshots(ctx, rec.Contents, volumes); err != nil {
 		return err
 	}
-	litter, err := r.litter(ctx, kind, rec, records)
-	if err != nil {
+	// Saving checked them, but a pruner that could not read their manifests may have been at work since.
+	old := slices.DeleteFunc(slices.Clone(rec.Snapshots), func(s Snapshot) bool { return r.trusts(s.End) })
+	if err := r.checkSnapshots(ctx, old...); err != nil {
 		return err
 	}
-	return r.storeRecord(ctx, kind, rec, previous, litter)
+	if w.change.remove, err = r.litter(ctx, kind, rec, others); err != nil {
+		return err
+	}
+	rec.Written = r.after(w.previous.Written)
+	return r.storeRecord(ctx, w, rec)
 }
 
 // after returns the present or, whatever the clocks say, a moment after previous.
@@ -64,32 +86,37 @@ func (r *Repository) after(previous time.Time) time.Time {
 	return previous.Add(time.Nanosecond)
 }
 
-// storeRecord writes both copies of rec in place of previous, and drops the snapshots in litter.
-func (r *Repository) storeRecord(ctx context.Context, kind recordKind, rec, previous record, litter []manifest.ID) error {
-	sealed, err := r.sealRecord(kind, rec)
+// storeRecord writes the blob, which settles who has the name, and then the manifest.
+func (r *Repository) storeRecord(ctx context.Context, w recordWrite, rec record) error {
+	if r.config.ReadOnly {
+		return ErrReadOnly
+	}
+	sealed, err := r.sealRecord(w.kind, rec)
 	if err != nil {
 		return err
 	}
-	if err := r.claimName(ctx, kind, rec.Name, sealed, previous.blobs); err != nil {
-		return err
-	}
-	return r.putSecondCopy(ctx, kind, sealed, previous, litter)
-}
-
-func (r *Repository) putSecondCopy(ctx context.Context, kind recordKind, sealed sealedRecord, previous record, litter []manifest.ID) error {
-	err := r.manifests.change(ctx, true, func(ctx context.Context, manager *manifest.Manager) error {
-		labels := map[string]string{manifest.TypeLabelKey: kind.manifestType, labelBlob: sealed.blob}
-		if _, err := manager.Put(ctx, labels, sealed.text); err != nil {
+	if w.kind == backupRecords && w.previous.UID == "" {
+		if err := r.extendLocks(ctx); err != nil {
 			return err
 		}
-		return deleteManifests(ctx, manager, append(litter, previous.manifests...))
-	})
+	}
+	if err := r.claimName(ctx, w.kind, rec.Name, sealed, w.previous.blobs); err != nil {
+		return err
+	}
+	if !r.trusts(w.started) { // From here on every pruner sees the record, so this check is the last.
+		err = r.checkSnapshots(ctx, rec.Snapshots...)
+	}
+	if err == nil {
+		err = r.manifests.apply(ctx, manifestChange{
+			add: append(w.change.add, sealed.manifestEntry(w.kind)), remove: append(w.change.remove, w.previous.manifests...),
+		})
+	}
 	if err != nil {
 		// The caller will report a failure, so the record should not be listed.
 		return errors.Join(err, r.withdraw(ctx, sealed))
 	}
 	// An old version that stays is harmless: the newest wins, and the next write removes the rest.
-	_ = r.deleteBlobs(ctx, previous.blobs)
+	_ = r.deleteBlobs(ctx, w.previous.blobs)
 	return nil
 }
 
@@ -126,16 +153,12 @@ func (r *Repository) litter(ctx context.Context, kind recordKind, rec record, ot
 // others of that name. Of two, at least one sees the other and withdraws; if both do, they try again after a pause.
 func (r *Repository) claimName(ctx context.Context, kind recordKind, name string, sealed sealedRecord, own []string) error {
 	hasRival := func() (bool, error) {
-		prefix := r.namePrefix(kind, name)
-		found, err := r.store.List(ctx, prefix)
+		found, err := r.blobs.list(ctx, r.namePrefix(kind, name))
 		rival := slices.ContainsFunc(found, func(b store.Blob) bool { return b.ID != sealed.blob && !slices.Contains(own, b.ID) })
-		return rival, blobError("list", blob.ID(prefix+"*"), err)
+		return rival, err
 	}
 	for pause := 50 * time.Millisecond; ; pause *= 2 {
-		rival, err := false, r.blobs.PutBlob(ctx, blob.ID(sealed.blob), store.Bytes(sealed.sealed), blob.PutOptions{})
-		if errors.Is(err, ErrReadOnly) {
-			return err
-		}
+		rival, err := false, r.blobs.putAll(ctx, namedBlob{sealed.blob, sealed.sealed})
 		if err == nil {
 			rival, err = hasRival()
 		}

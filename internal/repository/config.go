@@ -58,6 +58,8 @@ type Config struct {
 	ReadOnly bool              `json:"readOnly,omitempty"`
 	// Foreign is for a repository that another program writes with kopia. It implies ReadOnly.
 	Foreign bool `json:"foreign,omitempty"`
+	// Lock is for making a repository, by Init or CopyTo. One that exists knows its own.
+	Lock ObjectLock `json:"-"`
 	// Clock stands in for time.Now, in tests.
 	Clock func() time.Time `json:"-"`
 	// Relay, if set, is used instead of Location. Its other end is given to ServeRelay.
@@ -66,6 +68,8 @@ type Config struct {
 
 // String keeps the key and credentials out of logs.
 func (c Config) String() string { return cmp.Or(c.Location.String(), "the relay") }
+
+func (c Config) isReadOnly() bool { return c.ReadOnly || c.Foreign || !c.Location.AsOf().IsZero() }
 
 // now has no monotonic reading, which would stand still while a machine sleeps.
 func (c Config) now() time.Time {

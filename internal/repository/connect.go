@@ -3,9 +3,11 @@ package repository
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 
+	"cofferdam.dev/cofferdam/internal/progress"
 	"cofferdam.dev/cofferdam/internal/repository/diskcache"
 	"cofferdam.dev/cofferdam/internal/repository/relay"
 	"cofferdam.dev/cofferdam/internal/repository/store"
@@ -27,6 +29,9 @@ func connect(ctx context.Context, config Config) (store.Store, error) {
 
 func reach(ctx context.Context, config Config) (store.Store, error) {
 	if config.Relay == nil {
+		if flat, isFlat := store.OpenIfFlat(config.Location, keyBlob.id); isFlat && config.Foreign {
+			return store.Pace(flat, config.Transfer.Bandwidth.Value()), nil
+		}
 		return store.Open(ctx, config.Location, config.access())
 	}
 	s, err := relay.Dial(config.Relay)
@@ -47,4 +52,26 @@ func withDiskCache(s store.Store, config Config) (_ store.Store, err error) {
 // and to add snapshots. It returns when stream or ctx ends, and closes stream. Several may run at once.
 func (r *Repository) ServeRelay(ctx context.Context, stream io.ReadWriteCloser) error {
 	return r.relay.Serve(ctx, stream)
+}
+
+// ServeStore is ServeRelay for a client that also deletes, prunes and mends, unless config is read-only.
+// It does not open the repository, and so needs neither its key nor memory for its index.
+func ServeStore(ctx context.Context, config Config, stream io.ReadWriteCloser) error {
+	s, err := store.Open(ctx, config.Location, config.access())
+	if err != nil {
+		return errors.Join(fmt.Errorf("repository %s: %w", config, err), stream.Close())
+	}
+	server := &relay.Server{Store: s, ReadOnly: config.isReadOnly(), Unrestricted: true}
+	return errors.Join(server.Serve(ctx, stream), s.Close())
+}
+
+// CacheUse returns what this process has had of the disk cache. It makes no request and touches no file.
+func (r *Repository) CacheUse() progress.CacheUse { return diskcache.Use(r.store) }
+
+// DropCaches lets go of the memory that only a run has use for. The index and the records stay.
+func (r *Repository) DropCaches() {
+	r.blobs.metadata.drop()
+	if r.survey.Load() != nil {
+		r.startSurvey()
+	}
 }

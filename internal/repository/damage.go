@@ -3,6 +3,9 @@ package repository
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -19,6 +22,8 @@ type damageLog struct {
 	chunks map[chunkPlace]bool
 	// ends says where packs end that are cut short. A missing one ends at zero.
 	ends map[blob.ID]int64
+	// indexes stand in for those that are damaged.
+	indexes map[string]namedBlob
 }
 
 type chunkPlace struct {
@@ -27,7 +32,7 @@ type chunkPlace struct {
 }
 
 func newDamageLog() *damageLog {
-	return &damageLog{chunks: map[chunkPlace]bool{}, ends: map[blob.ID]int64{}}
+	return &damageLog{chunks: map[chunkPlace]bool{}, ends: map[blob.ID]int64{}, indexes: map[string]namedBlob{}}
 }
 
 func (d *damageLog) noteChunk(pack blob.ID, offset uint32) {
@@ -48,6 +53,25 @@ func (d *damageLog) noteEnd(pack blob.ID, end int64) {
 	}
 }
 
+func (d *damageLog) noteIndex(rebuilt namedBlob) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.indexes[rebuilt.id] = rebuilt
+}
+
+func (d *damageLog) rebuiltIndexes() []namedBlob {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return slices.SortedFunc(maps.Values(d.indexes), func(a, b namedBlob) int { return strings.Compare(a.id, b.id) })
+}
+
+func (d *damageLog) isShort(pack blob.ID) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	_, short := d.ends[pack]
+	return short
+}
+
 func (d *damageLog) covers(info content.Info) bool {
 	if d.findings.Load() == 0 {
 		return false
@@ -55,7 +79,7 @@ func (d *damageLog) covers(info content.Info) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	end, short := d.ends[info.PackBlobID]
-	return short && int64(info.PackOffset)+int64(info.PackedLength) > end || d.chunks[chunkPlace{info.PackBlobID, info.PackOffset}]
+	return short && endOf(info) > end || d.chunks[chunkPlace{info.PackBlobID, info.PackOffset}]
 }
 
 // DamageFound counts the damaged chunks and packs met since opening. Writers store those chunks anew when they are
@@ -82,9 +106,16 @@ func (r reader) isDamaged(ctx context.Context, id content.ID) bool {
 	return err == nil && r.repo.damage.covers(info)
 }
 
-// replace calls write for a chunk whose stored copy is damaged. kopia writes a deleted chunk again, with a later
+// replaceIfLost calls write for a chunk whose stored copy is lost. kopia writes a deleted chunk again, with a later
 // time than the old entry's whatever the clock says, so the new copy wins in every client's index.
-func (w *Writer) replace(ctx context.Context, id content.ID, write func(context.Context) error) error {
+func (w *Writer) replaceIfLost(ctx context.Context, id content.ID, write func(context.Context) error) error {
+	info, err := w.contents.ContentInfo(ctx, id)
+	if err != nil {
+		return contentError(ctx, id, err)
+	}
+	if lost, err := w.repo.isLost(ctx, info); !lost {
+		return err
+	}
 	// Alone, since a second deletion would remove the new copy.
 	w.mu.Lock()
 	defer w.mu.Unlock()

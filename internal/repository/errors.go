@@ -12,6 +12,8 @@ var (
 	ErrWrongKey           = errors.New("wrong key")
 	ErrNotInitialized     = errors.New("no repository")
 	ErrAlreadyInitialized = errors.New("a repository already exists")
+	ErrOtherRepository    = errors.New("another repository")
+	ErrClockSkew          = errors.New("this machine's clock and the store's differ too much")
 	ErrNoBucket           = store.ErrNoBucket
 	ErrRefused            = store.ErrRefused
 	ErrNotFound           = errors.New("not found")

@@ -58,7 +58,7 @@ func openSpied(t testing.TB, config Config) (*Repository, *spy) {
 	root, err := store.Open(t.Context(), config.Location, config.access())
 	require.NoError(t, err)
 	s := &spy{Store: root}
-	r, err := openOn(t.Context(), config, s)
+	r, err := openWith(t.Context(), config, s, keys{})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, r.Close(context.Background())) })
 	return r, s

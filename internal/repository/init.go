@@ -28,11 +28,8 @@ const (
 
 // Init makes a repository at a location that holds nothing yet.
 func Init(ctx context.Context, config Config) (err error) {
-	if err := config.Validate(); err != nil {
+	if err := config.validateForInit(); err != nil {
 		return err
-	}
-	if config.ReadOnly || config.Foreign || config.Relay != nil {
-		return ErrReadOnly
 	}
 	root, err := store.Open(ctx, config.Location, config.access())
 	if err != nil {
@@ -42,15 +39,54 @@ func Init(ctx context.Context, config Config) (err error) {
 	if err := checkVacant(ctx, config, root); err != nil {
 		return err
 	}
-	if err := initialize(ctx, config, root); err != nil {
-		undoInitialize(ctx, root)
-		return fmt.Errorf("make a repository at %s: %w", config, plainly(err))
+	keys, err := newKeyBlobs(ctx, config)
+	if err != nil {
+		return explainInit(config, err)
 	}
 	runtime.GC() // Opening it next can then use scrypt's 64 MiB again.
-	if err := copyFormatBlobs(ctx, root); err != nil {
+	b := newBlobs(config, root, config.Lock)
+	if err := b.putAll(ctx, namedBlob{settingsBlob.id, keys.settings}, namedBlob{keyBlob.id, keys.key}); err != nil {
+		undoInitialize(ctx, root)
+		return explainInit(config, err)
+	}
+	if err := b.putAll(ctx, namedBlob{keyBlob.copyID, keys.key}, namedBlob{settingsBlob.copyID, keys.settings}); err != nil {
 		return fmt.Errorf("the repository at %s was made, but has no spare copy of its key: %w", config, err)
 	}
+	if config.Lock == (ObjectLock{}) {
+		return nil
+	}
+	// This also shows whether the store, and the credentials, can really lock.
+	r, err := Open(ctx, config)
+	if err == nil {
+		err = errors.Join(r.extendLocks(ctx), r.Close(ctx))
+	}
+	if err != nil {
+		return fmt.Errorf("the repository at %s was made, but backups will fail until its locks can be extended: %w", config, err)
+	}
 	return nil
+}
+
+func (c Config) validateForInit() error {
+	if err := c.Validate(); err != nil {
+		return err
+	}
+	if !c.Location.AsOf().IsZero() {
+		return usage.Errorf("%w: a location with as-of cannot be written", ErrReadOnly)
+	}
+	if c.isReadOnly() || c.Relay != nil {
+		return ErrReadOnly
+	}
+	return c.Lock.validate(c.Location)
+}
+
+func explainInit(config Config, err error) error {
+	if err == nil {
+		return nil
+	}
+	if err = fmt.Errorf("make a repository at %s: %w", config, err); errors.Is(err, store.ErrNoLocks) {
+		return usage.Mark(err)
+	}
+	return err
 }
 
 // undoInitialize removes the first of a repository's two blobs if the second is missing, so that Init can be run again.
@@ -75,12 +111,16 @@ func checkVacant(ctx context.Context, config Config, root store.Root) error {
 		return fmt.Errorf("repository %s: %w", config, err)
 	}
 	if occupant != "" {
-		return usage.Errorf("%s is not empty (it holds %q): choose an empty or new directory or prefix", config, occupant)
+		return notEmpty(config, occupant)
 	}
 	return nil
 }
 
-func initialize(ctx context.Context, config Config, s store.Store) error {
+func notEmpty(config Config, occupant string) error {
+	return usage.Errorf("%s is not empty (it holds %q): choose an empty or new directory or prefix", config, occupant)
+}
+
+func newKeyBlobs(ctx context.Context, config Config) (keyBlobs, error) {
 	parameters := &format.RepositoryConfig{
 		ContentFormat: format.ContentFormat{
 			Hash: hashAlgorithm, Encryption: encryptionAlgorithm, HMACSecret: randomKey(), MasterKey: randomKey(),
@@ -89,11 +129,13 @@ func initialize(ctx context.Context, config Config, s store.Store) error {
 		ObjectFormat: format.ObjectFormat{Splitter: kopiaSplitter},
 	}
 	if err := parameters.ResolveFormatVersion(); err != nil {
-		return err
+		return keyBlobs{}, err
 	}
 	parameters.EpochParameters.MinEpochDuration = minEpoch
 	header := &format.KopiaRepositoryJSON{Tool: "https://github.com/kopia/kopia", KeyDerivationAlgorithm: keyDerivation}
-	return format.Initialize(ctx, &blobs{store: s}, header, parameters, format.BlobStorageConfiguration{}, config.Password)
+	held := &heldBlobs{}
+	err := format.Initialize(ctx, held, header, parameters, config.Lock.settings(), config.Password)
+	return held.keyBlobs, err
 }
 
 func randomKey() []byte {

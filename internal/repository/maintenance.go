@@ -3,10 +3,6 @@ package repository
 import (
 	"context"
 	"fmt"
-
-	"github.com/kopia/kopia/repo/content"
-	"github.com/kopia/kopia/repo/content/index"
-	"github.com/kopia/kopia/repo/manifest"
 )
 
 // mergeManifestsAt is the number of pieces, each a request at every opening, at which manifests are merged.
@@ -21,7 +17,7 @@ func (r *Repository) QuickMaintenance(ctx context.Context) error {
 	if err := r.refreshIfStale(ctx); err != nil {
 		return err
 	}
-	if err := guarded(ctx, r.mergeIndexes); err != nil {
+	if err := r.mergeIndexes(ctx); err != nil {
 		return fmt.Errorf("merge indexes: %w", err)
 	}
 	if err := r.mergeManifests(ctx); err != nil {
@@ -32,7 +28,9 @@ func (r *Repository) QuickMaintenance(ctx context.Context) error {
 
 // mergeIndexes takes kopia's own steps, which are safe alongside other clients: an epoch is merged only
 // once none can still write to it, and what was merged is removed only hours later.
-func (r *Repository) mergeIndexes(ctx context.Context) error {
+func (r *Repository) mergeIndexes(ctx context.Context) error { return guarded(ctx, r.mergeEpoch) }
+
+func (r *Repository) mergeEpoch(ctx context.Context) error {
 	epochs, ok, err := r.shared.EpochManager(ctx)
 	if err != nil || !ok {
 		return err
@@ -63,24 +61,13 @@ func (r *Repository) mergeIndexes(ctx context.Context) error {
 }
 
 func (r *Repository) mergeManifests(ctx context.Context) error {
-	pieces := 0
-	err := r.contents.IterateContents(ctx, content.IterateOptions{Range: index.PrefixRange(manifest.ContentPrefix)},
-		func(content.Info) error {
-			pieces++
-			return nil
-		})
-	if err != nil || pieces < mergeManifestsAt {
+	pieces, err := r.manifests.pieces(ctx)
+	if err != nil || len(pieces) < mergeManifestsAt {
 		return err
 	}
-	// A stale view would bring back what others have deleted.
+	// Another client may just have merged them.
 	if err := r.Refresh(ctx); err != nil {
 		return err
 	}
-	// Damage stops it, as merging would make the loss final.
-	return r.manifests.change(ctx, false, func(ctx context.Context, manager *manifest.Manager) error {
-		if _, err := manager.Find(ctx, map[string]string{manifest.TypeLabelKey: backupRecords.manifestType}); err != nil {
-			return err
-		}
-		return manager.Compact(ctx)
-	})
+	return r.manifests.merge(ctx)
 }

@@ -1,12 +1,10 @@
 package repository
 
 import (
-	"bytes"
-	"compress/gzip"
 	"context"
 	"encoding/json"
 	"errors"
-	"io"
+	"maps"
 	"math"
 	"sync"
 
@@ -14,7 +12,7 @@ import (
 	"github.com/kopia/kopia/repo/manifest"
 )
 
-// manifests reads and changes kopia's manifests, passing over those that are damaged.
+// manifests reads kopia's manifests, passing over those that are damaged.
 type manifests struct {
 	repo *Repository
 	view *manifest.Manager
@@ -22,70 +20,75 @@ type manifests struct {
 	mu sync.Mutex
 	// loaded spares a request for each manifest whenever the index changes.
 	loaded map[content.ID][]byte
-	// damage is the first that was passed over.
-	damage error
+	// damaged are the pieces that were passed over.
+	damaged map[content.ID]error
 }
 
 func newManifests(ctx context.Context, r *Repository) (m *manifests, err error) {
-	m = &manifests{repo: r, loaded: map[content.ID][]byte{}}
-	m.view, err = newManifestManager(ctx, manifestSource{r.contents, m, true})
+	m = &manifests{repo: r, loaded: map[content.ID][]byte{}, damaged: map[content.ID]error{}}
+	m.view, err = manifest.NewManager(ctx, manifestSource{r.contents, m}, manifest.ManagerOptions{AutoCompactionThreshold: math.MaxInt}, nil)
 	return m, err
-}
-
-// newManifestManager returns one that never compacts of its own accord: that is for QuickMaintenance.
-func newManifestManager(ctx context.Context, source manifestSource) (*manifest.Manager, error) {
-	return manifest.NewManager(ctx, source, manifest.ManagerOptions{AutoCompactionThreshold: math.MaxInt}, nil)
 }
 
 // manifestSource is how kopia's manifest manager reaches contents.
 type manifestSource struct {
 	*content.WriteManager
 
-	owner    *manifests
-	tolerant bool
+	owner *manifests
 }
 
 func (s manifestSource) GetContent(ctx context.Context, id content.ID) ([]byte, error) {
-	m := s.owner
+	data, err := s.owner.readPiece(ctx, id)
+	if errors.Is(err, ErrCorrupt) {
+		return manifestPiece{[]manifestEntry{}}.encode()
+	}
+	return data, err
+}
+
+// readPiece returns ErrContentNotFound for one that was merged and pruned since it was listed. kopia then starts again.
+func (m *manifests) readPiece(ctx context.Context, id content.ID) ([]byte, error) {
 	m.mu.Lock()
 	data, known := m.loaded[id]
 	m.mu.Unlock()
 	if known {
 		return data, nil
 	}
-	data, err := reader{m.repo, s.WriteManager}.readContent(withExactReads(ctx), id)
+	data, err := m.repo.readContent(withExactReads(ctx), id)
+	if errors.Is(err, ErrCorrupt) && m.isMerged(ctx, id) {
+		return nil, content.ErrContentNotFound
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	switch {
-	case err == nil:
+	if err == nil {
 		m.loaded[id] = data
-		return data, nil
-	case s.tolerant && errors.Is(err, ErrCorrupt):
-		if m.damage == nil {
-			m.damage = err
-		}
-		return noManifests()
-	case errors.Is(err, content.ErrContentNotFound):
-		// kopia would try again for ever.
-		return nil, corruptf("manifest %s is not in the index", id)
-	default:
-		return nil, err
+		delete(m.damaged, id)
+	} else if errors.Is(err, ErrCorrupt) {
+		m.damaged[id] = err
 	}
+	return data, err
 }
 
-var noManifests = sync.OnceValues(func() ([]byte, error) {
-	var packed bytes.Buffer
-	w := gzip.NewWriter(&packed)
-	_, err := io.WriteString(w, `{"entries":[]}`)
-	err = errors.Join(err, w.Close())
-	return packed.Bytes(), err
-})
+func (m *manifests) isMerged(ctx context.Context, id content.ID) bool {
+	info, err := m.repo.contents.ContentInfo(ctx, id)
+	return errors.Is(err, content.ErrContentNotFound) || info.Deleted
+}
 
-// firstDamage returns the damage that was passed over, if there was any.
+// forgetMerged keeps a process that runs for months from holding every piece there ever was.
+func (m *manifests) forgetMerged(ctx context.Context) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	maps.DeleteFunc(m.loaded, func(id content.ID, _ []byte) bool { return m.isMerged(ctx, id) })
+	maps.DeleteFunc(m.damaged, func(id content.ID, _ error) bool { return m.isMerged(ctx, id) })
+}
+
+// firstDamage returns some of the damage that was passed over, if there was any.
 func (m *manifests) firstDamage() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.damage
+	for _, err := range m.damaged {
+		return err
+	}
+	return nil
 }
 
 // storedManifest is a manifest with its payload.
@@ -118,47 +121,4 @@ func (m *manifests) find(ctx context.Context, labels map[string]string) ([]store
 func (m *manifests) get(ctx context.Context, id manifest.ID) (stored storedManifest, err error) {
 	stored.EntryMetadata, err = m.view.Get(ctx, id, &stored.payload)
 	return stored, plainly(err)
-}
-
-// change applies edit and stores the result, all of it or none.
-func (m *manifests) change(ctx context.Context, tolerant bool, edit func(context.Context, *manifest.Manager) error) error {
-	if m.repo.config.ReadOnly {
-		return ErrReadOnly
-	}
-	return guarded(ctx, func(ctx context.Context) error {
-		return m.commit(ctx, manifestSource{m.repo.newSession(nil), m, tolerant}, edit)
-	})
-}
-
-// commit applies edit and flushes source. kopia writes the index, which makes the manifests visible, after every pack.
-func (m *manifests) commit(ctx context.Context, source manifestSource, edit func(context.Context, *manifest.Manager) error) error {
-	manager, err := newManifestManager(ctx, source)
-	if err != nil {
-		return err
-	}
-	if err := edit(ctx, manager); err != nil {
-		return err
-	}
-	if err := manager.Flush(ctx); err != nil {
-		return err
-	}
-	return source.Flush(ctx)
-}
-
-func deleteManifests(ctx context.Context, manager *manifest.Manager, ids []manifest.ID) error {
-	for _, id := range ids {
-		if err := manager.Delete(ctx, id); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (m *manifests) delete(ctx context.Context, ids []manifest.ID) error {
-	if len(ids) == 0 {
-		return nil
-	}
-	return m.change(ctx, true, func(ctx context.Context, manager *manifest.Manager) error {
-		return deleteManifests(ctx, manager, ids)
-	})
 }

@@ -6,8 +6,6 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/kopia/kopia/repo/format"
-
 	"cofferdam.dev/cofferdam/internal/repository/store"
 )
 
@@ -36,7 +34,6 @@ type prefetch struct {
 func startPrefetch(ctx context.Context, s store.Store) *prefetch {
 	p := &prefetch{blobs: map[string][]byte{}}
 	ctx, p.cancel = context.WithCancel(ctx)
-	p.work.Go(func() { p.fetch(ctx, s, format.KopiaBlobCfgBlobID) })
 	p.work.Go(func() { p.fetchIndexes(ctx, s) })
 	return p
 }
@@ -69,7 +66,7 @@ func (p *prefetch) fetchIndexes(ctx context.Context, s store.Store) {
 }
 
 func (p *prefetch) blob(id string) []byte {
-	if p == nil || id == format.KopiaRepositoryBlobID {
+	if p == nil {
 		return nil
 	}
 	p.work.Wait()

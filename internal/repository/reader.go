@@ -11,6 +11,7 @@ import (
 
 	"github.com/kopia/kopia/repo/blob"
 	"github.com/kopia/kopia/repo/content"
+	"github.com/kopia/kopia/repo/object"
 	"golang.org/x/sync/errgroup"
 )
 
@@ -115,7 +116,7 @@ func (r reader) readContent(ctx context.Context, id content.ID) ([]byte, error) 
 	data, err := r.contents.GetContent(ctx, id)
 	if errors.Is(err, blob.ErrBlobNotFound) || errors.Is(err, content.ErrContentNotFound) {
 		// Pruning may have moved it to another pack.
-		if err := r.repo.Refresh(ctx); err != nil {
+		if err := r.repo.refreshAfterMiss(ctx); err != nil {
 			return nil, err
 		}
 		data, err = r.contents.GetContent(ctx, id)
@@ -145,7 +146,7 @@ func contentError(ctx context.Context, id content.ID, err error) error {
 func (r reader) lookUp(ctx context.Context, id content.ID) (content.Info, error) {
 	info, err := r.contents.ContentInfo(ctx, id)
 	if errors.Is(err, content.ErrContentNotFound) {
-		if err := r.repo.Refresh(ctx); err != nil {
+		if err := r.repo.refreshAfterMiss(ctx); err != nil {
 			return content.Info{}, err
 		}
 		info, err = r.contents.ContentInfo(ctx, id)
@@ -168,7 +169,7 @@ func (r reader) chunksOf(ctx context.Context, id ObjectID) ([]Chunk, error) {
 	return []Chunk{{Length: int64(info.OriginalLength), id: contentID}}, nil
 }
 
-func (r reader) readChunkList(ctx context.Context, id ObjectID) ([]Chunk, error) {
+func (r reader) readListEntries(ctx context.Context, id ObjectID) ([]object.IndirectObjectEntry, error) {
 	text, err := r.readMetadata(ctx, id)
 	if err != nil {
 		return nil, err
@@ -177,8 +178,16 @@ func (r reader) readChunkList(ctx context.Context, id ObjectID) ([]Chunk, error)
 	if err := json.Unmarshal([]byte(text), &list); err != nil || list.Stream != chunkListStream {
 		return nil, corruptf("object %s is not a list of chunks", id)
 	}
-	chunks := make([]Chunk, 0, len(list.Entries))
-	for _, entry := range list.Entries {
+	return list.Entries, nil
+}
+
+func (r reader) readChunkList(ctx context.Context, id ObjectID) ([]Chunk, error) {
+	entries, err := r.readListEntries(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	chunks := make([]Chunk, 0, len(entries))
+	for _, entry := range entries {
 		contentID, compressed, direct := entry.Object.ContentID()
 		parts := []Chunk{{Length: entry.Length, id: contentID}}
 		if !direct || compressed || entry.Length == 0 {

@@ -29,6 +29,7 @@ type recordKind struct{ run, manifestType, blobPrefix string }
 var (
 	backupRecords  = recordKind{v1alpha1.BackupKind, "cofferdam-backup", "cofferdam_b_"}
 	restoreRecords = recordKind{v1alpha1.RestoreKind, "cofferdam-restore", "cofferdam_r_"}
+	recordKinds    = []recordKind{backupRecords, restoreRecords}
 )
 
 // labelBlob, on a record's manifest, names its blob.
@@ -86,6 +87,10 @@ type sealedRecord struct {
 	sealed []byte
 }
 
+func (s sealedRecord) manifestEntry(kind recordKind) manifestEntry {
+	return manifestEntry{ID: newManifestID(), Labels: map[string]string{manifest.TypeLabelKey: kind.manifestType, labelBlob: s.blob}, Data: s.text}
+}
+
 // sealRecord names the blob after its hash, as kopia does with indexes, so that no blob is ever overwritten.
 func (r *Repository) sealRecord(kind recordKind, rec record) (sealedRecord, error) {
 	text, err := json.Marshal(rec)
@@ -115,11 +120,7 @@ func (r *Repository) readRecordBlob(ctx context.Context, id string) (*record, er
 }
 
 func (r *Repository) openRecord(id string, sealed []byte) (record, error) {
-	hash, err := hex.DecodeString(id[strings.LastIndexByte(id, '_')+1:])
-	if err != nil || len(hash) < 16 {
-		return record{}, errors.New("its name does not end in a hash")
-	}
-	text, err := r.codec.open(nil, sealed, hash)
+	text, err := r.codec.openNamed(id, sealed)
 	if err != nil {
 		return record{}, err
 	}
@@ -132,8 +133,8 @@ func (r *Repository) records(ctx context.Context, kind recordKind) ([]record, er
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() error { return r.Refresh(groupCtx) })
 	group.Go(func() (err error) {
-		listed, err = r.store.List(groupCtx, kind.blobPrefix)
-		return blobError("list", blob.ID(kind.blobPrefix+"*"), err)
+		listed, err = r.blobs.list(groupCtx, kind.blobPrefix)
+		return err
 	})
 	if err := group.Wait(); err != nil {
 		return nil, err

@@ -20,19 +20,24 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"cofferdam.dev/cofferdam/internal/repository/chunker"
+	"cofferdam.dev/cofferdam/internal/repository/diskcache"
 	"cofferdam.dev/cofferdam/internal/repository/relay"
 	"cofferdam.dev/cofferdam/internal/repository/store"
 )
 
-// formatLifetime is how long the repository's parameters are trusted before they are read again.
-const formatLifetime = 15 * time.Minute
+// refreshEvery is how old a long run's view of the index may get.
+const refreshEvery = time.Minute
 
 // Repository is an open repository. It is safe for concurrent use, also alongside other clients.
 type Repository struct {
 	reader
 
-	config      Config
-	store       store.Store
+	config Config
+	store  store.Store
+	// direct is store without the disk cache.
+	direct      store.Store
+	keys        keys
+	lock        ObjectLock
 	blobs       *blobs
 	shared      *content.SharedManager
 	codec       *codec
@@ -41,8 +46,9 @@ type Repository struct {
 	manifests   *manifests
 	relay       *relay.Server
 	damage      *damageLog
-	// copiesInUse maps the format blobs that are damaged to their copies.
-	copiesInUse map[string]string
+	survey      atomic.Pointer[packSurvey]
+	// inspecting is set in the view that afresh gives.
+	inspecting bool
 	// zeroChunk is the ID of the chunk of which long holes are made.
 	zeroChunk func() (content.ID, error)
 
@@ -52,12 +58,21 @@ type Repository struct {
 	readAhead *semaphore.Weighted
 	ranges    sync.Pool
 
-	refreshed atomic.Pointer[time.Time]
-	closing   sync.Once
+	refreshed, identified atomic.Pointer[time.Time]
+	closing               sync.Once
 }
 
 // Open opens an existing repository. It writes nothing.
 func Open(ctx context.Context, config Config) (*Repository, error) {
+	return openKnowing(ctx, config, keys{})
+}
+
+// Reopen is Open, and gives a client that shares nothing with r. It only spares deriving the key, if that is the same.
+func (r *Repository) Reopen(ctx context.Context, config Config) (*Repository, error) {
+	return openKnowing(ctx, config, r.keys)
+}
+
+func openKnowing(ctx context.Context, config Config, known keys) (*Repository, error) {
 	if err := config.Validate(); err != nil {
 		return nil, err
 	}
@@ -65,25 +80,32 @@ func Open(ctx context.Context, config Config) (*Repository, error) {
 	if err != nil {
 		return nil, fmt.Errorf("repository %s: %w", config, err)
 	}
-	return openOn(ctx, config, s)
+	return openWith(ctx, config, s, known)
 }
 
-// openOn takes over s, and closes it on failure.
-func openOn(ctx context.Context, config Config, s store.Store) (*Repository, error) {
-	config.ReadOnly = config.ReadOnly || config.Foreign
-	r := &Repository{
+func newRepository(config Config, s store.Store) *Repository {
+	config.ReadOnly = config.isReadOnly()
+	return &Repository{
 		config:    config,
 		store:     s,
+		direct:    diskcache.Bypass(s),
 		damage:    newDamageLog(),
-		blobs:     &blobs{store: s, readOnly: config.ReadOnly, metadata: newBlockCache(s, config.Memory()/4)},
+		blobs:     newBlobs(config, s, ObjectLock{}),
 		relay:     &relay.Server{Store: s, ReadOnly: config.ReadOnly},
 		writing:   make(chan struct{}, config.writers()),
 		fetching:  make(chan struct{}, config.fetchers()),
 		readAhead: semaphore.NewWeighted(config.Memory() / 4),
 	}
+}
+
+// openWith takes over s, and closes it on failure.
+func openWith(ctx context.Context, config Config, s store.Store, known keys) (_ *Repository, err error) {
+	r := newRepository(config, s)
 	early := startPrefetch(ctx, s)
 	r.blobs.early.Store(early)
-	err := guarded(ctx, r.load)
+	if r.keys, err = findKeys(ctx, s, config.Password, known); err == nil {
+		err = r.load(ctx)
+	}
 	r.blobs.early.Store(nil)
 	if errors.Is(err, blob.ErrBlobNotFound) {
 		// GCS says that the bucket is missing only when it is listed.
@@ -98,12 +120,24 @@ func openOn(ctx context.Context, config Config, s store.Store) (*Repository, err
 	return r, nil
 }
 
-func (r *Repository) load(ctx context.Context) error {
-	started := time.Now()
-	f, err := r.openFormat(ctx)
-	if err != nil {
+// afresh gives use a view of the repository that takes nothing from r's caches, in memory or on disk.
+func (r *Repository) afresh(ctx context.Context, use func(*Repository) error) error {
+	if err := r.confirmIdentity(ctx); err != nil {
 		return err
 	}
+	fresh := newRepository(r.config, r.direct)
+	fresh.keys, fresh.inspecting = r.keys, true
+	if err := fresh.load(ctx); err != nil {
+		return explainOpen(ctx, r.config, err)
+	}
+	// What use has marked must not be reused here.
+	defer r.refreshed.Store(&time.Time{})
+	return errors.Join(use(fresh), fresh.shared.CloseShared(ctx))
+}
+
+func (r *Repository) load(ctx context.Context) error {
+	started, f := r.config.now(), r.keys.format
+	r.identified.Store(&started)
 	if err := r.checkFormat(ctx, f); err != nil {
 		return err
 	}
@@ -117,7 +151,11 @@ func (r *Repository) load(ctx context.Context) error {
 	if r.compression, err = parseCompression(r.config.Transfer.Compression); err != nil {
 		return err
 	}
-	if r.shared, err = content.NewSharedManager(ctx, r.blobs, f, nil, nil, nil, nil); err != nil {
+	err = r.loadIndex(ctx, func(ctx context.Context) (err error) {
+		r.shared, err = content.NewSharedManager(ctx, r.blobs, f, nil, &content.ManagerOptions{TimeNow: r.config.now}, nil, nil)
+		return err
+	})
+	if err != nil {
 		return err
 	}
 	r.refreshed.Store(&started)
@@ -137,19 +175,24 @@ func (r *Repository) checkFormat(ctx context.Context, f *format.Manager) error {
 			return fmt.Errorf("%w: it needs the feature %q; upgrade Cofferdam", ErrNewerFormat, required.Feature)
 		}
 	}
-	if r.config.ReadOnly {
-		return nil
+	settings, err := f.BlobCfgBlob(ctx)
+	if err != nil {
+		return err
+	}
+	if settings.IsRetentionEnabled() {
+		r.lock = ObjectLock{LockMode(settings.RetentionMode), settings.RetentionPeriod}
+		r.blobs.lock = r.lock
 	}
 	upgrade, err := f.UpgradeLockIntent(ctx)
-	if err != nil {
+	switch {
+	case err != nil, r.config.ReadOnly:
 		return err
-	}
-	retention, err := f.BlobCfgBlob(ctx)
-	if err != nil {
-		return err
-	}
-	if upgrade != nil || retention.IsRetentionEnabled() || !f.GetCachedMutableParameters().EpochParameters.Enabled {
-		return fmt.Errorf("cannot write to it: it uses object lock, is being upgraded, or has kopia's first format: %w", errors.ErrUnsupported)
+	case r.keys.settingsLost:
+		return corruptf("neither copy of %s can be read, so the repository can only be read: `cofferdam repo copy` makes one that can be written", settingsBlob.id)
+	case settings.IsRetentionEnabled() && r.config.Relay == nil && !r.config.Location.IsS3():
+		return fmt.Errorf("cannot write to it: it uses object lock, and is not in S3: %w", errors.ErrUnsupported)
+	case upgrade != nil || !f.GetCachedMutableParameters().EpochParameters.Enabled:
+		return fmt.Errorf("cannot write to it: it is being upgraded, or has kopia's first format: %w", errors.ErrUnsupported)
 	}
 	return nil
 }
@@ -160,9 +203,11 @@ func explainOpen(ctx context.Context, config Config, err error) error {
 		return context.Cause(ctx)
 	case errors.Is(err, format.ErrInvalidPassword):
 		return fmt.Errorf("%w for the repository at %s: check --password-file or COFFERDAM_PASSWORD", ErrWrongKey, config)
+	case errors.Is(err, blob.ErrBlobNotFound) && !config.Location.AsOf().IsZero():
+		return fmt.Errorf("%w at %s: check the location and the time, and that the bucket keeps versions", ErrNotInitialized, config)
 	case errors.Is(err, blob.ErrBlobNotFound):
 		return fmt.Errorf("%w at %s: check the location, or make one with `cofferdam repo init`", ErrNotInitialized, config)
-	case isAccessError(err), errors.Is(err, ErrNewerFormat), errors.Is(err, errors.ErrUnsupported):
+	case isAccessError(err), errors.Is(err, ErrNewerFormat), errors.Is(err, ErrCorrupt), errors.Is(err, errors.ErrUnsupported):
 		return fmt.Errorf("repository %s: %w", config, err)
 	default:
 		return corruptf("open %s: %w", config, err)
@@ -187,22 +232,33 @@ func (r *Repository) ID() string { return hex.EncodeToString(r.codec.format.Uniq
 
 // Refresh makes visible what other clients have written since the repository was opened.
 func (r *Repository) Refresh(ctx context.Context) error {
-	started := time.Now()
-	if err := guarded(ctx, r.shared.Refresh); err != nil {
-		if ctx.Err() != nil || isAccessError(err) {
+	started := r.config.now()
+	if !r.within(refreshEvery, *r.identified.Load()) {
+		if err := r.confirmIdentity(ctx); err != nil {
 			return err
 		}
-		return corruptf("read the index: %w", err)
+	}
+	if err := r.loadIndex(ctx, r.shared.Refresh); err != nil {
+		return err
 	}
 	r.refreshed.Store(&started)
+	r.manifests.forgetMerged(ctx)
 	return nil
 }
 
 // refreshIfStale keeps a long run's view of the index well within the hours that pruning allows for.
 func (r *Repository) refreshIfStale(ctx context.Context) error {
-	// Round drops the monotonic clock, which stands still while a machine sleeps.
-	if time.Since(r.refreshed.Load().Round(0)).Abs() < time.Minute {
+	if r.within(refreshEvery, *r.refreshed.Load()) {
 		return nil
+	}
+	return r.Refresh(ctx)
+}
+
+// refreshAfterMiss looks for a chunk that another client has added or moved. An inspection
+// follows only records that it read before the index, and may meet thousands of misses.
+func (r *Repository) refreshAfterMiss(ctx context.Context) error {
+	if r.inspecting {
+		return r.refreshIfStale(ctx)
 	}
 	return r.Refresh(ctx)
 }

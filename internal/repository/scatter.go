@@ -111,7 +111,7 @@ var errPackGone = errors.New("is missing")
 
 // fetchMoved looks again for the chunks of a pack that is gone, as pruning may have moved them.
 func (r *Repository) fetchMoved(ctx context.Context, gone packRange, to receiver) error {
-	if err := r.Refresh(ctx); err != nil {
+	if err := r.refreshAfterMiss(ctx); err != nil {
 		return err
 	}
 	ranges, err := r.plan(ctx, gone.chunks, to)

@@ -39,6 +39,8 @@ type Source struct {
 	Name      string     `json:"name,omitempty"`
 }
 
+func (s Source) String() string { return path.Join(string(s.Kind), s.Namespace, s.Name) }
+
 // Run is the backup or restore that a snapshot belongs to.
 type Run struct {
 	// Kind is v1alpha1.BackupKind or v1alpha1.RestoreKind.
@@ -120,6 +122,12 @@ func (s Snapshot) manifest() (labels map[string]string, m snapshotManifest) {
 	return labels, m
 }
 
+func (s Snapshot) manifestEntry() (manifestEntry, error) {
+	labels, m := s.manifest()
+	data, err := json.Marshal(m)
+	return manifestEntry{ID: manifest.ID(s.ID), Labels: labels, Data: data}, err
+}
+
 func parseSnapshot(stored storedManifest) (Snapshot, error) {
 	var m snapshotManifest
 	if err := json.Unmarshal(stored.payload, &m); err != nil {
@@ -140,12 +148,18 @@ func (w *Writer) Save(ctx context.Context, s Snapshot) (SnapshotID, error) {
 		return "", errors.New("save a snapshot: it needs a source, and a directory as its root")
 	}
 	if s.End.IsZero() {
-		s.End = time.Now()
+		s.End = w.repo.config.now()
 	}
 	if s.Start.IsZero() {
 		s.Start = s.End
 	}
-	if err := w.repo.refreshIfStale(ctx); err != nil {
+	s.ID = SnapshotID(newManifestID())
+	entry, err := s.manifestEntry()
+	if err != nil {
+		return "", err
+	}
+	started := w.repo.config.now()
+	if err := w.catchUp(ctx); err != nil {
 		return "", err
 	}
 	if !s.Checkpoint {
@@ -153,21 +167,26 @@ func (w *Writer) Save(ctx context.Context, s Snapshot) (SnapshotID, error) {
 			return "", fmt.Errorf("check the snapshot: %w", err)
 		}
 	}
-	var id manifest.ID
-	put := func(ctx context.Context, manager *manifest.Manager) (err error) {
-		labels, payload := s.manifest()
-		id, err = manager.Put(ctx, labels, payload)
-		return err
-	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	err := w.try(ctx, func(ctx context.Context) error {
-		return w.repo.manifests.commit(ctx, manifestSource{w.contents, w.repo.manifests, true}, put)
-	})
-	if err != nil {
+	if err := w.commit(ctx, manifestChange{add: []manifestEntry{entry}}); err != nil {
 		return "", err
 	}
-	return SnapshotID(id), nil
+	// A pruner that began before the snapshot was visible may have acted by now. Any that begins later sees it.
+	if !s.Checkpoint && !w.repo.trusts(started) {
+		if err := w.repo.checkSnapshots(ctx, s); err != nil {
+			return "", errors.Join(err, w.repo.manifests.delete(ctx, []manifest.ID{entry.ID}))
+		}
+	}
+	return s.ID, nil
+}
+
+// catchUp makes the Writer's view that of every client. What it has long held back may be hidden by others' newer entries.
+func (w *Writer) catchUp(ctx context.Context) error {
+	if !w.repo.trusts(*w.flushed.Load()) {
+		if err := w.Flush(ctx); err != nil {
+			return err
+		}
+	}
+	return w.repo.refreshIfStale(ctx)
 }
 
 // Snapshot returns a snapshot, also one that another client has just saved.
@@ -177,7 +196,7 @@ func (r *Repository) Snapshot(ctx context.Context, id SnapshotID) (Snapshot, err
 		return s, err
 	}
 	// Records hold copies, for the day that a manifest is damaged.
-	for _, kind := range []recordKind{backupRecords, restoreRecords} {
+	for _, kind := range recordKinds {
 		records, err := r.records(ctx, kind)
 		if err != nil {
 			return Snapshot{}, err

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/kopia/kopia/repo/compression"
 	"github.com/kopia/kopia/repo/content"
@@ -31,6 +32,8 @@ type Writer struct {
 
 	uploaded atomic.Int64
 	written  atomic.Int64
+	flushed  atomic.Pointer[time.Time]
+	uploads  uploads
 	// mu is shared by writes and exclusive for flushes, so that no flush overlooks a pack that is about to fail.
 	mu      sync.RWMutex
 	failure atomic.Pointer[error]
@@ -45,14 +48,24 @@ func (c Config) writers() int {
 
 // NewWriter starts a write session.
 func (r *Repository) NewWriter(ctx context.Context) (*Writer, error) {
-	if r.config.ReadOnly {
-		return nil, ErrReadOnly
+	w, err := r.newWriter()
+	if err != nil {
+		return nil, err
 	}
 	if err := r.refreshIfStale(ctx); err != nil {
 		return nil, err
 	}
-	w := &Writer{}
+	r.startSurvey()
+	return w, nil
+}
+
+func (r *Repository) newWriter() (*Writer, error) {
+	if r.config.ReadOnly {
+		return nil, ErrReadOnly
+	}
+	w := &Writer{uploads: uploads{repo: r}}
 	w.reader = reader{repo: r, contents: r.newSession(func(n int64) { w.uploaded.Add(n) })}
+	w.flushed.Store(new(r.config.now()))
 	return w, nil
 }
 
@@ -73,9 +86,20 @@ func (w *Writer) Close(context.Context) error {
 // Flush makes what was written so far durable, so that a later run need not upload it again.
 // Unless a snapshot comes to refer to it, pruning will remove it.
 func (w *Writer) Flush(ctx context.Context) error {
+	return w.flushAfter(ctx, func(context.Context) error { return nil })
+}
+
+// flushAfter makes last's writes visible together with the index of all before them.
+func (w *Writer) flushAfter(ctx context.Context, last func(context.Context) error) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.try(ctx, w.contents.Flush)
+	w.flushed.Store(new(w.repo.config.now()))
+	return w.try(ctx, func(ctx context.Context) error {
+		if err := last(ctx); err != nil {
+			return err
+		}
+		return w.contents.Flush(ctx)
+	})
 }
 
 // try runs a call that may store a pack. A pack holds the chunks of many callers, so its failure is everyone's.
@@ -86,7 +110,7 @@ func (w *Writer) try(ctx context.Context, call func(context.Context) error) erro
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	err := guarded(ctx, call)
+	err := guarded(context.WithValue(ctx, uploadsKey{}, &w.uploads), call)
 	if err != nil {
 		w.failure.CompareAndSwap(nil, new(err))
 	}
@@ -107,19 +131,26 @@ func acquire(ctx context.Context, slots chan<- struct{}) error {
 }
 
 // store hashes a chunk and, if it is new or known to be damaged, compresses, encrypts and packs it. The caller holds a slot.
-func (w *Writer) store(ctx context.Context, data []byte, prefix content.IDPrefix) (id content.ID, err error) {
+func (w *Writer) store(ctx context.Context, data []byte, prefix content.IDPrefix) (content.ID, error) {
+	return w.storeAs(ctx, data, prefix, w.compressionFor(data, prefix))
+}
+
+func (w *Writer) writeContent(ctx context.Context, data []byte, prefix content.IDPrefix, header compression.HeaderID) (content.ID, error) {
 	in := newInput(w.repo.codec.format.HashFunc())
 	in.Slices = [][]byte{data}
-	header := w.compressionFor(data, prefix)
+	return w.contents.WriteContent(ctx, in, prefix, header)
+}
+
+func (w *Writer) storeAs(ctx context.Context, data []byte, prefix content.IDPrefix, header compression.HeaderID) (id content.ID, err error) {
 	write := func(ctx context.Context) (err error) {
-		id, err = w.contents.WriteContent(ctx, in, prefix, header)
+		id, err = w.writeContent(ctx, data, prefix, header)
 		return err
 	}
 	w.mu.RLock()
 	err = w.try(ctx, write)
 	w.mu.RUnlock()
-	if err == nil && w.isDamaged(ctx, id) {
-		err = w.replace(ctx, id, write)
+	if err == nil {
+		err = w.replaceIfLost(ctx, id, write)
 	}
 	if err == nil && w.written.Add(1)%indexEvery == 0 {
 		err = w.Flush(ctx)

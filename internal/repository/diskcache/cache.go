@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -34,6 +35,8 @@ type cache struct {
 	maxAge time.Duration
 	dir    *os.File
 	stop   chan struct{}
+
+	held, hit, missed atomic.Int64
 
 	mu sync.Mutex
 	// ledger is nil once the cache is closed.
@@ -89,9 +92,11 @@ func (c *cache) Get(ctx context.Context, id string, offset, length int64, buf []
 		return c.Store.Get(ctx, id, offset, length, buf)
 	}
 	if data := c.read(id, offset, length, buf); data != nil {
+		c.hit.Add(int64(len(data)))
 		return data, nil
 	}
 	data, err := c.Store.Get(ctx, id, offset, length, buf)
+	c.missed.Add(int64(len(data)))
 	if size := int64(len(data)); err == nil && size > 0 && cost(size) <= c.room {
 		c.write(entry{pack: id, offset: offset, length: size, toEnd: size < length, checksum: crc32.ChecksumIEEE(data)}, data)
 	}
@@ -155,6 +160,7 @@ func (c *cache) write(e entry, data []byte) {
 		// A failed entry is noted too, so that what was written of it is removed.
 		e.number, e.made = l.Next, time.Now()
 		c.byPack[e.pack], c.byAge = append(c.byPack[e.pack], e), append(c.byAge, e)
+		c.held.Add(cost(e.length))
 		return l.add(data)
 	})
 }
@@ -164,6 +170,7 @@ func (c *cache) evict(l *ledger, keep int64) error {
 	err := l.evict(keep, c.cutoff())
 	for ; len(c.byAge) > 0 && c.byAge[0].number < l.Oldest; c.byAge = c.byAge[1:] {
 		pack := c.byAge[0].pack
+		c.held.Add(-cost(c.byAge[0].length))
 		if c.byPack[pack] = c.byPack[pack][1:]; len(c.byPack[pack]) == 0 {
 			delete(c.byPack, pack)
 		}
@@ -191,6 +198,7 @@ func (c *cache) removeOwn() error {
 		}
 	}
 	c.byAge = nil
+	c.held.Store(0)
 	clear(c.byPack)
 	return c.ledger.save()
 }

@@ -60,14 +60,14 @@ func exchange(stream io.ReadWriter, req request, data store.Data, buf []byte) (r
 }
 
 func (c client) Get(ctx context.Context, id string, offset, length int64, buf []byte) ([]byte, error) {
-	return c.call(ctx, request{opGet, id, offset, length}, nil, buf)
+	return c.call(ctx, request{Op: opGet, ID: id, Offset: offset, Length: length}, nil, buf)
 }
 
 func (c client) Put(ctx context.Context, id string, data store.Data) error {
 	if data.Length() > maxData {
 		return fmt.Errorf("%w: the relay takes blobs of up to %d bytes", store.ErrRefused, maxData)
 	}
-	_, err := c.call(ctx, request{Op: opPut, ID: id, Length: int64(data.Length())}, data, nil)
+	_, err := c.call(ctx, request{Op: opPut, ID: id, Length: int64(data.Length()), Retention: store.RetentionOf(data)}, data, nil)
 	return err
 }
 
@@ -79,12 +79,14 @@ func (c client) List(ctx context.Context, prefix string) (blobs []store.Blob, er
 	return blobs, err
 }
 
-// Delete passes nothing on. kopia deletes its session marker at every flush; Serve removes those when the stream ends.
-func (c client) Delete(_ context.Context, id string) error {
-	if sessionMarker.MatchString(id) {
-		return nil
-	}
-	return fmt.Errorf("%w: the relay passes no deletes", store.ErrRefused)
+func (c client) Delete(ctx context.Context, id string) error {
+	_, err := c.call(ctx, request{Op: opDelete, ID: id}, nil, nil)
+	return err
+}
+
+func (c client) Extend(ctx context.Context, id string, r store.Retention) error {
+	_, err := c.call(ctx, request{Op: opExtend, ID: id, Retention: r}, nil, nil)
+	return err
 }
 
 func (c client) Close() error { return c.session.Close() }

@@ -25,9 +25,11 @@ const (
 type operation string
 
 const (
-	opGet  operation = "get"
-	opPut  operation = "put"
-	opList operation = "list"
+	opGet    operation = "get"
+	opPut    operation = "put"
+	opList   operation = "list"
+	opDelete operation = "delete"
+	opExtend operation = "extend"
 )
 
 type request struct {
@@ -37,6 +39,8 @@ type request struct {
 	Offset int64  `json:"offset,omitempty"`
 	// Length is what a get wants, or what follows a put.
 	Length int64 `json:"length,omitempty"`
+	// Retention is the lock of a put or an extend.
+	Retention store.Retention `json:"retention,omitzero"`
 }
 
 type response struct {

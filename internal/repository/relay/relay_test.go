@@ -112,7 +112,7 @@ func TestAbandonedRequestsFreeTheServer(t *testing.T) {
 	for range 2 * concurrentRequests {
 		stream, err := f.mover.session.Open()
 		require.NoError(t, err)
-		require.NoError(t, writeHeader(stream, request{opGet, pack(1), 0, store.Whole}))
+		require.NoError(t, writeHeader(stream, request{Op: opGet, ID: pack(1), Length: store.Whole}))
 		require.NoError(t, stream.Close())
 	}
 	_, err := f.mover.List(ctx, "")

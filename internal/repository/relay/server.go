@@ -33,6 +33,8 @@ var (
 type Server struct {
 	Store    store.Store
 	ReadOnly bool
+	// Unrestricted is for a client that looks after the repository, and may write and delete any blob.
+	Unrestricted bool
 
 	// writing holds the IDs of puts in progress.
 	writing sync.Map
@@ -100,9 +102,16 @@ func (c *connection) handle(ctx context.Context, stream *yamux.Stream) {
 }
 
 func (c *connection) answer(ctx context.Context, req request, payload io.Reader) ([]byte, error) {
+	anything := c.Unrestricted && !c.ReadOnly && readable.MatchString(req.ID)
 	switch {
 	case req.Op == opPut:
-		return nil, c.put(ctx, req, payload)
+		return nil, c.put(ctx, req, payload, anything)
+	case req.Op == opDelete && anything:
+		return nil, c.Store.Delete(ctx, req.ID)
+	case req.Op == opDelete && sessionMarker.MatchString(req.ID):
+		return nil, nil // kopia deletes its marker at every flush. Those of this stream go when it ends.
+	case req.Op == opExtend && anything:
+		return nil, store.Extend(ctx, c.Store, req.ID, req.Retention)
 	case req.Op == opList && (req.ID == "" || readable.MatchString(req.ID)):
 		blobs, err := c.Store.List(ctx, req.ID)
 		if err != nil {
@@ -124,14 +133,18 @@ func refusal(req request) error {
 	return fmt.Errorf("%w: the relay does not allow %.16q of %.200q", store.ErrRefused, req.Op, req.ID)
 }
 
-func (c *connection) put(ctx context.Context, req request, payload io.Reader) error {
+func (c *connection) put(ctx context.Context, req request, payload io.Reader, anything bool) error {
 	isMarker := sessionMarker.MatchString(req.ID)
-	if c.ReadOnly || req.Length <= 0 || req.Length > maxData || !isMarker && !packOrIndex.MatchString(req.ID) {
+	if c.ReadOnly || req.Length <= 0 || req.Length > maxData || !anything && !isMarker && !packOrIndex.MatchString(req.ID) {
 		return refusal(req)
 	}
 	data, err := store.ReadBody(payload, req.Length, nil)
 	if err != nil {
 		return err
+	}
+	locked := store.Locked{Data: store.Bytes(data), Retention: req.Retention}
+	if anything {
+		return c.Store.Put(ctx, req.ID, locked)
 	}
 	exists := fmt.Errorf("%w: the relay does not overwrite %s", store.ErrRefused, req.ID)
 	if _, busy := c.writing.LoadOrStore(req.ID, true); busy {
@@ -148,7 +161,7 @@ func (c *connection) put(ctx context.Context, req request, payload io.Reader) er
 		c.markers = append(c.markers, req.ID)
 		c.mu.Unlock()
 	}
-	return c.Store.Put(ctx, req.ID, store.Bytes(data))
+	return c.Store.Put(ctx, req.ID, locked)
 }
 
 // removeMarkers ends the stream's write sessions, which can write no more.

@@ -107,3 +107,12 @@ func (flat) Put(context.Context, string, Data) error { return errFlatIsReadOnly 
 func (flat) Delete(context.Context, string) error { return errFlatIsReadOnly }
 
 func (flat) Close() error { return nil }
+
+// OpenIfFlat returns OpenFlat's store if l is a directory that has a blob under its bare ID.
+func OpenIfFlat(l Location, id string) (Root, bool) {
+	if !l.IsDirectory() {
+		return nil, false
+	}
+	info, err := os.Stat(filepath.Join(l.dir, id))
+	return OpenFlat(l.dir), err == nil && info.Mode().IsRegular()
+}

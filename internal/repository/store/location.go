@@ -24,7 +24,7 @@ const (
 
 var (
 	optionsOf = map[string][]string{
-		schemeS3:    {"endpoint", "profile", "region"},
+		schemeS3:    {"endpoint", "profile", "region", asOfOption},
 		schemeGCS:   {"endpoint"},
 		schemeAzure: {"account", "endpoint"},
 	}
@@ -40,6 +40,7 @@ type Location struct {
 
 	scheme, bucket, prefix             string
 	endpoint, region, profile, account string
+	asOf                               string
 }
 
 // ParseLocation reads a directory's path or a bucket's URL. Its errors never repeat
@@ -118,7 +119,7 @@ func parsePrefix(escaped string) (string, error) {
 }
 
 func (l *Location) options() map[string]*string {
-	return map[string]*string{"endpoint": &l.endpoint, "region": &l.region, "profile": &l.profile, "account": &l.account}
+	return map[string]*string{"endpoint": &l.endpoint, "region": &l.region, "profile": &l.profile, "account": &l.account, asOfOption: &l.asOf}
 }
 
 func (l Location) withOptions(query string) (Location, error) {
@@ -135,14 +136,18 @@ func (l Location) withOptions(query string) (Location, error) {
 		if len(values[written]) > 1 || *field != "" {
 			return Location{}, usage.Errorf("option %q is given twice in the repository's URL", key)
 		}
-		if key != "endpoint" && !optionValue.MatchString(value) {
-			return Location{}, usage.Errorf("option %q in the repository's URL has an empty or invalid value", key)
+		switch {
+		case key == "endpoint":
+			l, err = l.WithEndpoint(value)
+		case key == asOfOption:
+			l.asOf, err = parseAsOf(value)
+		case optionValue.MatchString(value):
+			*field = value
+		default:
+			err = usage.Errorf("option %q in the repository's URL has an empty or invalid value", key)
 		}
-		*field = value
-		if key == "endpoint" {
-			if l, err = l.WithEndpoint(value); err != nil {
-				return Location{}, err
-			}
+		if err != nil {
+			return Location{}, err
 		}
 	}
 	return l, nil
@@ -172,6 +177,9 @@ func (l Location) IsZero() bool { return l == Location{} }
 
 // IsDirectory reports whether the store is a directory, which pods cannot reach.
 func (l Location) IsDirectory() bool { return l.dir != "" }
+
+// IsS3 reports whether the store speaks S3.
+func (l Location) IsS3() bool { return l.scheme == schemeS3 }
 
 // Endpoint returns the server's URL, or "" for the provider's own.
 func (l Location) Endpoint() string { return l.endpoint }

@@ -38,11 +38,19 @@ func openS3(ctx context.Context, l Location, given S3Credentials, transport *htt
 	if err != nil {
 		return nil, err
 	}
-	return &s3Store{client: client, transport: transport, bucket: l.bucket, prefix: l.prefix}, nil
+	s := &s3Store{client: client, transport: transport, bucket: l.bucket, prefix: l.prefix}
+	if asOf := l.AsOf(); !asOf.IsZero() {
+		return &s3Past{s3Store: s, asOf: asOf}, nil
+	}
+	return s, nil
 }
 
 func (s *s3Store) Get(ctx context.Context, id string, offset, length int64, buf []byte) ([]byte, error) {
-	var options minio.GetObjectOptions
+	return s.getVersion(ctx, id, "", offset, length, buf)
+}
+
+func (s *s3Store) getVersion(ctx context.Context, id, version string, offset, length int64, buf []byte) ([]byte, error) {
+	options := minio.GetObjectOptions{VersionID: version}
 	if length != Whole {
 		options.Set("Range", byteRange(offset, length))
 	}
@@ -82,9 +90,10 @@ func rejectsChecksum(err error) bool {
 func (s *s3Store) put(ctx context.Context, id string, data Data, md5Sum string, headers map[string]string) error {
 	body := lend(data)
 	defer body.takeBack()
+	lock := RetentionOf(data)
 	// Signing the payload would hash it once more, and every chunk is authenticated anyway.
 	_, err := minio.Core{Client: s.client}.PutObject(ctx, s.bucket, s.prefix+id, body, int64(data.Length()), md5Sum, "",
-		minio.PutObjectOptions{DisableContentSha256: true, UserMetadata: headers})
+		minio.PutObjectOptions{DisableContentSha256: true, UserMetadata: headers, Mode: minio.RetentionMode(lock.Mode), RetainUntilDate: lock.Until})
 	return err
 }
 
@@ -144,12 +153,14 @@ func (s *s3Store) explain(err error) error {
 	switch {
 	case !answered:
 		return networkError(err)
-	case response.Code == minio.NoSuchKey:
+	case response.Code == minio.NoSuchKey, response.Code == minio.NoSuchVersion:
 		return ErrNotFound
 	case response.Code == minio.NoSuchBucket:
 		return noBucket(s.bucket)
 	case response.StatusCode == http.StatusRequestedRangeNotSatisfiable:
 		return errPastEnd
+	case lacksLocks(response):
+		return Permanent(ErrNoLocks)
 	case response.Code == "ExpiredToken", response.Code == "InvalidToken":
 		return statusError(http.StatusForbidden, detail)
 	case response.Code == "AuthorizationHeaderMalformed", response.StatusCode == http.StatusMovedPermanently:

@@ -1,0 +1,297 @@
+package repository
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/kopia/kopia/repo/content"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+)
+
+// checkpointFrom is the size from which a backup's copy may take so long that a prune at the target has to know of it.
+const checkpointFrom = 1 << 30
+
+// CopyOptions steer CopyTo.
+type CopyOptions struct {
+	// Delete also removes from the target the backups and restores that the source lacks, but for those on hold.
+	Delete bool
+	// ReplaceUnused takes the place of another repository, if nothing was ever stored in that.
+	ReplaceUnused bool
+	// Progress, which may be nil, follows the data that is sent.
+	Progress Progress
+}
+
+// CopyResult counts backups. Restores' records are copied too.
+type CopyResult struct {
+	Copied int `json:"copied"`
+	// Present were in the target already.
+	Present   int   `json:"present"`
+	Deleted   int   `json:"deleted"`
+	SentBytes int64 `json:"sentBytes"`
+	// Skipped says what could not be copied, and why.
+	Skipped  []string `json:"skipped,omitempty"`
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+// Summary is one line.
+func (c CopyResult) Summary() string {
+	text := fmt.Sprintf("copied %s in %s; the copy had %d already", counted(c.Copied, "backup"), bytesText(c.SentBytes), c.Present)
+	if c.Deleted > 0 {
+		text += fmt.Sprintf("; deleted %d", c.Deleted)
+	}
+	return text
+}
+
+// CopyTo gives target every backup that it lacks, and any data that it has lost. An empty target becomes a repository
+// with the same ID and master key, and with target's Password and Lock. It has an index of its own, so it can be
+// pruned and written like any other. A backup that cannot be copied does not stop the rest, and is an error in the end.
+func (r *Repository) CopyTo(ctx context.Context, target Config, options CopyOptions) (result CopyResult, err error) {
+	if r.config.Foreign {
+		return result, fmt.Errorf("copy another program's repository: %w", errors.ErrUnsupported)
+	}
+	to, err := r.openCopy(ctx, target, options.ReplaceUnused)
+	if err != nil {
+		return result, err
+	}
+	defer func() { err = errors.Join(err, to.Close(ctx)) }()
+	err = r.afresh(ctx, func(from *Repository) error {
+		c := &copying{CopyOptions: options, from: from, to: to, sent: tally{report: options.Progress}}
+		c.startWalk()
+		defer func() { result = c.result }()
+		for _, kind := range recordKinds {
+			if err := c.copyRecords(ctx, kind); err != nil {
+				return err
+			}
+		}
+		return to.extendLocks(ctx)
+	})
+	if err == nil && len(result.Skipped) > 0 {
+		err = fmt.Errorf("the copy lacks %s, such as %s", counted(len(result.Skipped), "record"), result.Skipped[0])
+	}
+	return result, err
+}
+
+type copying struct {
+	CopyOptions
+
+	from, to *Repository
+	result   CopyResult
+	sent     tally
+
+	// trees has been through the backups before, and found holds the chunks that the current one adds to those.
+	trees *treeWalk
+	found []content.Info
+}
+
+func (c *copying) startWalk() {
+	c.trees = c.from.newTreeWalk()
+	c.trees.found = func(info content.Info) { c.found = append(c.found, info) }
+}
+
+func (c *copying) copyRecords(ctx context.Context, kind recordKind) error {
+	// The target is read first: what another copier adds to it meanwhile must not look deleted at the source.
+	theirs, err := c.to.records(ctx, kind)
+	if err != nil {
+		return err
+	}
+	ours, err := c.from.records(ctx, kind)
+	if err != nil {
+		return err
+	}
+	if err := c.from.Refresh(ctx); err != nil {
+		return err
+	}
+	present := map[string]record{}
+	for _, rec := range theirs {
+		present[rec.UID] = rec
+	}
+	var nameTaken []record
+	for _, rec := range ours {
+		previous := present[rec.UID]
+		delete(present, rec.UID)
+		err := c.copyRecord(ctx, kind, rec, previous)
+		if c.Delete && errors.Is(err, ErrNameTaken) {
+			nameTaken = append(nameTaken, rec)
+		} else if err := c.excuse(kind, rec, previous, err); err != nil {
+			return err
+		}
+	}
+	if err := c.deleteRecords(ctx, kind, present); err != nil {
+		return err
+	}
+	for _, rec := range nameTaken {
+		if err := c.excuse(kind, rec, record{}, c.copyRecord(ctx, kind, rec, record{})); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// excuse notes a failure that concerns only one record, and returns any other.
+func (c *copying) excuse(kind recordKind, rec, previous record, err error) error {
+	if !errors.Is(err, ErrCorrupt) && !errors.Is(err, ErrNameTaken) && !errors.Is(err, ErrNewerFormat) {
+		return err
+	}
+	text := fmt.Sprintf("%s %q: %v", strings.ToLower(kind.run), cmp.Or(rec.Name, rec.UID), err)
+	if previous.UID != "" {
+		c.result.Warnings = append(c.result.Warnings, "left as it was in the copy: "+text)
+	} else {
+		c.result.Skipped = append(c.result.Skipped, text)
+	}
+	return nil
+}
+
+func (c *copying) count(kind recordKind, n *int) {
+	if kind == backupRecords {
+		*n++
+	}
+}
+
+// copyRecord stores packs, then their index, then the record.
+func (c *copying) copyRecord(ctx context.Context, kind recordKind, rec, previous record) error {
+	isNew := previous.UID == ""
+	if !isNew {
+		c.count(kind, &c.result.Present)
+	}
+	if err := rec.readable(kind); err != nil {
+		return err
+	}
+	if err := c.copyData(ctx, rec, isNew); err != nil {
+		c.startWalk() // Later backups must not take for granted what they share with this one.
+		return err
+	}
+	if !isNew && !rec.Written.After(previous.Written) {
+		return nil
+	}
+	if err := c.to.importRecord(ctx, kind, rec); err != nil {
+		return err
+	}
+	if isNew {
+		c.count(kind, &c.result.Copied)
+	}
+	return c.to.QuickMaintenance(ctx)
+}
+
+func (c *copying) copyData(ctx context.Context, rec record, isNew bool) error {
+	c.found = nil
+	if err := c.trees.add(ctx, rec.Snapshots...); err != nil {
+		return err
+	}
+	if gap := c.trees.gap(); gap != nil {
+		return gap
+	}
+	var metadata, data []content.Info
+	var size int64
+	for _, info := range c.found {
+		has, err := c.to.canReuse(ctx, info.ContentID)
+		switch {
+		case err != nil:
+			return err
+		case has:
+			continue
+		case info.ContentID.HasPrefix():
+			metadata = append(metadata, info)
+		default:
+			data = append(data, info)
+		}
+		size += int64(info.PackedLength)
+	}
+	if size == 0 {
+		return nil
+	}
+	c.sent.add(0, size)
+	w, err := c.to.newWriter()
+	if err != nil {
+		return err
+	}
+	defer func() { c.result.SentBytes += w.UploadedBytes() }()
+	if !isNew || size < checkpointFrom {
+		return c.send(ctx, w, append(metadata, data...))
+	}
+	if err := c.send(ctx, w, metadata); err != nil {
+		return err
+	}
+	for _, s := range rec.Snapshots {
+		s.Checkpoint = true
+		if _, err := w.Save(ctx, s); err != nil {
+			return err
+		}
+	}
+	return c.send(ctx, w, data)
+}
+
+// send decrypts and checks every chunk on its way, so that no damage is passed on.
+func (c *copying) send(ctx context.Context, w *Writer, chunks []content.Info) error {
+	slices.SortFunc(chunks, func(a, b content.Info) int {
+		return cmp.Or(cmp.Compare(a.PackBlobID, b.PackBlobID), cmp.Compare(a.PackOffset, b.PackOffset))
+	})
+	err := inPortions(chunks, func(portion []content.Info) error {
+		err := c.from.readChunks(ctx, portion, func(info content.Info, data []byte) error {
+			if err := w.acquire(ctx); err != nil {
+				return err
+			}
+			defer w.release()
+			defer c.sent.add(int64(info.PackedLength), 0)
+			_, err := w.storeAs(ctx, data, info.ContentID.Prefix(), info.CompressionHeaderID)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		return w.Flush(ctx)
+	})
+	for i := 0; err == nil && i < len(chunks); i++ {
+		if c.from.isDamaged(ctx, chunks[i].ContentID) {
+			err = corruptf("chunk %s in pack %s of the source cannot be read", chunks[i].ContentID, chunks[i].PackBlobID)
+		}
+	}
+	return err
+}
+
+// deleteRecords does nothing while the source shows damage, which may be why it lacks them.
+func (c *copying) deleteRecords(ctx context.Context, kind recordKind, records map[string]record) error {
+	if !c.Delete || len(records) == 0 {
+		return nil
+	}
+	if len(c.result.Skipped)+len(c.from.damage.rebuiltIndexes()) > 0 || c.from.manifests.firstDamage() != nil {
+		c.result.Warnings = append(c.result.Warnings, fmt.Sprintf("no %s was deleted from the copy, as the source is not sound", strings.ToLower(kind.run)))
+		return nil
+	}
+	if err := c.from.confirmIdentity(ctx); err != nil {
+		return err
+	}
+	for uid, rec := range records {
+		if rec.readable(kind) != nil || kind == backupRecords && rec.backup().Backup.Annotations[v1alpha1.HoldAnnotation] != "" {
+			c.result.Warnings = append(c.result.Warnings, fmt.Sprintf("%q stays in the copy: it is on hold, or cannot be read", cmp.Or(rec.Name, uid)))
+			continue
+		}
+		if err := c.to.deleteRecord(ctx, kind, uid); err != nil && !errors.Is(err, ErrNotFound) {
+			return err
+		}
+		c.count(kind, &c.result.Deleted)
+	}
+	return c.to.QuickMaintenance(ctx)
+}
+
+// importRecord stores another repository's record as it is, with its snapshots under the IDs that they have there.
+func (r *Repository) importRecord(ctx context.Context, kind recordKind, rec record) error {
+	w, others, err := r.prepareRecord(ctx, kind, rec)
+	if err != nil || !rec.Written.After(w.previous.Written) {
+		return err
+	}
+	if err := r.checkSnapshots(ctx, rec.Snapshots...); err != nil {
+		return err
+	}
+	if w.change.add, err = r.absentManifests(ctx, rec.Snapshots); err != nil {
+		return err
+	}
+	if w.change.remove, err = r.litter(ctx, kind, rec, others); err != nil {
+		return err
+	}
+	return r.storeRecord(ctx, w, rec)
+}

@@ -1,0 +1,108 @@
+package repository
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/kopia/kopia/repo/blob"
+
+	"cofferdam.dev/cofferdam/internal/repository/store"
+	"cofferdam.dev/cofferdam/internal/usage"
+)
+
+// openCopy opens r's copy at target, and makes it first if need be.
+func (r *Repository) openCopy(ctx context.Context, target Config, replaceUnused bool) (*Repository, error) {
+	if err := target.validateForInit(); err != nil {
+		return nil, err
+	}
+	if here := r.config.Location; here.AsOf().IsZero() && (here.Holds(target.Location) && here.IsDirectory() || here == target.Location) {
+		return nil, usage.Errorf("%s is the repository itself, or lies in it: choose another place for the copy", target)
+	}
+	root, err := store.Open(ctx, target.Location, target.access())
+	if err != nil {
+		return nil, fmt.Errorf("repository %s: %w", target, err)
+	}
+	if err := r.prepareCopy(ctx, target, root, replaceUnused); err != nil {
+		return nil, errors.Join(err, root.Close())
+	}
+	to, err := openWith(ctx, target, root, r.keys)
+	if errors.Is(err, ErrWrongKey) {
+		return nil, usage.Errorf("%w for the copy at %s, which keeps its own when the source's is changed", ErrWrongKey, target)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if target.Lock != (ObjectLock{}) && target.Lock != to.lock {
+		err = usage.Errorf("the object lock of the copy at %s was settled when that was made, and cannot be changed", target)
+	} else {
+		err = to.mendKeyBlobs(ctx, to.keys)
+	}
+	if err != nil {
+		return nil, errors.Join(err, to.Close(ctx))
+	}
+	to.startSurvey()
+	return to, nil
+}
+
+func (r *Repository) prepareCopy(ctx context.Context, target Config, root store.Root, replaceUnused bool) error {
+	err := checkIdentity(ctx, root, r.keys.format.UniqueID())
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, ErrOtherRepository):
+		if replaceUnused {
+			err = removeUnused(ctx, root)
+		}
+		if errors.Is(err, ErrOtherRepository) {
+			return usage.Errorf("%s holds %w: choose an empty or new directory or prefix for the copy", target, err)
+		}
+	case errors.Is(err, ErrNotInitialized):
+		err = checkVacantForCopy(ctx, target, root)
+	}
+	if err != nil {
+		return err
+	}
+	keys, err := r.keys.rewrap(ctx, target.Password, target.Lock)
+	if err != nil {
+		return err
+	}
+	// The copies follow once it is open.
+	return explainInit(target, newBlobs(target, root, target.Lock).putAll(ctx, namedBlob{settingsBlob.id, keys.settings}, namedBlob{keyBlob.id, keys.key}))
+}
+
+// checkVacantForCopy lets pass what a kill leaves before the key is written.
+func checkVacantForCopy(ctx context.Context, target Config, root store.Root) error {
+	occupant, err := root.Occupant(ctx)
+	if err != nil || occupant == "" {
+		return err
+	}
+	if strings.HasPrefix(occupant, "kopia.") || strings.HasPrefix(occupant, ".shards") {
+		stored, err := root.List(ctx, "")
+		if err != nil || !slices.ContainsFunc(stored, func(b store.Blob) bool { return b.ID != settingsBlob.id }) {
+			return err
+		}
+	}
+	return notEmpty(target, occupant)
+}
+
+// removeUnused returns ErrOtherRepository if the store holds more than a new repository does.
+func removeUnused(ctx context.Context, s store.Store) error {
+	stored, err := s.List(ctx, "")
+	if err != nil {
+		return err
+	}
+	// Without the key blob, what is left of it passes for an interrupted copy.
+	names := []string{clockBlob, keyBlob.copyID, settingsBlob.copyID, keyBlob.id}
+	if slices.ContainsFunc(stored, func(b store.Blob) bool { return b.ID != settingsBlob.id && !slices.Contains(names, b.ID) }) {
+		return ErrOtherRepository
+	}
+	for _, id := range names {
+		if err := s.Delete(ctx, id); err != nil {
+			return blobError("delete", blob.ID(id), err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,165 @@
+package repository
+
+import (
+	"bytes"
+	"compress/gzip"
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/kopia/kopia/repo/content"
+	"github.com/kopia/kopia/repo/content/index"
+	"github.com/kopia/kopia/repo/manifest"
+)
+
+// Manifests are written here and not by kopia's manager. That cannot store one under a given ID, loses a deletion
+// made by a clock that is behind, and forgets deletions when it merges, so that a merge beside it undoes them.
+
+// deletionMemory is how long merging keeps the word that a manifest was deleted.
+const deletionMemory = 7 * day
+
+// manifestEntry is kopia's form of a manifest or of its deletion. Of entries with one ID, the last modified counts.
+type manifestEntry struct {
+	ID       manifest.ID       `json:"id"`
+	Labels   map[string]string `json:"labels"`
+	Modified time.Time         `json:"modified"`
+	Deleted  bool              `json:"deleted,omitempty"`
+	Data     json.RawMessage   `json:"data"`
+}
+
+// manifestPiece is what one chunk of manifests holds, in gzip.
+type manifestPiece struct {
+	Entries []manifestEntry `json:"entries"`
+}
+
+func (p manifestPiece) encode() ([]byte, error) {
+	var packed bytes.Buffer
+	w := gzip.NewWriter(&packed)
+	w.Comment = rand.Text() // A piece must never deduplicate against one that a merge is deleting.
+	err := errors.Join(json.NewEncoder(w).Encode(p), w.Close())
+	return packed.Bytes(), err
+}
+
+func decodePiece(packed []byte) (p manifestPiece, err error) {
+	text, err := gzip.NewReader(bytes.NewReader(packed))
+	if err == nil {
+		err = json.NewDecoder(text).Decode(&p)
+	}
+	return p, err
+}
+
+func newManifestID() manifest.ID { return manifest.ID(hex.EncodeToString(randomKey()[:16])) }
+
+// manifestChange is applied whole or not at all.
+type manifestChange struct {
+	add    []manifestEntry
+	remove []manifest.ID
+}
+
+// apply stores a change, in a session of its own.
+func (m *manifests) apply(ctx context.Context, change manifestChange) error {
+	if len(change.add)+len(change.remove) == 0 {
+		return nil
+	}
+	w, err := m.repo.newWriter()
+	if err != nil {
+		return err
+	}
+	return w.commit(ctx, change)
+}
+
+func (m *manifests) delete(ctx context.Context, ids []manifest.ID) error {
+	return m.apply(ctx, manifestChange{remove: ids})
+}
+
+// commit flushes along with a change. kopia writes the index, which makes the manifests visible, after every pack.
+func (w *Writer) commit(ctx context.Context, change manifestChange) error {
+	entries := slices.Clone(change.add)
+	for i := range entries {
+		entries[i].Modified = w.repo.config.now().UTC()
+	}
+	for _, id := range change.remove {
+		known, err := w.repo.manifests.view.GetMetadata(ctx, id)
+		if errors.Is(err, manifest.ErrNotFound) {
+			continue
+		}
+		if err != nil {
+			return plainly(err)
+		}
+		entries = append(entries, manifestEntry{ID: id, Modified: w.repo.after(known.ModTime), Deleted: true})
+	}
+	if len(entries) == 0 {
+		return nil
+	}
+	return w.commitPiece(ctx, manifestPiece{entries}, nil)
+}
+
+func (w *Writer) commitPiece(ctx context.Context, piece manifestPiece, replaced []content.ID) error {
+	packed, err := piece.encode()
+	if err != nil {
+		return err
+	}
+	return w.flushAfter(ctx, func(ctx context.Context) error {
+		_, err := w.writeContent(ctx, packed, manifest.ContentPrefix, content.NoCompression)
+		for i := 0; err == nil && i < len(replaced); i++ {
+			err = w.contents.DeleteContent(ctx, replaced[i])
+		}
+		return err
+	})
+}
+
+// pieces returns the chunks that hold the manifests.
+func (m *manifests) pieces(ctx context.Context) (ids []content.ID, err error) {
+	err = m.repo.contents.IterateContents(ctx, content.IterateOptions{Range: index.PrefixRange(manifest.ContentPrefix)},
+		func(info content.Info) error {
+			ids = append(ids, info.ContentID)
+			return nil
+		})
+	return ids, err
+}
+
+// merge puts one piece in place of all the sound ones. It is safe beside any other change or merge.
+func (m *manifests) merge(ctx context.Context) error {
+	ids, err := m.pieces(ctx)
+	if err != nil {
+		return err
+	}
+	var merged []content.ID
+	latest := map[manifest.ID]manifestEntry{}
+	for _, id := range ids {
+		packed, err := m.readPiece(ctx, id)
+		if errors.Is(err, ErrCorrupt) || errors.Is(err, content.ErrContentNotFound) {
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		piece, err := decodePiece(packed)
+		if err != nil {
+			return corruptf("manifest %s: %w", id, err)
+		}
+		merged = append(merged, id)
+		for _, e := range piece.Entries {
+			if known, found := latest[e.ID]; !found || e.Modified.After(known.Modified) {
+				latest[e.ID] = e
+			}
+		}
+	}
+	if len(merged) < 2 {
+		return nil
+	}
+	// What a deletion refers to may be in a piece that could not be read.
+	if cutoff := m.repo.config.now().Add(-deletionMemory); len(merged) == len(ids) {
+		maps.DeleteFunc(latest, func(_ manifest.ID, e manifestEntry) bool { return e.Deleted && e.Modified.Before(cutoff) })
+	}
+	w, err := m.repo.newWriter()
+	if err != nil {
+		return err
+	}
+	return w.commitPiece(ctx, manifestPiece{slices.AppendSeq([]manifestEntry{}, maps.Values(latest))}, merged)
+}

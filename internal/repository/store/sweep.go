@@ -1,0 +1,40 @@
+package store
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"time"
+)
+
+// temporaryName matches what writeDurably calls a blob until it is whole.
+var temporaryName = regexp.MustCompile(`\.f\.tmp\.[0-9]+$`)
+
+// Sweep removes the temporary files that killed writers left in a directory before a time, and returns their size.
+// A bucket has none.
+func Sweep(l Location, before time.Time) (freed int64, err error) {
+	if !l.IsDirectory() {
+		return 0, nil
+	}
+	err = filepath.WalkDir(l.dir+string(filepath.Separator), func(path string, entry fs.DirEntry, err error) error {
+		if entry != nil && entry.Name() == lostAndFound {
+			return fs.SkipDir
+		}
+		if err != nil || !entry.Type().IsRegular() || !temporaryName.MatchString(path) {
+			return err
+		}
+		info, err := entry.Info()
+		if err == nil && info.ModTime().Before(before) {
+			if err = os.Remove(path); err == nil {
+				freed += info.Size()
+			}
+		}
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil
+		}
+		return err
+	})
+	return freed, fileError(err)
+}

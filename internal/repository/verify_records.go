@@ -1,0 +1,164 @@
+package repository
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/kopia/kopia/repo/manifest"
+)
+
+type kindOfRecord struct {
+	record
+
+	kind recordKind
+}
+
+func (rec kindOfRecord) String() string {
+	return fmt.Sprintf("%s %q", strings.ToLower(rec.kind.run), rec.Name)
+}
+
+func (v *verification) chooseRecords(ctx context.Context) error {
+	for _, kind := range recordKinds {
+		if len(v.Backups) > 0 && kind != backupRecords {
+			continue
+		}
+		records, err := v.repo.records(ctx, kind)
+		if err != nil {
+			return err
+		}
+		chosen := map[string]bool{}
+		for _, name := range v.Backups {
+			rec, err := v.repo.findRecord(records, kind, name)
+			if err != nil {
+				return err
+			}
+			chosen[rec.UID] = true
+		}
+		for _, rec := range records {
+			if len(chosen) == 0 || chosen[rec.UID] {
+				v.records = append(v.records, kindOfRecord{rec, kind})
+			}
+		}
+	}
+	return nil
+}
+
+// checkRecords reads both copies of each record. One that is absent is only a warning, as a kill leaves that too.
+func (v *verification) checkRecords(ctx context.Context) error {
+	if err := v.chooseRecords(ctx); err != nil {
+		return err
+	}
+	inBlobs := make([]*record, len(v.records))
+	err := forEach(ctx, v.repo.config.requests(), len(v.records), func(ctx context.Context, i int) (err error) {
+		inBlobs[i], err = v.repo.readRecordBlob(ctx, v.records[i].blobs[0])
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	for i, rec := range v.records {
+		if rec.kind == backupRecords {
+			v.result.Backups++
+		}
+		if err := v.checkRecord(ctx, rec, inBlobs[i]); err != nil {
+			return err
+		}
+	}
+	return v.repair(ctx)
+}
+
+func (v *verification) checkRecord(ctx context.Context, rec kindOfRecord, inBlob *record) error {
+	if rec.FormatVersion > FormatVersion {
+		if len(v.Backups) > 0 {
+			return rec.readable(rec.kind)
+		}
+		v.warn("not checked: %v", rec.readable(rec.kind))
+		return nil
+	}
+	switch id := rec.blobs[0]; {
+	case rec.damage != nil:
+		v.problem(id, "record %s is damaged, and has no second copy", id)
+		return nil
+	case inBlob == nil:
+		v.warn("the record of %s lacks its first copy, %s", rec, id)
+	case inBlob.damage != nil:
+		v.problem(id, "the first copy of the record of %s is damaged", rec)
+	}
+	if inBlob == nil || inBlob.damage != nil {
+		v.repairs = append(v.repairs, func(ctx context.Context) (string, error) { return v.restoreBlob(ctx, rec) })
+	}
+	absent, err := v.repo.absentManifests(ctx, rec.Snapshots)
+	if err != nil || len(absent) == 0 && len(rec.manifests) > 0 {
+		return err
+	}
+	v.warn("%s lacks some of its kopia manifests", rec)
+	// A record that is being written has none yet, and the loser of a race for a name must get none.
+	settled := !v.repo.trusts(rec.Written) || v.repo.manifests.firstDamage() != nil
+	contested := slices.ContainsFunc(v.records, func(other kindOfRecord) bool {
+		return other.kind == rec.kind && other.Name == rec.Name && other.UID != rec.UID
+	})
+	if settled && !contested && len(v.Backups) == 0 && inBlob != nil && inBlob.damage == nil {
+		v.repairs = append(v.repairs, func(ctx context.Context) (string, error) { return v.restoreManifests(ctx, rec, absent) })
+	}
+	return nil
+}
+
+// absentManifests returns the manifests, as they were, of those snapshots that have none.
+func (r *Repository) absentManifests(ctx context.Context, snapshots []Snapshot) (absent []manifestEntry, err error) {
+	for _, s := range snapshots {
+		if _, err = r.savedSnapshot(ctx, s.ID); errors.Is(err, ErrNotFound) {
+			var entry manifestEntry
+			entry, err = s.manifestEntry()
+			absent = append(absent, entry)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return absent, nil
+}
+
+// Both repairs take themselves back if their source has gone meanwhile, so as not to undo a deletion.
+
+func (v *verification) restoreBlob(ctx context.Context, rec kindOfRecord) (string, error) {
+	r := v.repo
+	sealed, err := r.sealRecord(rec.kind, rec.record)
+	if err != nil || sealed.blob != rec.blobs[0] || len(rec.manifests) == 0 {
+		return "", err
+	}
+	if err := r.blobs.putAll(ctx, namedBlob{sealed.blob, sealed.sealed}); err != nil {
+		return "", err
+	}
+	if err := r.Refresh(ctx); err != nil {
+		return "", err
+	}
+	if _, err = r.manifests.get(ctx, rec.manifests[0]); errors.Is(err, manifest.ErrNotFound) {
+		return "", r.withdraw(ctx, sealed)
+	}
+	return fmt.Sprintf("wrote the first copy of the record of %s again", rec), err
+}
+
+func (v *verification) restoreManifests(ctx context.Context, rec kindOfRecord, entries []manifestEntry) (string, error) {
+	r := v.repo
+	if len(rec.manifests) == 0 {
+		sealed, err := r.sealRecord(rec.kind, rec.record)
+		if err != nil || sealed.blob != rec.blobs[0] {
+			return "", err
+		}
+		entries = append(entries, sealed.manifestEntry(rec.kind))
+	}
+	if err := r.manifests.apply(ctx, manifestChange{add: entries}); err != nil {
+		return "", err
+	}
+	if inBlob, err := r.readRecordBlob(ctx, rec.blobs[0]); err != nil || inBlob != nil {
+		return fmt.Sprintf("wrote the kopia manifests of %s again", rec), err
+	}
+	var ids []manifest.ID
+	for _, entry := range entries {
+		ids = append(ids, entry.ID)
+	}
+	return "", r.manifests.delete(ctx, ids)
+}
