@@ -2,43 +2,80 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"strconv"
+	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
 	"cofferdam.dev/cofferdam/internal/cli/render"
 	"cofferdam.dev/cofferdam/internal/repository"
+	"cofferdam.dev/cofferdam/internal/usage"
 )
 
 func (a *app) repoCommand() *cobra.Command {
 	return group(&cobra.Command{
 		Use:   "repo",
-		Short: "Make and inspect the repository that holds backups",
+		Short: "Make, check and look after the repository that holds backups",
 		Example: `  cofferdam repo init --repo s3://backups/prod --password-file key.txt
-  cofferdam repo info`,
-	}, a.repoInitCommand(), a.repoInfoCommand())
+  cofferdam repo verify --read-data`,
+	}, a.repoInitCommand(), a.repoInfoCommand(), a.repoVerifyCommand(), a.repoPruneCommand(), a.repoCopyCommand(), a.repoChangePasswordCommand())
 }
 
 func (a *app) repoInitCommand() *cobra.Command {
-	return &cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "init",
 		Short: "Make a new, encrypted repository",
 		Long: `Make a new repository in an empty directory, or under an empty prefix of a bucket that exists.
 It is encrypted with the key in --password-file or $` + passwordVariable + `.
 At a terminal, with no repository given, it goes in your data home and gets a random key.`,
 		Example: `  cofferdam repo init --repo /mnt/backups --password-file key.txt
-  cofferdam repo init --repo 's3://backups/prod?endpoint=https://minio.example:9000' --cacert ca.pem`,
+  cofferdam repo init --repo 's3://backups/prod?endpoint=https://minio.example:9000' --cacert ca.pem
+  cofferdam repo init --repo s3://vault/prod --lock-mode compliance --lock-period 30d`,
 		Args: takes(0, 0),
-		RunE: func(cmd *cobra.Command, _ []string) error { return a.initRepository(cmd.Context()) },
+	}
+	lock := addLockFlags(cmd.Flags())
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return a.initRepository(cmd.Context(), *lock) }
+	return cmd
+}
+
+func addLockFlags(flags *pflag.FlagSet) *repository.ObjectLock {
+	lock := &repository.ObjectLock{}
+	flags.Var(flagvalue.Enum("MODE", &lock.Mode, repository.LockGovernance, repository.LockCompliance),
+		"lock-mode", "put S3 object locks on the new repository: governance, or compliance, which nobody can lift")
+	flags.Var(flagvalue.Duration(func(d time.Duration) { lock.Period = d }), "lock-period", "how long each backup stays locked, such as 30d")
+	return lock
+}
+
+// addLimitFlags are the transfer flags of the commands that compress nothing anew.
+func (s *settings) addLimitFlags(flags *pflag.FlagSet) {
+	all := pflag.NewFlagSet("", pflag.ContinueOnError)
+	s.addTransferFlags(all, downloadWorkers)
+	for _, name := range []string{"parallelism", "memory-budget", "bandwidth"} {
+		flags.AddFlag(all.Lookup(name))
 	}
 }
 
-func (a *app) initRepository(ctx context.Context) error {
+func writeUnless(onlyRead bool) access {
+	if onlyRead {
+		return readOnly
+	}
+	return readWrite
+}
+
+func (a *app) initRepository(ctx context.Context, lock repository.ObjectLock) error {
+	if lock != (repository.ObjectLock{}) && a.settings.repo == "" {
+		return usage.Errorf("object lock needs a bucket: give --repo s3://BUCKET/PREFIX")
+	}
 	config, created, err := a.repositoryConfig(ctx, createDefault)
 	if err != nil || created {
 		return err
 	}
+	config.Lock = lock
 	if err := repository.Init(ctx, config); err != nil {
 		return openError(err)
 	}
@@ -81,11 +118,32 @@ func infoRows(info repository.Info) [][]string {
 		{"Backups:", render.Number(info.Backups)},
 		{"Restores:", render.Number(info.Restores)},
 		{"Stored:", render.Bytes(info.StoredBytes) + " in " + render.Count(info.Blobs, "blob")},
+		{"Logical:", render.Bytes(info.LogicalBytes)},
+		reclaimableRow(info.ReclaimableBytes, info.ReclaimableAt),
+	}
+	if lock := info.ObjectLock; lock != nil {
+		text := fmt.Sprintf("%s for %g days", strings.ToLower(string(lock.Mode)), lock.Period.Hours()/24)
+		if !lock.Until.IsZero() {
+			text += "; all is locked until " + render.Time(lock.Until)
+		}
+		rows = append(rows, []string{"Object lock:", text})
 	}
 	for _, run := range info.UnfinishedBackups {
 		rows = append(rows, []string{"Unfinished:", run.Name + ", last saved " + timeOr(&metav1.Time{Time: run.LastSaved}, "at an unknown time")})
 	}
-	for _, warning := range info.Warnings {
+	return withWarnings(rows, info.Warnings)
+}
+
+func reclaimableRow(size int64, at time.Time) []string {
+	text := render.Bytes(size)
+	if size > 0 {
+		text += ", by " + render.Time(at) + " at the earliest: one `repo prune` sets it aside, and one 12 hours later frees it"
+	}
+	return []string{"Reclaimable:", text}
+}
+
+func withWarnings(rows [][]string, warnings []string) [][]string {
+	for _, warning := range warnings {
 		rows = append(rows, []string{"Warning:", warning})
 	}
 	return rows

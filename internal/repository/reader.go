@@ -15,6 +15,12 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
+// Lengths that a list of chunks claims are allocated, and another program's list can claim any.
+const (
+	maxChunkSize    = 64 << 20
+	maxMetadataSize = 1 << 30
+)
+
 // reader reads metadata through one view of the index: the repository's, or a Writer's, which includes what it has not flushed.
 type reader struct {
 	repo     *Repository
@@ -99,6 +105,9 @@ func (r reader) readMetadata(ctx context.Context, id ObjectID) (string, error) {
 	chunks, err := r.chunksOf(ctx, id)
 	if err != nil {
 		return "", err
+	}
+	if size := sizeOf(chunks); size > maxMetadataSize {
+		return "", fmt.Errorf("object %s claims to have %d bytes, and at most %d can be read at once", id, size, maxMetadataSize)
 	}
 	var text strings.Builder
 	text.Grow(int(sizeOf(chunks)))
@@ -195,7 +204,7 @@ func (r reader) readChunkList(ctx context.Context, id ObjectID) ([]Chunk, error)
 				return nil, err
 			}
 		}
-		if entry.Start != sizeOf(chunks) || entry.Length != sizeOf(parts) || entry.Length < 0 {
+		if entry.Start != sizeOf(chunks) || entry.Length != sizeOf(parts) || entry.Length < 0 || direct && entry.Length > maxChunkSize {
 			return nil, corruptf("the chunks of object %s do not join up at byte %d", id, entry.Start)
 		}
 		for _, part := range parts {

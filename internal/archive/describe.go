@@ -1,0 +1,21 @@
+package archive
+
+import "strings"
+
+// Part says which of a backup's objects a path in its snapshot holds. An empty field means all of them.
+type Part struct {
+	// Resource is plural[.group].
+	Resource  string
+	Namespace string
+}
+
+// PartAt returns false for a path that has no bearing on the objects, such as the log's.
+func PartAt(path string) (Part, bool) {
+	dir, below, _ := strings.Cut(path, "/")
+	if path != "" && path != resourcesFile && dir != objectsDir {
+		return Part{}, false
+	}
+	resource, stream, _ := strings.Cut(below, "/")
+	_, namespace, _ := parseStreamName(stream) // A directory has none.
+	return Part{resource, namespace}, true
+}

@@ -1,0 +1,129 @@
+package cli
+
+import (
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
+	"cofferdam.dev/cofferdam/internal/cli/render"
+	"cofferdam.dev/cofferdam/internal/location"
+	"cofferdam.dev/cofferdam/internal/repository"
+	"cofferdam.dev/cofferdam/internal/usage"
+	"cofferdam.dev/cofferdam/internal/userfile"
+)
+
+// copyTarget holds the flags that say where a copy goes.
+type copyTarget struct {
+	url, passwordFile, credentialsFile, caFile string
+	lock                                       *repository.ObjectLock
+}
+
+func (a *app) repoCopyCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "copy --to URL",
+		Short: "Keep a second copy of every backup",
+		Long: `Send the backups that another place lacks. The first run makes a repository there, which restores alone.
+Backups that were deleted here stay there, unless --delete is given. It is safe to interrupt.`,
+		Example: `  cofferdam repo copy --to /mnt/usb/backups
+  cofferdam repo copy --to 's3://offsite/prod?region=eu-north-1' --to-credentials-file offsite.ini`,
+		Args: takes(0, 0),
+	}
+	format, flags, to := addFormatFlag(cmd), cmd.Flags(), copyTarget{lock: addLockFlags(cmd.Flags())}
+	flags.Var(flagvalue.Word("URL", &to.url), "to", "where the copy is, written as for --repo")
+	flags.Var(flagvalue.Path("FILE", &to.passwordFile), "to-password-file", "the copy's key, if it is not this repository's")
+	flags.Var(flagvalue.Path("FILE", &to.credentialsFile), "to-credentials-file", "credentials for the copy's store, in its provider's format")
+	flags.Var(flagvalue.Path("FILE", &to.caFile), "to-cacert", "certificate authorities to trust for the copy's store, in place of --cacert")
+	mirror := flags.Bool("delete", false, "also delete from the copy the backups that this repository lacks, but for those on hold")
+	a.settings.addLimitFlags(flags)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		target, err := to.config()
+		if err != nil {
+			return err
+		}
+		return a.withRepository(cmd.Context(), readOnly, func(repo *repository.Repository) error {
+			task := a.followBytes("Copying")
+			result, err := repo.CopyTo(cmd.Context(), withDefaultsOf(repo.Config(), target), repository.CopyOptions{Delete: *mirror, Progress: task.update})
+			task.finish(err)
+			switch {
+			case err != nil && len(result.Skipped) == 0:
+				return openError(err)
+			case format.Structured():
+				return errors.Join(a.out.Document(*format, result), err)
+			}
+			a.out.Table("", copyRows(result))
+			return err
+		})
+	}
+	return cmd
+}
+
+func (t copyTarget) config() (config repository.Config, err error) {
+	if t.url == "" {
+		return config, usage.Errorf("say where the copy goes, with --to URL")
+	}
+	if config.Location, err = repository.ParseLocation(t.url); err != nil {
+		return config, usage.Errorf("--to: %w", err)
+	}
+	config.Lock = *t.lock
+	if t.passwordFile != "" {
+		if config.Password, err = readKey(t.passwordFile); err != nil {
+			return config, usage.Errorf("--to-password-file: %w", err)
+		}
+	}
+	if t.caFile != "" {
+		bundle, err := userfile.Read(t.caFile)
+		if err != nil {
+			return config, usage.Errorf("--to-cacert: %w", err)
+		}
+		config.CABundle = []byte(bundle)
+	}
+	if t.credentialsFile != "" {
+		if config.Credentials, err = readCredentials(t.credentialsFile, config.Location); err != nil {
+			return config, usage.Errorf("--to-credentials-file: %w", err)
+		}
+	}
+	return config, nil
+}
+
+func readCredentials(path string, at repository.Location) (repository.Credentials, error) {
+	if at.IsDirectory() {
+		return repository.Credentials{}, errors.New("a directory takes no credentials")
+	}
+	spec, err := location.FromURL(at)
+	if err != nil {
+		return repository.Credentials{}, err
+	}
+	text, err := userfile.Read(path)
+	if err != nil {
+		return repository.Credentials{}, err
+	}
+	return location.ParseCredentials(spec.Provider, spec.Config.Profile, text)
+}
+
+// withDefaultsOf leaves out the source's credentials, which are not for another store to see.
+func withDefaultsOf(source, target repository.Config) repository.Config {
+	if target.Password == "" {
+		target.Password = source.Password
+	}
+	if target.CABundle == nil {
+		target.CABundle = source.CABundle
+	}
+	target.Transfer = source.Transfer
+	return target
+}
+
+func copyRows(result repository.CopyResult) [][]string {
+	rows := [][]string{
+		{"Copied:", render.Count(result.Copied, "backup")},
+		{"Already there:", render.Count(result.Present, "backup")},
+		{"Sent:", render.Bytes(result.SentBytes)},
+	}
+	if result.Deleted > 0 {
+		rows = append(rows, []string{"Deleted:", render.Count(result.Deleted, "backup") + "; prune the copy to free their space"})
+	}
+	for _, skipped := range result.Skipped {
+		rows = append(rows, []string{"Not copied:", skipped})
+	}
+	return withWarnings(rows, result.Warnings)
+}

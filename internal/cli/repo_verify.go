@@ -1,0 +1,196 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"path"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"cofferdam.dev/cofferdam/internal/archive"
+	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
+	"cofferdam.dev/cofferdam/internal/cli/render"
+	"cofferdam.dev/cofferdam/internal/filetree"
+	"cofferdam.dev/cofferdam/internal/progress"
+	"cofferdam.dev/cofferdam/internal/repository"
+)
+
+func (a *app) repoVerifyCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "verify",
+		Short: "Check that every backup can be restored",
+		Long: `Check the records, keys, indexes and directories, and that every pack is there, as the store has them.
+With --read-data, also read and authenticate the data. Damage is listed with the backups, objects and
+files that it affects, and the exit status is 1.
+What has a second copy is mended. Damaged data is marked, so that the next backup uploads it again.`,
+		Example: `  cofferdam repo verify
+  cofferdam repo verify --read-data=10 -o json`,
+		Args: takes(0, 0),
+	}
+	format, percent := addFormatFlag(cmd), addReadDataFlag(cmd)
+	onlyRead := cmd.Flags().Bool("read-only", false, "mend and mark nothing")
+	a.settings.addLimitFlags(cmd.Flags())
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		return a.withRepository(cmd.Context(), writeUnless(*onlyRead), func(repo *repository.Repository) error {
+			return a.verifyBackups(cmd.Context(), repo, nil, *percent, format)
+		})
+	}
+	return cmd
+}
+
+func addReadDataFlag(cmd *cobra.Command) *int {
+	percent := new(int)
+	cmd.Flags().VarPF(flagvalue.Func("PERCENT", func(text string) error {
+		n, err := strconv.ParseFloat(strings.TrimSpace(strings.TrimSuffix(strings.TrimSpace(text), "%")), 64)
+		if err != nil || math.IsNaN(n) || n < 0 || n > 100 {
+			return errors.New("use a percentage from 0 to 100, as in --read-data=10")
+		}
+		*percent = int(math.Ceil(n))
+		return nil
+	}), "read-data", "", "also read the data: all of it, or this share, chosen at random").NoOptDefVal = "100"
+	return percent
+}
+
+// verifyBackups checks the named backups, or the whole repository, and prints the result. Damage is an error.
+func (a *app) verifyBackups(ctx context.Context, repo *repository.Repository, names []string, percent int, format *render.Format) error {
+	task := a.followBytes("Reading data")
+	result, err := repo.Verify(ctx, repository.VerifyOptions{Backups: names, ReadDataPercent: percent, Progress: task.update})
+	task.finish(err)
+	if err != nil && len(result.Problems) == 0 {
+		return err
+	}
+	report := verifyReport{VerifyResult: result}
+	for _, damaged := range result.Damaged {
+		report.Damaged = append(report.Damaged, explainDamage(damaged))
+	}
+	if format.Structured() {
+		return errors.Join(a.out.Document(*format, report), result.Err(), err)
+	}
+	a.printVerifyReport(report, percent)
+	return errors.Join(result.Err(), err)
+}
+
+// verifyReport is a result whose losses are in the user's terms, and not paths in snapshots.
+type verifyReport struct {
+	repository.VerifyResult
+
+	Damaged []damagedBackup `json:"damaged,omitempty"`
+}
+
+type damagedBackup struct {
+	repository.DamagedBackup
+
+	Losses []loss `json:"losses,omitempty"`
+}
+
+// loss is a file of a volume, or some objects, or else what Description says.
+type loss struct {
+	Volume      string `json:"volume,omitempty"`
+	Path        string `json:"path,omitempty"`
+	Resource    string `json:"resource,omitempty"`
+	Namespace   string `json:"namespace,omitempty"`
+	Description string `json:"description"`
+}
+
+func explainDamage(d repository.DamagedBackup) damagedBackup {
+	explained := damagedBackup{DamagedBackup: d}
+	for _, l := range d.Losses {
+		if l.Source.Kind == repository.SourceVolume || l.Source.Kind == repository.SourceFiles {
+			explained.Losses = append(explained.Losses, lossOfFile(l))
+		} else {
+			explained.Losses = append(explained.Losses, lossOfObjects(l))
+		}
+	}
+	return explained
+}
+
+func lossOfFile(l repository.Loss) loss {
+	volume := path.Join(l.Source.Namespace, l.Source.Name)
+	file, isData := filetree.PathInVolume(l.Path)
+	if !isData {
+		return loss{Volume: volume, Description: fmt.Sprintf("the list of the files in %s, or a part of it", volume)}
+	}
+	kind := "file"
+	if l.Directory {
+		kind = "directory"
+	}
+	return loss{Volume: volume, Path: file, Description: fmt.Sprintf("%s %s in %s", kind, render.FileName(file), volume)}
+}
+
+func lossOfObjects(l repository.Loss) loss {
+	part, holdsObjects := archive.PartAt(l.Path)
+	if !holdsObjects || l.Source.Kind == repository.SourceRestore {
+		return loss{Description: cmp.Or(l.Path, "its report and log")}
+	}
+	description := cmp.Or(part.Resource, "all its objects")
+	if part.Namespace != "" {
+		description += " in namespace " + part.Namespace
+	}
+	return loss{Resource: part.Resource, Namespace: part.Namespace, Description: description}
+}
+
+func (a *app) printVerifyReport(report verifyReport, percent int) {
+	for _, problem := range report.Problems {
+		a.out.Linef("Problem: %s", problem.Message)
+	}
+	for _, d := range report.Damaged {
+		if d.Name == "" {
+			a.out.Linef("%s %s cannot be read at all.", d.Kind, d.UID)
+			continue
+		}
+		a.out.Linef("%s %q has lost:", d.Kind, d.Name)
+		for _, l := range d.Losses {
+			a.out.Linef("  %s", l.Description)
+		}
+		if d.MoreLosses > 0 {
+			a.out.Linef("  and %s more", render.Number(d.MoreLosses))
+		}
+	}
+	a.printEach("Mended", report.Repairs)
+	a.printEach("Warning", report.Warnings)
+	if len(report.Problems) > 0 {
+		return
+	}
+	checked := fmt.Sprintf("No damage in %s of %s.", render.Count(report.Backups, "backup"), render.Count(report.Chunks, "chunk"))
+	if percent == 0 {
+		a.out.Linef("%s The data itself was not read: --read-data does that.", checked)
+	} else {
+		a.out.Linef("%s Read %s, or %d%% of the data.", checked, render.Bytes(report.ReadBytes), percent)
+	}
+}
+
+func (a *app) printEach(label string, lines []string) {
+	for _, line := range lines {
+		a.out.Linef("%s: %s", label, line)
+	}
+}
+
+// lazyTask shows a bar only once there are bytes to move. The repository makes one call at a time.
+type lazyTask struct {
+	start func() progress.Task
+	task  progress.Task
+}
+
+func (a *app) followBytes(name string) *lazyTask {
+	return &lazyTask{start: func() progress.Task { return a.meter.Start(name, progress.Bytes) }}
+}
+
+func (t *lazyTask) update(done, total int64) {
+	if t.task == nil && total > 0 {
+		t.task = t.start()
+	}
+	if t.task != nil {
+		t.task.Update(done, total)
+	}
+}
+
+func (t *lazyTask) finish(err error) {
+	if t.task != nil {
+		t.task.Finish(err)
+	}
+}
