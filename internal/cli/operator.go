@@ -1,7 +1,95 @@
 package cli
 
-import "github.com/spf13/cobra"
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"net"
+	"runtime/debug"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+	runtimelog "sigs.k8s.io/controller-runtime/pkg/log"
+
+	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
+	"cofferdam.dev/cofferdam/internal/install"
+	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/operator"
+	"cofferdam.dev/cofferdam/internal/usage"
+)
+
+// operatorGCPercent is Go's default: a process that mostly idles should not trade memory for speed.
+const operatorGCPercent = 100
+
+type operatorFlags struct {
+	options        operator.Options
+	metricsAddress string
+	logLevel       string
+	adoptNamespace bool
+}
 
 func (a *app) operatorCommand() *cobra.Command {
-	return &cobra.Command{Use: "operator", Hidden: true}
+	cmd := &cobra.Command{
+		Use:   "operator",
+		Short: "Run backups, restores and schedules from custom resources",
+		Long: `Run backups, restores and schedules from the custom resources in Cofferdam's namespace, until a signal comes.
+This is the program in the pod that "cofferdam install" makes. It logs JSON on standard output.`,
+		Example: `  cofferdam operator --image registry.example/cofferdam:1`,
+		Args:    takes(0, 0),
+	}
+	f := &operatorFlags{}
+	flags := cmd.Flags()
+	flags.StringVar(&f.metricsAddress, "metrics-address", ":8085", `where to serve /metrics, or "0" for nowhere`)
+	flags.StringVar(&f.options.HealthAddress, "health-address", ":8081", `where to serve /healthz and /readyz, or "0" for nowhere`)
+	flags.BoolVar(&f.options.LeaderElect, "leader-elect", true, "work only while holding the Lease, so that two operators never work at once")
+	flags.IntVar(&f.options.ConcurrentBackups, "concurrent-backups", operator.DefaultConcurrentBackups, "the most backups at once")
+	flags.IntVar(&f.options.ConcurrentRestores, "concurrent-restores", operator.DefaultConcurrentRestores, "the most restores at once")
+	flags.BoolVar(&f.options.VeleroMetrics, "velero-metrics", false, "also serve metrics under Velero's names")
+	flags.BoolVar(&f.adoptNamespace, "adopt-namespace", false, "make the namespace Cofferdam's own, as is needed when Helm has made it")
+	flags.Var(flagvalue.Enum("LEVEL", &f.logLevel, "debug", "info", "warn", "error"), "log-level", "debug, info (the default), warn or error")
+	flags.Var(flagvalue.Word("DIR", &a.settings.kubeletDir), "kubelet-dir", "the kubelet's directory on the nodes, if not /var/lib/kubelet")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return a.runOperator(cmd.Context(), f) }
+	return cmd
+}
+
+func (a *app) runOperator(ctx context.Context, f *operatorFlags) (err error) {
+	options := f.options
+	if options.ConcurrentBackups < 1 || options.ConcurrentRestores < 1 {
+		return usage.Errorf("--concurrent-backups and --concurrent-restores must be at least 1")
+	}
+	if options.Log, err = a.startLogging(cmp.Or(f.logLevel, "info")); err != nil {
+		return err
+	}
+	options.Env = a.engineEnv()
+	options.Env.Progress = nil
+	if options.Env.Cluster, err = kube.Connect(a.settings.kube); err != nil {
+		return err
+	}
+	if f.adoptNamespace {
+		if err := install.AdoptNamespace(ctx, options.Env.Cluster.Typed, options.Env.Namespace); err != nil {
+			return err
+		}
+	}
+	if f.metricsAddress != "" && f.metricsAddress != "0" {
+		if options.Metrics, err = new(net.ListenConfig).Listen(ctx, "tcp", f.metricsAddress); err != nil {
+			return usage.Errorf("--metrics-address: %w", err)
+		}
+	}
+	if a.getenv("GOGC") == "" {
+		debug.SetGCPercent(operatorGCPercent)
+	}
+	return operator.Run(ctx, options)
+}
+
+// startLogging also sends the libraries' logs to standard output.
+func (a *app) startLogging(levelName string) (*slog.Logger, error) {
+	var level slog.Level
+	if err := level.UnmarshalText([]byte(levelName)); err != nil {
+		return nil, usage.Errorf("--log-level: %w", err)
+	}
+	log := slog.New(slog.NewJSONHandler(a.stdout, &slog.HandlerOptions{Level: level}))
+	klog.SetSlogLogger(log)
+	runtimelog.SetLogger(logr.FromSlogHandler(log.Handler()))
+	return log, nil
 }

@@ -20,10 +20,10 @@ type Journal struct {
 	text bytes.Buffer
 }
 
-// NewJournal returns an empty Journal.
-func NewJournal() *Journal {
+// NewJournal returns an empty Journal, whose entries also go to the given handlers.
+func NewJournal(also ...slog.Handler) *Journal {
 	j := &Journal{}
-	j.Logger = slog.New(slog.NewTextHandler(j, nil))
+	j.Logger = slog.New(slog.NewMultiHandler(append([]slog.Handler{slog.NewTextHandler(j, nil)}, also...)...))
 	return j
 }
 
@@ -32,6 +32,13 @@ func (j *Journal) Write(line []byte) (int, error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	return j.text.Write(line)
+}
+
+// Len returns the size of the log so far.
+func (j *Journal) Len() int {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.text.Len()
 }
 
 // Bytes returns the log so far.

@@ -1,0 +1,93 @@
+package operator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/drill"
+	"cofferdam.dev/cofferdam/internal/engine"
+	"cofferdam.dev/cofferdam/internal/location"
+	"cofferdam.dev/cofferdam/internal/metrics"
+	"cofferdam.dev/cofferdam/internal/repository"
+	"cofferdam.dev/cofferdam/internal/schedule"
+	"cofferdam.dev/cofferdam/internal/usage"
+)
+
+func verify(ctx context.Context, l *v1alpha1.BackupStorageLocation, repo *repository.Repository) (string, error) {
+	result, err := repo.Verify(ctx, repository.VerifyOptions{ReadDataPercent: l.Spec.Maintenance.ReadDataPercent})
+	if err != nil {
+		return "", err
+	}
+	return result.Summary(), result.Err()
+}
+
+func prune(ctx context.Context, _ *v1alpha1.BackupStorageLocation, repo *repository.Repository) (string, error) {
+	result, err := repo.Prune(ctx, repository.PruneOptions{})
+	return result.Summary(), err
+}
+
+func (c *locations) copy(ctx context.Context, l *v1alpha1.BackupStorageLocation, repo *repository.Repository) (string, error) {
+	target, err := c.locationNamed(ctx, l.Spec.Maintenance.CopyTo)
+	switch {
+	case err != nil:
+		return "", fmt.Errorf("copyTo: %w", err)
+	case target.Name == l.Name || target.Spec.Maintenance.CopyTo == l.Name:
+		return "", usage.Errorf("copyTo: location %s would be copied onto itself", l.Name)
+	case target.Spec.AccessMode == v1alpha1.AccessReadOnly:
+		return "", usage.Errorf("copyTo: location %s is ReadOnly", target.Name)
+	}
+	config, err := c.repos.config(ctx, target)
+	if err != nil {
+		return "", err
+	}
+	defer c.wake(target.Name)
+	result, err := repo.CopyTo(ctx, config, repository.CopyOptions{Delete: true})
+	return result.Summary(), err
+}
+
+// drill tries the newest Completed backup of each schedule that has backed this cluster up to the repository.
+func (c *locations) drill(ctx context.Context, l *v1alpha1.BackupStorageLocation, repo *repository.Repository) (string, error) {
+	catalog, err := c.readCatalog(ctx, l, repo)
+	var schedules v1alpha1.ScheduleList
+	if err := errors.Join(err, c.cached(ctx, &schedules)); err != nil {
+		return "", err
+	}
+	env, options := c.Env, drill.Options{}
+	env.Repo = repo
+	location.FillDataPath(&options.DataPath, l.Spec)
+	var passed []string
+	var errs []error
+	for i := range schedules.Items {
+		b := catalog.newestGood(engine.Label(schedules.Items[i].Name))
+		if b == nil {
+			continue
+		}
+		env.Journal = engine.NewJournal(c.Log.With("location", l.Name, "task", metrics.Drill, "backup", b.Name).Handler())
+		result, err := drill.Run(ctx, env, string(b.UID), options)
+		if err == nil && !result.Passed() {
+			err = fmt.Errorf("%s; `cofferdam backup verify %s --restore` lists them", summary(&result.Status), b.Name)
+		}
+		if err != nil {
+			errs = append(errs, fmt.Errorf("backup %s: %w", b.Name, err))
+		} else {
+			passed = append(passed, b.Name)
+		}
+	}
+	if len(passed) == 0 {
+		return "no Schedule has a Completed backup here", errors.Join(errs...)
+	}
+	return "restored and compared " + usage.Enumerate(passed), errors.Join(errs...)
+}
+
+func (c *catalog) newestGood(scheduleLabel string) *v1alpha1.Backup {
+	good := slices.DeleteFunc(slices.Clone(c.backups), func(b *v1alpha1.Backup) bool {
+		return engine.ScheduleOf(b) != scheduleLabel || b.Status.Phase != v1alpha1.PhaseCompleted || !c.owner.Owns(b)
+	})
+	if len(good) == 0 {
+		return nil
+	}
+	return slices.MaxFunc(good, func(a, b *v1alpha1.Backup) int { return schedule.Started(a).Compare(schedule.Started(b)) })
+}

@@ -1,0 +1,86 @@
+package operator
+
+import (
+	"context"
+	"net/http"
+	"runtime/debug"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	runtimemetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/metrics"
+)
+
+// settleTime lets a burst of work end before its garbage is collected.
+const settleTime = 2 * time.Second
+
+func (o *operator) serveMetrics(m manager.Manager) error {
+	if o.Metrics == nil {
+		return nil
+	}
+	mux := http.NewServeMux()
+	mux.Handle("/metrics", promhttp.HandlerFor(prometheus.Gatherers{o.metrics.Gatherer(), runtimemetrics.Registry}, promhttp.HandlerOpts{}))
+	return m.Add(&manager.Server{
+		Name: "metrics", Listener: o.Metrics, ShutdownTimeout: new(time.Second),
+		Server: &http.Server{Handler: mux, ReadHeaderTimeout: requestTimeout},
+	})
+}
+
+func (o *operator) stateOnceElected(elected <-chan struct{}) func(context.Context) (*metrics.State, error) {
+	return func(ctx context.Context) (*metrics.State, error) {
+		select {
+		case <-elected:
+			return o.state(ctx)
+		default:
+			return nil, nil
+		}
+	}
+}
+
+func (o *operator) state(ctx context.Context) (*metrics.State, error) {
+	var (
+		backups   v1alpha1.BackupList
+		restores  v1alpha1.RestoreList
+		schedules v1alpha1.ScheduleList
+		locations v1alpha1.BackupStorageLocationList
+	)
+	if err := o.cached(ctx, &backups, &restores, &schedules, &locations); err != nil {
+		return nil, err
+	}
+	return &metrics.State{
+		Now: time.Now(), Backups: backups.Items, Restores: restores.Items, Schedules: schedules.Items, Locations: locations.Items,
+		Own: o.ownership(locations.Items), UncoveredClaims: o.coverage.uncovered(), UnreadableRecords: o.locations.unreadableRecords(),
+	}, nil
+}
+
+// bell wakes one listener, once however often it was rung.
+type bell chan struct{}
+
+func newBell() bell { return make(bell, 1) }
+
+func (b bell) ring() {
+	select {
+	case b <- struct{}{}:
+	default:
+	}
+}
+
+// giveBackMemory keeps an idle operator small: Go would hold on to a run's buffers for minutes.
+func (o *operator) giveBackMemory(ctx context.Context) error {
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-o.memory:
+		}
+		if kube.Sleep(ctx, settleTime) == nil && o.runs.idle() {
+			debug.FreeOSMemory() // This only moves pooled buffers aside,
+			debug.FreeOSMemory() // and this frees them.
+		}
+	}
+}

@@ -1,0 +1,163 @@
+package operator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/backup"
+	"cofferdam.dev/cofferdam/internal/engine"
+	"cofferdam.dev/cofferdam/internal/repository"
+	"cofferdam.dev/cofferdam/internal/usage"
+)
+
+const deleteTimeout = 5 * time.Minute
+
+// backupRequests takes holds and deletions from the annotations of finished Backups to the repository.
+type backupRequests struct{ *operator }
+
+func (q backupRequests) Reconcile(ctx context.Context, b *v1alpha1.Backup) (reconcile.Result, error) {
+	if !b.Status.Phase.Final() || !isHoldPending(b) && !asks(b, v1alpha1.DeleteAnnotation) {
+		return reconcile.Result{}, nil
+	}
+	b, err := reread(ctx, q.operator, b)
+	if err != nil {
+		return reconcile.Result{}, client.IgnoreNotFound(err)
+	}
+	if isHoldPending(b) {
+		err = q.writeTo(ctx, b, func(repo *repository.Repository) error { return q.recordHold(ctx, repo, b) })
+		if isLasting(err) {
+			q.announce(b, false, "HoldNotRecorded", err.Error())
+			err = nil
+		}
+	}
+	if asks(b, v1alpha1.DeleteAnnotation) {
+		err = q.answerDelete(ctx, b, q.delete(ctx, b))
+	}
+	return reconcile.Result{}, client.IgnoreNotFound(err)
+}
+
+func (q backupRequests) delete(ctx context.Context, b *v1alpha1.Backup) error {
+	if hold := holdOf(b); hold != "" {
+		return fmt.Errorf("it is held (%s): remove the annotation %s first", hold, v1alpha1.HoldAnnotation)
+	}
+	if recordOf(b) == "" {
+		return nil
+	}
+	var restores v1alpha1.RestoreList
+	if err := q.cached(ctx, &restores); err != nil {
+		return err
+	}
+	if user := restoreUsing(restores.Items, b); user != "" {
+		return fmt.Errorf("restore %s is using it: wait for that, or cancel it", user)
+	}
+	return q.writeTo(ctx, b, func(repo *repository.Repository) error { return q.deleteBackup(ctx, repo, b, recordOf(b)) })
+}
+
+// restoreUsing returns the name of an unfinished restore from a backup, or "".
+func restoreUsing(restores []v1alpha1.Restore, b *v1alpha1.Backup) string {
+	for i := range restores {
+		if r := &restores[i]; !r.Status.Phase.Final() && (r.Spec.BackupName == b.Name || r.Status.BackupName == b.Name) {
+			return r.Name
+		}
+	}
+	return ""
+}
+
+// deleteBackup deletes a record as the repository has it now, which may be held. Warnings go to the Events of regarding.
+func (o *operator) deleteBackup(ctx context.Context, repo *repository.Repository, regarding client.Object, uid string) error {
+	ctx, cancel := context.WithTimeout(ctx, deleteTimeout)
+	defer cancel()
+	record, err := repo.Backup(ctx, uid)
+	if errors.Is(err, repository.ErrNotFound) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	env := o.Env
+	env.Repo = repo
+	warnings, err := backup.Delete(ctx, env, record)
+	for _, warning := range warnings {
+		o.announce(regarding, false, "SnapshotLeft", warning)
+		o.Log.Warn(warning, "backup", record.Backup.Name)
+	}
+	o.metrics.Deleted(engine.ScheduleOf(&record.Backup), err)
+	return err
+}
+
+func isHoldPending(b *v1alpha1.Backup) bool {
+	return recordOf(b) != "" && holdOf(b) != b.Annotations[recordedHoldAnnotation]
+}
+
+func (o *operator) recordHold(ctx context.Context, repo *repository.Repository, b *v1alpha1.Backup) error {
+	hold := holdOf(b)
+	err := repo.AnnotateBackup(ctx, recordOf(b), v1alpha1.HoldAnnotation, hold)
+	if errors.Is(err, repository.ErrNotFound) {
+		return usage.Mark(err)
+	}
+	if err != nil {
+		return err
+	}
+	_, err = editMeta(ctx, o, b, func(b *v1alpha1.Backup) { annotate(b, recordedHoldAnnotation, hold) })
+	return err
+}
+
+// restoreRequests takes deletions from the annotations of finished Restores to the repository.
+type restoreRequests struct{ *operator }
+
+func (q restoreRequests) Reconcile(ctx context.Context, r *v1alpha1.Restore) (reconcile.Result, error) {
+	if !r.Status.Phase.Final() || !asks(r, v1alpha1.DeleteAnnotation) {
+		return reconcile.Result{}, nil
+	}
+	var err error
+	if uid := r.Status.RecordUID; uid != "" {
+		err = q.writeTo(ctx, r, func(repo *repository.Repository) error { return repo.DeleteRestore(ctx, uid) })
+	}
+	if errors.Is(err, repository.ErrNotFound) {
+		err = nil
+	}
+	return reconcile.Result{}, client.IgnoreNotFound(q.answerDelete(ctx, r, err))
+}
+
+// writeTo lends out the repository that has an object's record, if it may be written.
+func (o *operator) writeTo(ctx context.Context, object client.Object, write func(*repository.Repository) error) error {
+	var all v1alpha1.BackupStorageLocationList
+	if err := o.cached(ctx, &all); err != nil {
+		return err
+	}
+	l := locationOf(object, all.Items)
+	if l == nil {
+		return usage.Errorf("its location, %s, is gone", object.GetLabels()[v1alpha1.LocationLabel])
+	}
+	if err := o.checkWritable(ctx, l); err != nil {
+		return err
+	}
+	defer o.locations.wake(l.Name)
+	return o.repos.use(ctx, l, write)
+}
+
+// answerDelete removes the object, or else says why not and drops the request, so that it cannot strike long after.
+func (o *operator) answerDelete(ctx context.Context, object client.Object, refusal error) error {
+	if refusal == nil {
+		o.Log.Info("deleted on request", "kind", kindOf(object), "run", object.GetName())
+		return o.remove(ctx, object)
+	}
+	if ctx.Err() != nil {
+		return refusal
+	}
+	const reason = "DeleteRefused"
+	o.announce(object, false, reason, refusal.Error())
+	_, err := editStatus(ctx, o, object, func(object client.Object) {
+		observe(object, &runStatus(object).Observed).set(v1alpha1.ConditionStalled, true, reason, refusal.Error())
+	})
+	if err == nil {
+		_, err = editMeta(ctx, o, object, func(object client.Object) { annotate(object, v1alpha1.DeleteAnnotation, "") })
+	}
+	return err
+}

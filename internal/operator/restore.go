@@ -1,0 +1,234 @@
+package operator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/archive"
+	"cofferdam.dev/cofferdam/internal/engine"
+	"cofferdam.dev/cofferdam/internal/location"
+	"cofferdam.dev/cofferdam/internal/policy"
+	"cofferdam.dev/cofferdam/internal/repository"
+	"cofferdam.dev/cofferdam/internal/restore"
+	"cofferdam.dev/cofferdam/internal/schedule"
+)
+
+// surveyTimeout bounds finding out which namespaces a restore writes to.
+const surveyTimeout = time.Minute
+
+type restoreWork struct {
+	*operator
+
+	restore *v1alpha1.Restore
+	// surveying is a lock on namespaces, which other runs ask for.
+	surveying  chan struct{}
+	namespaces []string
+}
+
+func newRestoreWork(o *operator, r *v1alpha1.Restore) *restoreWork {
+	return &restoreWork{operator: o, restore: r, surveying: make(chan struct{}, 1)}
+}
+
+// means reports whether b may be the backup that the restore asks for.
+func (w *restoreWork) means(b *v1alpha1.Backup) bool {
+	spec := w.restore.Spec
+	if spec.ScheduleName == "" {
+		return b.Name == spec.BackupName
+	}
+	return engine.ScheduleOf(b) == engine.Label(spec.ScheduleName) &&
+		(b.Status.Phase == v1alpha1.PhaseCompleted || spec.AllowPartiallyFailed && b.Status.Phase == v1alpha1.PhasePartiallyFailed)
+}
+
+func (w *restoreWork) newestMeant(backups []v1alpha1.Backup) (newest *v1alpha1.Backup) {
+	for i := range backups {
+		if b := &backups[i]; recordOf(b) != "" && w.means(b) && (newest == nil || schedule.Started(b).After(schedule.Started(newest))) {
+			newest = b
+		}
+	}
+	return newest
+}
+
+// inRepository returns the newest backup that the restore may mean, or nil.
+func (w *restoreWork) inRepository(ctx context.Context, repo *repository.Repository) (*v1alpha1.Backup, error) {
+	records, err := repo.Backups(ctx)
+	var backups []v1alpha1.Backup
+	for _, record := range records {
+		backups = append(backups, *asRecorded(&record.Backup))
+	}
+	return w.newestMeant(backups), err
+}
+
+func (w *restoreWork) locate(ctx context.Context) (*v1alpha1.BackupStorageLocation, error) {
+	spec := w.restore.Spec
+	if err := errors.Join(restore.Validate(w.restore), repository.ValidateDataPath(spec.Cache, spec.Transfer)); err != nil {
+		return nil, err
+	}
+	var (
+		backups   v1alpha1.BackupList
+		locations v1alpha1.BackupStorageLocationList
+	)
+	if err := w.cached(ctx, &backups, &locations); err != nil {
+		return nil, err
+	}
+	if spec.StorageLocation != "" || len(locations.Items) < 2 {
+		return w.locationNamed(ctx, spec.StorageLocation)
+	}
+	if b := w.newestMeant(backups.Items); b != nil {
+		if l := locationOf(b, locations.Items); l != nil {
+			return l, nil
+		}
+	}
+	// The backup may not have been mirrored yet.
+	var away error
+	for i := range locations.Items {
+		var found *v1alpha1.Backup
+		err := w.repos.use(ctx, &locations.Items[i], func(repo *repository.Repository) (err error) {
+			found, err = w.inRepository(ctx, repo)
+			return err
+		})
+		if found != nil {
+			return &locations.Items[i], nil
+		}
+		if err != nil && !isLasting(err) && locations.Items[i].Status.Phase != v1alpha1.LocationUnavailable {
+			away = err
+		}
+	}
+	if away != nil {
+		return nil, away
+	}
+	return w.locationNamed(ctx, "") // The engine says there what is missing.
+}
+
+// backupInRepository returns the repository's name for the backup in the spec, whose object may have had to take another.
+func (w *restoreWork) backupInRepository(ctx context.Context, l *v1alpha1.BackupStorageLocation) string {
+	name := w.restore.Spec.BackupName
+	var b v1alpha1.Backup
+	if name == "" || w.client.Get(ctx, w.request(name).NamespacedName, &b) != nil || b.Labels[v1alpha1.LocationLabel] != engine.Label(l.Name) {
+		return name
+	}
+	return cmp.Or(b.Annotations[recordNameAnnotation], name)
+}
+
+// targets returns the namespaces that the restore writes to.
+func (w *restoreWork) targets(ctx context.Context) (_ []string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
+	defer cancel()
+	select {
+	case w.surveying <- struct{}{}:
+		defer func() { <-w.surveying }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	if w.namespaces != nil {
+		return w.namespaces, nil
+	}
+	sources, err := w.sources(ctx)
+	if err != nil && !isLasting(err) { // A restore that is bound to fail writes nowhere.
+		return nil, err
+	}
+	selects := policy.SelectsNamespace(w.restore.Spec.Selection)
+	w.namespaces = []string{}
+	for _, source := range sources {
+		if selects(source) {
+			w.namespaces = append(w.namespaces, cmp.Or(w.restore.Spec.NamespaceMapping[source], source))
+		}
+	}
+	return w.namespaces, nil
+}
+
+func (w *restoreWork) sources(ctx context.Context) (namespaces []string, err error) {
+	if inPlace := w.restore.Spec.InPlace; inPlace != nil && len(inPlace.Volumes) > 0 {
+		for _, volume := range inPlace.Volumes {
+			namespace, _, _ := strings.Cut(volume, "/")
+			namespaces = append(namespaces, namespace)
+		}
+		return namespaces, nil
+	}
+	l, err := w.locate(ctx)
+	if err != nil {
+		return nil, err
+	}
+	err = w.repos.use(ctx, l, func(repo *repository.Repository) error {
+		name := w.backupInRepository(ctx, l)
+		if name == "" {
+			b, err := w.inRepository(ctx, repo)
+			if b == nil {
+				return err
+			}
+			name = b.Name
+		}
+		stored, err := archive.OpenBackup(ctx, repo, name)
+		if err == nil {
+			_, namespaces, err = stored.Inventory(ctx)
+		}
+		return err
+	})
+	return namespaces, err
+}
+
+// conflicts returns the restores into the same namespaces. A restore is urgent, and waits for no backup.
+func (w *restoreWork) conflicts(ctx context.Context, earlier []*run) (blockers []*run, err error) {
+	for _, other := range earlier {
+		rival, isRestore := other.work.(*restoreWork)
+		if !isRestore {
+			continue
+		}
+		own, err := w.targets(ctx)
+		if err != nil {
+			return nil, err
+		}
+		theirs, err := rival.targets(ctx)
+		if err != nil || slices.ContainsFunc(own, func(namespace string) bool { return slices.Contains(theirs, namespace) }) {
+			blockers = append(blockers, other)
+		}
+	}
+	return blockers, nil
+}
+
+func (w *restoreWork) recorded(ctx context.Context, repo *repository.Repository) (client.Object, error) {
+	record, err := repo.Restore(ctx, cmp.Or(w.restore.Status.RecordUID, string(w.restore.UID)))
+	if errors.Is(err, repository.ErrNotFound) {
+		return nil, nil
+	}
+	r := &record.Restore
+	if err != nil || r.Status.Phase != v1alpha1.PhaseCompleted && r.Status.Phase != v1alpha1.PhasePartiallyFailed {
+		return nil, err
+	}
+	r.Status.RecordUID = string(r.UID)
+	return r, nil
+}
+
+func (w *restoreWork) perform(ctx context.Context, env engine.Env, l *v1alpha1.BackupStorageLocation, started metav1.Time) (client.Object, *v1alpha1.Report, error) {
+	live, err := reread(ctx, w.operator, w.restore)
+	if err != nil {
+		return nil, nil, err
+	}
+	r := &v1alpha1.Restore{ObjectMeta: portableMeta(live), Spec: *live.Spec.DeepCopy()}
+	r.Spec.BackupName = w.backupInRepository(ctx, l)
+	location.FillDataPath(&r.Spec.DataPath, l.Spec)
+	r.Status.StartTimestamp, r.Status.BackupName, r.Status.RecordUID = &started, live.Status.BackupName, live.Status.RecordUID
+	if live.Status.BackupName != "" {
+		r.Status.Attempts = max(live.Status.Attempts, 2) // An earlier try got as far as its plan.
+	}
+	plan, err := restore.NewPlan(ctx, env, r)
+	if err != nil {
+		return nil, nil, err
+	}
+	// From here on the backup does not expire, and a resumed restore keeps to it.
+	_, err = editStatus(ctx, w.operator, live, func(live *v1alpha1.Restore) {
+		live.Status.BackupName, live.Status.RecordUID = r.Status.BackupName, r.Status.RecordUID
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	report, err := plan.Apply(ctx)
+	return r, report, err
+}
