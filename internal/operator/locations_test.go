@@ -1,0 +1,258 @@
+package operator
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/minio/minio-go/v7"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/repository"
+	"cofferdam.dev/cofferdam/internal/schedule"
+	"cofferdam.dev/cofferdam/internal/testenv"
+)
+
+func expiringAtOnce(b *v1alpha1.Backup) *v1alpha1.Backup {
+	b.Spec.TTL = &metav1.Duration{Duration: time.Millisecond}
+	return b
+}
+
+func (s *store) holdOn(name string) string {
+	s.t.Helper()
+	record, err := s.open().Backup(s.t.Context(), name)
+	require.NoError(s.t, err)
+	return record.Backup.Annotations[v1alpha1.HoldAnnotation]
+}
+
+func (s *store) keys(prefix string) (keys []string) {
+	s.t.Helper()
+	sizes, err := s.Sizes(s.t.Context())
+	require.NoError(s.t, err)
+	for key := range sizes {
+		if strings.HasPrefix(key, prefix) {
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}
+
+func (s *store) removeAll(prefix string) {
+	s.t.Helper()
+	for _, key := range s.keys(prefix) {
+		require.NoError(s.t, s.Client.RemoveObject(s.t.Context(), s.Name, key, minio.RemoveObjectOptions{}))
+	}
+}
+
+func TestNewClusterSeesOldBackupsAndLeavesThemAlone(t *testing.T) {
+	w := newWorld(t)
+	s := newStore(t).initialized()
+	old := s.backUp(testenv.Shared(t), expiringAtOnce(&v1alpha1.Backup{ObjectMeta: named("", "old"), Spec: configOf("kube-public")}))
+	l := w.addLocation("default", s)
+	w.start()
+
+	mirror := w.backup("old")
+	w.awaitEnd(mirror, old.Status.Phase)
+	require.Equal(t, string(old.UID), mirror.Status.RecordUID)
+	require.Zero(t, mirror.Status.Attempts)
+	w.awaitSweep(l)
+	require.Equal(t, []string{"old"}, s.backupNames())
+	require.Zero(t, s.writes.Load())
+	prunes := func() bool {
+		o := &locations{operator: &operator{client: w.Client}}
+		return o.choresOf(t.Context(), l)[1].when != never
+	}
+	require.False(t, prunes())
+
+	w.annotate(l, schedule.AdoptAnnotation, `"`+old.Status.ClusterUID+`"`)
+	w.awaitGone(mirror)
+	require.Empty(t, s.backupNames())
+	w.awaitEvent(l, "BackupExpired")
+	w.awaitSweep(l)
+	require.True(t, prunes(), "the space of the last backup must come back")
+}
+
+func TestSync(t *testing.T) {
+	w, s, l := running(t)
+	own := w.backup("own")
+	w.complete(own)
+	uid := own.UID
+	require.NoError(t, w.Delete(t.Context(), own))
+	w.await(own, func() bool { return own.UID != uid && own.Status.Phase == v1alpha1.PhaseCompleted })
+	require.Equal(t, string(uid), own.Status.RecordUID)
+
+	// An export that is applied again has no status, and must not be run. Under another name it is a new backup.
+	exported, renamed := w.backup("deleted-since"), w.backup("renamed")
+	exported.Labels = own.Labels
+	exported.Annotations, renamed.Annotations = map[string]string{recordAnnotation: "deleted-since/123"}, own.Annotations
+	w.create(exported)
+	w.complete(renamed)
+	w.awaitGone(exported)
+	require.Equal(t, []string{"own", "renamed"}, s.backupNames())
+
+	direct := s.backUp(plane.Cluster, w.backup("direct"))
+	w.awaitEnd(w.backup("direct"), v1alpha1.PhaseCompleted)
+	require.NoError(t, s.open().DeleteBackup(t.Context(), string(direct.UID)))
+	w.awaitGone(w.backup("direct"))
+
+	const garbage = "not a record"
+	_, err := s.Client.PutObject(t.Context(), s.Name, "cofferdam_b_00_"+strings.Repeat("0", 32), strings.NewReader(garbage), int64(len(garbage)), minio.PutObjectOptions{})
+	require.NoError(t, err)
+	w.await(l, func() bool { return strings.Contains(l.Status.Message, "1 of its backups cannot be read") })
+	require.Equal(t, v1alpha1.LocationAvailable, l.Status.Phase)
+	require.Len(t, w.backups(), 2)
+	w.awaitMetrics(`cofferdam_location_unreadable_records{location="default"} 1`)
+
+	require.NoError(t, w.Delete(t.Context(), l))
+	w.awaitGone(own)
+	require.Contains(t, s.backupNames(), "own")
+}
+
+func TestReadOnlyLocationWithANamesake(t *testing.T) {
+	w, _, _ := running(t)
+	archive := newStore(t).initialized()
+	twin := archive.backUp(plane.Cluster, expiringAtOnce(w.backup("twin")))
+	w.patch(&corev1.ConfigMap{ObjectMeta: named(w.app, "settings")}, `{"data":{"colour":"red"}}`)
+	w.complete(w.backup("twin"))
+	l := w.addLocation("archive", archive, func(spec *v1alpha1.BackupStorageLocationSpec) {
+		spec.AccessMode, spec.Maintenance = v1alpha1.AccessReadOnly, v1alpha1.Maintenance{PruneSchedule: "@every 1s", VerifySchedule: "@every 1s"}
+	})
+	mirror := w.backup("twin-" + string(twin.UID)[:8])
+	w.awaitEnd(mirror, v1alpha1.PhaseCompleted)
+	require.Equal(t, "archive", mirror.Labels[v1alpha1.LocationLabel])
+
+	clone := testenv.Name("clone")
+	w.complete(w.restore("from-archive", mirror.Name, clone))
+	w.requireRestored(clone)
+
+	refused := w.backup("refused")
+	refused.Spec.StorageLocation = "archive"
+	w.create(refused)
+	w.awaitEnd(refused, v1alpha1.PhaseFailed)
+	require.Equal(t, []string{"location archive is ReadOnly"}, refused.Status.ValidationErrors)
+
+	w.annotate(mirror, v1alpha1.DeleteAnnotation, `"true"`)
+	require.Contains(t, w.awaitCondition(mirror, v1alpha1.ConditionStalled, "DeleteRefused"), "ReadOnly")
+	w.annotate(mirror, v1alpha1.HoldAnnotation, `"audit"`)
+	w.awaitEvent(mirror, "HoldNotRecorded")
+	w.await(l, func() bool { return l.Status.Verify.LastSuccess != nil })
+	require.Nil(t, l.Status.Prune.LastAttempt)
+	require.Zero(t, archive.writes.Load())
+
+	empty := newStore(t)
+	w.awaitLocation(w.addLocation("empty", empty, func(spec *v1alpha1.BackupStorageLocationSpec) { spec.AccessMode = v1alpha1.AccessReadOnly }), v1alpha1.LocationUnavailable)
+	require.Zero(t, empty.writes.Load())
+}
+
+func TestHolds(t *testing.T) {
+	w, s, l := running(t)
+	brief := expiringAtOnce(w.backup("brief"))
+	brief.Annotations = map[string]string{v1alpha1.HoldAnnotation: ""}
+	lasting := w.backup("lasting")
+	w.complete(brief)
+	w.complete(lasting)
+	w.awaitSweep(l)
+	require.Equal(t, "no reason given", s.holdOn("brief"))
+	w.annotate(brief, v1alpha1.HoldAnnotation, "null")
+	w.awaitGone(brief)
+
+	w.annotate(lasting, v1alpha1.HoldAnnotation, `"audit"`)
+	require.Eventually(t, func() bool { return s.holdOn("lasting") == "audit" }, patience, 50*time.Millisecond)
+	w.annotate(lasting, v1alpha1.DeleteAnnotation, `"true"`)
+	require.Contains(t, w.awaitCondition(lasting, v1alpha1.ConditionStalled, "DeleteRefused"), "audit")
+	w.await(lasting, func() bool { return !asks(lasting, v1alpha1.DeleteAnnotation) && !isHoldPending(lasting) })
+
+	// Another client lifts the hold.
+	require.NoError(t, s.open().AnnotateBackup(t.Context(), lasting.Status.RecordUID, v1alpha1.HoldAnnotation, ""))
+	w.await(lasting, func() bool { return holdOf(lasting) == "" })
+	require.Equal(t, []string{"lasting"}, s.backupNames())
+	w.annotate(lasting, v1alpha1.DeleteAnnotation, `"true"`)
+	w.awaitGone(lasting)
+	require.Empty(t, s.backupNames())
+}
+
+func TestLocationFollowsItsSecretAndItsBucket(t *testing.T) {
+	w := newWorld(t)
+	s := newStore(t)
+	l := w.addLocation("default", s, func(spec *v1alpha1.BackupStorageLocationSpec) {
+		spec.BackupSyncPeriod, spec.ValidationFrequency = &metav1.Duration{}, &metav1.Duration{}
+	})
+	w.start()
+	w.awaitLocation(l, v1alpha1.LocationAvailable)
+	require.Equal(t, s.open().ID(), l.Status.RepositoryID)
+
+	secret := &corev1.Secret{ObjectMeta: named(w.namespace, "default")}
+	w.patch(secret, `{"stringData":{"key":"mistyped"}}`)
+	w.awaitLocation(l, v1alpha1.LocationUnavailable)
+	require.Contains(t, l.Status.Message, `check key "key" of Secret default`)
+	require.Equal(t, metav1.ConditionTrue, conditionOf(l.Status.Observed, v1alpha1.ConditionStalled).Status)
+	s.backUp(plane.Cluster, w.backup("unsynced"))
+	w.patch(secret, `{"stringData":{"key":"`+testKey+`"}}`)
+	w.awaitLocation(l, v1alpha1.LocationAvailable)
+	require.Equal(t, 1, l.Status.Backups)
+	require.Empty(t, w.backups())
+
+	// Through the repository that is still open, a backup would complete and could never be read.
+	s.removeAll("")
+	doomed := w.backup("doomed")
+	w.create(doomed)
+	w.awaitEnd(doomed, v1alpha1.PhaseFailed)
+	require.Contains(t, doomed.Status.FailureReason, "where there was one")
+	w.awaitLocation(l, v1alpha1.LocationUnavailable)
+	require.Empty(t, s.keys(""))
+}
+
+func TestMaintenance(t *testing.T) {
+	w, s, l := running(t)
+	b := w.backup("nightly-1")
+	b.Labels = map[string]string{v1alpha1.ScheduleLabel: "nightly"}
+	w.create(&v1alpha1.Schedule{ObjectMeta: named(w.namespace, "nightly"), Spec: v1alpha1.ScheduleSpec{Schedule: "@daily", Paused: true}})
+	w.complete(b)
+
+	w.patch(l, `{"spec":{"maintenance":{"copyTo":"spare","copySchedule":"never","pruneSchedule":"whenever"}}}`)
+	w.await(l, func() bool { return conditionOf(l.Status.Observed, "Pruned").Reason == reasonInvalidSchedule })
+	spare := newStore(t)
+	copied := w.addLocation("spare", spare)
+	w.awaitLocation(copied, v1alpha1.LocationAvailable)
+	require.Empty(t, spare.keys(""))
+
+	w.patch(l, `{"spec":{"maintenance":{"copySchedule":"@every 2s","pruneSchedule":"@every 2s","verifySchedule":"@every 2s","readDataPercent":100}}}`)
+	w.await(l, func() bool {
+		return l.Status.Prune.LastSuccess != nil && l.Status.Verify.LastSuccess != nil && l.Status.Copy.LastSuccess != nil
+	})
+	require.Equal(t, []string{"nightly-1"}, spare.backupNames())
+	w.await(copied, func() bool { return copied.Status.Backups == 1 })
+	require.Len(t, w.backups(), 1)
+	w.awaitMetrics(`cofferdam_maintenance_failing{location="default",task="prune"} 0`,
+		`cofferdam_maintenance_last_success_timestamp_seconds{location="default",task="copy"}`,
+		`cofferdam_maintenance_runs_total{location="default",result="success",task="verify"}`)
+
+	w.patch(l, `{"spec":{"maintenance":{"copySchedule":"never","pruneSchedule":"never"}}}`)
+	s.removeAll("p")
+	w.await(l, func() bool {
+		return conditionOf(l.Status.Observed, v1alpha1.ConditionVerified).Status == metav1.ConditionFalse
+	})
+	require.Contains(t, conditionOf(l.Status.Observed, v1alpha1.ConditionVerified).Message, repository.ErrCorrupt.Error())
+	w.awaitMetrics(`cofferdam_maintenance_failing{location="default",task="verify"} 1`)
+}
+
+// A drill waits for its scratch namespaces to go, which takes a cluster with controllers.
+func TestDrill(t *testing.T) {
+	t.Parallel()
+	testenv.Need(t, testenv.Controllers)
+	cluster := testenv.Shared(t)
+	cluster.InstallCRDs(t)
+	w := newWorldIn(t, cluster, cluster.NamespaceName(t), cluster.NamespaceName(t))
+	l := w.addLocation("default", newStore(t))
+	w.start()
+	b := w.backup("nightly-1")
+	b.Labels = map[string]string{v1alpha1.ScheduleLabel: "nightly"}
+	w.create(&v1alpha1.Schedule{ObjectMeta: named(w.namespace, "nightly"), Spec: v1alpha1.ScheduleSpec{Schedule: "@daily", Paused: true}})
+	w.complete(b)
+	w.patch(l, `{"spec":{"maintenance":{"drillSchedule":"@every 1s"}}}`)
+	w.await(l, func() bool { return conditionOf(l.Status.Observed, "Drilled").Status != "" })
+	require.Equal(t, "restored and compared nightly-1", conditionOf(l.Status.Observed, "Drilled").Message)
+}
