@@ -17,7 +17,6 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/backup"
 	"cofferdam.dev/cofferdam/internal/engine"
-	"cofferdam.dev/cofferdam/internal/mover"
 	"cofferdam.dev/cofferdam/internal/mover/mark"
 	"cofferdam.dev/cofferdam/internal/repository"
 	"cofferdam.dev/cofferdam/internal/restore"
@@ -146,25 +145,25 @@ func (o *operator) abandon(ctx context.Context, object client.Object, locationNa
 	if !isBackup {
 		return restore.Abandon(ctx, env, object.(*v1alpha1.Restore))
 	}
-	if err := mover.Abandon(ctx, env.Cluster.Typed, env.Namespace, runOf(b)); err != nil || locationName == "" {
-		return err
+	repo, unreachable := o.repositoryForTidying(ctx, locationName)
+	if repo != nil {
+		defer repo.release()
+		env.Repo = repo.Repository
 	}
-	// Only the repository can tell that no backup needs the run's snapshots.
+	// Hooks and movers do not wait for the store.
+	return errors.Join(backup.Abandon(ctx, env, b), unreachable)
+}
+
+// repositoryForTidying returns nil for a location that is gone.
+func (o *operator) repositoryForTidying(ctx context.Context, locationName string) (*openRepository, error) {
+	ctx, cancel := context.WithTimeout(ctx, lastLookTimeout)
+	defer cancel()
 	l, err := o.locationNamed(ctx, locationName)
-	if usage.Is(err) {
-		return nil
+	if locationName == "" || usage.Is(err) {
+		return nil, nil
 	}
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return o.repos.use(ctx, l, func(repo *repository.Repository) error {
-		if _, err := repo.Backup(ctx, string(b.UID)); !errors.Is(err, repository.ErrNotFound) {
-			return err
-		}
-		env.Repo = repo
-		if err := backup.Abandon(ctx, env, b); err != nil || repo.Config().ReadOnly {
-			return err
-		}
-		return repo.DiscardRun(ctx, runOf(b))
-	})
+	return o.repos.acquire(ctx, l)
 }

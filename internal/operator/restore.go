@@ -18,7 +18,6 @@ import (
 	"cofferdam.dev/cofferdam/internal/policy"
 	"cofferdam.dev/cofferdam/internal/repository"
 	"cofferdam.dev/cofferdam/internal/restore"
-	"cofferdam.dev/cofferdam/internal/schedule"
 )
 
 // surveyTimeout bounds finding out which namespaces a restore writes to.
@@ -37,33 +36,36 @@ func newRestoreWork(o *operator, r *v1alpha1.Restore) *restoreWork {
 	return &restoreWork{operator: o, restore: r, surveying: make(chan struct{}, 1)}
 }
 
-// means reports whether b may be the backup that the restore asks for.
-func (w *restoreWork) means(b *v1alpha1.Backup) bool {
+// meant returns the backup that the restore asks for, if it is among these, or else nil.
+func (w *restoreWork) meant(backups []*v1alpha1.Backup) *v1alpha1.Backup {
 	spec := w.restore.Spec
-	if spec.ScheduleName == "" {
-		return b.Name == spec.BackupName
+	if spec.ScheduleName != "" {
+		newest, _ := restore.NewestOfSchedule(backups, spec, w.Env.ClusterName) // The engine gives the reason.
+		return newest
 	}
-	return engine.ScheduleOf(b) == engine.Label(spec.ScheduleName) &&
-		(b.Status.Phase == v1alpha1.PhaseCompleted || spec.AllowPartiallyFailed && b.Status.Phase == v1alpha1.PhasePartiallyFailed)
+	if i := slices.IndexFunc(backups, func(b *v1alpha1.Backup) bool { return b.Name == spec.BackupName }); i >= 0 {
+		return backups[i]
+	}
+	return nil
 }
 
-func (w *restoreWork) newestMeant(backups []v1alpha1.Backup) (newest *v1alpha1.Backup) {
-	for i := range backups {
-		if b := &backups[i]; recordOf(b) != "" && w.means(b) && (newest == nil || schedule.Started(b).After(schedule.Started(newest))) {
-			newest = b
+func (w *restoreWork) amongObjects(objects []v1alpha1.Backup) *v1alpha1.Backup {
+	var backups []*v1alpha1.Backup
+	for i := range objects {
+		if recordOf(&objects[i]) != "" {
+			backups = append(backups, &objects[i])
 		}
 	}
-	return newest
+	return w.meant(backups)
 }
 
-// inRepository returns the newest backup that the restore may mean, or nil.
 func (w *restoreWork) inRepository(ctx context.Context, repo *repository.Repository) (*v1alpha1.Backup, error) {
 	records, err := repo.Backups(ctx)
-	var backups []v1alpha1.Backup
-	for _, record := range records {
-		backups = append(backups, *asRecorded(&record.Backup))
+	var backups []*v1alpha1.Backup
+	for i := range records {
+		backups = append(backups, &records[i].Backup)
 	}
-	return w.newestMeant(backups), err
+	return w.meant(backups), err
 }
 
 func (w *restoreWork) locate(ctx context.Context) (*v1alpha1.BackupStorageLocation, error) {
@@ -81,7 +83,7 @@ func (w *restoreWork) locate(ctx context.Context) (*v1alpha1.BackupStorageLocati
 	if spec.StorageLocation != "" || len(locations.Items) < 2 {
 		return w.locationNamed(ctx, spec.StorageLocation)
 	}
-	if b := w.newestMeant(backups.Items); b != nil {
+	if b := w.amongObjects(backups.Items); b != nil {
 		if l := locationOf(b, locations.Items); l != nil {
 			return l, nil
 		}
