@@ -1,7 +1,79 @@
 package cli
 
-import "github.com/spf13/cobra"
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
+	"cofferdam.dev/cofferdam/internal/cli/render"
+	"cofferdam.dev/cofferdam/internal/doctor"
+	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/repository"
+)
 
 func (a *app) doctorCommand() *cobra.Command {
-	return &cobra.Command{Use: "doctor", Hidden: true}
+	patience := doctor.DefaultPatience
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check the cluster, bucket, key, image and snapshots",
+		Long: `Check all that backups and restores depend on, and say how to mend each fault. With a repository given it checks
+direct mode, and otherwise the operator. It starts one mover, and writes and deletes one small object in the bucket.
+
+Exit status: 1 if a check failed, and 0 if there are only warnings.`,
+		Example: `  cofferdam doctor
+  cofferdam doctor --repo s3://backups/prod --password-file key.txt --image registry.example/cofferdam:1 -o json`,
+		Args: takes(0, 0),
+	}
+	format := addFormatFlag(cmd)
+	cmd.Flags().Var(flagvalue.Duration(func(d time.Duration) { patience = d }), "timeout", "how long to wait for a mover, and for the snapshot controller; 1m if unset")
+	a.settings.addMoverFlags(cmd.Flags())
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return a.doctor(cmd.Context(), *format, patience) }
+	return cmd
+}
+
+func (a *app) doctor(ctx context.Context, format render.Format, patience time.Duration) error {
+	repo, err := a.unlocatedConfig()
+	if err == nil && a.settings.repo != "" {
+		repo.Location, err = repository.ParseLocation(a.settings.repo)
+	}
+	if err != nil {
+		return err
+	}
+	config := doctor.Config{
+		Connect: func() (*kube.Cluster, error) { return kube.Connect(a.settings.kube) },
+		Env:     a.engineEnv(), DataPath: a.settings.dataPath, Repo: repo, Location: a.settings.location, Patience: patience,
+		DefaultRepo: func() (repository.Config, error) {
+			_, err := a.useDefaultRepository(ctx, &repo, false)
+			return repo, err
+		},
+		Found: func(check doctor.Check) {
+			if !format.Structured() && ctx.Err() == nil {
+				a.printCheck(check)
+			}
+		},
+	}
+	report := doctor.Run(ctx, config)
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	if format.Structured() {
+		err = a.out.Document(format, report)
+	}
+	if failed := report.Count(doctor.Failed); failed > 0 && err == nil {
+		return fmt.Errorf("%s failed, in %s mode", render.Count(failed, "check"), report.Mode)
+	}
+	a.meter.Noticef("No check failed, in %s mode; %s.", report.Mode, render.Count(report.Count(doctor.Warning), "warning"))
+	return err
+}
+
+func (a *app) printCheck(check doctor.Check) {
+	a.out.Linef("%-8s %s: %s", check.Status, strings.TrimSpace(string(check.Name)+" "+check.Subject), check.Message)
+	if check.Remedy != "" {
+		a.out.Linef("%-8s %s", "", check.Remedy)
+	}
+	_ = a.out.Flush() // some checks take a while; the Printer keeps an error for the end
 }

@@ -2,11 +2,14 @@ package cli
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
+	"cofferdam.dev/cofferdam/internal/cli/render"
 	"cofferdam.dev/cofferdam/internal/install"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/usage"
@@ -14,48 +17,147 @@ import (
 
 const defaultInstallTimeout = 5 * time.Minute
 
+// Groups of install's flags, by what they apply to.
+var (
+	generalInstallFlags = []string{"wait", "timeout", "dry-run", "output", "apply"}
+	storageInstallFlags = []string{"local-storage-dir", "local-storage-driver-name", "snapshotter-image"}
+)
+
 type installFlags struct {
-	storage                   install.LocalStorage
-	storageOnly, wait, dryRun bool
-	timeout                   time.Duration
+	cmd *cobra.Command
+
+	withStorage, storageOnly, crdsOnly bool
+	wait, dryRun, showSecrets          bool
+	timeout                            time.Duration
+	format                             *render.Format
+
+	storage  install.LocalStorage
+	operator operatorInstallFlags
+	velero   veleroInstallFlags
 }
 
 func (a *app) installCommand() *cobra.Command {
-	f := installFlags{timeout: defaultInstallTimeout}
-	cmd := &cobra.Command{
-		Use:   "install --local-storage-only",
-		Short: "Install or upgrade node-local storage",
-		Long: `Install the node-local CSI driver and its StorageClass. Backups and restores need nothing installed.
+	f := &installFlags{timeout: defaultInstallTimeout}
+	f.cmd = &cobra.Command{
+		Use:   "install",
+		Short: "Install or upgrade the operator, or node-local storage",
+		Long: `Install the operator, which runs schedules and outlives crashes, with the repository, key, credentials and image
+that other commands take. One-off backups and restores need nothing installed.
 Run it again to upgrade: settings that are not given keep their installed values.`,
-		Example: `  cofferdam install --local-storage-only --image registry.example/cofferdam:1 --wait
-  cofferdam install --local-storage-only --local-storage-dir /mnt/xfs --snapshotter-image registry.example/csi-snapshotter:8
-  cofferdam install --local-storage-only --local-storage-driver-name fast.example.com --local-storage-dir /mnt/nvme --dry-run`,
+		Example: `  cofferdam install --repo s3://backups/prod --password-file key.txt --image registry.example/cofferdam:1 --wait
+  cofferdam install --image registry.example/cofferdam:2 --wait
+  cofferdam install --repo gs://backups/prod --password-file key.txt --no-secret --sa-annotations iam.gke.io/gcp-service-account=NAME
+  cofferdam install --local-storage-only --local-storage-dir /mnt/xfs --snapshotter-image registry.example/csi-snapshotter:8`,
 		Args: takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error { return a.install(cmd.Context(), f) },
 	}
-	flags, s := cmd.Flags(), &f.storage
+	flags, s := f.cmd.Flags(), &f.storage
+	flags.BoolVar(&f.wait, "wait", false, "wait until the operator has opened the repository, and every node can take claims")
+	flags.Var(flagvalue.Duration(func(d time.Duration) { f.timeout = d }), "timeout", "how long --wait waits; 5m if unset")
+	flags.BoolVar(&f.dryRun, "dry-run", false, "print the objects of a first installation, without the Secrets, and install nothing")
+	flags.BoolVar(&f.showSecrets, "show-secrets", false, "with --dry-run, print the key and the credentials too")
+	f.format = addFormatFlag(f.cmd)
+	f.cmd.Flag("output").Usage = "with --dry-run, yaml or json"
+	flags.BoolVar(&f.crdsOnly, "crds-only", false, "install or upgrade the CRDs and nothing else")
+	f.operator.addFlags(flags)
+	flags.BoolVar(&f.withStorage, "local-storage", false, "install the node-local driver too")
 	flags.BoolVar(&f.storageOnly, "local-storage-only", false, "install the node-local driver and nothing else")
 	flags.Var(flagvalue.Word("DIR", &s.Directory), "local-storage-dir", "where each node keeps its volumes, best on XFS or btrfs; "+install.DefaultDirectory+" if unset")
-	addDriverNameFlag(cmd, &s.DriverName)
+	addDriverNameFlag(f.cmd, &s.DriverName)
 	flags.Var(flagvalue.Word("REF", &s.SnapshotterImage), "snapshotter-image", "upstream's csi-snapshotter, which snapshots need; "+install.NoSnapshotter+" removes it")
-	flags.Var(flagvalue.Word("DIR", &s.KubeletDir), "kubelet-dir", "the kubelet's directory on the nodes, if not "+install.DefaultKubeletDir)
-	flags.Var(flagvalue.List("NAMES", &s.PullSecrets), "pull-secrets", "Secrets in Cofferdam's namespace for pulling the images")
-	flags.BoolVar(&f.wait, "wait", false, "wait until every node can take claims")
-	flags.Var(flagvalue.Duration(func(d time.Duration) { f.timeout = d }), "timeout", "how long --wait waits; 5m if unset")
-	flags.BoolVar(&f.dryRun, "dry-run", false, "print the objects as YAML, and install nothing")
-	return cmd
+	f.velero.addFlags(flags)
+	a.settings.addTransferFlags(flags, uploadWorkers)
+	a.settings.addMoverFlags(flags)
+	return f.cmd
 }
 
 func addDriverNameFlag(cmd *cobra.Command, name *string) {
 	cmd.Flags().Var(flagvalue.Word("NAME", name), "local-storage-driver-name", "tells apart drivers in one cluster; "+install.DefaultDriverName+" if unset")
 }
 
-func (a *app) install(ctx context.Context, f installFlags) error {
-	if !f.storageOnly {
-		return usage.Errorf("only node-local storage can be installed: add --local-storage-only; backups and restores need nothing installed")
+// given reports whether any of the flags has a value, from the command line or the environment.
+func (f *installFlags) given(names ...string) bool {
+	return slices.ContainsFunc(names, func(name string) bool {
+		flag := f.cmd.Flag(name)
+		return flag.Changed || flag.Value.String() != flag.DefValue
+	})
+}
+
+// only refuses those of install's own flags that a part has no use for.
+func (f *installFlags) only(part string, useful ...string) (err error) {
+	useful = slices.Concat(useful, generalInstallFlags, []string{part})
+	f.cmd.Flags().Visit(func(flag *pflag.Flag) {
+		if f.cmd.InheritedFlags().Lookup(flag.Name) == nil && !slices.Contains(useful, flag.Name) {
+			err = usage.Errorf("--%s does not go with --%s", flag.Name, part)
+		}
+	})
+	return err
+}
+
+func (f *installFlags) check() error {
+	if err := f.refuseVeleroFlags(); err != nil {
+		return err
 	}
+	switch {
+	case !f.dryRun && (f.showSecrets || f.given("output")):
+		return usage.Errorf("--output and --show-secrets are for --dry-run")
+	case f.given("output") && !f.format.Structured():
+		return usage.Errorf("--output: use yaml or json")
+	case f.crdsOnly:
+		return f.only("crds-only")
+	case f.storageOnly:
+		return f.only("local-storage-only", append([]string{"kubelet-dir", "pull-secrets"}, storageInstallFlags...)...)
+	case !f.withStorage && f.given(storageInstallFlags...):
+		return usage.Errorf("the flags of local storage need --local-storage or --local-storage-only")
+	}
+	return nil
+}
+
+func (a *app) install(ctx context.Context, f *installFlags) error {
+	switch err := f.check(); {
+	case err != nil:
+		return err
+	case f.crdsOnly:
+		return a.installCRDs(ctx, f)
+	case f.storageOnly:
+		return a.installStorage(ctx, f)
+	default:
+		return a.installOperator(ctx, f)
+	}
+}
+
+func (a *app) printObjects(f *installFlags, objects install.Objects) error {
+	if *f.format == render.JSON {
+		return a.out.Document(render.JSON, objects)
+	}
+	return objects.WriteYAML(a.out)
+}
+
+func (a *app) noticeApplied(object string) { a.meter.Noticef("%s applied", object) }
+
+func (a *app) installCRDs(ctx context.Context, f *installFlags) error {
+	if f.dryRun {
+		crds, err := install.CRDs()
+		if err != nil {
+			return err
+		}
+		return a.printObjects(f, crds)
+	}
+	cluster, err := kube.Connect(a.settings.kube)
+	if err != nil {
+		return err
+	}
+	if err := install.ApplyCRDs(ctx, cluster, a.noticeApplied); err != nil {
+		return resumableError{err}
+	}
+	a.out.Linef("The CRDs are installed.")
+	return nil
+}
+
+func (a *app) installStorage(ctx context.Context, f *installFlags) error {
 	env := a.engineEnv()
 	options := install.Options{Namespace: env.Namespace, Image: env.Image, LocalStorage: f.storage}
+	options.LocalStorage.KubeletDir, options.LocalStorage.PullSecrets = env.KubeletDir, f.operator.settings.PullSecrets
 	if err := options.Validate(); err != nil {
 		return err
 	}
@@ -67,68 +169,91 @@ func (a *app) install(ctx context.Context, f installFlags) error {
 	if err != nil {
 		return err
 	}
-	if why := plan.SnapshotsOff(); why != "" {
-		a.meter.Noticef("Snapshots are off: %s.", why)
-	}
+	a.noticeSnapshots(plan)
 	if f.dryRun {
-		return plan.WriteYAML(a.out)
+		return a.printObjects(f, plan.Objects())
 	}
-	if err := plan.Apply(ctx, func(object string) { a.meter.Noticef("%s applied", object) }); err != nil {
+	if err := plan.Apply(ctx, a.noticeApplied); err != nil {
 		return resumableError{err}
 	}
-	state := "installed"
 	if f.wait {
 		a.meter.Noticef("Waiting for the nodes.")
 		if err := plan.Wait(ctx, f.timeout); err != nil {
 			return err
 		}
-		state = "ready"
 	}
-	a.out.Linef("StorageClass %s is %s. Each node keeps its volumes in %s.", plan.LocalStorage.ClassName(), state, plan.LocalStorage.DataDirectory())
+	a.printStorage(f, plan)
 	return nil
 }
 
-func (a *app) uninstallCommand() *cobra.Command {
-	var driverName string
-	cmd := &cobra.Command{
-		Use:   "uninstall",
-		Short: "Remove node-local storage, and keep its data",
-		Long: `Remove the node-local driver and its classes. Backups, claims, volumes, snapshots and the data on the nodes
-all stay, and installing again puts them back in service.`,
-		Example: `  cofferdam uninstall
-  cofferdam uninstall --local-storage-driver-name fast.example.com`,
-		Args: takes(0, 0),
-		RunE: func(cmd *cobra.Command, _ []string) error { return a.uninstall(cmd.Context(), driverName) },
+func (a *app) noticeSnapshots(plan *install.Plan) {
+	if why := plan.SnapshotsOff(); why != "" {
+		a.meter.Noticef("Snapshots are off: %s.", why)
 	}
-	addDriverNameFlag(cmd, &driverName)
-	addIgnoredSwitch(cmd.Flags(), "force")
-	addIgnoredSwitch(cmd.Flags(), "wait")
-	return cmd
 }
 
-func (a *app) uninstall(ctx context.Context, driverName string) error {
+func (f *installFlags) state() string {
+	if f.wait {
+		return "ready"
+	}
+	return "installed"
+}
+
+func (a *app) printStorage(f *installFlags, plan *install.Plan) {
+	a.out.Linef("StorageClass %s is %s. Each node keeps its volumes in %s.", plan.LocalStorage.ClassName(), f.state(), plan.LocalStorage.DataDirectory())
+}
+
+func (a *app) installOperator(ctx context.Context, f *installFlags) error {
+	options, err := a.operatorOptions(f)
+	if err != nil {
+		return err
+	}
+	if f.dryRun {
+		return a.previewOperator(ctx, f, options)
+	}
 	cluster, err := kube.Connect(a.settings.kube)
 	if err != nil {
 		return err
 	}
-	removal, err := install.Uninstall(ctx, cluster, a.engineEnv().Namespace, driverName)
-	for _, object := range removal.Removed {
-		a.meter.Noticef("%s removed", object)
-	}
+	plan, err := install.PlanOperator(ctx, cluster, options)
 	if err != nil {
+		return err
+	}
+	for _, notice := range plan.Notices {
+		a.meter.Noticef("%s", notice)
+	}
+	if plan.Storage != nil {
+		a.noticeSnapshots(plan.Storage)
+	}
+	if err := plan.Apply(ctx, a.noticeApplied, func(object string) { a.meter.Noticef("%s removed", object) }); err != nil {
 		return resumableError{err}
 	}
-	if removal.PodsLeft {
-		a.meter.Noticef("Some of the driver's pods have not stopped yet; their nodes may be down.")
+	if f.wait {
+		a.meter.Noticef("Waiting for the operator.")
+		if err := plan.Wait(ctx, f.timeout); err != nil {
+			return err
+		}
 	}
-	if len(removal.Removed) == 0 {
-		a.out.Linef("Nothing was installed for this driver.")
-	} else {
-		a.out.Linef("Local storage is uninstalled. No data was deleted.")
+	a.out.Linef("The operator is %s in namespace %s.", f.state(), options.Namespace)
+	if plan.Storage != nil {
+		a.printStorage(f, plan.Storage)
 	}
-	if removal.Volumes > 0 {
-		a.out.Linef("Volumes left in %s on their nodes: %d. Until the driver is installed again, none can be mounted, unmounted or deleted.",
-			removal.Directory, removal.Volumes)
+	if where := plan.Location(); !where.IsZero() {
+		a.out.Linef("Its repository is %s. %s", where, keyAdvice)
+	}
+	if a.settings.repo != "" && !f.cmd.Flag("repo").Changed {
+		a.meter.Noticef("Unset %s to have commands go through the operator.", settingVariables["repo"])
 	}
 	return nil
+}
+
+func (a *app) previewOperator(ctx context.Context, f *installFlags, options install.OperatorOptions) error {
+	objects, err := install.PreviewOperator(ctx, options, f.showSecrets)
+	if err != nil {
+		return err
+	}
+	if !f.showSecrets {
+		a.meter.Noticef("The Secrets with the key and the credentials are left out: make those that the location names, or add --show-secrets.")
+	}
+	return a.printObjects(f, objects)
 }

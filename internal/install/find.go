@@ -12,23 +12,23 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/utils/ptr"
 
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/mover/mark"
+	"cofferdam.dev/cofferdam/internal/usage"
 )
 
 // The names of the operator's parts.
 const (
-	// OperatorName is that of the Deployment and of its ServiceAccount.
+	// OperatorName is that of the Deployment, of its ServiceAccount and of its Lease.
 	OperatorName      = "cofferdam-operator"
 	OperatorContainer = "operator"
 	// OperatorSelector selects the operator's pods.
 	OperatorSelector = mark.Component + "=operator," + mark.ManagedBy + "=" + mark.Product
-	// DefaultLocation is the BackupStorageLocation that an installation makes.
-	DefaultLocation = "default"
 )
 
-const helmReleaseAnnotation = "meta.helm.sh/release-name"
+const nameLabel = "app.kubernetes.io/name"
 
 // Installation is an operator in a cluster.
 type Installation struct {
@@ -40,10 +40,19 @@ type Installation struct {
 	Pods []corev1.Pod
 	// Leader is the running pod that does the work, or nil.
 	Leader *corev1.Pod
+	// LocalStorageDriver was installed along with the operator.
+	LocalStorageDriver string
 }
 
-// HelmRelease names the release that owns the installation, if one does.
-func (i *Installation) HelmRelease() string { return i.Deployment.Annotations[helmReleaseAnnotation] }
+// CheckNotHelms returns a usage error if the installation is Helm's to change.
+func (i *Installation) CheckNotHelms() error { return checkNotHelms(i.Deployment, "the operator") }
+
+func checkNotHelms(obj metav1.Object, what string) error {
+	if release := obj.GetAnnotations()["meta.helm.sh/release-name"]; release != "" {
+		return usage.Errorf("%s belongs to the Helm release %s: use helm upgrade or helm uninstall", what, release)
+	}
+	return nil
+}
 
 // Find returns the operator that is installed in a namespace, or nil.
 func Find(ctx context.Context, cluster *kube.Cluster, namespace string) (*Installation, error) {
@@ -54,12 +63,17 @@ func Find(ctx context.Context, cluster *kube.Cluster, namespace string) (*Instal
 	if err != nil {
 		return nil, fmt.Errorf("look for the operator: %w", err)
 	}
-	found := &Installation{Deployment: deployment}
+	var installed struct {
+		Settings
+
+		LocalStorageDriver string `json:"localStorageDriver"`
+	}
 	if text := deployment.Annotations[recordAnnotation]; text != "" {
-		if err := json.Unmarshal([]byte(text), &found.Settings); err != nil {
+		if err := json.Unmarshal([]byte(text), &installed); err != nil {
 			return nil, fmt.Errorf("the annotation %s of deployment/%s is damaged; remove it: %w", recordAnnotation, OperatorName, err)
 		}
 	}
+	found := &Installation{Settings: installed.Settings, LocalStorageDriver: installed.LocalStorageDriver, Deployment: deployment}
 	for _, container := range deployment.Spec.Template.Spec.Containers {
 		if container.Name == OperatorContainer {
 			found.Image = container.Image
@@ -76,20 +90,15 @@ func Find(ctx context.Context, cluster *kube.Cluster, namespace string) (*Instal
 	return found, err
 }
 
-// leaderOf goes by the Leases' holders, whose identities are a pod's name, "_" and a UUID.
+// leaderOf goes by the Lease, whose holder is a pod's name, "_" and a UUID.
 func leaderOf(ctx context.Context, client kubernetes.Interface, namespace string, pods []corev1.Pod) (*corev1.Pod, error) {
-	leases, err := client.CoordinationV1().Leases(namespace).List(ctx, metav1.ListOptions{LabelSelector: "!" + mark.Runner})
-	if err != nil {
+	lease, err := client.CoordinationV1().Leases(namespace).Get(ctx, OperatorName, metav1.GetOptions{})
+	if err != nil && !apierrors.IsNotFound(err) {
 		return nil, fmt.Errorf("look for the leading operator: %w", err)
 	}
-	for _, lease := range leases.Items {
-		if lease.Spec.HolderIdentity == nil {
-			continue
-		}
-		name, _, _ := strings.Cut(*lease.Spec.HolderIdentity, "_")
-		if at := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return pod.Name == name && isReady(&pod) }); at >= 0 {
-			return &pods[at], nil
-		}
+	name, _, _ := strings.Cut(ptr.Deref(lease.Spec.HolderIdentity, ""), "_")
+	if at := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return pod.Name == name && isReady(&pod) }); at >= 0 {
+		return &pods[at], nil
 	}
 	return nil, nil
 }

@@ -79,7 +79,7 @@ func TestInstallUpgradeAndUninstall(t *testing.T) {
 	)
 
 	var manifests strings.Builder
-	require.NoError(t, a.plan(options(install.LocalStorage{})).WriteYAML(&manifests))
+	require.NoError(t, a.plan(options(install.LocalStorage{})).Objects().WriteYAML(&manifests))
 	require.Empty(t, a.kubectl(everything), "a plan changes nothing")
 	a.Kubectl(t, manifests.String(), "apply", "--server-side", "--field-manager=cofferdam-install", "-f", "-")
 	printed := a.kubectl(everything)

@@ -16,19 +16,19 @@ import (
 	"cofferdam.dev/cofferdam/internal/usage"
 )
 
-// operatorLabel is "true" on a namespace that has, or has had, the operator.
-const operatorLabel = "cofferdam.dev/operator"
+// OperatorLabel is "true" on a namespace that has, or has had, the operator.
+const OperatorLabel = "cofferdam.dev/operator"
 
 func operatorNamespace(name string) *corev1.Namespace {
 	namespace := mover.NewNamespace(name)
-	namespace.Labels[operatorLabel] = "true"
+	namespace.Labels[OperatorLabel] = "true"
 	return namespace
 }
 
 // AdoptNamespace makes Cofferdam's own a namespace that something else made for it, as Helm does.
 // One that serves anything else is refused: movers hold the key, and need the privileged Pod Security level.
 func AdoptNamespace(ctx context.Context, client kubernetes.Interface, name string) error {
-	labels := map[string]string{operatorLabel: "true"}
+	labels := map[string]string{OperatorLabel: "true"}
 	switch err := mover.CheckNamespace(ctx, client, name); {
 	case usage.Is(err):
 		if err := checkUnused(ctx, client, name); err != nil {

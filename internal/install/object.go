@@ -3,39 +3,63 @@ package install
 import (
 	"context"
 	"fmt"
+	"io"
 	"path"
+	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/kubernetes/scheme"
+	"sigs.k8s.io/yaml"
 )
+
+// Objects are what an installation sends, in order. As JSON they are a List that kubectl takes.
+type Objects struct {
+	metav1.TypeMeta `json:",inline"`
+
+	Items []*unstructured.Unstructured `json:"items"`
+}
+
+func objectsOf(groups ...[]manifest) Objects {
+	objects := Objects{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "List"}}
+	for _, m := range slices.Concat(groups...) {
+		objects.Items = append(objects.Items, m.Unstructured)
+	}
+	return objects
+}
+
+// WriteYAML writes a document for each object.
+func (o Objects) WriteYAML(w io.Writer) error {
+	for _, item := range o.Items {
+		text, err := yaml.Marshal(item.Object)
+		if err != nil {
+			return err
+		}
+		if _, err := fmt.Fprintf(w, "---\n%s", text); err != nil {
+			return err
+		}
+	}
+	return nil
+}
 
 // manifest is one object of an installation.
 type manifest struct{ *unstructured.Unstructured }
 
-func toManifests(objects ...runtime.Object) ([]manifest, error) {
-	var manifests []manifest
-	for _, obj := range objects {
-		kinds, _, err := scheme.Scheme.ObjectKinds(obj)
-		if err != nil {
-			return nil, err
-		}
-		fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(obj)
-		if err != nil {
-			return nil, err
-		}
-		delete(fields, "status")
-		m := manifest{&unstructured.Unstructured{Object: fields}}
-		m.SetGroupVersionKind(kinds[0])
-		manifests = append(manifests, m)
-	}
-	return manifests, nil
+func namespaceManifest(namespace *corev1.Namespace) []manifest {
+	m := manifest{&unstructured.Unstructured{}}
+	m.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("Namespace"))
+	m.SetName(namespace.Name)
+	m.SetLabels(namespace.Labels)
+	return []manifest{m}
+}
+
+func ofKind(kind string) func(manifest) bool {
+	return func(m manifest) bool { return m.GetKind() == kind }
 }
 
 func (m manifest) String() string { return path.Join(strings.ToLower(m.GetKind()), m.GetName()) }
@@ -59,4 +83,33 @@ func (m manifest) live(ctx context.Context, cluster dynamic.Interface) (*unstruc
 		return nil, fmt.Errorf("read %s: %w", m, err)
 	}
 	return live, nil
+}
+
+func applyAll(ctx context.Context, cluster dynamic.Interface, manifests []manifest, applied func(object string)) error {
+	for _, m := range manifests {
+		if _, err := m.in(cluster).Apply(ctx, m.GetName(), m.Unstructured, metav1.ApplyOptions{FieldManager: fieldManager, Force: true}); err != nil {
+			return fmt.Errorf("apply %s: %w", m, err)
+		}
+		applied(m.String())
+	}
+	return nil
+}
+
+// removeAll goes backwards, and passes over what is not ours.
+func removeAll(ctx context.Context, cluster dynamic.Interface, manifests []manifest, ours func(metav1.Object) bool, removed func(object string)) error {
+	for _, m := range slices.Backward(manifests) {
+		live, err := m.live(ctx, cluster)
+		if err != nil {
+			return err
+		}
+		if live == nil || !ours(live) {
+			continue
+		}
+		err = m.in(cluster).Delete(ctx, m.GetName(), metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(live.GetUID()))})
+		if err != nil && !apierrors.IsNotFound(err) {
+			return fmt.Errorf("remove %s: %w", m, err)
+		}
+		removed(m.String())
+	}
+	return nil
 }

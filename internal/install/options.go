@@ -1,4 +1,5 @@
 // Package install puts Cofferdam's long-running parts into a cluster, and takes them out again.
+// The objects come from the Helm chart's templates.
 package install
 
 import (
@@ -28,7 +29,7 @@ const (
 	maxDriverName = 63
 )
 
-// Options say what to install.
+// Options say how to install local storage.
 type Options struct {
 	// Namespace is Cofferdam's own.
 	Namespace    string
@@ -51,24 +52,39 @@ type LocalStorage struct {
 
 // Validate checks what can be checked without a cluster.
 func (o Options) Validate() error {
-	if o.Image == "" {
+	s := o.LocalStorage
+	return cmp.Or(checkImage(o.Image), checkNamespaceName(o.Namespace), checkReference(s.SnapshotterImage), checkPullSecrets(s.PullSecrets),
+		checkDriverName(s.driver()), checkDirectory("--local-storage-dir", s.Directory), checkDirectory("--kubelet-dir", s.KubeletDir))
+}
+
+func checkImage(image string) error {
+	if image == "" {
 		return usage.Errorf("name Cofferdam's image with --image or $COFFERDAM_IMAGE; cofferdam image makes one")
 	}
-	if faults := validation.IsDNS1123Label(o.Namespace); len(faults) > 0 {
-		return usage.Errorf("--namespace %q: %s", o.Namespace, faults[0])
+	return checkReference(image)
+}
+
+func checkReference(image string) error {
+	if strings.ContainsFunc(image, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		return usage.Errorf("%q cannot name an image", image)
 	}
-	s := o.LocalStorage
-	for _, image := range []string{o.Image, s.SnapshotterImage} {
-		if strings.ContainsFunc(image, func(r rune) bool { return r <= ' ' || r > '~' }) {
-			return usage.Errorf("%q cannot name an image", image)
+	return nil
+}
+
+func checkNamespaceName(name string) error {
+	if faults := validation.IsDNS1123Label(name); len(faults) > 0 {
+		return usage.Errorf("--namespace %q: %s", name, faults[0])
+	}
+	return nil
+}
+
+func checkPullSecrets(names []string) error {
+	for _, name := range names {
+		if faults := validation.IsDNS1123Subdomain(name); len(faults) > 0 {
+			return usage.Errorf("--pull-secrets %q: %s", name, faults[0])
 		}
 	}
-	for _, secret := range s.PullSecrets {
-		if faults := validation.IsDNS1123Subdomain(secret); len(faults) > 0 {
-			return usage.Errorf("--pull-secrets %q: %s", secret, faults[0])
-		}
-	}
-	return cmp.Or(checkDriverName(s.driver()), checkDirectory("--local-storage-dir", s.Directory), checkDirectory("--kubelet-dir", s.KubeletDir))
+	return nil
 }
 
 func checkDriverName(name string) error {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"io"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -14,7 +13,6 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/pager"
-	"sigs.k8s.io/yaml"
 
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/localvolume"
@@ -24,7 +22,7 @@ import (
 
 const (
 	fieldManager = "cofferdam-install"
-	// recordAnnotation holds a record, on the CSIDriver.
+	// recordAnnotation holds the settings, on the CSIDriver and on the operator's Deployment.
 	recordAnnotation = "cofferdam.dev/installation"
 )
 
@@ -34,7 +32,7 @@ type record struct {
 	LocalStorage LocalStorage `json:"localStorage"`
 }
 
-// Plan is an installation resolved against a cluster.
+// Plan is an installation of local storage, resolved against a cluster.
 type Plan struct {
 	// Options have every setting filled in.
 	Options
@@ -47,6 +45,14 @@ type Plan struct {
 
 // NewPlan works out what to install. It only reads.
 func NewPlan(ctx context.Context, cluster *kube.Cluster, options Options) (*Plan, error) {
+	p, err := planLocalStorage(ctx, cluster, options)
+	if err != nil {
+		return nil, err
+	}
+	return p, mover.CheckNamespace(ctx, p.client, p.Namespace)
+}
+
+func planLocalStorage(ctx context.Context, cluster *kube.Cluster, options Options) (*Plan, error) {
 	if err := options.Validate(); err != nil {
 		return nil, err
 	}
@@ -56,9 +62,6 @@ func NewPlan(ctx context.Context, cluster *kube.Cluster, options Options) (*Plan
 	}
 	if installed.Namespace != "" && installed.Namespace != p.Namespace {
 		return nil, usage.Errorf("driver %s is installed in namespace %s: pass -n %[2]s, or uninstall it first", p.LocalStorage.driver(), installed.Namespace)
-	}
-	if err := mover.CheckNamespace(ctx, p.client, p.Namespace); err != nil {
-		return nil, err
 	}
 	if err := p.settle(ctx, installed.LocalStorage); err != nil {
 		return nil, err
@@ -88,6 +91,9 @@ func survey(ctx context.Context, cluster *kube.Cluster, options Options) (p *Pla
 	driver, err := p.client.StorageV1().CSIDrivers().Get(ctx, name, metav1.GetOptions{})
 	if err != nil && !apierrors.IsNotFound(err) {
 		return nil, installed, fmt.Errorf("look for driver %s: %w", name, err)
+	}
+	if err := checkNotHelms(driver, "driver "+name); err != nil {
+		return nil, installed, err
 	}
 	if text := driver.Annotations[recordAnnotation]; text != "" {
 		if err := json.Unmarshal([]byte(text), &installed); err != nil {
@@ -181,22 +187,9 @@ func (p *Plan) SnapshotsOff() string {
 	return ""
 }
 
-// WriteYAML writes all that Apply would send.
-func (p *Plan) WriteYAML(w io.Writer) error {
-	namespace, err := toManifests(mover.NewNamespace(p.Namespace))
-	if err != nil {
-		return err
-	}
-	for _, m := range append(namespace, p.manifests...) {
-		text, err := yaml.Marshal(m.Object)
-		if err != nil {
-			return err
-		}
-		if _, err := fmt.Fprintf(w, "---\n%s", text); err != nil {
-			return err
-		}
-	}
-	return nil
+// Objects returns all that Apply would send.
+func (p *Plan) Objects() Objects {
+	return objectsOf(namespaceManifest(mover.NewNamespace(p.Namespace)), p.manifests)
 }
 
 // Apply installs or upgrades, and names each object once it is applied. Fields that others
@@ -205,11 +198,5 @@ func (p *Plan) Apply(ctx context.Context, applied func(object string)) error {
 	if err := mover.EnsureNamespace(ctx, p.client, p.Namespace); err != nil {
 		return err
 	}
-	for _, m := range p.manifests {
-		if _, err := m.in(p.dynamic).Apply(ctx, m.GetName(), m.Unstructured, metav1.ApplyOptions{FieldManager: fieldManager, Force: true}); err != nil {
-			return fmt.Errorf("apply %s: %w", m, err)
-		}
-		applied(m.String())
-	}
-	return nil
+	return applyAll(ctx, p.dynamic, p.manifests, applied)
 }

@@ -4,19 +4,24 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/dynamic"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/localvolume"
+	"cofferdam.dev/cofferdam/internal/mover/mark"
 )
 
-// podPatience is a pod's grace period, and a little more.
-const podPatience = 45 * time.Second
+const (
+	// podPatience is a pod's grace period, and a little more.
+	podPatience = 75 * time.Second
+	// anyImage does for objects of which only the names matter.
+	anyImage = "any"
+)
 
 // Removal says what Uninstall did, and what it left.
 type Removal struct {
@@ -40,6 +45,7 @@ func Uninstall(ctx context.Context, cluster *kube.Cluster, namespace, driverName
 	if err != nil {
 		return removal, err
 	}
+	p.Image = anyImage
 	p.Namespace, p.LocalStorage = cmp.Or(installed.Namespace, namespace), p.LocalStorage.over(installed.LocalStorage)
 	volumes, err := p.volumes(ctx)
 	if err != nil {
@@ -58,7 +64,7 @@ func Uninstall(ctx context.Context, cluster *kube.Cluster, namespace, driverName
 	if err := p.remove(ctx, rest, &removal); err != nil {
 		return removal, err
 	}
-	if removal.PodsLeft, err = p.awaitPods(ctx); err != nil {
+	if removal.PodsLeft, err = awaitPodsGone(ctx, p.client.CoreV1().Pods(p.Namespace), p.selector()); err != nil {
 		return removal, err
 	}
 	if err := p.client.StorageV1().CSIStorageCapacities(p.Namespace).DeleteCollection(ctx, metav1.DeleteOptions{}, p.selector()); err != nil {
@@ -69,31 +75,46 @@ func Uninstall(ctx context.Context, cluster *kube.Cluster, namespace, driverName
 }
 
 func (p *Plan) remove(ctx context.Context, manifests []manifest, removal *Removal) error {
-	for _, m := range slices.Backward(manifests) {
-		live, err := m.live(ctx, p.dynamic)
-		if err != nil {
-			return err
-		}
-		if live == nil || !p.owns(live) {
-			continue
-		}
-		err = m.in(p.dynamic).Delete(ctx, m.GetName(), metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(live.GetUID()))})
-		if err != nil && !apierrors.IsNotFound(err) {
-			return fmt.Errorf("remove %s: %w", m, err)
-		}
-		removal.Removed = append(removal.Removed, m.String())
-	}
-	return nil
+	return removeAll(ctx, p.dynamic, manifests, p.owns, func(object string) { removal.Removed = append(removal.Removed, object) })
 }
 
-// awaitPods keeps a following install from starting a second driver beside one that is still stopping.
-func (p *Plan) awaitPods(ctx context.Context) (left bool, err error) {
+// awaitPodsGone keeps a following install from starting a pod beside one that is still stopping.
+func awaitPodsGone(ctx context.Context, pods coreclient.PodInterface, which metav1.ListOptions) (left bool, err error) {
 	err = wait.PollUntilContextTimeout(ctx, pollInterval, podPatience, true, func(context.Context) (bool, error) {
-		pods, err := p.client.CoreV1().Pods(p.Namespace).List(ctx, p.selector())
-		return err == nil && len(pods.Items) == 0, err
+		list, err := pods.List(ctx, which)
+		return err == nil && len(list.Items) == 0, err
 	})
 	if wait.Interrupted(err) {
 		return true, ctx.Err()
 	}
 	return false, err
 }
+
+// RemoveOperator stops the operator and removes its rights and credentials. It leaves the key, and the custom resources.
+func RemoveOperator(ctx context.Context, cluster *kube.Cluster, namespace string, removed func(object string)) (podsLeft bool, err error) {
+	client, err := dynamic.NewForConfig(cluster.REST)
+	if err != nil {
+		return false, err
+	}
+	manifests, err := everyOperatorManifest(namespace)
+	if err != nil {
+		return false, err
+	}
+	// A stopping operator needs its rights, to run the hooks that it owes.
+	last := len(manifests) - 1
+	if err := removeAll(ctx, client, manifests[last:], isOperators, removed); err != nil {
+		return false, err
+	}
+	if podsLeft, err = awaitPodsGone(ctx, cluster.Typed.CoreV1().Pods(namespace), metav1.ListOptions{LabelSelector: OperatorSelector}); err != nil {
+		return false, err
+	}
+	return podsLeft, removeAll(ctx, client, manifests[:last], isOperators, removed)
+}
+
+// everyOperatorManifest names all that an installation may have, but the key and the location. The Deployment is last.
+func everyOperatorManifest(namespace string) ([]manifest, error) {
+	values := chartValues{Settings: Settings{Image: anyImage, PodLabels: map[string]string{"any": "label"}}, Credentials: "any"}
+	return render(operatorTemplates, namespace, values, localvolume.SnapshotAPI{})
+}
+
+func isOperators(obj metav1.Object) bool { return obj.GetLabels()[nameLabel] == mark.Product }

@@ -22,18 +22,26 @@ const (
 	toleratedRestarts = 2
 )
 
-var errWontStart = errors.New("cannot start")
+// Faults that waiting does not mend.
+var (
+	errWontStart   = errors.New("cannot start")
+	errUnavailable = errors.New("is unavailable")
+)
 
 // Wait returns once every node can take claims. It gives up early on a pod that cannot start.
 func (p *Plan) Wait(ctx context.Context, timeout time.Duration) error {
+	return await(ctx, "local storage", p.Namespace, timeout, p.checkReady)
+}
+
+func await(ctx context.Context, what, namespace string, timeout time.Duration, check func(context.Context) error) error {
 	deadline := time.Now().Add(timeout)
 	for {
-		err := p.checkReady(ctx)
-		if err == nil || errors.Is(err, errWontStart) {
+		err := check(ctx)
+		if err == nil || errors.Is(err, errWontStart) || errors.Is(err, errUnavailable) {
 			return err
 		}
 		if time.Now().After(deadline) {
-			return fmt.Errorf("local storage is installed, but not ready after %s: %w; see kubectl -n %s describe pods", timeout, err, p.Namespace)
+			return fmt.Errorf("%s is installed, but not ready after %s: %w; see kubectl -n %s describe pods", what, timeout, err, namespace)
 		}
 		if err := kube.Sleep(ctx, pollInterval); err != nil {
 			return err

@@ -19,7 +19,7 @@ func TestBadUsageChangesNothing(t *testing.T) {
 	shell.Run(0, "repo", "init")
 	const replace = "restore create --replace-lost "
 	for line, want := range map[string]string{
-		"install --wait": "add --local-storage-only",
+		"install --wait": "pods cannot reach a directory",
 		"install --local-storage-only --local-storage-dir disk": "absolute path",
 		"uninstall --local-storage-driver-name A/B":             "cannot name a driver",
 		replace:                                          "--volume NS/CLAIM",

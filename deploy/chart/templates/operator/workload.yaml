@@ -1,0 +1,99 @@
+{{- $operator := .Values.operator }}
+{{- range list "app.kubernetes.io/name" "app.kubernetes.io/component" "app.kubernetes.io/managed-by" "velero.io/exclude-from-backup" }}
+{{- if hasKey $.Values.podLabels . }}{{ fail (printf "the pod label %s is Cofferdam's own: leave it out" .) }}{{ end }}
+{{- end }}
+{{- $podLabels := merge (dict) .Values.podLabels }}
+{{- if hasKey .Values.serviceAccountAnnotations "azure.workload.identity/client-id" }}
+{{- $podLabels = merge $podLabels (dict "azure.workload.identity/use" "true") }}
+{{- end }}
+{{- $record := omit .Values "key" "credentials" "location" "localStorage" "crds" "global" }}
+{{- if .Values.localStorage.enabled }}{{ $record = merge $record (dict "localStorageDriver" .Values.localStorage.driverName) }}{{ end }}
+apiVersion: v1
+kind: Service
+metadata:
+  name: cofferdam-operator-metrics
+  namespace: {{ toJson .Release.Namespace }}
+  labels: {{- include "cofferdam.operatorLabels" . | nindent 4 }}
+spec:
+  selector: {{- include "cofferdam.selector" . | nindent 4 }}
+  ports:
+  - {name: metrics, port: 8085, targetPort: metrics, protocol: TCP}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: cofferdam-operator
+  namespace: {{ toJson .Release.Namespace }}
+  labels: {{- include "cofferdam.operatorLabels" . | nindent 4 }}
+  annotations:
+    cofferdam.dev/installation: {{ toJson $record | toJson }}
+spec:
+  replicas: {{ toJson $operator.replicas }}
+  # An upgrade whose pod cannot start leaves the old one at work.
+  strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}
+  selector:
+    matchLabels: {{- include "cofferdam.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "cofferdam.operatorLabels" . | nindent 8 }}
+        {{- with $podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
+      annotations:
+        {{- merge (dict) .Values.podAnnotations (dict "prometheus.io/scrape" "true" "prometheus.io/port" "8085") | toYaml | nindent 8 }}
+    spec:
+      serviceAccountName: cofferdam-operator
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 60
+      securityContext: {runAsNonRoot: true, runAsGroup: 65532, fsGroup: 65532}
+      nodeSelector: {{- merge (dict) $operator.nodeSelector (dict "kubernetes.io/os" "linux") | toYaml | nindent 8 }}
+      {{- with $operator.tolerations }}
+      tolerations: {{- toYaml . | nindent 6 }}
+      {{- end }}
+      {{- with $operator.priorityClassName }}
+      priorityClassName: {{ toJson . }}
+      {{- end }}
+      {{- with .Values.pullSecrets }}{{ include "cofferdam.pullSecrets" . | nindent 6 }}{{ end }}
+      topologySpreadConstraints:
+      - topologyKey: kubernetes.io/hostname
+        maxSkew: 1
+        whenUnsatisfiable: ScheduleAnyway
+        labelSelector:
+          matchLabels: {{- include "cofferdam.selector" . | nindent 12 }}
+      containers:
+      - name: operator
+        image: {{ include "cofferdam.image" . | toJson }}
+        args:
+        - operator
+        - --namespace={{ .Release.Namespace }}
+        - --adopt-namespace
+        - {{ include "cofferdam.literal" (print "--image=" .Values.image) }}
+        - {{ include "cofferdam.literal" (print "--cluster-name=" .Values.clusterName) }}
+        - {{ include "cofferdam.literal" (print "--kubelet-dir=" .Values.kubeletDir) }}
+        {{- with $operator.concurrentBackups }}
+        - --concurrent-backups={{ toJson . }}
+        {{- end }}
+        {{- with $operator.concurrentRestores }}
+        - --concurrent-restores={{ toJson . }}
+        {{- end }}
+        {{- if $operator.veleroMetrics }}
+        - --velero-metrics
+        {{- end }}
+        {{- with $operator.logLevel }}
+        - {{ include "cofferdam.literal" (print "--log-level=" .) }}
+        {{- end }}
+        env:
+        {{- range $name, $value := merge (dict) $operator.env (dict "HOME" "/tmp") }}
+        - {name: {{ toJson $name }}, value: {{ include "cofferdam.literal" $value }}}
+        {{- end }}
+        ports:
+        - {name: metrics, containerPort: 8085, protocol: TCP}
+        - {name: health, containerPort: 8081, protocol: TCP}
+        startupProbe: {httpGet: {path: /healthz, port: health}, periodSeconds: 1, timeoutSeconds: 5, failureThreshold: 120}
+        readinessProbe: {httpGet: {path: /readyz, port: health}, periodSeconds: 3, timeoutSeconds: 5, failureThreshold: 5}
+        livenessProbe: {httpGet: {path: /healthz, port: health}, periodSeconds: 20, timeoutSeconds: 10, failureThreshold: 6}
+        resources: {{- toYaml $operator.resources | nindent 10 }}
+        securityContext: {{- include "cofferdam.confined" 65532 | nindent 10 }}
+        terminationMessagePolicy: FallbackToLogsOnError
+        volumeMounts:
+        - {name: tmp, mountPath: /tmp}
+      volumes:
+      - {name: tmp, emptyDir: {sizeLimit: 1Gi}}

@@ -1,0 +1,199 @@
+package install
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"path"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/location"
+	"cofferdam.dev/cofferdam/internal/mover"
+	"cofferdam.dev/cofferdam/internal/repository"
+	"cofferdam.dev/cofferdam/internal/usage"
+)
+
+// Store says where the default location's repository is.
+type Store struct {
+	// Repo is as this machine reaches it.
+	Repo        repository.Location
+	PodEndpoint string
+	CABundle    []byte
+	// None makes no location.
+	None bool
+}
+
+func (s Store) validate() error {
+	if s.Repo.IsZero() {
+		return nil
+	}
+	_, err := location.FromURL(s.Repo)
+	return err
+}
+
+// profile names a section of an AWS credentials file.
+func (s Store) profile() string {
+	parsed, err := url.Parse(s.Repo.String())
+	if err != nil {
+		return ""
+	}
+	return parsed.Query().Get("profile")
+}
+
+// Location returns the default location's repository as pods reach it, or the zero value.
+func (p *OperatorPlan) Location() repository.Location {
+	if p.values.Location == nil {
+		return repository.Location{}
+	}
+	where, _ := location.URL(*p.values.Location) // checked by the plan
+	return where
+}
+
+func (p *OperatorPlan) readLocation(ctx context.Context) (*v1alpha1.BackupStorageLocation, error) {
+	locations := p.dynamic.Resource(v1alpha1.GroupVersion.WithResource("backupstoragelocations")).Namespace(p.options.Namespace)
+	live, err := locations.Get(ctx, location.DefaultName, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read location %s: %w", location.DefaultName, err)
+	}
+	var l v1alpha1.BackupStorageLocation
+	return &l, runtime.DefaultUnstructuredConverter.FromUnstructured(live.Object, &l)
+}
+
+func (p *OperatorPlan) resolveLocation(ctx context.Context, secrets bool) error {
+	store := p.options.Store
+	switch absent := store.Repo.IsZero() && p.installedLocation == nil; {
+	case store.None:
+		return nil
+	case absent && p.installed != nil:
+		p.noticef("There is no location called %s, and no --repo to make it from: no setting of a location was applied.", location.DefaultName)
+		return nil
+	case absent:
+		return usage.Errorf("the operator needs a repository: give --repo or set COFFERDAM_REPO, or add --local-storage-only to install nothing but storage")
+	}
+	spec := p.keptLocation()
+	p.values.Location = spec
+	if err := p.resolveCredentials(ctx, spec, secrets); err != nil {
+		return err
+	}
+	if err := p.resolveKey(ctx, spec, secrets); err != nil {
+		return err
+	}
+	p.noticeMove(spec)
+	if store.CABundle != nil {
+		spec.ObjectStorage.CACert = store.CABundle
+	}
+	p.options.ChangeLocation(spec)
+	if store.PodEndpoint != "" {
+		spec.Config.PublicURL = cmp.Or(spec.Config.PublicURL, *endpointOf(spec))
+		*endpointOf(spec) = store.PodEndpoint
+	}
+	if spec.Config.PublicURL == *endpointOf(spec) {
+		spec.Config.PublicURL = ""
+	}
+	return checkLocation(spec)
+}
+
+func (p *OperatorPlan) noticeMove(spec *v1alpha1.BackupStorageLocationSpec) {
+	if p.installedLocation == nil {
+		return
+	}
+	before, now := p.installedLocation.Spec.ObjectStorage, spec.ObjectStorage
+	if !p.onInstalledServer(spec) || before.Bucket != now.Bucket || before.Prefix != now.Prefix {
+		p.noticef("Location %s moves to %s. The backups in %s stay there.", location.DefaultName, p.options.Store.Repo, path.Join(before.Bucket, before.Prefix))
+	}
+}
+
+// keptLocation returns what carries over from the installed location.
+func (p *OperatorPlan) keptLocation() *v1alpha1.BackupStorageLocationSpec {
+	if p.installedLocation == nil {
+		return &v1alpha1.BackupStorageLocationSpec{}
+	}
+	spec := p.installedLocation.Spec.DeepCopy()
+	if p.installed != nil && slices.Equal(spec.Mover.ImagePullSecrets, p.installed.PullSecrets) {
+		spec.Mover.ImagePullSecrets = nil // they go on following the operator's
+	}
+	if p.options.ResetSettings {
+		spec.DataPath, spec.VolumeCapture = v1alpha1.DataPath{}, v1alpha1.VolumeCapture{}
+	}
+	return spec
+}
+
+func endpointOf(spec *v1alpha1.BackupStorageLocationSpec) *string {
+	if spec.Provider == v1alpha1.ProviderAWS && spec.Config.Endpoint == "" {
+		return &spec.Config.S3URL
+	}
+	return &spec.Config.Endpoint
+}
+
+// point makes spec name the store of config. While that is on the same server, the pods' address for it stays.
+func (p *OperatorPlan) point(spec *v1alpha1.BackupStorageLocationSpec, config repository.Config) error {
+	given, err := location.FromURL(config.Location)
+	if err != nil {
+		return err
+	}
+	if p.onInstalledServer(&given) {
+		old := &p.installedLocation.Spec
+		*endpointOf(&given), given.Config.PublicURL = *endpointOf(old), old.Config.PublicURL
+		given.Config.Region, given.Config.Profile = cmp.Or(given.Config.Region, old.Config.Region), old.Config.Profile
+		given.ObjectStorage.CACert, given.ObjectStorage.CACertRef = old.ObjectStorage.CACert, old.ObjectStorage.CACertRef
+	}
+	if config.CABundle != nil {
+		given.ObjectStorage.CACert = config.CABundle
+	}
+	spec.Provider, spec.ObjectStorage, spec.Config = given.Provider, given.ObjectStorage, given.Config
+	return nil
+}
+
+func (p *OperatorPlan) onInstalledServer(given *v1alpha1.BackupStorageLocationSpec) bool {
+	if p.installedLocation == nil {
+		return false
+	}
+	installed, endpoint := &p.installedLocation.Spec, *endpointOf(given)
+	return installed.Provider == given.Provider && installed.Config.StorageAccount == given.Config.StorageAccount &&
+		(endpoint == *endpointOf(installed) || endpoint != "" && endpoint == installed.Config.PublicURL)
+}
+
+func checkLocation(spec *v1alpha1.BackupStorageLocationSpec) error {
+	where, err := location.URL(*spec)
+	if err != nil {
+		return err
+	}
+	config := repository.Config{Location: where, Password: "any", CABundle: spec.ObjectStorage.CACert, Cache: spec.Cache, Transfer: spec.Transfer}
+	return cmp.Or(mover.CheckEndpoint(where.Endpoint()), config.Validate(), checkResources("mover", spec.Mover.Resources))
+}
+
+// tryRepository refuses a key or a bucket that is plainly wrong. That this machine cannot reach the store proves nothing.
+func (p *OperatorPlan) tryRepository(ctx context.Context) (err error) {
+	spec := p.values.Location
+	if spec == nil || p.credentials == "" || p.options.Store.Repo.IsZero() && p.values.Key == "" {
+		return nil
+	}
+	config := repository.Config{Location: p.Location(), Password: p.key, CABundle: spec.ObjectStorage.CACert, ReadOnly: true}
+	if config.Credentials, err = location.ParseCredentials(spec.Provider, spec.Config.Profile, p.credentials); err != nil {
+		return fmt.Errorf("the credentials in Secret %s: %w", spec.Credential.Name, err)
+	}
+	if config, err = location.FromOutside(config, *spec); err != nil {
+		return err
+	}
+	switch repo, err := repository.Open(ctx, config); {
+	case err == nil:
+		return repo.Close(ctx)
+	case errors.Is(err, repository.ErrNotInitialized) && spec.AccessMode != v1alpha1.AccessReadOnly:
+		p.noticef("There is no repository at %s yet, so the operator will make one.", config.Location)
+	case errors.Is(err, repository.ErrWrongKey), errors.Is(err, repository.ErrNoBucket), errors.Is(err, repository.ErrNotInitialized):
+		return usage.Mark(err)
+	default:
+		p.noticef("Warning: the repository cannot be opened from this machine: %v", err)
+	}
+	return ctx.Err()
+}
