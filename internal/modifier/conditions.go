@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/bmatcuk/doublestar/v4"
-	jsonpatch "github.com/evanphx/json-patch/v5"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -21,7 +20,7 @@ type conditions struct {
 	namespaces    []string
 	name          *regexp.Regexp
 	labels        labels.Selector
-	tests         jsonpatch.Patch
+	tests         []patchFunc
 }
 
 func (s conditionsSpec) compile() (conditions, error) {
@@ -46,11 +45,11 @@ func (s conditionsSpec) compile() (conditions, error) {
 		return c, err
 	}
 	for i, match := range s.Matches {
-		test, err := encodeOperation(opTest, operationSpec{Path: match.Path, Value: match.Value})
+		test, err := operationSpec{Operation: opTest, Path: match.Path, Value: match.Value}.compile()
 		if err != nil {
 			return c, fmt.Errorf("matches[%d]: %w", i, err)
 		}
-		c.tests = append(c.tests, test...)
+		c.tests = append(c.tests, test)
 	}
 	return c, nil
 }
@@ -72,9 +71,8 @@ func (c conditions) matchMetadata(gr schema.GroupResource, obj *unstructured.Uns
 
 // matchContent takes a path that leads nowhere as a value that differs.
 func (c conditions) matchContent(object []byte) bool {
-	if len(c.tests) == 0 {
-		return true
-	}
-	_, err := c.tests.Apply(object)
-	return err == nil
+	return !slices.ContainsFunc(c.tests, func(test patchFunc) bool {
+		_, err := test(object, schema.GroupVersionKind{})
+		return err != nil
+	})
 }

@@ -230,3 +230,11 @@ func TestWarnings(t *testing.T) {
 		[]string{`resourceModifierRules[1]: no resource matches groupResource "deployments" (did you mean "deployments.apps"?)`},
 		rules.Warnings([]schema.GroupResource{deployments}))
 }
+
+func TestListsWithNullsAreCompared(t *testing.T) {
+	for tested, replicas := range map[string]int64{`[null, {"a": 1}]`: 1, `[null, null]`: 3, `[{"a": 1}, null]`: 3} {
+		obj := apply(t, anyDeployment+`patches: [{operation: add, path: /spec/x, value: '[null, {"a": 1}]'}]`,
+			anyDeployment+`patches: [{operation: test, path: /spec/x, value: '`+tested+`'}, {operation: replace, path: /spec/replicas, value: "1"}]`)
+		require.Equal(t, replicas, field(t, obj, "spec.replicas"), tested)
+	}
+}

@@ -4,11 +4,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 	"regexp"
 	"strings"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
 
 	"cofferdam.dev/cofferdam/internal/userfile"
 )
@@ -35,6 +37,9 @@ func (s operationSpec) compile() (patchFunc, error) {
 	if err != nil {
 		return nil, err
 	}
+	if text := string(s.Value); op == opTest && (strings.HasPrefix(text, "[") || strings.HasPrefix(text, "{")) {
+		return s.compileDeepTest()
+	}
 	operation, err := encodeOperation(op, s)
 	if err != nil {
 		return nil, err
@@ -50,6 +55,20 @@ func (s operationSpec) compile() (patchFunc, error) {
 			return nil, fmt.Errorf("%s %q: %w", op, s.Path, err)
 		}
 	}, nil
+}
+
+// compileDeepTest avoids the library's comparison, which panics on a null in a list. A value is
+// equal if putting it in place changes nothing.
+func (s operationSpec) compileDeepTest() (patchFunc, error) {
+	replace, err := encodeOperation(opReplace, s)
+	return func(object []byte, _ schema.GroupVersionKind) ([]byte, error) {
+		var before, after any
+		replaced, err := replace.Apply(object)
+		if err != nil || utiljson.Unmarshal(object, &before) != nil || utiljson.Unmarshal(replaced, &after) != nil || !reflect.DeepEqual(before, after) {
+			return nil, errTestFailed
+		}
+		return object, nil
+	}, err
 }
 
 func encodeOperation(op string, s operationSpec) (jsonpatch.Patch, error) {

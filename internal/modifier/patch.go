@@ -49,9 +49,21 @@ func compileEach[S any](key string, specs []S, compile func(S) (patchFunc, error
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", path, err)
 		}
-		patches[i] = patch{path, apply}
+		patches[i] = patch{path, guarded(apply)}
 	}
 	return patches, nil
+}
+
+// guarded turns a library's panic, as over merge keys that are lists or mappings, into an error for one object.
+func guarded(apply patchFunc) patchFunc {
+	return func(object []byte, gvk schema.GroupVersionKind) (patched []byte, err error) {
+		defer func() {
+			if cause := recover(); cause != nil {
+				patched, err = nil, fmt.Errorf("the patch does not fit a %s: %v", gvk.Kind, cause)
+			}
+		}()
+		return apply(object, gvk)
+	}
 }
 
 func (s fragmentSpec) toJSON() ([]byte, error) {
@@ -80,17 +92,11 @@ func (s fragmentSpec) compileStrategic() (patchFunc, error) {
 	if err != nil {
 		return nil, err
 	}
-	return func(object []byte, gvk schema.GroupVersionKind) (patched []byte, err error) {
+	return func(object []byte, gvk schema.GroupVersionKind) ([]byte, error) {
 		typed, err := scheme.Scheme.New(gvk)
 		if err != nil {
 			return nil, noStrategy(gvk.GroupKind().String())
 		}
-		// The library panics when it compares merge keys that are lists or mappings.
-		defer func() {
-			if cause := recover(); cause != nil {
-				patched, err = nil, fmt.Errorf("patchData does not fit a %s: %v", gvk.Kind, cause)
-			}
-		}()
 		return strategicpatch.StrategicMergePatch(object, data, typed)
 	}, nil
 }
