@@ -1,7 +1,127 @@
 package cli
 
-import "github.com/spf13/cobra"
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"cofferdam.dev/cofferdam/internal/archive"
+	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
+	"cofferdam.dev/cofferdam/internal/cli/render"
+	"cofferdam.dev/cofferdam/internal/drill"
+	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/repository"
+	"cofferdam.dev/cofferdam/internal/usage"
+)
+
+// drillFlags are the flags that only --restore gives a meaning.
+type drillFlags struct {
+	*pflag.FlagSet
+
+	options drill.Options
+	details bool
+}
 
 func (a *app) backupVerifyCommand() *cobra.Command {
-	return &cobra.Command{Use: "verify", Hidden: true}
+	cmd := &cobra.Command{
+		Use:   "verify NAME",
+		Short: "Check that a backup can be restored",
+		Long: `Check that the repository has all of a backup's data. With --restore, run a drill instead: restore the backup into
+scratch namespaces, compare objects and files with it, and remove those namespaces again. A drill starts no workload.`,
+		Example: `  cofferdam backup verify shop
+  cofferdam backup verify shop --read-data
+  cofferdam backup verify shop --restore`,
+		Args: takes(1, 1),
+	}
+	format, percent := addFormatFlag(cmd), addReadDataFlag(cmd)
+	restore := cmd.Flags().Bool("restore", false, "restore it into scratch namespaces, which reads all its data, and compare")
+	f := a.addDrillFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		ctx := cmd.Context()
+		if *restore {
+			return a.drill(ctx, args[0], f, *format)
+		}
+		if err := f.refuseAny(); err != nil {
+			return err
+		}
+		if a.settings.veleroRepo != "" {
+			return usage.Errorf("a backup of Velero's can be verified only by a drill: add --restore")
+		}
+		return a.withBackup(ctx, args[0], func(repo *repository.Repository, b *archive.Backup) error {
+			return a.verifyBackups(ctx, repo, []string{string(b.Record.Backup.UID)}, *percent, format)
+		})
+	}
+	return a.readsBackup(cmd)
+}
+
+func (a *app) addDrillFlags(cmd *cobra.Command) *drillFlags {
+	f := &drillFlags{FlagSet: pflag.NewFlagSet("drill", pflag.ContinueOnError)}
+	f.SortFlags = false
+	f.BoolVar(&f.details, "details", false, "with --restore, list every object's outcome")
+	f.Var(flagvalue.Mapping(&f.options.StorageClassMapping, ":="), "storage-class-mappings", "with --restore, use other StorageClasses")
+	addSelectionFlags(f.FlagSet, &f.options.Selection)
+	a.settings.addMoverFlags(f.FlagSet)
+	cmd.Flags().AddFlagSet(f.FlagSet)
+	a.settings.addTransferFlags(cmd.Flags(), downloadWorkers)
+	return f
+}
+
+func (f *drillFlags) refuseAny() (err error) {
+	f.VisitAll(func(flag *pflag.Flag) {
+		if flag.Changed {
+			err = usage.Errorf("--%s is for a drill: add --restore", flag.Name)
+		}
+	})
+	return err
+}
+
+func (a *app) drill(ctx context.Context, name string, f *drillFlags, format render.Format) error {
+	cluster, err := kube.Connect(a.settings.kube)
+	if err != nil {
+		return err
+	}
+	return a.withLibrary(ctx, []string{name}, func(l *library) error {
+		found, err := l.backup(ctx, name)
+		if err = cmp.Or(err, found.absent); err != nil {
+			return err
+		}
+		for opened := range l.opened { // in operator mode, the one location that has the backup
+			location, err := l.operator.Location(ctx, opened)
+			if err != nil {
+				return err
+			}
+			a.actAsOperator(ctx, l.operator, location)
+		}
+		env := a.engineEnv()
+		env.Cluster, env.Repo, f.options.DataPath = cluster, found.repo, a.settings.dataPath
+		result, err := drill.Run(ctx, env, string(found.stored.Record.Backup.UID), f.options)
+		a.meter.Stop()
+		if result.Report == nil {
+			return err
+		}
+		if !result.Passed() {
+			err = errors.Join(fmt.Errorf("the drill failed: backup %s does not come back whole in this cluster", result.Backup), err)
+		}
+		return errors.Join(err, a.printDrill(result, f.details, format))
+	})
+}
+
+func (a *app) printDrill(result drill.Result, details bool, format render.Format) error {
+	if format.Structured() {
+		return a.out.Document(format, struct {
+			drill.Result
+			outcomes
+		}{result, listed(result.Report)})
+	}
+	verdict := "failed"
+	if result.Passed() {
+		verdict = "passed"
+	}
+	a.out.Linef("Drill of %s: %s", result.Backup, verdict)
+	a.out.Summary(render.Summary{Status: result.Status, Report: result.Report, Details: details, DetailsCommand: "--details"})
+	return nil
 }

@@ -79,7 +79,7 @@ func NewPlan(ctx context.Context, env engine.Env, restore *v1alpha1.Restore) (*P
 	if err := mover.CheckNamespace(ctx, p.cluster.Typed, env.Namespace); usage.Is(err) {
 		return nil, err // any other trouble with it matters only if movers are needed
 	}
-	for _, step := range []func(context.Context) error{p.readBackupReport, p.selectContents, p.checkStorageClasses} {
+	for _, step := range []func(context.Context) error{p.readBackupReport, p.addStandingMappings, p.selectContents, p.checkStorageClasses} {
 		if err := step(ctx); err != nil {
 			return nil, err
 		}
