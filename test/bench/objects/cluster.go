@@ -37,7 +37,9 @@ type cluster struct {
 }
 
 // withCluster runs use against a new, empty control plane.
-func (b *bench) withCluster(use func(*cluster) error) (err error) {
+func (b *bench) withCluster(use func(*cluster) error) error { return b.withControlPlane(true, use) }
+
+func (b *bench) withControlPlane(controllers bool, use func(*cluster) error) (err error) {
 	dir, err := os.MkdirTemp(b.scratch, "cluster-")
 	if err != nil {
 		return err
@@ -47,7 +49,7 @@ func (b *bench) withCluster(use func(*cluster) error) (err error) {
 	if err := os.WriteFile(policy, []byte(auditPolicy), 0o600); err != nil {
 		return err
 	}
-	c.ControlPlane, err = testenv.StartControlPlane(testenv.ControlPlaneOptions{APIServerFlags: []string{
+	c.ControlPlane, err = testenv.StartControlPlane(testenv.ControlPlaneOptions{WithoutControllers: !controllers, APIServerFlags: []string{
 		"--audit-policy-file=" + policy, "--audit-log-path=" + c.auditLog, "--audit-log-maxsize=100000",
 	}})
 	if err != nil {

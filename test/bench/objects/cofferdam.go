@@ -77,8 +77,12 @@ func (b *bench) newRepository(ctx context.Context, c *cluster) (*testenv.Bucket,
 }
 
 func (b *bench) cofferdamBackup(ctx context.Context, c *cluster, bucket *testenv.Bucket, name string, w workload) (measurement, error) {
+	args := []string{"backup", "create", name, "--include-namespaces", w.include}
+	if w.name == pvcpodsName {
+		args = append(args, "--resource-policies-file", c.policyFile())
+	}
 	m, err := countStored(ctx, bucket, func() (measurement, error) {
-		return timeProcess(c, b.command(ctx, c, bucket, "backup", "create", name, "--include-namespaces", w.include))
+		return timeProcess(c, b.command(ctx, c, bucket, args...))
 	})
 	if err != nil {
 		return m, err

@@ -20,27 +20,30 @@ import (
 	"syscall"
 
 	"cofferdam.dev/cofferdam/internal/testenv"
+	"cofferdam.dev/cofferdam/test/peer"
 )
 
 const (
-	rowBackup     = "backup"
-	rowRestore    = "restore"
-	rowNamespaces = "namespaces"
-	rowScale      = "scale"
-	rowUnchanged  = "unchanged"
+	rowBackup       = "backup"
+	rowRestore      = "restore"
+	rowNamespaces   = "namespaces"
+	rowScale        = "scale"
+	rowUnchanged    = "unchanged"
+	rowPVCPods      = "pvcpods"
+	rowPVCPodsScale = "pvcpods-scale"
 
 	// scaleFactor separates the two sizes of the scale row, and of the namespaces row.
 	scaleFactor = 10
 )
 
-var allRows = []string{rowBackup, rowRestore, rowNamespaces, rowScale, rowUnchanged}
+var allRows = []string{rowBackup, rowRestore, rowNamespaces, rowScale, rowUnchanged, rowPVCPods, rowPVCPodsScale}
 
 type options struct {
-	rows                         []string
-	objects, namespaces, runs    int
-	cofferdam, genobjects, chart string
-	velero                       bool
-	veleroFlags                  string
+	rows                              []string
+	objects, namespaces, claims, runs int
+	cofferdam, genobjects, chart      string
+	velero                            bool
+	veleroFlags                       string
 }
 
 func (o options) wants(rows ...string) bool {
@@ -52,6 +55,7 @@ func parseOptions() (options, error) {
 	rows := flag.String("rows", strings.Join(allRows, ","), "the rows to measure")
 	flag.IntVar(&o.objects, "objects", 10000, "the size of the mixed workload; the scale row also runs ten times this")
 	flag.IntVar(&o.namespaces, "namespaces", 500, "the size of the namespaces workload, which also runs at a tenth of this")
+	flag.IntVar(&o.claims, "claims", 1000, "the claims of the pvcpods workload, each with 5 pods; pvcpods-scale also runs a tenth of this with 10 pods each, and ten times this")
 	flag.IntVar(&o.runs, "runs", 3, "how often to repeat Cofferdam's backups and the LIST floor, of which the median counts")
 	flag.StringVar(&o.cofferdam, "cofferdam", "bin/cofferdam", "the binary to measure")
 	flag.StringVar(&o.genobjects, "genobjects", "test/bench/genobjects", "the workload generator")
@@ -69,8 +73,8 @@ func parseOptions() (options, error) {
 	switch {
 	case flag.NArg() > 0:
 		return o, fmt.Errorf("unexpected argument %q", flag.Arg(0))
-	case o.objects < minObjects || o.namespaces < scaleFactor || o.runs < 1:
-		return o, fmt.Errorf("the least -objects is %d, -namespaces %d and -runs 1", minObjects, scaleFactor)
+	case o.objects < minObjects || o.namespaces < scaleFactor || o.claims < scaleFactor || o.runs < 1:
+		return o, fmt.Errorf("the least -objects is %d, -namespaces and -claims %d, and -runs 1", minObjects, scaleFactor)
 	}
 	for _, path := range []string{o.cofferdam, o.genobjects, filepath.Dir(o.chart)} {
 		if _, err := os.Stat(path); err != nil {
@@ -95,8 +99,8 @@ func main() {
 func run(o options) (err error) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	if o.velero && !veleroOnPath() {
-		log.Printf("leaving Velero out: %s and %s are not both on PATH", veleroProgram, veleroPlugin)
+	if o.velero && !peer.HasVelero() {
+		log.Printf("leaving Velero out: %s and %s are not both on PATH", peer.VeleroProgram, peer.VeleroPlugin)
 		o.velero = false
 	}
 	if o.velero && !inPrivateNetwork() {

@@ -33,6 +33,21 @@ func TestVerdictsCoverWhatWasMeasured(t *testing.T) {
 	}, verdicts(options{objects: 100, namespaces: 500}, sample()))
 }
 
+func TestVerdictsOfPVCPods(t *testing.T) {
+	small, base, large := job{backup, pvcpods(100, 1000)}, job{backup, pvcpods(1000, 5000)}, job{backup, pvcpods(10000, 50000)}
+	require.Equal(t, []verdict{
+		{base, "at most 150 requests", "151", false},
+		{base, "20x as fast as Velero", "30.00x", true},
+		{base, "at most 6x the time of pvcpods 100 1000", "2.00x", true},
+		{large, "at most 11x the time of pvcpods 1000 5000", "12.00x", false},
+	}, verdicts(options{claims: 1000}, results{
+		{small, cofferdam, measurement{wall: time.Second}},
+		{base, cofferdam, measurement{wall: 2 * time.Second, requests: 151}},
+		{base, velero, measurement{wall: time.Minute}},
+		{large, cofferdam, measurement{wall: 24 * time.Second}},
+	}))
+}
+
 func TestBarsAreInProportion(t *testing.T) {
 	var svg struct {
 		Bars []struct {

@@ -46,6 +46,14 @@ func (b *bench) measureRows(ctx context.Context) error {
 			}
 		}
 	}
+	small, base, large := b.pvcpodsSizes()
+	for _, w := range []workload{small, base, large} {
+		if b.wants(rowPVCPodsScale) || (w == base && b.wants(rowPVCPods)) {
+			if err := b.measurePVCPods(ctx, plan{workload: w, veleroBackup: b.velero && w == base && b.wants(rowPVCPods)}); err != nil {
+				return err
+			}
+		}
+	}
 	if b.wants(rowScale) {
 		return b.measure(ctx, plan{workload: mixed(b.objects * scaleFactor), restore: true})
 	}

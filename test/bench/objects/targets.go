@@ -2,10 +2,14 @@
 
 package main
 
-import "fmt"
+import (
+	"fmt"
+	"math"
+)
 
 const (
-	memoryTarget = 256 << 20
+	memoryTarget    = 256 << 20
+	pvcpodsRequests = 150
 	// pageSize is the usual size of a LIST page. More objects may take more pages, but nothing else may grow.
 	pageSize = 500
 )
@@ -34,6 +38,7 @@ func verdicts(o options, rs results) []verdict {
 		share := 100 * float64(second.stored) / float64(first.stored)
 		return verdict{target: "stores under 5% of the first", measured: fmt.Sprintf("%.1f%%", share), met: share < 5}
 	})
+	j.pvcpods(o.pvcpodsSizes())
 	return j.verdicts
 }
 
@@ -57,10 +62,29 @@ func (j *judge) speed(subject job, floorName string, overFloor, underVelero floa
 	j.compare(subject, subject, floor, func(ours, theirs measurement) verdict {
 		return slowdown(ours, theirs, overFloor, "the "+floorName+" floor")
 	})
+	j.outrun(subject, underVelero)
+}
+
+func (j *judge) outrun(subject job, underVelero float64) {
 	j.compare(subject, subject, velero, func(ours, theirs measurement) verdict {
 		ratio := theirs.wall.Seconds() / ours.wall.Seconds()
 		return verdict{target: fmt.Sprintf("%gx as fast as Velero", underVelero), measured: fmt.Sprintf("%.2fx", ratio), met: ratio >= underVelero}
 	})
+}
+
+func (j *judge) pvcpods(small, base, large workload) {
+	subject := job{backup, base}
+	j.compare(subject, subject, cofferdam, func(ours, _ measurement) verdict {
+		return verdict{target: fmt.Sprintf("at most %d requests", pvcpodsRequests), measured: fmt.Sprint(ours.requests), met: ours.requests <= pvcpodsRequests}
+	})
+	j.outrun(subject, 20)
+	for _, pair := range [][2]workload{{small, base}, {base, large}} {
+		few, many := pair[0], pair[1]
+		j.compare(job{backup, many}, job{backup, few}, cofferdam, func(ours, theirs measurement) verdict {
+			// Linear, with the same tenth to spare as in the scale row.
+			return slowdown(ours, theirs, math.Round(11*float64(many.objects)/float64(few.objects))/10, "the time of "+few.String())
+		})
+	}
 }
 
 func (j *judge) requests(few, many workload) {

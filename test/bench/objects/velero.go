@@ -22,13 +22,10 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"cofferdam.dev/cofferdam/internal/testenv"
+	"cofferdam.dev/cofferdam/test/peer"
 )
 
-const (
-	veleroProgram   = "velero"
-	veleroPlugin    = "velero-plugin-for-aws"
-	veleroNamespace = "velero"
-)
+const veleroNamespace = "velero"
 
 // veleroObjects is what the server expects to find. It reads its own Deployment, which need not run.
 const veleroObjects = `
@@ -39,13 +36,8 @@ const veleroObjects = `
 {"apiVersion": "velero.io/v1", "kind": "BackupStorageLocation", "metadata": {"name": "default", "namespace": "velero"}, "spec": {
   "default": true, "provider": "aws", "backupSyncPeriod": "1s", "objectStorage": {"bucket": %q},
   "config": {"s3Url": %q, "region": %q, "s3ForcePathStyle": "true"}}}
+{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": %q, "namespace": "velero"}, "data": {"policy.yaml": %q}}
 `
-
-func veleroOnPath() bool {
-	_, noProgram := exec.LookPath(veleroProgram)
-	_, noPlugin := exec.LookPath(veleroPlugin)
-	return noProgram == nil && noPlugin == nil
-}
 
 // veleroServer is Velero's server as a process of this machine.
 type veleroServer struct {
@@ -59,11 +51,11 @@ type veleroServer struct {
 
 func (b *bench) installVelero(ctx context.Context, c *cluster, bucket *testenv.Bucket) (*veleroServer, error) {
 	plugins := filepath.Join(c.dir, "plugins")
-	plugin, err := exec.LookPath(veleroPlugin)
+	plugin, err := exec.LookPath(peer.VeleroPlugin)
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(os.Mkdir(plugins, 0o700), os.Symlink(plugin, filepath.Join(plugins, veleroPlugin))); err != nil {
+	if err := errors.Join(os.Mkdir(plugins, 0o700), os.Symlink(plugin, filepath.Join(plugins, peer.VeleroPlugin))); err != nil {
 		return nil, err
 	}
 	v := &veleroServer{
@@ -71,8 +63,8 @@ func (b *bench) installVelero(ctx context.Context, c *cluster, bucket *testenv.B
 		args: append([]string{"server", "--plugin-dir=" + plugins}, strings.Fields(b.veleroFlags)...),
 	}
 	objects := exec.CommandContext(ctx, filepath.Join(os.Getenv("LAB_BIN"), "kubectl"), "apply", "-f", "-")
-	objects.Stdin = strings.NewReader(fmt.Sprintf(veleroObjects, bucket.Name, bucket.Endpoint, bucket.Region))
-	for _, cmd := range []*exec.Cmd{exec.CommandContext(ctx, veleroProgram, "install", "--crds-only"), objects} {
+	objects.Stdin = strings.NewReader(fmt.Sprintf(veleroObjects, bucket.Name, bucket.Endpoint, bucket.Region, skipAllName, skipAll))
+	for _, cmd := range []*exec.Cmd{exec.CommandContext(ctx, peer.VeleroProgram, "install", "--crds-only"), objects} {
 		cmd.Env = v.env
 		if _, err := output(cmd); err != nil {
 			return nil, err
@@ -98,7 +90,7 @@ func (v *veleroServer) start() error {
 	if err != nil {
 		return err
 	}
-	cmd := exec.Command(veleroProgram, v.args...)
+	cmd := exec.Command(peer.VeleroProgram, v.args...)
 	cmd.Env, cmd.Stdout, cmd.Stderr = v.env, log, log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	if err := errors.Join(cmd.Start(), log.Close()); err != nil {
@@ -177,8 +169,12 @@ func (v *veleroServer) run(ctx context.Context, kind, name, spec string) (measur
 }
 
 func (v *veleroServer) backup(ctx context.Context, name string, w workload) (measurement, error) {
+	var policy string
+	if w.name == pvcpodsName {
+		policy = fmt.Sprintf(`, "resourcePolicy": {"kind": "configmap", "name": %q}`, skipAllName)
+	}
 	return countStored(ctx, v.bucket, func() (measurement, error) {
-		return v.run(ctx, "Backup", name, fmt.Sprintf(`{"includedNamespaces": [%q]}`, w.include))
+		return v.run(ctx, "Backup", name, fmt.Sprintf(`{"includedNamespaces": [%q]%s}`, w.include, policy))
 	})
 }
 

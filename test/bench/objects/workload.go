@@ -5,9 +5,10 @@ package main
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"os/exec"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -20,17 +21,31 @@ const minObjects = 20
 type workload struct {
 	name string
 	size int
+	// pods is the second size of pvcpods.
+	pods int
 	// objects counts the namespaced ones.
 	objects int
 	// include is the namespaces that a backup selects.
 	include string
 }
 
-func mixed(count int) workload { return workload{"mixed", count, count, "mixed-*"} }
+func mixed(count int) workload {
+	return workload{name: "mixed", size: count, objects: count, include: "mixed-*"}
+}
 
-func namespaces(count int) workload { return workload{"namespaces", count, 5 * count, "*"} }
+func namespaces(count int) workload {
+	return workload{name: "namespaces", size: count, objects: 5 * count, include: "*"}
+}
 
-func (w workload) String() string { return fmt.Sprintf("%s %d", w.name, w.size) }
+// arguments are those of genobjects.
+func (w workload) arguments() []string {
+	if w.pods > 0 {
+		return []string{w.name, strconv.Itoa(w.size), strconv.Itoa(w.pods)}
+	}
+	return []string{w.name, strconv.Itoa(w.size)}
+}
+
+func (w workload) String() string { return strings.Join(w.arguments(), " ") }
 
 // mixedResources are the namespaced resources of the mixed workload.
 var mixedResources = []schema.GroupVersionResource{
@@ -47,7 +62,7 @@ var mixedResources = []schema.GroupVersionResource{
 
 // generate runs genobjects. Its time is the one it reports: requests only, with no start-up.
 func (b *bench) generate(ctx context.Context, c *cluster, w workload, flags ...string) (measurement, error) {
-	cmd := exec.CommandContext(ctx, b.genobjects, append(flags, "--kubeconfig", c.Kubeconfig, w.name, strconv.Itoa(w.size))...)
+	cmd := exec.CommandContext(ctx, b.genobjects, slices.Concat(flags, []string{"--kubeconfig", c.Kubeconfig}, w.arguments())...)
 	cmd.Env = b.environment(c)
 	return c.countRequests(func() (measurement, error) {
 		stdout, err := output(cmd)
