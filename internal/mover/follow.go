@@ -139,10 +139,12 @@ func (f *follower) handle(event agent.Event) {
 		}
 	case agent.Progress:
 		f.task.Update(event.Done, event.Total)
+		progress.ReportCache(f.task, event.Cache)
 		if f.order.progressed != nil {
 			f.order.progressed()
 		}
 	case agent.Finished:
+		progress.ReportCache(f.task, event.Cache)
 		f.finished = &event
 	}
 }

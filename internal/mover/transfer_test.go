@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"cofferdam.dev/cofferdam/internal/filetree"
+	"cofferdam.dev/cofferdam/internal/progress"
 	"cofferdam.dev/cofferdam/internal/repository/repositorytest"
 	"cofferdam.dev/cofferdam/internal/testenv"
 )
@@ -237,6 +238,20 @@ func TestMoverHasItsSettingsAndOnlyItsSecretHasTheKey(t *testing.T) {
 	f.succeeded(wait())
 }
 
+// cacheWatcher keeps what one mover last said of its cache.
+type cacheWatcher struct {
+	progress.Discard
+	moving moving
+	last   progress.CacheUse
+}
+
+func (w *cacheWatcher) Start(name string, unit progress.Unit) progress.Task {
+	w.moving.Start(name, unit)
+	return w
+}
+
+func (w *cacheWatcher) UpdateCache(use progress.CacheUse) { w.last = use }
+
 func TestCacheCanHaveAVolumeOfItsOwn(t *testing.T) {
 	f := newFixture(t)
 	f.config.DataPath.Cache.Limit, f.config.DataPath.Cache.StorageClass = resource.MustParse("48Mi"), f.class
@@ -245,11 +260,14 @@ func TestCacheCanHaveAVolumeOfItsOwn(t *testing.T) {
 	}
 	claim := f.newClaim("data")
 	f.slowDown()
+	watcher := &cacheWatcher{moving: f.moving}
+	f.config.Progress = watcher
 	runner, snapshot := f.start(), f.snapshot("file", randomBytes(2<<20))
 	seen := make(chan string, 1)
 	go func() { <-f.moving; seen <- caches() }()
 	f.succeeded(f.restore(runner, into(claim, snapshot)))
 	require.Equal(t, "48Mi", <-seen)
+	require.GreaterOrEqual(t, watcher.last.Missed, int64(2<<20))
 	require.NoError(t, runner.Close())
 	testenv.Eventually(t, func() error {
 		if left := caches(); left != "" {

@@ -96,17 +96,20 @@ func (t Task) do(ctx context.Context, out *reporter) (Event, error) {
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	var result filetree.Result
+	var finished Event
 	repo, err := t.open(ctx, out, cancel)
 	if err == nil {
 		out.send(Event{Type: Opened})
-		result, err = t.transfer(ctx, repo, out)
+		finished.Result, err = t.transfer(ctx, repo, func(done, total int64) {
+			out.progress(Event{Done: done, Total: total, Cache: repo.CacheUse()})
+		})
+		finished.Cache = repo.CacheUse()
 		err = errors.Join(err, repo.Close(ctx))
 	}
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
-	return Event{Result: result}, err
+	return finished, err
 }
 
 func (t Task) open(ctx context.Context, out *reporter, relayEnded context.CancelCauseFunc) (*repository.Repository, error) {
@@ -143,7 +146,7 @@ func mayPass(err error) bool {
 	}, func(lasting error) bool { return errors.Is(err, lasting) })
 }
 
-func (t Task) transfer(ctx context.Context, repo *repository.Repository, out *reporter) (filetree.Result, error) {
+func (t Task) transfer(ctx context.Context, repo *repository.Repository, progress filetree.Progress) (filetree.Result, error) {
 	if t.Operation == Probe {
 		return filetree.Result{}, nil
 	}
@@ -154,10 +157,10 @@ func (t Task) transfer(ctx context.Context, repo *repository.Repository, out *re
 	switch t.Operation {
 	case Backup:
 		return filetree.Backup(ctx, repo, VolumePath, filetree.BackupOptions{
-			Source: t.Source, Run: t.Run, Progress: out.progress, BeforeSave: unchanged,
+			Source: t.Source, Run: t.Run, Progress: progress, BeforeSave: unchanged,
 		})
 	case Compare:
-		result, err := filetree.Compare(ctx, repo, t.Snapshot, VolumePath, out.progress)
+		result, err := filetree.Compare(ctx, repo, t.Snapshot, VolumePath, progress)
 		return result, cmp.Or(unchanged(), err)
 	case Restore:
 		if t.RequireBlank {
@@ -165,7 +168,7 @@ func (t Task) transfer(ctx context.Context, repo *repository.Repository, out *re
 				return filetree.Result{}, err
 			}
 		}
-		options := filetree.RestoreOptions{Overwrite: t.Overwrite, Progress: out.progress}
+		options := filetree.RestoreOptions{Overwrite: t.Overwrite, Progress: progress}
 		for _, path := range t.Paths {
 			options.Paths = append(options.Paths, string(path))
 		}

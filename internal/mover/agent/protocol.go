@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"cofferdam.dev/cofferdam/internal/filetree"
+	"cofferdam.dev/cofferdam/internal/progress"
 	"cofferdam.dev/cofferdam/internal/repository"
 )
 
@@ -88,6 +89,8 @@ type Event struct {
 	// Done and Total, on Progress, count bytes.
 	Done  int64 `json:"done,omitempty"`
 	Total int64 `json:"total,omitempty"`
+	// Cache is set on Progress and Finished, if the mover has one.
+	Cache progress.CacheUse `json:"cache,omitzero"`
 	// Result, Empty and Failure are set on Finished.
 	Result  filetree.Result `json:"result,omitzero"`
 	Empty   bool            `json:"empty,omitempty"`

@@ -24,7 +24,7 @@ func (r *reporter) send(event Event) {
 	_ = r.out.Encode(event) // a mover whose result is not seen counts as failed
 }
 
-func (r *reporter) progress(done, total int64) {
+func (r *reporter) progress(event Event) {
 	r.mu.Lock()
 	due := time.Since(r.lastProgress) >= progressInterval
 	if due {
@@ -32,6 +32,7 @@ func (r *reporter) progress(done, total int64) {
 	}
 	r.mu.Unlock()
 	if due {
-		r.send(Event{Type: Progress, Done: done, Total: total})
+		event.Type = Progress
+		r.send(event)
 	}
 }
