@@ -127,7 +127,7 @@ func (a *app) spares(d *deletion, name string, status v1alpha1.RunStatus) bool {
 }
 
 func refuseHeld(run metav1.Object) error {
-	if reason := run.GetAnnotations()[v1alpha1.HoldAnnotation]; reason != "" {
+	if reason, held := run.GetAnnotations()[v1alpha1.HoldAnnotation]; held {
 		return usage.Errorf("it is held (%s); cofferdam backup release %s lets it go", render.Line(reason), run.GetName())
 	}
 	return nil

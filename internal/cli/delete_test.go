@@ -29,3 +29,23 @@ func TestDeleteDiscardsAnUnfinishedBackupByName(t *testing.T) {
 	require.Empty(t, info.UnfinishedBackups)
 	require.Equal(t, 1, info.Backups)
 }
+
+func TestAHeldBackupStaysUntilItIsReleased(t *testing.T) {
+	t.Parallel()
+	s := newShell(t).withRepository()
+	for _, name := range []string{"kept", "other"} {
+		s.ok("files", "backup", t.TempDir(), "--name", name)
+	}
+	s.ok("backup", "hold", "kept", "--reason", "audit")
+	require.Regexp(t, `Held: +audit`, s.ok("backup", "describe", "kept"))
+	s.refuses("held (audit)", "backup", "delete", "kept", "--confirm")
+
+	r := s.exits(exitPartial, "backup", "delete", "--all", "--confirm")
+	require.Equal(t, "Deleted backup other.\n", r.stdout)
+	require.Contains(t, r.stderr, "backup release kept")
+	require.Equal(t, "kept\n:4\n", s.ok("__complete", "backup", "release", "k"))
+
+	s.ok("backup", "release", "kept")
+	s.ok("backup", "delete", "kept", "--confirm")
+	require.Empty(t, s.ok("backup", "get"))
+}

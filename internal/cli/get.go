@@ -43,7 +43,7 @@ func backupListing() listing[*v1alpha1.Backup] {
 				b.Name, phaseOf(s.RunStatus), strconv.Itoa(s.Errors), strconv.Itoa(s.Warnings),
 				timeOr(s.StartTimestamp, "-"), expiryOf(b),
 				strconv.Itoa(s.Objects[v1alpha1.OutcomeCaptured]), strconv.Itoa(s.Volumes[v1alpha1.OutcomeCaptured]), render.Bytes(s.Bytes),
-				cmp.Or(b.Labels[v1alpha1.LocationLabel], b.Spec.StorageLocation, "-"), strconv.FormatBool(b.Annotations[v1alpha1.HoldAnnotation] != ""),
+				cmp.Or(b.Labels[v1alpha1.LocationLabel], b.Spec.StorageLocation, "-"), strconv.FormatBool(metav1.HasAnnotation(b.ObjectMeta, v1alpha1.HoldAnnotation)),
 			}
 		},
 	}

@@ -84,8 +84,9 @@ func (a *app) holdObjects(ctx context.Context, op *remote.Operator, c choice, re
 			}
 		}
 	}
+	a.warnIfDown(ctx, op)
 	return a.holdEach(backups, reason, func(b *v1alpha1.Backup) error {
-		return op.Backups.Annotate(ctx, b, v1alpha1.HoldAnnotation, reason)
+		return op.Hold(ctx, b, reason)
 	})
 }
 

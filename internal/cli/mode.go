@@ -143,19 +143,24 @@ func (a *app) refuseOperatorSettings() error {
 
 // actAsOperator takes over the settings that the operator has in a location, for work that is done here in its place.
 func (a *app) actAsOperator(ctx context.Context, op *remote.Operator, l *v1alpha1.BackupStorageLocation) {
-	s := &a.settings
 	a.mode.location = l
-	location.FillDataPath(&s.dataPath, v1alpha1.BackupStorageLocationSpec{DataPath: v1alpha1.DataPath{Mover: l.Spec.Mover}})
-	adopt := func(flag string, setting *string, value string) {
-		if !s.given(flag) && value != "" {
-			*setting = value
-		}
-	}
-	adopt("pod-endpoint", &s.podEndpoint, cmp.Or(l.Spec.Config.S3URL, l.Spec.Config.Endpoint))
-	// Whoever may not read the Deployment is told by the movers what they lack, should any be needed.
+	location.FillDataPath(&a.settings.dataPath, v1alpha1.BackupStorageLocationSpec{DataPath: v1alpha1.DataPath{Mover: l.Spec.Mover}})
+	a.adopt("pod-endpoint", &a.settings.podEndpoint, cmp.Or(l.Spec.Config.S3URL, l.Spec.Config.Endpoint))
+	a.adoptInstallation(ctx, op)
+}
+
+// adoptInstallation does nothing for whoever may not read the Deployment. Movers, should any be needed, then say what they lack.
+func (a *app) adoptInstallation(ctx context.Context, op *remote.Operator) {
 	if installation, _ := install.Find(ctx, op.Cluster, op.Namespace); installation != nil {
-		adopt("image", &s.image, installation.Image)
-		adopt("cluster-name", &s.clusterName, installation.ClusterName)
-		adopt("kubelet-dir", &s.kubeletDir, installation.KubeletDir)
+		a.adopt("image", &a.settings.image, installation.Image)
+		a.adopt("cluster-name", &a.settings.clusterName, installation.ClusterName)
+		a.adopt("kubelet-dir", &a.settings.kubeletDir, installation.KubeletDir)
+	}
+}
+
+// adopt lets the operator's value win over the environment's, but not over a flag.
+func (a *app) adopt(flag string, setting *string, value string) {
+	if !a.settings.given(flag) {
+		*setting = value
 	}
 }

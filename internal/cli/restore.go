@@ -13,7 +13,6 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
 	"cofferdam.dev/cofferdam/internal/cli/render"
-	"cofferdam.dev/cofferdam/internal/engine"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/repository"
 	"cofferdam.dev/cofferdam/internal/restore"
@@ -196,22 +195,11 @@ func (a *app) veleroBackupToRestore(ctx context.Context, spec v1alpha1.RestoreSp
 	if err != nil {
 		return "", err
 	}
-	b, err := newestOfSchedule(backups, spec)
+	b, err := restore.NewestOfSchedule(backups, spec, a.engineEnv().ClusterName)
 	if err != nil {
 		return "", err
 	}
 	return b.Name, nil
-}
-
-// newestOfSchedule takes backups that are newest first.
-func newestOfSchedule(backups []*v1alpha1.Backup, spec v1alpha1.RestoreSpec) (*v1alpha1.Backup, error) {
-	for _, b := range backups {
-		usable := b.Status.Phase == v1alpha1.PhaseCompleted || spec.AllowPartiallyFailed && b.Status.Phase == v1alpha1.PhasePartiallyFailed
-		if usable && engine.ScheduleOf(b) == engine.Label(spec.ScheduleName) {
-			return b, nil
-		}
-	}
-	return nil, usage.Errorf("schedule %q has no Completed backup; see cofferdam backup get, and --allow-partially-failed", spec.ScheduleName)
 }
 
 func (a *app) runRestore(ctx context.Context, cluster *kube.Cluster, repo *repository.Repository, f *restoreFlags) error {

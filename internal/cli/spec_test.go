@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"encoding/json"
 	"reflect"
 	"strings"
 	"testing"
@@ -14,7 +15,7 @@ import (
 const dataPathFlags = ` --cache-limit 1Gi --cache-max-age 1h --cache-storage-class fast --node-cache-limit 4Gi
 	--compression none --parallelism 3 --memory-budget 256Mi --bandwidth 10Mi --movers-per-node 2
 	--mover-requests cpu=1 --mover-limits memory=1Gi --mover-tolerations '*' --mover-priority-class low
-	--mover-pull-secrets pull --mover-start-timeout 5m`
+	--mover-pull-secrets pull --mover-start-timeout 5m --item-operation-timeout 4h --storage-location offsite`
 
 const dataPathYAML = `
 cache: {limit: 1Gi, maxAge: 1h0m0s, storageClass: fast, nodeLimit: 4Gi}
@@ -26,6 +27,8 @@ mover:
   priorityClassName: low
   imagePullSecrets: [pull]
   startTimeout: 5m0s
+itemOperationTimeout: 4h0m0s
+storageLocation: offsite
 `
 
 const selectionFlags = ` --include-namespaces a,b --exclude-namespaces c --include-resources deploy --exclude-resources secrets
@@ -53,7 +56,8 @@ func requireSpecs[Spec any](t *testing.T, command string, specs map[string]strin
 		noteFields(set, "", reflect.ValueOf(object.Spec))
 	}
 	for field, isSet := range set {
-		require.True(t, isSet, "no flag sets %s", field)
+		// A template's metadata comes from --labels and --annotations, by way of the Schedule's own.
+		require.True(t, isSet || strings.HasPrefix(field, ".Metadata."), "no flag sets %s", field)
 	}
 }
 
@@ -83,13 +87,22 @@ ttl: 48h0m0s
 skipVolumeData: true
 transfer: {parallelism: 4}
 resourcePolicy: {inline: "version: v1\n"}`,
+		`--snapshot-volumes --snapshot-move-data=false --default-volumes-to-fs-backup=false --snapshot-class disk.example=gold
+		--csi-snapshot-timeout 1m --volume-group-label-key app --hook-deadline 5m --hooks-file ` + tempFile(t, "resources: [{pre: [{exec: {command: [sync]}}]}]"): `
+snapshotVolumes: true
+snapshotMoveData: false
+defaultVolumesToFsBackup: false
+snapshotClasses: [{driver: disk.example, class: gold}]
+csiSnapshotTimeout: 1m0s
+volumeGroupSnapshotLabelKey: app
+hooks: {deadline: 5m0s, resources: [{pre: [{exec: {command: [sync]}}]}]}`,
 	})
 }
 
 func TestFlagsSetEveryFieldOfARestore(t *testing.T) {
-	requireSpecs[v1alpha1.RestoreSpec](t, "restore create --from-backup shop", map[string]string{
-		selectionFlags + dataPathFlags: "backupName: shop" + selectionYAML + dataPathYAML,
-		`--or-selector a=1 --namespace-mappings a:b --storage-class-mappings gp2:gp3 --image-mappings old:5000/x=new/x
+	requireSpecs[v1alpha1.RestoreSpec](t, "restore create", map[string]string{
+		"--from-backup shop" + selectionFlags + dataPathFlags: "backupName: shop" + selectionYAML + dataPathYAML,
+		`--from-backup shop --or-selector a=1 --namespace-mappings a:b --storage-class-mappings gp2:gp3 --image-mappings old:5000/x=new/x
 		--existing-resource-policy Update --preserve-nodeports --status-include-resources a --status-exclude-resources b
 		--restore-volumes=false --resource-modifier-configmap patches --resource-policies-configmap rules --max-concurrency 4`: `
 backupName: shop
@@ -104,10 +117,42 @@ restorePVs: false
 resourceModifier: {kind: configmap, name: patches}
 resourcePolicy: {kind: configmap, name: rules}
 maxConcurrency: 4`,
-		"--reattach-volumes": "{backupName: shop, reattachVolumes: true}",
-		"--in-place":         "{backupName: shop, inPlace: {}}",
-		"--in-place --volume shop/data --path a,b --path c": `{backupName: shop, inPlace: {volumes: [shop/data], paths: ["a,b", c]}}`,
+		"--from-backup shop --reattach-volumes": "{backupName: shop, reattachVolumes: true}",
+		"--from-backup shop --in-place":         "{backupName: shop, inPlace: {}}",
+		"--from-schedule nightly --allow-partially-failed --hooks-file " + tempFile(t, "resources: [{postHooks: [{exec: {command: [sync]}}]}]"): `
+backupName: ""
+scheduleName: nightly
+allowPartiallyFailed: true
+hooks: {resources: [{postHooks: [{exec: {command: [sync]}}]}]}`,
+		"--from-backup shop --in-place --volume shop/data --path a,b --path c": `{backupName: shop, inPlace: {volumes: [shop/data], paths: ["a,b", c]}}`,
 	})
+}
+
+func TestFlagsSetAScheduleAndALocation(t *testing.T) {
+	spec := func(line string) string {
+		var object struct{ Spec json.RawMessage }
+		require.NoError(t, json.Unmarshal([]byte(newShell(t).ok(words(line+" -o json")...)), &object))
+		return string(object.Spec)
+	}
+	require.YAMLEq(t, `
+schedule: 30 2 * * *
+timeZone: Europe/Berlin
+retention: {keepLast: 1, keepHourly: 2, keepDaily: 3, keepWeekly: 4, keepMonthly: 5, keepYearly: 6}
+template: {ttl: 24h0m0s, storageLocation: offsite, cache: {limit: 1Gi}}`,
+		spec(`schedule create nightly --schedule '30 2 * * *' --time-zone Europe/Berlin --ttl 1d --storage-location offsite --cache-limit 1Gi
+		--keep-last 1 --keep-hourly 2 --keep-daily 3 --keep-weekly 4 --keep-monthly 5 --keep-yearly 6`))
+	require.YAMLEq(t, `
+provider: aws
+objectStorage: {bucket: backups, prefix: prod}
+config: {region: moon, s3Url: "http://store.svc:9000", publicUrl: "https://store.example"}
+encryptionKey: {name: keys, key: prod}
+cache: {limit: 1Gi}
+mover: {perNode: 2}
+snapshotClasses: [{driver: disk.example, class: gold}]
+maintenance: {pruneSchedule: never, verifySchedule: "@daily", readDataPercent: 5, copyTo: b, copySchedule: "@hourly", drillSchedule: "@weekly"}`,
+		spec(`backup-location create a --repo 's3://backups/prod?endpoint=https://store.example&region=moon' --pod-endpoint http://store.svc:9000
+		--encryption-key keys=prod --cache-limit 1Gi --movers-per-node 2 --snapshot-class disk.example=gold --prune-schedule never
+		--verify-schedule @daily --read-data-percent 5 --copy-to b --copy-schedule @hourly --drill-schedule @weekly`))
 }
 
 func TestCreatePrintsAWholeObject(t *testing.T) {

@@ -13,6 +13,8 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/location"
 	"cofferdam.dev/cofferdam/internal/remote"
+	"cofferdam.dev/cofferdam/internal/repository"
+	"cofferdam.dev/cofferdam/internal/restore"
 	"cofferdam.dev/cofferdam/internal/usage"
 )
 
@@ -115,7 +117,7 @@ func (a *app) backupOfRestore(ctx context.Context, op *remote.Operator, spec v1a
 		return nil, err
 	}
 	if spec.ScheduleName != "" {
-		return newestOfSchedule(backups, spec)
+		return a.newestOfSchedule(ctx, op, backups, spec)
 	}
 	b, err := named("backup", spec.BackupName, backups)
 	if err != nil {
@@ -128,6 +130,27 @@ func (a *app) backupOfRestore(ctx context.Context, op *remote.Operator, spec v1a
 		return nil, usage.Errorf("backup %s is %s, so there is nothing to restore", b.Name, phaseOf(b.Status.RunStatus))
 	}
 	return b, nil
+}
+
+// newestOfSchedule returns nil for a backup that is in the repository, and not mirrored yet.
+func (a *app) newestOfSchedule(ctx context.Context, op *remote.Operator, objects []*v1alpha1.Backup, spec v1alpha1.RestoreSpec) (*v1alpha1.Backup, error) {
+	a.adoptInstallation(ctx, op)
+	cluster := a.engineEnv().ClusterName
+	b, missing := restore.NewestOfSchedule(objects, spec, cluster)
+	if missing == nil {
+		return b, nil
+	}
+	err := a.withRepository(ctx, readOnly, func(repo *repository.Repository) error {
+		records, err := choice{}.backups(ctx, repo)
+		if err == nil {
+			_, err = restore.NewestOfSchedule(records, spec, cluster)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, missing
+	}
+	return nil, nil
 }
 
 // previewAsOperator makes here the plan that the operator would make.

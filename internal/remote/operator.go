@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
@@ -83,11 +84,11 @@ func newClient(config *rest.Config) (client.Client, error) {
 	}
 	config = rest.CopyConfig(config)
 	config.Timeout = requestTimeout
-	c, err := client.New(config, client.Options{Scheme: scheme, Mapper: mapper})
+	c, err := client.New(config, client.Options{Scheme: scheme, Mapper: mapper, FieldValidation: metav1.FieldValidationStrict, Log: klog.Background()})
 	if err != nil {
 		return nil, fmt.Errorf("use the kubeconfig: %w", err)
 	}
-	return client.WithFieldValidation(c, metav1.FieldValidationStrict), nil
+	return c, nil
 }
 
 // Find returns the operator in a namespace, or ErrNotInstalled. One in another namespace is a usage error,

@@ -35,11 +35,7 @@ func (o *Operator) ServeRelay(ctx context.Context, name string, write bool, stre
 		return err
 	}
 	config.ReadOnly = config.ReadOnly || !write
-	repo, err := repository.Open(ctx, config)
-	if err != nil {
-		return err
-	}
-	return errors.Join(repo.ServeRelay(ctx, stream), repo.Close(ctx))
+	return repository.ServeStore(ctx, config, stream)
 }
 
 // openRelayed opens a repository through an exec into the operator's pod.

@@ -31,7 +31,7 @@ func (o *Operator) Judge(ctx context.Context, s *v1alpha1.Schedule, now time.Tim
 	var verdicts []schedule.Verdict
 	for _, l := range locations {
 		own := slices.DeleteFunc(slices.Clone(backups), func(b *v1alpha1.Backup) bool {
-			return engine.ScheduleOf(b) != engine.Label(s.Name) || !In(b, l.Name)
+			return engine.ScheduleOf(b) != engine.Label(s.Name) || !In(b, l.Name) || b.Status.RecordUID == ""
 		})
 		for _, v := range schedule.OwnerAt(l, string(system.UID)).Judge(own, []v1alpha1.Schedule{*s}, now) {
 			if !v.Keep && CheckWritable(l) != nil {

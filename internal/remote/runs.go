@@ -12,12 +12,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/operator"
 	"cofferdam.dev/cofferdam/internal/progress"
 	"cofferdam.dev/cofferdam/internal/usage"
 )
 
 const (
-	// answerPatience is how long the operator may take over a cancellation or a deletion.
+	// answerPatience is how long the operator may take over a cancellation, a deletion or a hold.
 	answerPatience = 10 * time.Minute
 	// silencePatience is how long the operator may overlook a request before the user is told.
 	silencePatience = 15 * time.Second
@@ -162,6 +163,17 @@ func (r Runs[T]) AwaitDeletion(ctx context.Context, run T) error {
 		}
 	}
 	return errors.New("the request was withdrawn")
+}
+
+// Hold sets the reason for a hold, or ends it if there is none. It returns once the repository has it, for other clusters to see.
+func (o *Operator) Hold(ctx context.Context, b *v1alpha1.Backup, reason string) error {
+	if err := o.Backups.Annotate(ctx, b, v1alpha1.HoldAnnotation, reason); err != nil {
+		return err
+	}
+	ctx, cancel := withPatience(ctx)
+	defer cancel()
+	_, err := o.Backups.Await(ctx, b, operator.IsHoldRecorded)
+	return err
 }
 
 func withPatience(ctx context.Context) (context.Context, context.CancelFunc) {
