@@ -90,12 +90,22 @@ func CredentialsFile(config repository.Config) (string, error) {
 	case c.GCS.AccessToken != "" || c.Azure.AccessToken != "":
 		return "", usage.Errorf("these credentials last about an hour: give the operator a key, or a workload identity")
 	case c.S3 != repository.S3Credentials{}:
-		return "[default]\n" + write(awsSettings(&c.S3)), nil
+		return checked(v1alpha1.ProviderAWS, "[default]\n"+write(awsSettings(&c.S3)), repository.Credentials{S3: c.S3})
 	case c.GCS.JSON != "":
 		return c.GCS.JSON, nil
+	case c.Azure != repository.AzureCredentials{}:
+		return checked(v1alpha1.ProviderAzure, write(azureSettings(&c.Azure)), repository.Credentials{Azure: c.Azure})
 	default:
-		return write(azureSettings(&c.Azure)), nil
+		return "", nil
 	}
+}
+
+// checked refuses a file that would be read as other credentials.
+func checked(provider v1alpha1.Provider, text string, want repository.Credentials) (string, error) {
+	if got, err := ParseCredentials(provider, "", text); err != nil || got != want {
+		return "", usage.Errorf(`a credentials file cannot hold these credentials: they are incomplete, or have quotes around them, a line break, " #" or " ;"`)
+	}
+	return text, nil
 }
 
 func write(settings []setting) string {

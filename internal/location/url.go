@@ -49,6 +49,9 @@ func FromURL(l repository.Location) (v1alpha1.BackupStorageLocationSpec, error) 
 	if err != nil {
 		return spec, err
 	}
+	if u.Query().Has("as-of") {
+		return spec, usage.Errorf("a location cannot have as-of: give that URL to a command with --repo")
+	}
 	for provider, scheme := range schemes {
 		if scheme == u.Scheme {
 			spec.Provider = provider
