@@ -167,7 +167,7 @@ func (c *catalog) link(object, b *v1alpha1.Backup) {
 	labelLocation(object, c.location)
 	annotate(object, recordAnnotation, object.Name+"/"+string(b.UID))
 	annotate(object, recordedHoldAnnotation, holdOf(b))
-	if object.Name != b.Name {
+	if annotate(object, recordNameAnnotation, ""); object.Name != b.Name {
 		annotate(object, recordNameAnnotation, b.Name)
 	}
 }
@@ -249,7 +249,7 @@ func (c *catalog) letGo(ctx context.Context, verdict schedule.Verdict) (gone boo
 			return false, err
 		}
 	}
-	if err := c.deleteBackup(ctx, c.repo, c.location, string(b.UID)); err != nil {
+	if err := c.deleteBackup(ctx, c.repo, c.location, b); err != nil {
 		return false, err
 	}
 	c.Log.Info("backup expired", "backup", b.Name, "location", c.location.Name, "reason", verdict.Reason)

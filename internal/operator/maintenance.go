@@ -16,6 +16,38 @@ import (
 	"cofferdam.dev/cofferdam/internal/usage"
 )
 
+func verify(ctx context.Context, l *v1alpha1.BackupStorageLocation, repo *repository.Repository) (string, error) {
+	result, err := repo.Verify(ctx, repository.VerifyOptions{ReadDataPercent: l.Spec.Maintenance.ReadDataPercent})
+	if err != nil {
+		return "", err
+	}
+	return result.Summary(), result.Err()
+}
+
+func prune(ctx context.Context, _ *v1alpha1.BackupStorageLocation, repo *repository.Repository) (string, error) {
+	result, err := repo.Prune(ctx, repository.PruneOptions{})
+	return result.Summary(), err
+}
+
+func (c *locations) copy(ctx context.Context, l *v1alpha1.BackupStorageLocation, repo *repository.Repository) (string, error) {
+	target, err := c.locationNamed(ctx, l.Spec.Maintenance.CopyTo)
+	switch {
+	case err != nil:
+		return "", fmt.Errorf("copyTo: %w", err)
+	case target.Name == l.Name || target.Spec.Maintenance.CopyTo == l.Name:
+		return "", usage.Errorf("copyTo: location %s would be copied onto itself", l.Name)
+	case target.Spec.AccessMode == v1alpha1.AccessReadOnly:
+		return "", usage.Errorf("copyTo: location %s is ReadOnly", target.Name)
+	}
+	config, err := c.repos.config(ctx, target)
+	if err != nil {
+		return "", err
+	}
+	defer c.wake(target.Name)
+	result, err := repo.CopyTo(ctx, config, repository.CopyOptions{Delete: true})
+	return result.Summary(), err
+}
+
 // drill tries the newest Completed backup of each schedule that has backed this cluster up to the repository.
 func (c *locations) drill(ctx context.Context, l *v1alpha1.BackupStorageLocation, repo *repository.Repository) (string, error) {
 	catalog, err := c.readCatalog(ctx, l, repo)

@@ -79,6 +79,7 @@ func (o *operator) giveBackMemory(ctx context.Context) error {
 		case <-o.memory:
 		}
 		if kube.Sleep(ctx, settleTime) == nil && o.runs.idle() {
+			o.repos.dropCaches()
 			debug.FreeOSMemory() // This only moves pooled buffers aside,
 			debug.FreeOSMemory() // and this frees them.
 		}

@@ -181,6 +181,17 @@ func (p *repositories) forget(name string) {
 	old.release()
 }
 
+// dropCaches empties the memory caches of the repositories that nothing uses.
+func (p *repositories) dropCaches() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, s := range p.slots {
+		if s.current != nil && s.current.users.Load() == 1 {
+			s.current.DropCaches()
+		}
+	}
+}
+
 func (p *repositories) closeAll() {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -56,7 +57,9 @@ func (q backupRequests) delete(ctx context.Context, b *v1alpha1.Backup) error {
 	if user := restoreUsing(restores.Items, b); user != "" {
 		return fmt.Errorf("restore %s is using it: wait for that, or cancel it", user)
 	}
-	return q.writeTo(ctx, b, func(repo *repository.Repository) error { return q.deleteBackup(ctx, repo, b, recordOf(b)) })
+	recorded := b.DeepCopy()
+	recorded.UID = types.UID(recordOf(b))
+	return q.writeTo(ctx, b, func(repo *repository.Repository) error { return q.deleteBackup(ctx, repo, b, recorded) })
 }
 
 // restoreUsing returns the name of an unfinished restore from a backup, or "".
@@ -69,25 +72,23 @@ func restoreUsing(restores []v1alpha1.Restore, b *v1alpha1.Backup) string {
 	return ""
 }
 
-// deleteBackup deletes a record as the repository has it now, which may be held. Warnings go to the Events of regarding.
-func (o *operator) deleteBackup(ctx context.Context, repo *repository.Repository, regarding client.Object, uid string) error {
+// deleteBackup deletes the record of b's UID, unless it is held. Warnings go to the Events of regarding.
+func (o *operator) deleteBackup(ctx context.Context, repo *repository.Repository, regarding client.Object, b *v1alpha1.Backup) error {
 	ctx, cancel := context.WithTimeout(ctx, deleteTimeout)
 	defer cancel()
-	record, err := repo.Backup(ctx, uid)
-	if errors.Is(err, repository.ErrNotFound) {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
 	env := o.Env
 	env.Repo = repo
-	warnings, err := backup.Delete(ctx, env, record)
+	warnings, err := backup.Delete(ctx, env, repository.BackupRecord{Backup: *b})
+	if err != nil {
+		if _, lookErr := repo.Backup(ctx, string(b.UID)); errors.Is(lookErr, repository.ErrNotFound) {
+			return nil // Another client was first.
+		}
+	}
 	for _, warning := range warnings {
 		o.announce(regarding, false, "SnapshotLeft", warning)
-		o.Log.Warn(warning, "backup", record.Backup.Name)
+		o.Log.Warn(warning, "backup", b.Name)
 	}
-	o.metrics.Deleted(engine.ScheduleOf(&record.Backup), err)
+	o.metrics.Deleted(engine.ScheduleOf(b), err)
 	return err
 }
 

@@ -199,7 +199,7 @@ func (r *run) try(ctx context.Context) (err error) {
 	defer func() {
 		if fault := recover(); fault != nil {
 			r.log.Error("panic", "value", fault, "stack", string(debug.Stack()))
-			err = fmt.Errorf("internal error: %v", fault)
+			r.changed, err = true, fmt.Errorf("internal error: %v", fault)
 		}
 	}()
 	l, err := r.locationNamed(ctx, r.location.Name)
