@@ -16,6 +16,8 @@ const (
 	resticAnnotation = "snapshot.velero.io/"
 	// managedByLabel names the node whose sidecar serves a snapshot.
 	managedByLabel = "snapshot.storage.kubernetes.io/managed-by"
+	// secretAnnotation starts those that name the Secret which a snapshot's driver needs.
+	secretAnnotation = "snapshot.storage.kubernetes.io/deletion-secret-" //nolint:gosec // Only a key.
 )
 
 // clues are what an archive's objects say of volumes. They share no memory with the objects.
@@ -93,11 +95,23 @@ func (c *clues) take(e entry) {
 			Driver: text("spec.driver"), Handle: cmp.Or(text("status.snapshotHandle"), text("spec.source.snapshotHandle")),
 			Content: e.Name, RestoreSize: e.Get("status.restoreSize").Int(), GroupHandle: text("status.volumeGroupSnapshotHandle"),
 		}
-		if node := own(e.Label(managedByLabel)); node != "" {
-			kept.Labels = map[string]string{managedByLabel: node}
-		}
+		kept.Labels, kept.Annotations = chosen(e.Label, managedByLabel), chosen(e.Annotation, secretAnnotation+"name", secretAnnotation+"namespace")
 		c.contents[e.Name] = kept
 	}
+}
+
+// chosen returns the labels or annotations of these keys, or nil if none is set.
+func chosen(get func(key string) string, keys ...string) (marks map[string]string) {
+	for _, key := range keys {
+		if get(key) == "" {
+			continue
+		}
+		if marks == nil {
+			marks = map[string]string{}
+		}
+		marks[key] = own(get(key))
+	}
+	return marks
 }
 
 func (c *clues) takePod(pod kube.Object) {

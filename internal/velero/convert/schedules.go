@@ -69,7 +69,7 @@ func (c *converter) fillDefaults(m Manifest, spec *v1alpha1.BackupSpec) {
 	case snapshots && !*spec.SnapshotMoveData:
 		c.notef(Check, subject+"snapshotMoveData", "it is false, as in Velero, so CSI snapshots stay in the storage system; remove it to have them copied to the repository")
 	case !snapshots && (spec.DefaultVolumesToFsBackup == nil || !*spec.DefaultVolumesToFsBackup):
-		c.notef(Check, subject+"snapshotVolumes", "Velero saves no data of claims that do not opt in; for a backup of objects alone, set skipVolumeData")
+		c.notef(Check, subject+"snapshotVolumes", "claims that Velero passes over are now copied live; for a backup of objects alone, set skipVolumeData")
 	}
 	switch {
 	case s.policies == "":
