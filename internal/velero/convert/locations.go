@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/engine"
 	"cofferdam.dev/cofferdam/internal/location"
 	"cofferdam.dev/cofferdam/internal/repository"
 	"cofferdam.dev/cofferdam/internal/schedule"
@@ -57,7 +58,7 @@ func (c *converter) convertLocations(manifests []Manifest) error {
 		if l.spec, err = c.translate(given); err == nil {
 			l.url, err = location.URL(l.spec)
 		}
-		if err != nil {
+		if err = cmp.Or(engine.CheckName("location", m.Name), err); err != nil {
 			c.notef(NotConverted, m.String(), "%v", err)
 			continue
 		}
@@ -121,7 +122,11 @@ func (c *converter) addLocation(l theirs, all []theirs) error {
 	} else {
 		c.notef(Check, subject, "its repository is %s, as Velero allows no other folder in its location; create that bucket if need be", url)
 	}
-	c.notef(Check, subject, "copy its backups with: cofferdam migrate backups --velero-repo '%s' --storage-location %s", outside(l), l.Name)
+	command := fmt.Sprintf("cofferdam migrate backups --velero-repo '%s'", strings.ReplaceAll(outside(l).String(), "'", "%27"))
+	if !ours.Spec.Default {
+		command += " --storage-location " + l.Name
+	}
+	c.notef(Check, subject, "copy its backups with: %s", command)
 	if ours.Spec.AccessMode == v1alpha1.AccessReadOnly {
 		c.notef(Check, subject, "it is read-only, so it is Unavailable until something else has made the repository")
 	} else {
