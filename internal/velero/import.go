@@ -74,7 +74,7 @@ func (i *importer) run(ctx context.Context, place func(context.Context, *v1alpha
 
 // readObjects also starts the report.
 func (i *importer) readObjects(ctx context.Context, writer *archive.Writer) (captured int, err error) {
-	task := i.env.Reporter().Start("reading "+i.backup.Name, progress.Objects)
+	task := i.env.Reporter().Start("reading backup "+i.backup.Name, progress.Objects)
 	defer func() { task.Finish(err) }()
 	side, err := i.bucket.readSideFiles(ctx, i.source.folder)
 	if err != nil {

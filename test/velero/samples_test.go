@@ -147,7 +147,7 @@ func TestReadingVerbs(t *testing.T) {
 	require.NoError(t, os.CopyFS(filepath.Join(dir, "backups"), os.DirFS(sample(t, "basic", "backups"))))
 	backup := func(args ...string) []string { return append([]string{"backup", "--velero-repo", dir}, args...) }
 
-	require.Regexp(t, `(?s)volumes +Completed .* 29 +2 +361 KiB.*basic +Completed .* 42 `, u.ok(backup("get")...))
+	require.Regexp(t, `(?s)volumes +Completed .* 29 +2 +362 KiB.*basic +Completed .* 42 `, u.ok(backup("get")...))
 	described := decode[v1alpha1.Report](t, u.ok(backup("describe", "volumes", "-o", "json")...))
 	require.Len(t, described.Objects, 29)
 	require.Equal(t, []v1alpha1.VolumeMethod{v1alpha1.VolumeMethodSnapshotCopy, v1alpha1.VolumeMethodLiveCopy},
