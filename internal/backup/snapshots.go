@@ -8,6 +8,7 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/mover"
+	"cofferdam.dev/cofferdam/internal/progress"
 	"cofferdam.dev/cofferdam/internal/snapshot"
 )
 
@@ -16,6 +17,16 @@ type taken struct {
 	*shot
 	*snapshot.Snapshot
 	cut, detached bool
+	// task lasts until the snapshot is ready.
+	task progress.Task
+}
+
+func (s *shot) name() string {
+	first := s.volumes[0].result
+	if first.SnapshotGroup != "" {
+		return "group " + first.Namespace + "/" + first.SnapshotGroup
+	}
+	return first.String()
 }
 
 // failAll puts an error on the volumes that it concerns, unless it dooms the run.
@@ -25,19 +36,21 @@ func failAll(ctx context.Context, err error, volumes ...*volume) error {
 	}
 	for _, v := range volumes {
 		v.fail(v1alpha1.ReasonVolumeFailed, err.Error())
-		v.result.Snapshot = ""
+		v.result.Snapshot, v.result.Files, v.result.Bytes = "", 0, 0
 	}
 	return nil
 }
 
 func (c *volumeCapture) cut(ctx context.Context, t *taken) error {
 	began := time.Now()
-	err := t.Cut(ctx)
-	if t.cut = err == nil; t.cut {
-		c.journal.Info("cut a snapshot", "volume", t.volumes[0].result.String(), "claims", len(t.volumes), "class", t.request.Class,
-			"took", time.Since(began).Round(time.Millisecond))
+	t.task = c.env.Reporter().Start("snapshot of "+t.name(), progress.Bytes)
+	if err := t.Cut(ctx); err != nil {
+		t.task.Finish(err)
+		return failAll(ctx, err, t.volumes...)
 	}
-	return failAll(ctx, err, t.volumes...)
+	t.cut = true
+	c.journal.Info("cut a snapshot", "of", t.name(), "class", t.request.Class, "took", time.Since(began).Round(time.Millisecond))
+	return nil
 }
 
 // store copies a snapshot that was cut to the repository, or prepares to keep it.
@@ -46,6 +59,7 @@ func (c *volumeCapture) store(ctx context.Context, g *group, t *taken) error {
 		return nil
 	}
 	kept, err := t.Ready(ctx)
+	t.task.Finish(err)
 	if err != nil {
 		return failAll(ctx, err, t.volumes...)
 	}
@@ -111,6 +125,6 @@ func (c *volumeCapture) keepSnapshots(ctx context.Context) error {
 
 func (c *volumeCapture) discard(ctx context.Context, t *taken) {
 	if err := t.Discard(ctx); err != nil {
-		c.warnf("the snapshot of %s is left for the next backup to remove: %v", t.volumes[0].result, err)
+		c.warnf("the snapshot of %s is left for the next backup to remove: %v", t.name(), err)
 	}
 }

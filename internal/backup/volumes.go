@@ -154,7 +154,7 @@ func (c *volumeCapture) finish(ctx context.Context, err error) error {
 		if closeErr := c.movers.Close(); closeErr != nil {
 			left = errors.Join(left, fmt.Errorf("some movers or holders could not be removed: %w", closeErr))
 		}
-		c.taker.Close()
+		c.taker.Close(ctx)
 	}
 	if left == nil {
 		return err

@@ -82,7 +82,7 @@ func (e *Exposure) Verify(ctx context.Context) error {
 
 // madeFor reports whether a provisioner made a volume for this very claim.
 func madeFor(volume, claim kube.Object) bool {
-	return volume.Get("spec.claimRef.uid").Str == string(claim.UID()) && volume.Annotation("pv.kubernetes.io/provisioned-by") != "" &&
+	return volume.Get("spec.claimRef.uid").Str == string(claim.UID()) &&
 		!volume.Meta("creationTimestamp").Time().Before(claim.Meta("creationTimestamp").Time())
 }
 

@@ -51,11 +51,11 @@ func (c client) leftovers(ctx context.Context, catalog *kube.Catalog, home, sele
 	return all, err
 }
 
-// findLitter returns all that earlier attempts at this run made, and the temporary objects of runs that have no Lease.
-func (t *Taker) findLitter(ctx context.Context) ([]leftover, error) {
-	owner := t.config.Owner
-	own := owner.Labels[mark.Runner]
-	all, err := t.leftovers(ctx, t.config.Catalog, owner.Namespace, mark.Runner)
+// findLitter returns the temporary objects of runs that have no Lease, and withOwn all that this
+// run has made. spared says that other runs have some too.
+func (t *Taker) findLitter(ctx context.Context, withOwn bool) (litter []leftover, spared bool, err error) {
+	home, own := t.config.Owner.Namespace, t.config.Owner.Labels[mark.Runner]
+	all, err := t.leftovers(ctx, t.config.Catalog, home, mark.Runner)
 	dead := map[string]bool{}
 	for _, l := range all {
 		if !l.kept() && l.runner() != own {
@@ -63,19 +63,25 @@ func (t *Taker) findLitter(ctx context.Context) ([]leftover, error) {
 		}
 	}
 	if len(dead) > 0 {
-		alive, leaseErr := t.ListLabelled(ctx, leases.collection(owner.Namespace), mark.Runner)
+		alive, leaseErr := t.ListLabelled(ctx, leases.collection(home), mark.Runner)
 		if leaseErr != nil {
-			return nil, fmt.Errorf("look for other runs: %w", leaseErr)
+			return nil, false, fmt.Errorf("look for other runs: %w", leaseErr)
 		}
 		for _, lease := range alive {
+			spared = spared || dead[lease.Label(mark.Runner)]
 			delete(dead, lease.Label(mark.Runner))
 		}
 	}
 	if len(dead) > 0 {
 		// A run may have kept its snapshots and ended between the two lists.
-		all, err = t.leftovers(ctx, t.config.Catalog, owner.Namespace, mark.Runner)
+		all, err = t.leftovers(ctx, t.config.Catalog, home, mark.Runner)
 	}
-	return slices.DeleteFunc(all, func(l leftover) bool { return l.runner() != own && (l.kept() || !dead[l.runner()]) }), err
+	for _, l := range all {
+		if (withOwn && l.runner() == own) || (dead[l.runner()] && !l.kept()) {
+			litter = append(litter, l)
+		}
+	}
+	return litter, spared, err
 }
 
 // Abandon removes the temporary objects of a run that is over. withKept, for a run that is known to

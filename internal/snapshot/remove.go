@@ -2,9 +2,11 @@ package snapshot
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"cofferdam.dev/cofferdam/internal/kube"
@@ -112,12 +114,19 @@ func (c client) removeClaim(ctx context.Context, r ref) error {
 	return c.reclaim(ctx, "pvc-"+string(claim.UID()), claim)
 }
 
+// reclaim sees to it that a volume goes with a claim that it was made for, and outlives one that it only happened to fit.
 func (c client) reclaim(ctx context.Context, name string, claim kube.Object) error {
 	r := volumes.named("", name)
 	volume, err := c.find(ctx, r)
-	if err != nil || !madeFor(volume, claim) || volume.Get("spec.persistentVolumeReclaimPolicy").Str == "Delete" {
+	if err != nil || volume.Get("spec.claimRef.uid").Str != string(claim.UID()) {
 		return err
 	}
-	_, err = c.merge(ctx, r, "", []byte(`{"spec":{"persistentVolumeReclaimPolicy":"Delete"}}`))
+	policy := corev1.PersistentVolumeReclaimRetain
+	if madeFor(volume, claim) {
+		policy = corev1.PersistentVolumeReclaimDelete
+	}
+	if volume.Get("spec.persistentVolumeReclaimPolicy").Str != string(policy) {
+		_, err = c.merge(ctx, r, "", fmt.Appendf(nil, `{"spec":{"persistentVolumeReclaimPolicy":%q}}`, policy))
+	}
 	return err
 }

@@ -43,6 +43,8 @@ type Taker struct {
 	client
 	config   Config
 	sweeping sync.WaitGroup
+	// sparedSome says that other runs had temporary objects, and Leases, at the start.
+	sparedSome bool
 }
 
 // Start returns a Taker, and begins to remove what dead runs and earlier attempts at this one left.
@@ -50,17 +52,29 @@ func Start(ctx context.Context, config Config) *Taker {
 	config.CutTimeout, config.ReadyTimeout = cmp.Or(config.CutTimeout, DefaultCutTimeout), cmp.Or(config.ReadyTimeout, DefaultReadyTimeout)
 	t := &Taker{client: client{config.Cluster}, config: config}
 	// Litter is found before this attempt makes anything, since its objects will have the same marks.
-	litter, err := t.findLitter(ctx)
-	t.sweeping.Go(func() {
-		if err := errors.Join(err, t.removeAll(ctx, litter)); err != nil {
-			config.Log.Warn("cannot remove the snapshots that an interrupted run left", "cause", err.Error())
-		}
-	})
+	litter, spared, err := t.findLitter(ctx, true)
+	t.sparedSome = spared
+	t.sweeping.Go(func() { t.sweep(ctx, litter, err) })
 	return t
 }
 
-// Close waits until the litter is gone. Its claims go only after the movers that read them.
-func (t *Taker) Close() { t.sweeping.Wait() }
+// Close waits until the litter is gone. Call it after closing the movers: some of theirs may have held
+// its claims, and they remove the Leases of dead runs, whose snapshots only then count as litter.
+func (t *Taker) Close(ctx context.Context) {
+	t.sweeping.Wait()
+	if t.sparedSome {
+		ctx, cancel := outliving(ctx)
+		defer cancel()
+		litter, _, err := t.findLitter(ctx, false)
+		t.sweep(ctx, litter, err)
+	}
+}
+
+func (t *Taker) sweep(ctx context.Context, litter []leftover, findErr error) {
+	if err := errors.Join(findErr, t.removeAll(ctx, litter)); err != nil {
+		t.config.Log.Warn("cannot remove the snapshots that an interrupted run left", "cause", err.Error())
+	}
+}
 
 // Volume is a bound claim of a CSI driver.
 type Volume struct {
