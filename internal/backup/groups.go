@@ -104,7 +104,9 @@ func (c *objectCapture) formGroups(all []*volume, pods knownPods) []*group {
 			continue
 		}
 		if set := hook.ForBackup(c.backup.Spec.Hooks, pod); !set.Empty() {
-			g := groupOf(node, c.rank(kube.Pods, pod.Namespace, pod.Name))
+			rank := c.rank(kube.Pods, pod.Namespace, pod.Name)
+			set.Ordered = rank != unranked
+			g := groupOf(node, rank)
 			g.hooks = append(g.hooks, set)
 		}
 	}

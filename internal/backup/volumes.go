@@ -56,6 +56,13 @@ type volumeCapture struct {
 
 // captureVolumes runs the hooks and captures the volumes of a plan.
 func (r *run) captureVolumes(ctx context.Context, p *plan, catalog *kube.Catalog) (err error) {
+	movers := slices.ContainsFunc(p.volumes, (*volume).captured)
+	if !movers && r.resumable {
+		// An earlier attempt may have had volumes to capture. What stays is removed by other runs in the end.
+		if err := mover.Abandon(ctx, r.env.Cluster.Typed, ownerOf(r.env, r.backup).Namespace, r.id()); err != nil {
+			r.journal.Warn("cannot remove the movers of an earlier attempt", "cause", err.Error())
+		}
+	}
 	if len(p.groups) == 0 {
 		return nil
 	}
@@ -63,7 +70,6 @@ func (r *run) captureVolumes(ctx context.Context, p *plan, catalog *kube.Catalog
 		run: r, plan: p, catalog: catalog, lanes: newLanes(cmp.Or(r.backup.Spec.Mover.PerNode, mover.DefaultPerNode)),
 		snapshotted: semaphore.NewWeighted(maxSnapshotted), frozen: semaphore.NewWeighted(maxFrozen),
 	}
-	movers := slices.ContainsFunc(p.volumes, (*volume).captured)
 	if c.ledger, err = r.openLedger(ctx, p); err != nil {
 		return err
 	}

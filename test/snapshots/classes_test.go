@@ -22,7 +22,7 @@ func (u *user) requireClasses(name string, want map[string]chosen, flags ...stri
 	t.Helper()
 	flags = append(flags, "--snapshot-move-data=false")
 	plan := u.json(u.create(name, append(flags, "--dry-run")...)...)
-	watcher, err := u.c.Dynamic.Resource(localvolume.Snapshots).Namespace(u.app).Watch(t.Context(), metav1.ListOptions{})
+	watcher, err := u.Dynamic.Resource(localvolume.Snapshots).Namespace(u.app).Watch(t.Context(), metav1.ListOptions{})
 	require.NoError(t, err)
 	defer watcher.Stop()
 	report := u.backUp(0, name, flags...)
@@ -54,13 +54,13 @@ func chooseClasses(t *testing.T, d drivers) {
 	u.Env = append(u.Env, "COFFERDAM_IMAGE=") // snapshots that are kept need no mover
 	ofA, ofB := d.a.ImmediateClass(t), d.b.ImmediateClass(t)
 	for name, labels := range map[string][]string{"annotated": {"tier=gold"}, "missing": {"tier=gold"}, "foreign": nil, "plain": {"round=two"}} {
-		localvolumetest.Volume(t, u.c, u.claim(name, ofA, labels...))
+		localvolumetest.Volume(t, u.Cluster, u.claim(name, ofA, labels...))
 	}
-	localvolumetest.Volume(t, u.c, u.claim("other", ofB, "round=two"))
+	localvolumetest.Volume(t, u.Cluster, u.claim("other", ofB, "round=two"))
 	for claim, class := range map[string]string{"annotated": d.a.Class, "missing": "no-such-class", "foreign": d.b.Class} {
 		u.kubectl("annotate", "pvc", claim, classKey+"="+class)
 	}
-	policy := u.file("version: v1\nvolumePolicies:\n- conditions: {pvcLabels: {tier: gold}}\n" +
+	policy := u.File("version: v1\nvolumePolicies:\n- conditions: {pvcLabels: {tier: gold}}\n" +
 		"  action: {type: snapshot, parameters: {snapshotClass: " + d.a.class("usual") + "}}")
 
 	u.requireClasses("named", map[string]chosen{
@@ -75,9 +75,9 @@ func chooseClasses(t *testing.T, d drivers) {
 		"other": {d.b.class("usual"), "default", ""},
 	}, "--selector", "round=two")
 
-	table := u.Run(0, u.create("next", "--dry-run", "--resource-policies-file", policy)...)
+	table := u.Run(0, u.create("next", "--dry-run", "--resource-policies-file", policy)...).Stdout
 	require.Regexp(t, `/missing +SnapshotCopy +volumePolicies\[0\] +`+regexp.QuoteMeta(d.a.class("usual"))+` +the policy's snapshotClass\n`, table)
-	require.NotContains(t, u.Run(0, "backup", "ls", "marked"), "volumesnapshot")
+	require.NotContains(t, u.Run(0, "backup", "ls", "marked").Stdout, "volumesnapshot")
 
 	require.Len(t, u.contents(u.app), 7)
 	u.Run(0, "backup", "delete", "named", "--confirm")

@@ -3,6 +3,7 @@ package snapshots
 import (
 	"errors"
 	"fmt"
+	"os"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -14,10 +15,10 @@ import (
 func copySnapshots(t *testing.T, d drivers) {
 	u := newUser(t)
 	data, logs := u.claim("data", d.a.Class, groupLabel), u.claim("logs", d.a.Class, groupLabel)
-	raw := u.c.CreateClaim(t, testenv.BlockClaim(u.app, "raw", d.a.Class))
+	raw := u.CreateClaim(t, testenv.BlockClaim(u.app, "raw", d.a.Class))
 	// V3: the post hook deletes what the pre hook wrote.
 	app := addHooks(u.pod(data, logs, raw), "echo dump >/data/data/dump; sync /data/data/dump", "rm /data/data/dump")
-	pod := u.c.StartPod(t, app)
+	pod := u.StartPod(t, app)
 	u.sh(pod, "head -c 4000000 /dev/urandom >/data/data/big; echo log >/data/logs/log; echo device | dd of=/dev/raw conv=fsync")
 	const fingerprint = "md5sum /data/data/big; cat /data/logs/log; head -c 7 /dev/raw"
 	before := u.sh(pod, fingerprint)
@@ -34,17 +35,16 @@ func copySnapshots(t *testing.T, d drivers) {
 	require.Equal(t, d.a.class("retain"), first.volume(t, "raw").SnapshotClass)
 	require.True(t, first.volume(t, "raw").Block)
 	require.Greater(t, first.volume(t, "data").MovedBytes, int64(4000000))
-	require.Equal(t, v1alpha1.HookStatus{HooksAttempted: 2}, first.Backup.Status.HookStatus)
-	journal := u.Run(0, "backup", "logs", "first")
-	t.Log(journal)
+	require.Len(t, first.Hooks, 2)
+	journal := u.Run(0, "backup", "logs", "first").Stdout
 	require.Regexp(t, `(?s)stage=pre.*cut a snapshot.*cut a snapshot.*stage=post`, journal)
 	require.NotRegexp(t, `(?s)cofferdam-mover.*stage=post`, journal, "the uploads wait for the post hook")
-	require.Regexp(t, `(?s)copied from a snapshot, with group db, quiesced.*Hooks:\n.*post`, u.Run(0, "backup", "describe", "first", "--details"))
+	require.Regexp(t, `(?s)copied from a snapshot, with group db, quiesced.*Hooks:\n.*post`, u.Run(0, "backup", "describe", "first", "--details").Stdout)
 	u.requireNoLitter(u.app)
 
 	t.Log("V8: a backup after the pod was replaced is incremental")
 	u.kubectl("delete", "pod", "app")
-	u.c.StartPod(t, testenv.IdlePod(u.app, "successor", data))
+	u.StartPod(t, testenv.IdlePod(u.app, "successor", data))
 	second := u.backUp(0, "second", "--selector", groupLabel, "--volume-group-label-key", "unused")
 	require.Empty(t, second.volume(t, "data").SnapshotGroup)
 	require.Less(t, second.volume(t, "data").MovedBytes, int64(100000))
@@ -57,10 +57,10 @@ func copySnapshots(t *testing.T, d drivers) {
 func failOneSnapshot(t *testing.T, d drivers) {
 	u := newUser(t)
 	class := testenv.Name("retaining")
-	apply(t, u.c, fmt.Sprintf("{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: %s}, provisioner: %s, reclaimPolicy: Retain}", class, d.a.Name))
+	apply(t, u.Cluster, fmt.Sprintf("{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: %s}, provisioner: %s, reclaimPolicy: Retain}", class, d.a.Name))
 	u.claim("bad", class)
 	u.kubectl("annotate", "pvc", "bad", classKey+"="+d.a.class("broken"))
-	u.sh(u.c.StartPod(t, u.pod(u.claim("good", class))), "echo kept >/data/good/file")
+	u.sh(u.StartPod(t, u.pod(u.claim("good", class))), "echo kept >/data/good/file")
 	u.kubectl("wait", "pvc/bad", "--for=jsonpath={.status.phase}=Bound", "--timeout=3m")
 
 	report := u.backUp(3, "half")
@@ -72,18 +72,16 @@ func failOneSnapshot(t *testing.T, d drivers) {
 
 func killAndRunAgain(t *testing.T, d drivers) {
 	u := newUser(t)
-	u.sh(u.c.StartPod(t, u.pod(u.claim("data", d.b.Class))), "head -c 16000000 /dev/urandom >/data/data/big")
-	killed := u.Command(u.create("again", "--bandwidth", "64Ki")...)
-	require.NoError(t, killed.Start())
+	u.sh(u.StartPod(t, u.pod(u.claim("data", d.b.Class))), "head -c 16000000 /dev/urandom >/data/data/big")
+	killed := u.Start(u.create("again", "--bandwidth", "64Ki")...)
 	testenv.Eventually(t, func() error {
-		if u.c.Kubectl(t, "", "get", "pods", "-n", u.own, "-o", "name", "--field-selector", "status.phase=Running") == "" {
+		if u.Kubectl(t, "", "get", "pods", "-n", u.Home, "-o", "name", "--field-selector", "status.phase=Running") == "" {
 			return errors.New("no mover is running")
 		}
 		return nil
 	})
-	require.NoError(t, killed.Process.Kill())
-	require.Error(t, killed.Wait())
-	require.Len(t, u.contents(u.app, u.own), 2)
+	killed.Signal(os.Kill).Exits(-1)
+	require.Len(t, u.contents(u.app, u.Home), 2)
 
 	t.Log("A backup of everything that the dead run left has none of it")
 	plan := u.json(u.create("plan", "--dry-run", "--include-cluster-resources", "--include-resources", "pvc,pv,volumesnapshots,volumesnapshotcontents")...)

@@ -1,6 +1,7 @@
 package snapshots
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -14,7 +15,7 @@ const readAll = "cat /data/data/file /data/logs/file /data/single/file"
 func keep(t *testing.T, d driver) *user {
 	t.Helper()
 	u := newUser(t)
-	pod := u.c.StartPod(t, u.pod(u.claim("data", d.Class, groupLabel), u.claim("logs", d.Class, groupLabel), u.claim("single", d.Class)))
+	pod := u.StartPod(t, u.pod(u.claim("data", d.Class, groupLabel), u.claim("logs", d.Class, groupLabel), u.claim("single", d.Class)))
 	u.sh(pod, "for name in data logs single; do echo $name >/data/$name/file; done")
 	report := u.backUp(0, "kept", "--snapshot-move-data=false")
 	for name, grouped := range map[string]bool{"data": true, "logs": true, "single": false} {
@@ -30,8 +31,8 @@ func keep(t *testing.T, d driver) *user {
 
 func keepSnapshots(t *testing.T, d drivers) {
 	u := keep(t, d.a)
-	require.Contains(t, u.Run(2, "backup", "extract", "kept", "--volume", u.app+"/data", "--to", t.TempDir()), "in a CSI snapshot")
-	u.c.DeleteNamespace(t, u.app)
+	require.Contains(t, u.Run(2, "backup", "extract", "kept", "--volume", u.app+"/data", "--to", t.TempDir()).Stderr, "in a CSI snapshot")
+	u.DeleteNamespace(t, u.app)
 	require.Len(t, u.contents(u.app), 2)
 
 	clone := u.restore(0, "kept")
@@ -50,6 +51,6 @@ func loseContents(t *testing.T, d drivers) {
 
 	clone := u.restore(0, "kept")
 	require.Equal(t, "data\nlogs\nsingle\n", u.inRestored(clone, readAll))
-	require.NotContains(t, u.Run(0, "backup", "delete", "kept", "--confirm"), "may remain")
+	require.NotContains(t, fmt.Sprint(u.Run(0, "backup", "delete", "kept", "--confirm")), "may remain")
 	u.requireNoLitter(u.app, clone)
 }

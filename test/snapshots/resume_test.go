@@ -24,7 +24,7 @@ import (
 func TestV4ResumeByUIDRedoesOnlyTheUnfinishedGroup(t *testing.T) {
 	t.Parallel()
 	c := testenv.Shared(t)
-	u := &user{t: t, c: c, app: c.Namespace(t), own: c.NamespaceName(t)}
+	u := &user{User: &testenv.User{Cluster: c, Home: c.NamespaceName(t)}, t: t, app: c.Namespace(t)}
 	class := c.StorageClass(t, storagev1.VolumeBindingWaitForFirstConsumer)
 	const pre, post = "echo pre >>/ran", "echo post >>/ran"
 	quick := c.StartPod(t, addHooks(testenv.IdlePod(u.app, "quick", u.claim("small", class)), pre, post))
@@ -33,7 +33,7 @@ func TestV4ResumeByUIDRedoesOnlyTheUnfinishedGroup(t *testing.T) {
 
 	cluster, err := kube.New(c.REST)
 	require.NoError(t, err)
-	env := engine.Env{Cluster: cluster, Repo: repositorytest.New(t), Namespace: u.own, Image: testenv.Image(t), ClusterName: "lab"}
+	env := engine.Env{Cluster: cluster, Repo: repositorytest.New(t), Namespace: u.Home, Image: testenv.Image(t), ClusterName: "lab"}
 	b := &v1alpha1.Backup{ObjectMeta: metav1.ObjectMeta{Name: "resumed", UID: uuid.NewUUID()}}
 	b.Spec.IncludedNamespaces, b.Spec.Transfer.Bandwidth = []string{u.app}, resource.MustParse("64Ki")
 	run := repository.Run{Kind: v1alpha1.BackupKind, UID: string(b.UID), Name: b.Name}

@@ -3,7 +3,6 @@ package snapshots
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
@@ -19,7 +18,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
-	"cofferdam.dev/cofferdam/internal/localvolume/localvolumetest"
 	"cofferdam.dev/cofferdam/internal/testenv"
 )
 
@@ -31,60 +29,41 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// user has a bucket, an application's namespace, and a namespace for Cofferdam.
+// user also has a namespace for an application.
 type user struct {
-	*localvolumetest.Shell
+	*testenv.User
 
-	t        *testing.T
-	c        *testenv.Cluster
-	bucket   *testenv.Bucket
-	app, own string
+	t   *testing.T
+	app string
 }
 
 func newUser(t *testing.T) *user {
 	t.Helper()
-	c := testenv.Shared(t)
-	u := &user{t: t, c: c, bucket: testenv.NewBucket(t), app: c.Namespace(t), own: c.NamespaceName(t)}
-	u.Shell = localvolumetest.NewShell(t, c, u.own)
-	u.Env = append(append(u.Env, u.bucket.Env()...),
-		"COFFERDAM_REPO="+u.bucket.URL(), "COFFERDAM_POD_ENDPOINT="+u.bucket.PodEndpoint, "COFFERDAM_PASSWORD="+testenv.Name("key"))
-	u.Run(0, "repo", "init")
-	return u
+	u := testenv.NewUser(t)
+	return &user{User: u, t: t, app: u.Namespace(t)}
 }
 
 func (u *user) kubectl(args ...string) string {
 	u.t.Helper()
-	return u.c.Kubectl(u.t, "", append(args, "--namespace", u.app)...)
+	return u.Kubectl(u.t, "", append(args, "--namespace", u.app)...)
 }
 
 func (u *user) create(name string, flags ...string) []string {
 	return append([]string{"backup", "create", name, "--include-namespaces", u.app}, flags...)
 }
 
-func (u *user) file(text string) string {
-	u.t.Helper()
-	path := filepath.Join(u.t.TempDir(), "policy.yaml")
-	require.NoError(u.t, os.WriteFile(path, []byte(text), 0o600))
-	return path
-}
-
 // description is the output of describe -o json, and of a dry run.
-type description struct {
-	Backup v1alpha1.Backup
-	v1alpha1.Report
-}
+type description struct{ v1alpha1.Report }
 
-func (u *user) json(args ...string) (d description) {
+func (u *user) json(args ...string) description {
 	u.t.Helper()
-	output, err := u.Command(append(args, "-o", "json")...).Output()
-	require.NoError(u.t, json.Unmarshal(output, &d), "%v: %s", err, output)
-	return d
+	return description{u.Report(0, args...)}
 }
 
 // backUp runs a backup that must end with status, and returns its description.
 func (u *user) backUp(status int, name string, flags ...string) description {
 	u.t.Helper()
-	u.t.Log(u.Run(status, u.create(name, flags...)...))
+	u.Run(status, u.create(name, flags...)...)
 	return u.json("backup", "describe", name)
 }
 
@@ -103,8 +82,8 @@ func (d description) volume(t *testing.T, name string) v1alpha1.VolumeResult {
 // restore restores a backup into a new namespace, which it returns.
 func (u *user) restore(status int, backup string, flags ...string) (namespace string) {
 	u.t.Helper()
-	namespace = u.c.NamespaceName(u.t)
-	u.t.Log(u.Run(status, append([]string{"restore", "create", namespace, "--from-backup", backup, "--namespace-mappings", u.app + ":" + namespace}, flags...)...))
+	namespace = u.NamespaceName(u.t)
+	u.Run(status, append([]string{"restore", "create", namespace, "--from-backup", backup, "--namespace-mappings", u.app + ":" + namespace}, flags...)...)
 	return namespace
 }
 
@@ -116,7 +95,7 @@ func (u *user) claim(name, class string, labels ...string) *corev1.PersistentVol
 		key, value, _ := strings.Cut(label, "=")
 		metav1.SetMetaDataLabel(&claim.ObjectMeta, key, value)
 	}
-	return u.c.CreateClaim(u.t, claim)
+	return u.CreateClaim(u.t, claim)
 }
 
 // pod describes the pod "app".
@@ -128,13 +107,13 @@ func (u *user) pod(claims ...*corev1.PersistentVolumeClaim) *corev1.Pod {
 
 func (u *user) sh(pod *corev1.Pod, script string) string {
 	u.t.Helper()
-	return u.c.InPod(u.t, pod, "sh", "-ec", script)
+	return u.InPod(u.t, pod, "sh", "-ec", script)
 }
 
 // inRestored runs a script in a namespace's pod "app", once it is ready.
 func (u *user) inRestored(namespace, script string) string {
 	u.t.Helper()
-	return u.sh(u.c.ReadyPod(u.t, namespace, "app=app"), script)
+	return u.sh(u.ReadyPod(u.t, namespace, "app=app"), script)
 }
 
 func addHooks(pod *corev1.Pod, pre, post string) *corev1.Pod {
@@ -163,15 +142,15 @@ func (u *user) contents(namespaces ...string) (found []string) {
 func (u *user) requireNoLitter(namespaces ...string) {
 	u.t.Helper()
 	const snapshots = "volumesnapshots,volumegroupsnapshots"
-	require.Empty(u.t, u.c.Kubectl(u.t, "", "get", snapshots+",pvc,jobs,leases", "-o", "name", "-n", u.own))
+	require.Empty(u.t, u.Kubectl(u.t, "", "get", snapshots+",pvc,jobs,leases", "-o", "name", "-n", u.Home))
 	for _, namespace := range namespaces {
-		require.Empty(u.t, u.c.Kubectl(u.t, "", "get", snapshots, "-o", "name", "-n", namespace))
+		require.Empty(u.t, u.Kubectl(u.t, "", "get", snapshots, "-o", "name", "-n", namespace))
 	}
-	require.Empty(u.t, u.contents(append(namespaces, u.own)...))
+	require.Empty(u.t, u.contents(append(namespaces, u.Home)...))
 	testenv.Eventually(u.t, func() error {
-		volumes, err := u.c.Client.CoreV1().PersistentVolumes().List(u.t.Context(), metav1.ListOptions{})
+		volumes, err := u.Client.CoreV1().PersistentVolumes().List(u.t.Context(), metav1.ListOptions{})
 		for _, pv := range volumes.Items {
-			if ref := pv.Spec.ClaimRef; ref != nil && ref.Namespace == u.own {
+			if ref := pv.Spec.ClaimRef; ref != nil && ref.Namespace == u.Home {
 				err = errors.Join(err, fmt.Errorf("volume %s is %s", pv.Name, pv.Status.Phase))
 			}
 		}
