@@ -302,3 +302,22 @@ func TestReadOnly(t *testing.T) {
 	require.NoError(t, r.QuickMaintenance(ctx))
 	require.Zero(t, spy.count("put")+spy.count("delete"))
 }
+
+func TestAnnotatingKeepsTheRestOfARecord(t *testing.T) {
+	t.Parallel()
+	r, ctx := open(t, newConfig(t)), t.Context()
+	require.NoError(t, tryBackUp(ctx, r, "shop", "1"))
+	for _, value := range []string{"audit", ""} {
+		require.NoError(t, r.AnnotateBackup(ctx, "1", "example.com/hold", value))
+		b, err := r.Backup(ctx, "shop")
+		require.NoError(t, err)
+		require.Equal(t, value, b.Backup.Annotations["example.com/hold"])
+		require.Len(t, b.Backup.Annotations, min(len(value), 1))
+		requireBackups(t, r, "shop")
+		require.Len(t, blobFiles(t, r.config, "c"), 1)
+	}
+	snapshots, err := r.RunSnapshots(ctx, backupRun("shop", "1"))
+	require.NoError(t, err)
+	require.Len(t, snapshots, 1)
+	require.ErrorIs(t, r.AnnotateBackup(ctx, "2", "a", "b"), ErrNotFound)
+}

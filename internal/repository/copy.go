@@ -58,7 +58,12 @@ func (r *Repository) CopyTo(ctx context.Context, target Config, options CopyOpti
 	if err != nil {
 		return result, err
 	}
-	defer func() { err = errors.Join(err, to.Close(ctx)) }()
+	result, err = r.copyInto(ctx, to, options)
+	return result, errors.Join(err, to.Close(ctx))
+}
+
+func (r *Repository) copyInto(ctx context.Context, to *Repository, options CopyOptions) (result CopyResult, err error) {
+	to.startSurvey()
 	err = r.afresh(ctx, func(from *Repository) error {
 		c := &copying{CopyOptions: options, from: from, to: to, sent: tally{report: options.Progress}}
 		c.startWalk()

@@ -43,7 +43,6 @@ func (r *Repository) openCopy(ctx context.Context, target Config, replaceUnused 
 	if err != nil {
 		return nil, errors.Join(err, to.Close(ctx))
 	}
-	to.startSurvey()
 	return to, nil
 }
 

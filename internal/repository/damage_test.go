@@ -84,20 +84,6 @@ func TestTheKeySurvivesDamageToOneCopy(t *testing.T) {
 	}
 }
 
-func TestTheKeysCopyDoesNotLetAnOldPasswordIn(t *testing.T) {
-	config := newConfig(t)
-	require.NoError(t, open(t, config).codec.format.ChangePassword(t.Context(), "a new key"))
-
-	_, err := Open(t.Context(), config)
-	require.ErrorIs(t, err, ErrWrongKey)
-
-	config.Password = "a new key"
-	info, err := open(t, config).Info(t.Context())
-	require.NoError(t, err)
-	require.Len(t, info.Warnings, 2)
-	require.Contains(t, info.Warnings[0], "out of date")
-}
-
 func TestANameMeansTheWinnerOfItsRace(t *testing.T) {
 	r := open(t, newConfig(t))
 	loser := recordOf(backupRun("shop", "loser"), "dropped")

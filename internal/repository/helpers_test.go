@@ -19,25 +19,46 @@ import (
 	"cofferdam.dev/cofferdam/internal/repository/store"
 )
 
+const testPassword = "a key for tests"
+
 var volume = Source{Kind: SourceVolume, Cluster: "east", Namespace: "shop", Name: "data"}
 
 func directoryConfig(t testing.TB, dir string) Config {
 	t.Helper()
 	location, err := ParseLocation(dir)
 	require.NoError(t, err)
-	return Config{Location: location, Password: "a key for tests"}
+	return Config{Location: location, Password: testPassword}
+}
+
+// testKeys are shared by the tests' repositories, as deriving a key is slow on purpose.
+var testKeys = sync.OnceValues(func() (keys, error) {
+	blobs, err := newKeyBlobs(context.Background(), Config{Password: testPassword})
+	if err != nil {
+		return keys{}, err
+	}
+	return unlock(context.Background(), blobs, testPassword)
+})
+
+func knownKeys(t testing.TB) keys {
+	t.Helper()
+	k, err := testKeys()
+	require.NoError(t, err)
+	return k
 }
 
 func newConfig(t testing.TB) Config {
 	t.Helper()
-	config := directoryConfig(t, t.TempDir())
-	require.NoError(t, Init(t.Context(), config))
+	config, k := directoryConfig(t, t.TempDir()), knownKeys(t).held
+	root, err := store.Open(t.Context(), config.Location, config.access())
+	require.NoError(t, err)
+	require.NoError(t, newBlobs(config, root, ObjectLock{}).putAll(t.Context(),
+		namedBlob{keyBlob.id, k.key}, namedBlob{keyBlob.copyID, k.key}, namedBlob{settingsBlob.id, k.settings}, namedBlob{settingsBlob.copyID, k.settings}))
 	return config
 }
 
 func open(t testing.TB, config Config) *Repository {
 	t.Helper()
-	r, err := Open(t.Context(), config)
+	r, err := openKnowing(t.Context(), config, knownKeys(t))
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, r.Close(context.Background())) })
 	return r
@@ -58,7 +79,7 @@ func openSpied(t testing.TB, config Config) (*Repository, *spy) {
 	root, err := store.Open(t.Context(), config.Location, config.access())
 	require.NoError(t, err)
 	s := &spy{Store: root}
-	r, err := openWith(t.Context(), config, s, keys{})
+	r, err := openWith(t.Context(), config, s, knownKeys(t))
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, r.Close(context.Background())) })
 	return r, s

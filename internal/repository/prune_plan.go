@@ -188,9 +188,9 @@ func (p *prunePlan) forecast() (size int64, at time.Time) {
 		}
 		since := p.notice.Packs[k.ID]
 		if since.IsZero() || !k.idle() {
-			since = later(p.now, p.ripeAt(k))
+			since = maxTime(p.now, p.ripeAt(k))
 		}
-		size, at = size+k.Size-k.neededBytes, later(at, since.Add(gracePeriod))
+		size, at = size+k.Size-k.neededBytes, maxTime(at, since.Add(gracePeriod))
 	}
 	if size == 0 {
 		return 0, time.Time{}
@@ -198,7 +198,7 @@ func (p *prunePlan) forecast() (size int64, at time.Time) {
 	return size, at.UTC().Truncate(time.Minute).Add(time.Minute)
 }
 
-func later(a, b time.Time) time.Time {
+func maxTime(a, b time.Time) time.Time {
 	if a.After(b) {
 		return a
 	}

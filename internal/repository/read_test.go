@@ -182,10 +182,6 @@ func TestDamageIsNeverData(t *testing.T) {
 	flipBit(t, blobFiles(t, config, "q")[0], int(infoOf(t, r, s.Root.Object).PackOffset))
 	_, err = tryLoad(ctx, open(t, config), id)
 	require.ErrorIs(t, err, ErrCorrupt)
-
-	flipBit(t, blobFiles(t, config, "x")[0], 20)
-	_, err = Open(ctx, config)
-	require.ErrorIs(t, err, ErrCorrupt)
 }
 
 func infoOf(t *testing.T, r *Repository, id ObjectID) content.Info {
@@ -240,6 +236,8 @@ func TestDiskCache(t *testing.T) {
 	requireHolds(t, r, id, want)
 	require.NoError(t, os.Remove(blobFiles(t, config, "p")[0]))
 	requireHolds(t, r, id, want)
+	use := r.CacheUse()
+	require.Greater(t, min(use.Held, use.Hit, use.Missed), int64(100<<10))
 	require.False(t, bytes.Contains(allBytes(t, config.CacheDir), want["a"][:16]))
 	require.NoError(t, r.Close(t.Context()))
 	require.Empty(t, allBytes(t, config.CacheDir))

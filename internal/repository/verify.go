@@ -124,8 +124,8 @@ type verification struct {
 // repair is a write that mends something. It says what it did, if anything.
 type repair func(context.Context) (string, error)
 
-func (v *verification) problem(blob, format string, args ...any) {
-	v.result.Problems = append(v.result.Problems, Problem{blob, fmt.Sprintf(format, args...)})
+func (v *verification) problem(id, format string, args ...any) {
+	v.result.Problems = append(v.result.Problems, Problem{id, fmt.Sprintf(format, args...)})
 }
 
 func (v *verification) warn(format string, args ...any) {

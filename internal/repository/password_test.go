@@ -1,0 +1,64 @@
+package repository
+
+import (
+	"errors"
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestChangePasswordKilledAtEveryWrite(t *testing.T) {
+	t.Parallel()
+	const writes, commitPoint = 4, 2
+	for n := range writes + 1 {
+		t.Run(fmt.Sprint(n), func(t *testing.T) {
+			t.Parallel()
+			w, ctx := twoBackups(t), t.Context()
+			r, spy := w.clientOff(0)
+			running := w.client()
+			spy.reset(killAfter(n))
+			require.Equal(t, n < writes, errors.Is(r.ChangePassword(ctx, "new"), errKilled))
+
+			right, wrong := w.config, w.config
+			if wrong.Password = "new"; n >= commitPoint {
+				right, wrong = wrong, right
+			}
+			_, err := r.Reopen(ctx, wrong)
+			require.ErrorIs(t, err, ErrWrongKey)
+			again := open(t, right)
+			requireRestores(t, again, w.completed)
+			require.NoError(t, again.ChangePassword(ctx, "new"))
+
+			primary, err := readKeyBlobs(ctx, again.store, keyBlob.id, settingsBlob.id)
+			require.NoError(t, err)
+			spare, err := readKeyBlobs(ctx, again.store, keyBlob.copyID, settingsBlob.copyID)
+			require.NoError(t, err)
+			require.Equal(t, primary, spare)
+			require.NotEqual(t, knownKeys(t).held.key, primary.key)
+			require.NotEqual(t, knownKeys(t).held.settings, primary.settings)
+
+			w.pass(day)
+			require.NoError(t, w.tryBackUp(running, "with the old key in memory", noise(1, 4)))
+			result, err := running.Verify(ctx, VerifyOptions{})
+			require.NoError(t, err)
+			require.Empty(t, result.Repairs, "it put the old key back")
+			requireRestores(t, again, w.completed)
+		})
+	}
+}
+
+func TestBackupsOutliveBothCopiesOfTheSettings(t *testing.T) {
+	t.Parallel()
+	w, to := twoBackups(t), newCopy(t)
+	flipBit(t, fileOf(t, w.config, settingsBlob.id), 20)
+	flipBit(t, fileOf(t, w.config, settingsBlob.copyID), 20)
+	_, err := Open(t.Context(), w.config)
+	require.ErrorContains(t, err, "can only be read")
+
+	w.config.ReadOnly, to.completed = true, w.completed
+	w.copyTo(to, CopyOptions{})
+	r := open(t, to.config)
+	require.NoError(t, to.tryBackUp(r, "later", noise(4)))
+	requireRestores(t, r, to.completed)
+}
