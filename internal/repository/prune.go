@@ -257,9 +257,9 @@ func (p *pruning) giveNotice(ctx context.Context) (err error) {
 
 // sweep removes what dead writers left besides packs.
 func (p *pruning) sweep(ctx context.Context) error {
-	cutoff := p.now.Add(-2 * sessionTime)
+	const age = 2 * sessionTime
 	for _, marker := range p.markers {
-		if marker.Modified.Before(cutoff) {
+		if p.now.Sub(marker.Modified) > age {
 			if err := p.repo.blobs.DeleteBlob(ctx, blob.ID(marker.ID)); err != nil {
 				return err
 			}
@@ -268,7 +268,7 @@ func (p *pruning) sweep(ctx context.Context) error {
 	if p.repo.config.Relay != nil {
 		return nil
 	}
-	freed, err := store.Sweep(p.repo.config.Location, cutoff)
+	freed, err := store.Sweep(p.repo.config.Location, age)
 	p.result.FreedBytes += freed
 	return err
 }

@@ -269,6 +269,7 @@ func TestPruneRemovesOnlyItsOwnLitter(t *testing.T) {
 	require.NoError(t, os.WriteFile(foreign, []byte("mine"), 0o600))
 	w.prune()
 	require.FileExists(t, litter)
+	require.NoError(t, os.Chtimes(litter, time.Time{}, time.Now().Add(-3*day)))
 	w.pruneDaily(3)
 	require.NoFileExists(t, litter)
 	require.Empty(t, blobFiles(t, w.config, "s"))

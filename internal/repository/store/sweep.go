@@ -12,9 +12,9 @@ import (
 // temporaryName matches what writeDurably calls a blob until it is whole.
 var temporaryName = regexp.MustCompile(`\.f\.tmp\.[0-9]+$`)
 
-// Sweep removes the temporary files that killed writers left in a directory before a time, and returns their size.
+// Sweep removes the temporary files that killed writers left in a directory at least age ago, and returns their size.
 // A bucket has none.
-func Sweep(l Location, before time.Time) (freed int64, err error) {
+func Sweep(l Location, age time.Duration) (freed int64, err error) {
 	if !l.IsDirectory() {
 		return 0, nil
 	}
@@ -26,7 +26,7 @@ func Sweep(l Location, before time.Time) (freed int64, err error) {
 			return err
 		}
 		info, err := entry.Info()
-		if err == nil && info.ModTime().Before(before) {
+		if err == nil && time.Since(info.ModTime()) > age {
 			if err = os.Remove(path); err == nil {
 				freed += info.Size()
 			}
