@@ -241,7 +241,7 @@ func (a *app) installOperator(ctx context.Context, f *installFlags) error {
 	if where := plan.Location(); !where.IsZero() {
 		a.out.Linef("Its repository is %s. %s", where, keyAdvice)
 	}
-	if a.settings.repo != "" && !f.cmd.Flag("repo").Changed {
+	if a.getenv(settingVariables["repo"]) != "" {
 		a.meter.Noticef("Unset %s to have commands go through the operator.", settingVariables["repo"])
 	}
 	return nil

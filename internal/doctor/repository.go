@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"strings"
 	"time"
 
@@ -110,8 +109,11 @@ func (d *doctor) checkWriting(ctx context.Context, s store.Store, t target) {
 	cleanup, cancel := engine.CleanupContext(ctx)
 	defer cancel()
 	switch err := s.Delete(cleanup, id); {
-	case listErr != nil || len(listed) != 1:
-		found.fail("Use a store whose listings are consistent.", "a new object is not listed at once: %v", errors.Join(listErr, err, fmt.Errorf("%d found", len(listed))))
+	case listErr != nil:
+		found.is(t.unreachable, storeRemedy(listErr, t), "it cannot be listed: %v", listErr)
+		return
+	case len(listed) == 0:
+		found.fail("Use a store whose listings are consistent.", "a new object is not listed at once")
 		return
 	case err != nil:
 		found.warn(remedy+" Then delete "+id+".", "nothing can be deleted, so no backup will expire: %v", err)

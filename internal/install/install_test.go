@@ -9,6 +9,7 @@ import (
 
 	"cofferdam.dev/cofferdam/internal/install"
 	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/snapshot"
 	"cofferdam.dev/cofferdam/internal/testenv"
 	"cofferdam.dev/cofferdam/internal/usage"
 )
@@ -100,12 +101,12 @@ func TestInstallUpgradeAndUninstall(t *testing.T) {
 	require.Equal(t, "/mnt/disk/local.cofferdam.dev", upgraded.LocalStorage.DataDirectory())
 	require.Equal(t, "cofferdam:2 snapshotter:8", a.kubectl(images))
 	require.Contains(t, a.kubectl("get storageclass cofferdam-local"), "(default)")
-	require.NotContains(t, a.kubectl("get volumesnapshotclass,volumegroupsnapshotclass cofferdam-local -o yaml"), install.SnapshotsOffAnnotation)
+	require.NotContains(t, a.kubectl("get volumesnapshotclass,volumegroupsnapshotclass cofferdam-local -o yaml"), snapshot.OffAnnotation)
 	require.NotRegexp(t, `secrets|pods|"\*"`, a.kubectl("get clusterroles,roles -l cofferdam.dev/driver -o jsonpath={..rules}"))
 
 	require.Contains(t, a.install(options(install.LocalStorage{SnapshotterImage: install.NoSnapshotter})).SnapshotsOff(), "--snapshotter-image")
 	require.Equal(t, "cofferdam:1", a.kubectl(images))
-	require.Contains(t, a.kubectl("get volumesnapshotclass cofferdam-local -o yaml"), install.SnapshotsOffAnnotation)
+	require.Contains(t, a.kubectl("get volumesnapshotclass cofferdam-local -o yaml"), snapshot.OffAnnotation)
 
 	a.refused(install.Options{Namespace: "elsewhere", Image: "i"}, "is installed in namespace cofferdam")
 	a.refused(install.Options{Namespace: "default", Image: "i", LocalStorage: install.LocalStorage{DriverName: "b.test"}}, "was not made by Cofferdam")

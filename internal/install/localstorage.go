@@ -6,12 +6,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
-const (
-	// SnapshotsOffAnnotation is on a snapshot class that nothing serves, and says why.
-	SnapshotsOffAnnotation = "cofferdam.dev/snapshots-off"
-	// revisionAnnotation tells the pods of this installation from those that it replaces.
-	revisionAnnotation = "cofferdam.dev/revision"
-)
+// revisionAnnotation tells the pods of this installation from those that it replaces.
+const revisionAnnotation = "cofferdam.dev/revision"
 
 // The components of local storage.
 const (

@@ -153,9 +153,10 @@ func (p *OperatorPlan) resolveCredentials(ctx context.Context, spec *v1alpha1.Ba
 	case !secrets:
 		spec.Credential = new(environmentCredentials)
 	default:
-		if err := p.takeEnvironment(ctx, spec); err != nil && !kept {
-			return err
-		} else if err != nil {
+		if err := p.takeEnvironment(ctx, spec); err != nil {
+			if !kept {
+				return err
+			}
 			p.noticef("The installed credentials stay, as this machine has no lasting ones.")
 		}
 	}

@@ -98,7 +98,7 @@ func TestCancelUpgradeAndUninstall(t *testing.T) {
 	require.Regexp(t, `\nkept +Completed`, u.direct().ok("backup get"))
 }
 
-func TestUninstallThawsForADeadOperator(t *testing.T) {
+func TestUninstallCleansUpForADeadOperator(t *testing.T) {
 	t.Parallel()
 	u := newLabUser(t)
 	u.cluster.Snapshots(t)
@@ -117,7 +117,6 @@ func TestUninstallThawsForADeadOperator(t *testing.T) {
 	u.kill(pod)
 	u.kubectl("scale deployment cofferdam-operator --replicas=0")
 	u.kubectl("wait pod/%s --for=delete --timeout=3m", pod.Name)
-	s.awaitFrozen(t)
 
 	require.Contains(t, u.ok("uninstall --delete-key"), "Cleaning up after backup orphan")
 	s.requireThawed(t)

@@ -101,7 +101,7 @@ func (u *user) run(program string, args ...string) (status int, stdout, stderr s
 	if err := cmd.Run(); err != nil {
 		require.ErrorAs(u.t, err, new(*exec.ExitError))
 	}
-	u.t.Logf("%s %q: %s after %s\n%s%.6000s", filepath.Base(program), args, cmd.ProcessState, time.Since(began).Round(time.Millisecond), &errs, &out)
+	u.t.Logf("%s %q: %s after %s\n%s%.3000s", filepath.Base(program), args, cmd.ProcessState, time.Since(began).Round(time.Millisecond), &errs, &out)
 	return cmd.ProcessState.ExitCode(), out.String(), errs.String()
 }
 

@@ -43,7 +43,7 @@ spec:
       serviceAccountName: cofferdam-operator
       enableServiceLinks: false
       terminationGracePeriodSeconds: 60
-      securityContext: {runAsNonRoot: true, runAsGroup: 65532, fsGroup: 65532}
+      securityContext: {runAsNonRoot: true, runAsUser: 65532, runAsGroup: 65532, fsGroup: 65532}
       nodeSelector: {{- merge (dict) $operator.nodeSelector (dict "kubernetes.io/os" "linux") | toYaml | nindent 8 }}
       {{- with $operator.tolerations }}
       tolerations: {{- toYaml . | nindent 6 }}
