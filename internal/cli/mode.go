@@ -164,3 +164,13 @@ func (a *app) adopt(flag string, setting *string, value string) {
 		*setting = value
 	}
 }
+
+// borrowImage gives a direct run that names no image the operator's, if there is one to be seen.
+func (a *app) borrowImage(ctx context.Context, cluster *kube.Cluster) {
+	if a.settings.image != "" {
+		return
+	}
+	if installation, _ := install.Find(ctx, cluster, a.engineEnv().Namespace); installation != nil {
+		a.settings.image, a.settings.kubeletDir = installation.Image, cmp.Or(a.settings.kubeletDir, installation.KubeletDir)
+	}
+}

@@ -175,6 +175,7 @@ func (a *app) createRestore(ctx context.Context, f *restoreFlags) error {
 		if err != nil {
 			return err
 		}
+		a.borrowImage(ctx, cluster)
 		return a.withVelero(ctx, a.settings.veleroRepo, []string{name}, run)
 	case f.dryRun:
 		return a.withRepository(ctx, readOnly, run)

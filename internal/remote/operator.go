@@ -81,6 +81,7 @@ func newClient(config *rest.Config) (client.Client, error) {
 	mapper := meta.NewDefaultRESTMapper(nil)
 	for _, kind := range []string{v1alpha1.BackupKind, v1alpha1.RestoreKind, v1alpha1.ScheduleKind, v1alpha1.BackupStorageLocationKind} {
 		mapper.Add(v1alpha1.GroupVersion.WithKind(kind), meta.RESTScopeNamespace)
+		mapper.Add(v1alpha1.GroupVersion.WithKind(kind+"List"), meta.RESTScopeNamespace) // A namespaced client asks for a list's scope too.
 	}
 	config = rest.CopyConfig(config)
 	config.Timeout = requestTimeout
