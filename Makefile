@@ -10,7 +10,7 @@ LAB := hack/lab/lab
 IN_LAB := $(if $(LAB_KUBECONFIG),,$(LAB) run)
 LDFLAGS_GO := -s -w $(if $(VERSION),-X cofferdam.dev/cofferdam/internal/cli.version=$(VERSION))
 
-.PHONY: generate build install test lint demo bench bench-objects bench-volumes bench-localstorage clean
+.PHONY: generate build install test soak lint demo bench bench-objects bench-volumes bench-localstorage clean
 # Benchmarks must not share the machine.
 .NOTPARALLEL:
 
@@ -24,11 +24,16 @@ install:
 generate:
 	cd hack/codegen && go build -o "$$LAB_BIN/controller-gen" sigs.k8s.io/controller-tools/cmd/controller-gen
 	"$$LAB_BIN/controller-gen" object crd paths=./api/... output:crd:dir=internal/install/crds
+	go run ./internal/install/chartgen
 
 # The build comes first, so that no test spends its time limit compiling. `make lint` vets.
 test: build
 	$(LAB) install
-	$(IN_LAB) go test -count=1 -vet=off -timeout=20m $(TEST_FLAGS) $(PACKAGES)
+	$(IN_LAB) go test -count=1 -vet=off -timeout=25m $(TEST_FLAGS) $(PACKAGES)
+
+soak: build
+	$(LAB) install
+	$(IN_LAB) go test -v -count=1 -vet=off -timeout=3h ./test/faults -schedules 1000 -cluster-schedules 10 -stride 1 $(SOAK_FLAGS)
 
 lint:
 	$(LAB) install lint

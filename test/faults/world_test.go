@@ -1,0 +1,211 @@
+package faults
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/uuid"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/archive"
+	"cofferdam.dev/cofferdam/internal/backup"
+	"cofferdam.dev/cofferdam/internal/engine"
+	"cofferdam.dev/cofferdam/internal/filetree"
+	"cofferdam.dev/cofferdam/internal/repository"
+	"cofferdam.dev/cofferdam/internal/restore"
+	"cofferdam.dev/cofferdam/internal/testenv"
+)
+
+// promise is what the user was last told of a backup.
+type promise int
+
+const (
+	// open is the state of a backup, or a deletion, that did not report success. It may be listed or not.
+	open promise = iota
+	completed
+	deleted
+)
+
+// attempt is one try at a backup.
+type attempt struct {
+	name, uid string
+	// directory is empty for a backup of objects.
+	directory string
+	contents  contents
+	promise   promise
+	// copied is set once a copy that was made after it has reported success.
+	copied bool
+}
+
+// world is one repository, its copy, the data that goes into them, and all that the user was told.
+type world struct {
+	t *testing.T
+	// name is that of the namespace, and starts the prefixes.
+	name        string
+	random      *rand.Rand
+	clock       *storeClock
+	pool        []string
+	directories [2]*directory
+	objects     contents
+	attempts    []*attempt
+	hasCopy     bool
+}
+
+func newWorld(t *testing.T, seed uint64) *world {
+	servers.need(t)
+	w := &world{t: t, name: testenv.Name("world"), random: rand.New(rand.NewPCG(seed, 0)), clock: newStoreClock(), objects: contents{}}
+	w.pool = newPool(w.random)
+	for i := range w.directories {
+		w.directories[i] = &directory{path: t.TempDir(), files: contents{}}
+	}
+	config, err := servers.config(servers.bucket.Endpoint, w.prefix())
+	require.NoError(t, err)
+	_, err = servers.empty.CopyTo(t.Context(), config, repository.CopyOptions{})
+	require.NoError(t, err)
+	return w
+}
+
+func (w *world) prefix() string     { return w.name + "/main" }
+func (w *world) copyPrefix() string { return w.name + "/copy" }
+
+// plan changes a directory, or the objects if it is nil, and returns the backup to make of them.
+func (w *world) plan(d *directory) *attempt {
+	a := &attempt{name: fmt.Sprintf("backup%d", len(w.attempts)), uid: string(uuid.NewUUID())}
+	if d == nil {
+		a.contents = w.changeObjects()
+	} else {
+		a.directory, a.contents = d.path, w.changeFiles(d)
+	}
+	w.attempts = append(w.attempts, a)
+	return a
+}
+
+// again returns what a user starts by running the command of a failed attempt once more.
+func (w *world) again(failed *attempt) *attempt {
+	a := &attempt{name: failed.name, uid: string(uuid.NewUUID()), directory: failed.directory, contents: failed.contents}
+	w.attempts = append(w.attempts, a)
+	return a
+}
+
+func (w *world) completed() []*attempt {
+	return slices.DeleteFunc(slices.Clone(w.attempts), func(a *attempt) bool { return a.promise != completed })
+}
+
+func (c *client) backUp(a *attempt) error {
+	b := &v1alpha1.Backup{ObjectMeta: metav1.ObjectMeta{Name: a.name, UID: types.UID(a.uid)}}
+	return c.run(c.world.prefix(), func(ctx context.Context, env engine.Env) (err error) {
+		if a.directory == "" {
+			b.Spec.IncludedNamespaces, b.Spec.IncludedResources = []string{c.world.name}, []string{"configmaps"}
+			_, err = backup.Run(ctx, env, b)
+		} else {
+			_, err = backup.Files(ctx, env, b, a.directory)
+		}
+		if err == nil && b.Status.Phase != v1alpha1.PhaseCompleted {
+			err = fmt.Errorf("the backup ended %s", b.Status.Phase)
+		}
+		if err == nil {
+			a.promise = completed
+		}
+		return err
+	})
+}
+
+func (c *client) delete(a *attempt) error {
+	a.promise, a.copied = open, false
+	return c.run(c.world.prefix(), func(ctx context.Context, env engine.Env) error {
+		err := env.Repo.DeleteBackup(ctx, a.uid)
+		if err == nil {
+			a.promise = deleted
+		}
+		return err
+	})
+}
+
+func (c *client) prune() error {
+	return c.run(c.world.prefix(), func(ctx context.Context, env engine.Env) error {
+		_, err := env.Repo.Prune(ctx, repository.PruneOptions{})
+		return err
+	})
+}
+
+func (c *client) copy() error {
+	w, before := c.world, c.world.completed()
+	return c.run(w.prefix(), func(ctx context.Context, env engine.Env) error {
+		target, err := c.config(w.copyPrefix())
+		if err == nil {
+			_, err = env.Repo.CopyTo(ctx, target, repository.CopyOptions{})
+		}
+		if err == nil {
+			w.hasCopy = true
+			for _, a := range before {
+				a.copied = a.promise == completed
+			}
+		}
+		return err
+	})
+}
+
+func (c *client) restore(a *attempt) error {
+	return c.run(c.world.prefix(), func(ctx context.Context, env engine.Env) error { return c.world.restore(ctx, env, a) })
+}
+
+// restore may fail, but fails the test if it reports success for anything but the very data that was backed up.
+func (w *world) restore(ctx context.Context, env engine.Env, a *attempt) error {
+	restore := w.restoreFiles
+	if a.directory == "" {
+		restore = w.restoreObjects
+	}
+	restored, err := restore(ctx, env, a)
+	if err == nil {
+		assert.Empty(w.t, a.contents.differences(restored), "%s was restored as a success, but differs", a.name)
+		tally.add("restores compared with their source", 1)
+	}
+	return err
+}
+
+func (w *world) restoreFiles(ctx context.Context, env engine.Env, a *attempt) (_ contents, err error) {
+	stored, err := archive.OpenBackup(ctx, env.Repo, a.uid)
+	if err != nil {
+		return nil, err
+	}
+	volume, err := stored.Volume(ctx, "")
+	if err != nil {
+		return nil, err
+	}
+	target := w.t.TempDir()
+	defer func() { err = errors.Join(err, os.RemoveAll(target)) }()
+	result, err := filetree.Restore(ctx, env.Repo, repository.SnapshotID(volume.Snapshot), target, filetree.RestoreOptions{})
+	if err != nil || result.Lost > 0 {
+		return nil, fmt.Errorf("%d files lost: %w", result.Lost, err)
+	}
+	return readFiles(target)
+}
+
+func (w *world) restoreObjects(ctx context.Context, env engine.Env, a *attempt) (contents, error) {
+	target := testenv.Name("restored")
+	r := &v1alpha1.Restore{
+		ObjectMeta: metav1.ObjectMeta{Name: target},
+		Spec:       v1alpha1.RestoreSpec{BackupName: a.uid, NamespaceMapping: map[string]string{w.name: target}},
+	}
+	plan, err := restore.NewPlan(ctx, env, r)
+	if err != nil {
+		return nil, err
+	}
+	report, err := plan.Apply(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if r.Status.Phase != v1alpha1.PhaseCompleted {
+		return nil, fmt.Errorf("the restore ended %s: %+v", r.Status.Phase, report)
+	}
+	return w.readObjects(target)
+}
