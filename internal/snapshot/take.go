@@ -13,6 +13,7 @@ import (
 	groupv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumegroupsnapshot/v1"
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
@@ -98,6 +99,8 @@ type Snapshot struct {
 	family  family
 	ref     ref
 
+	// mayExist is false until the snapshot was asked for, and not refused.
+	mayExist bool
 	// content and kept are set by Ready. kept follows the order of the request's volumes.
 	content ref
 	kept    []v1alpha1.KeptSnapshot
@@ -131,6 +134,7 @@ func (s *Snapshot) object() runtime.Object {
 // Cut returns once later writes can no longer reach the snapshot.
 func (s *Snapshot) Cut(ctx context.Context) error {
 	created, err := s.taker.create(ctx, s.ref, s.object())
+	s.mayExist = !apierrors.IsForbidden(err)
 	if err != nil {
 		return err
 	}
@@ -262,6 +266,9 @@ func (s *Snapshot) Keep(ctx context.Context) error {
 // Discard removes the snapshot from the cluster and the storage system, whatever its class's
 // deletionPolicy and however far it has come. It works after ctx was cancelled.
 func (s *Snapshot) Discard(ctx context.Context) error {
+	if !s.mayExist {
+		return nil
+	}
 	ctx, cancel := outliving(ctx)
 	defer cancel()
 	t := s.taker
