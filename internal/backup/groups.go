@@ -72,14 +72,14 @@ func (c *objectCapture) formGroups(all []*volume, pods knownPods) []*group {
 	}
 	for i, v := range volumes {
 		for _, pod := range v.users(pods.index) {
-			sets.join(i, nodeOf(&sets, ofPod, pod))
+			sets.join(i, memberOf(&sets, ofPod, pod))
 		}
 		if v.shot != nil {
-			sets.join(i, nodeOf(&sets, ofShot, v.shot))
+			sets.join(i, memberOf(&sets, ofShot, v.shot))
 		}
 	}
 	for _, pod := range pods.asking {
-		nodeOf(&sets, ofPod, pod)
+		memberOf(&sets, ofPod, pod)
 	}
 
 	var groups []*group
@@ -114,7 +114,8 @@ func (c *objectCapture) formGroups(all []*volume, pods knownPods) []*group {
 	return groups
 }
 
-func nodeOf[K comparable](sets *forest, nodes map[K]int, key K) int {
+// memberOf returns the number that stands for key, which is new the first time.
+func memberOf[K comparable](sets *forest, nodes map[K]int, key K) int {
 	if _, known := nodes[key]; !known {
 		nodes[key] = sets.add()
 	}

@@ -79,6 +79,7 @@ func (c *volumeCapture) copySnapshot(ctx context.Context, v *volume, exposure *s
 			c.warnf("the copy of the snapshot of %s is left for the next backup to remove: %v", v.result, err)
 		}
 	}()
+	c.journal.Info("copying a snapshot", "of", v.result.String())
 	if err := exposure.Open(ctx); err != nil {
 		return failAll(ctx, err, v)
 	}

@@ -4,13 +4,17 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/mover/mark"
 )
+
+const nudgeInterval = 3 * time.Second
 
 // discard removes a dynamic snapshot with its data.
 func (c client) discard(ctx context.Context, f family, snapshot kube.Object, owner Owner) error {
@@ -19,11 +23,25 @@ func (c client) discard(ctx context.Context, f family, snapshot kube.Object, own
 	if _, err := c.doom(ctx, f, content, owner.meta(content, componentOwner)); err != nil {
 		return err
 	}
+	defer c.keepNudging(ctx, content)()
 	if err := c.removeSnapshot(ctx, f, snapshot, owner); err != nil {
 		return err
 	}
 	// The controller may have gone by Retain, or made the content only now.
 	return c.destroy(ctx, f, content)
+}
+
+// keepNudging changes a content now and then. A sidecar that keeps failing to take a snapshot can miss
+// its deletion, and would look again only after a back-off of minutes.
+func (c client) keepNudging(ctx context.Context, content ref) (stop func()) {
+	ctx, stop = context.WithCancel(ctx)
+	go func() {
+		for kube.Sleep(ctx, nudgeInterval) == nil {
+			beat := metav1.ObjectMeta{Annotations: map[string]string{mark.Heartbeat: time.Now().UTC().Format(time.RFC3339)}}
+			_, _ = c.amend(ctx, content, marking(beat, "")) // whoever waits for the content reports trouble
+		}
+	}()
+	return stop
 }
 
 // removeSnapshot deletes a snapshot, if there is one, and a group's members. It leaves the content to its policy.

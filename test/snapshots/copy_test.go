@@ -37,8 +37,8 @@ func copySnapshots(t *testing.T, d drivers) {
 	require.Greater(t, first.volume(t, "data").MovedBytes, int64(4000000))
 	require.Len(t, first.Hooks, 2)
 	journal := u.Run(0, "backup", "logs", "first").Stdout
-	require.Regexp(t, `(?s)stage=pre.*cut a snapshot.*cut a snapshot.*stage=post`, journal)
-	require.NotRegexp(t, `(?s)cofferdam-mover.*stage=post`, journal, "the uploads wait for the post hook")
+	require.Regexp(t, `(?s)stage=pre.*cut a snapshot.*cut a snapshot.*stage=post.*copying a snapshot`, journal)
+	require.NotRegexp(t, `(?s)copying a snapshot.*stage=post`, journal, "the uploads wait for the post hook")
 	require.Regexp(t, `(?s)copied from a snapshot, with group db, quiesced.*Hooks:\n.*post`, u.Run(0, "backup", "describe", "first", "--details").Stdout)
 	u.requireNoLitter(u.app)
 
