@@ -12,6 +12,7 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
 	"cofferdam.dev/cofferdam/internal/cli/render"
+	"cofferdam.dev/cofferdam/internal/install"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/repository"
 	"cofferdam.dev/cofferdam/internal/usage"
@@ -57,7 +58,7 @@ The default location gets the repository of --repo. Any other gets one beside Ve
 
 func (a *app) migrateConfig(ctx context.Context, m *configMigration) (err error) {
 	options := convert.Options{
-		Namespace: a.engineEnv().Namespace, Key: v1alpha1.SecretKey{Name: "cofferdam-key", Key: "key"}, PodEndpoint: a.settings.podEndpoint,
+		Namespace: a.engineEnv().Namespace, Key: v1alpha1.SecretKey{Name: install.KeySecret, Key: "key"}, PodEndpoint: a.settings.podEndpoint,
 	}
 	if a.settings.repo != "" {
 		if options.Repo, err = repository.ParseLocation(a.settings.repo); err != nil {

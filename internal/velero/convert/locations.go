@@ -117,11 +117,7 @@ func (c *converter) addLocation(l theirs, all []theirs) error {
 		return err
 	}
 	subject := l.String()
-	if ours.Spec.ObjectStorage.Bucket == l.spec.ObjectStorage.Bucket {
-		c.notef(Check, subject, "its repository is %s, beside Velero's; the credentials must reach that prefix too", url)
-	} else {
-		c.notef(Check, subject, "its repository is %s, as Velero allows no other folder in its location; create that bucket if need be", url)
-	}
+	c.notef(Check, subject, "its repository is %s, as Velero allows no other folder in its own; that bucket must exist, and the credentials must reach it", url)
 	command := fmt.Sprintf("cofferdam migrate backups --velero-repo '%s'", strings.ReplaceAll(outside(l).String(), "'", "%27"))
 	if !ours.Spec.Default {
 		command += " --storage-location " + l.Name
