@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/hook"
@@ -81,13 +82,18 @@ func (r *run) noteHooks(it *item, d *desired, saved kube.Object) {
 	if !makesPods || it.is(kube.CronJobs) || isRevision(it) {
 		return
 	}
+	path := slices.Concat(fields, []string{"metadata", "annotations"})
+	annotations, _, _ := unstructured.NestedStringMap(d.obj.Object, path...)
+	if len(r.restore.Spec.Hooks.Resources)+len(hook.RestoreAnnotations(annotations))+len(r.contents.formerPods[it]) == 0 {
+		return
+	}
 	template := templateOf(it, d)
 	if template == nil {
 		return
 	}
 	w := &hookedWorkload{template: outline(template), hooks: r.hooksOf(it, template, nil)}
 	// What a pod had from its template is the template's to give, as the user's edits left it.
-	inherited := restoreAnnotations(saved, strings.Join(append(fields, "metadata", "annotations"), "."))
+	inherited := restoreAnnotations(saved, strings.Join(path, "."))
 	for _, former := range r.contents.formerPods[it] {
 		if maps.Equal(former.annotations, inherited) {
 			former.annotations = nil
@@ -204,10 +210,14 @@ func (r *run) runHooksOf(ctx context.Context, workloads []*item) error {
 	defer stop()
 	shared := &hookRun{run: r, executor: hook.NewExecutor(ctx, r.cluster, r.journal.Logger), ranEarlier: r.hooksRunEarlier(ctx), slots: make(chan struct{}, r.workers)}
 	defer shared.executor.Close()
-	pods := shared.watch(ctx, workloads)
+	pods, blind := shared.watch(ctx, workloads)
 	results := make([][]v1alpha1.HookResult, len(workloads))
 	var running sync.WaitGroup
 	for i, it := range workloads {
+		if err := blind[it.result.Namespace]; err != nil {
+			results[i] = notRun(r.foresee(it, it.hooked.formers, true), v1alpha1.OutcomeFailed, "its pod cannot be looked for: "+err.Error())
+			continue
+		}
 		running.Go(func() {
 			w := &workloadHooks{hookRun: shared, item: it, pods: pods[it.result.Namespace]}
 			results[i] = w.perform(ctx)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	coreinformers "k8s.io/client-go/informers/core/v1"
@@ -17,6 +18,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/hook"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/podindex"
+	"cofferdam.dev/cofferdam/internal/transform"
 )
 
 const (
@@ -24,7 +26,7 @@ const (
 	surveyInterval  = time.Second
 )
 
-var errPodGone = errors.New("the pod went away before the hook could run")
+var errPodGone = errors.New("the pod failed or went away before the hook could run")
 
 // hookRun is what the hooks of all workloads share.
 type hookRun struct {
@@ -35,17 +37,23 @@ type hookRun struct {
 	slots chan struct{}
 }
 
-// watch indexes the pods of the workloads' namespaces, until ctx ends.
-func (h *hookRun) watch(ctx context.Context, workloads []*item) map[string]podindex.Live {
-	pods := map[string]podindex.Live{}
+// watch indexes the pods of the workloads' namespaces, until ctx ends. blind has those where this user may not.
+func (h *hookRun) watch(ctx context.Context, workloads []*item) (pods map[string]podindex.Live, blind map[string]error) {
+	pods, blind = map[string]podindex.Live{}, map[string]error{}
 	for _, it := range workloads {
-		if namespace := it.result.Namespace; pods[namespace].Store == nil {
-			informer := coreinformers.NewPodInformer(h.cluster.Typed, namespace, 0, podindex.Indexers())
-			pods[namespace] = podindex.Live{Store: informer.GetIndexer()}
-			go informer.RunWithContext(ctx)
+		namespace := it.result.Namespace
+		if pods[namespace].Store != nil || blind[namespace] != nil {
+			continue
 		}
+		if _, err := h.cluster.Typed.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{Limit: 1}); apierrors.IsForbidden(err) {
+			blind[namespace] = err
+			continue
+		}
+		informer := coreinformers.NewPodInformer(h.cluster.Typed, namespace, 0, podindex.Indexers())
+		pods[namespace] = podindex.Live{Store: informer.GetIndexer()}
+		go informer.RunWithContext(ctx)
 	}
-	return pods
+	return pods, blind
 }
 
 // workloadHooks follows one restored pod or workload until each of its pods has had its hooks.
@@ -161,7 +169,7 @@ func replicasOf(it *item, live kube.Object) int {
 		return int(live.Get("status.desiredNumberScheduled").Int())
 	case !it.is(kube.Jobs):
 		return int(live.Get("spec.replicas").Int())
-	case live.Get("spec.suspend").Bool():
+	case live.Get("spec.suspend").Bool() || transform.SkipRule(kube.Jobs, live).Reason == v1alpha1.ReasonFinished:
 		return 0
 	case live.Get("spec.completions").Exists():
 		return int(min(live.Get("spec.parallelism").Int(), live.Get("spec.completions").Int()))
@@ -251,8 +259,8 @@ func (w *workloadHooks) awaitContainer(ctx context.Context, name hook.Pod, h hoo
 	for began := time.Now(); ctx.Err() == nil; _ = kube.Sleep(ctx, podPollInterval) {
 		pod := w.pods.Get(name.Namespace, name.Name)
 		switch {
-		case pod == nil || pod.UID != name.UID || pod.DeletionTimestamp != nil:
-			return errPodGone
+		case pod == nil || pod.UID != name.UID || pod.DeletionTimestamp != nil || pod.Status.Phase == corev1.PodFailed:
+			return errPodGone // and its controller, if it has one, makes another
 		case podindex.Finished(pod):
 			return errors.New("the pod ended before the hook could run")
 		}

@@ -118,7 +118,7 @@ func (r *run) awaitClones(ctx context.Context, chosen func(*volume) bool) error 
 				return err
 			}
 		}
-		v.set(v1alpha1.OutcomeFilled, "", "from the snapshot that "+v.saved.Kept.Driver+" keeps")
+		v.set(v1alpha1.OutcomeFilled, "", "")
 		v.result.Method = v1alpha1.VolumeMethodKeptSnapshot
 		if !r.dryRun {
 			r.finishVolume(ctx, v)

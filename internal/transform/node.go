@@ -64,6 +64,13 @@ func (n node) removeFrom(key string, match func(node) bool) {
 	n.removeEmpty(key)
 }
 
+// removeValue deletes a string from a list.
+func (n node) removeValue(key, value string) {
+	if values := n.values(key); values != nil {
+		n[key] = slices.DeleteFunc(values, func(other any) bool { return other == value })
+	}
+}
+
 // rewrite changes a string that is present and not empty.
 func (n node) rewrite(key string, change func(string) string) {
 	if text := n.text(key); text != "" {

@@ -22,9 +22,7 @@ func neutralizePod(pod node) {
 	// Admission computes the first three from classes; the last cannot be set on a new pod.
 	spec.remove("priority", "preemptionPolicy", "overhead", "ephemeralContainers")
 	metadata.at("annotations").remove(networkAnnotations...)
-	if finalizers := metadata.values("finalizers"); finalizers != nil {
-		metadata["finalizers"] = slices.DeleteFunc(finalizers, func(f any) bool { return f == batchv1.JobTrackingFinalizer })
-	}
+	metadata.removeValue("finalizers", batchv1.JobTrackingFinalizer)
 
 	account := cmp.Or(spec.text("serviceAccountName"), "default")
 	for _, volume := range spec.list("volumes") {

@@ -42,6 +42,11 @@ func TestEdits(t *testing.T) {
 			`spec: {nodeName: n1, priority: 5, volumes: [{name: t, secret: {secretName: default-token-x7k2p}}, {name: u, secret: {secretName: default-token-store}}], containers: [{volumeMounts: [{name: t}, {name: u}]}]}`,
 			`spec: {volumes: [{name: u, secret: {secretName: default-token-store}}], containers: [{volumeMounts: [{name: u}]}]}`,
 		},
+		"claim caught while a snapshot was cut": {
+			kube.Claims,
+			`metadata: {finalizers: [snapshot.storage.kubernetes.io/pvc-as-source-protection, kubernetes.io/pvc-protection]}`,
+			`metadata: {finalizers: [kubernetes.io/pvc-protection]}`,
+		},
 		"generated token of an account": {
 			kube.ServiceAccounts,
 			`{metadata: {name: app}, secrets: [{name: app-token-x7k2p}, {name: own}]}`, `{metadata: {name: app}, secrets: [{name: own}]}`,

@@ -5,7 +5,11 @@ import corev1 "k8s.io/api/core/v1"
 // UnfilledAnnotation is on a restored claim until it holds its data. Its value is the backup's name.
 const UnfilledAnnotation = "cofferdam.dev/unfilled"
 
-const boundByControllerAnnotation = "pv.kubernetes.io/bound-by-controller"
+const (
+	boundByControllerAnnotation = "pv.kubernetes.io/bound-by-controller"
+	// snapshotSourceFinalizer is on a claim while a snapshot of it is cut. Nothing would take it off a restored one.
+	snapshotSourceFinalizer = "snapshot.storage.kubernetes.io/pvc-as-source-protection"
+)
 
 var bindingAnnotations = []string{
 	boundByControllerAnnotation,
@@ -21,6 +25,7 @@ var bindingAnnotations = []string{
 // neutralizeClaim unbinds a claim. The restore decides which volume it gets.
 func neutralizeClaim(claim node) {
 	claim.at("metadata", "annotations").remove(bindingAnnotations...)
+	claim.at("metadata").removeValue("finalizers", snapshotSourceFinalizer)
 	if spec := claim.at("spec"); spec.text("volumeName") != "" {
 		// The source has done its work, and may be gone.
 		spec.remove("volumeName", "dataSource", "dataSourceRef")
