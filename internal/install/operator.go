@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -61,6 +62,8 @@ type OperatorPlan struct {
 	key, credentials string
 	// displacedKey is about to be overwritten.
 	displacedKey string
+	// refusedSince is when Wait first saw the upgraded location unavailable.
+	refusedSince time.Time
 }
 
 // PreviewOperator returns what a first installation would send. It needs no cluster. Without

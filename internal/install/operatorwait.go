@@ -15,6 +15,9 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 )
 
+// refusalGrace lets the operator correct a verdict that it reached while an upgrade was half applied.
+const refusalGrace = 20 * time.Second
+
 // Wait returns once the operator leads, its location is available, and local storage is ready.
 // It gives up early on a pod that cannot start, and on a repository that the operator cannot open.
 func (p *OperatorPlan) Wait(ctx context.Context, timeout time.Duration) error {
@@ -55,11 +58,13 @@ func (p *OperatorPlan) checkAvailable(ctx context.Context, found *Installation) 
 		return fmt.Errorf("pod %s has not tried location %s yet", found.Leader.Name, l.Name)
 	case status.Phase == v1alpha1.LocationAvailable:
 		return nil
-	case fresh:
+	case !fresh:
+	case before == nil || !p.refusedSince.IsZero() && time.Since(p.refusedSince) > refusalGrace:
 		return fmt.Errorf("the operator is installed, but location %s %w: %s", l.Name, errUnavailable, status.Message)
-	default:
-		return fmt.Errorf("location %s was unavailable: %s", l.Name, status.Message)
+	case p.refusedSince.IsZero():
+		p.refusedSince = time.Now()
 	}
+	return fmt.Errorf("location %s was unavailable: %s", l.Name, status.Message)
 }
 
 // CheckReady says why the operator's newest pods are not at work, and returns nil if they are.
