@@ -129,11 +129,7 @@ func (c Config) locationForPods(given, resolved repository.Location) (repository
 	if c.appliesPodEndpoint(given) {
 		return resolved.WithEndpoint(c.PodEndpoint)
 	}
-	if endpoint := resolved.Endpoint(); isLoopback(endpoint) {
-		return resolved, usage.Errorf("pods cannot reach the repository at %s, which to a pod means itself: "+
-			"give the address that pods use with --pod-endpoint or COFFERDAM_POD_ENDPOINT", endpoint)
-	}
-	return resolved, nil
+	return resolved, CheckEndpoint(resolved.Endpoint())
 }
 
 // appliesPodEndpoint reports whether PodEndpoint is meant for a store. Of two, it is for Repo's.
