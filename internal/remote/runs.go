@@ -119,8 +119,10 @@ func newsOf(status v1alpha1.RunStatus, waited time.Duration) string {
 	switch doing := Doing(status); {
 	case status.Phase == "" && waited > silencePatience:
 		return "The operator has not taken it up yet; cofferdam doctor can tell why."
-	case status.Phase.Final() || doing == "":
+	case status.Phase.Final():
 		return ""
+	case doing == "":
+		return string(status.Phase)
 	default:
 		return fmt.Sprintf("%s: %s", status.Phase, doing)
 	}
