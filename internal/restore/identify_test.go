@@ -9,7 +9,6 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/backup"
 	"cofferdam.dev/cofferdam/internal/engine"
-	"cofferdam.dev/cofferdam/internal/mover"
 	"cofferdam.dev/cofferdam/internal/repository"
 	"cofferdam.dev/cofferdam/internal/restore"
 	"cofferdam.dev/cofferdam/internal/usage"
@@ -84,17 +83,4 @@ func TestClustersThatShareAScheduleAreNotConfused(t *testing.T) {
 	}
 	_, err := restore.NewestOfSchedule(backups, v1alpha1.RestoreSpec{ScheduleName: "nightly"}, "new")
 	require.ErrorContains(t, err, "--cluster-name")
-}
-
-func TestCofferdamsOwnNamespaceComesBackAsItsOwn(t *testing.T) {
-	t.Parallel()
-	s := newScene(t)
-	s.source.create(configMap("policy", "text"))
-	s.source.patch("namespaces/$ns", "", `metadata: {labels: {cofferdam.dev/temporary: "true"}}`)
-	s.backup()
-	env := s.target.env()
-	env.Namespace = s.ns
-	s.apply(env, &v1alpha1.Restore{Spec: v1alpha1.RestoreSpec{BackupName: "b"}})
-	s.target.get("configmaps/$ns/policy")
-	require.NoError(t, mover.CheckNamespace(t.Context(), s.target.Typed, s.ns))
 }

@@ -12,7 +12,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"cofferdam.dev/cofferdam/internal/kube"
-	"cofferdam.dev/cofferdam/internal/mover"
 	"cofferdam.dev/cofferdam/internal/progress"
 )
 
@@ -92,12 +91,6 @@ func (r *run) createBareNamespaces(ctx context.Context) error {
 	}
 	for name, absent := range bare {
 		if !absent || r.dryRun {
-			continue
-		}
-		if name == r.env.Namespace { // without its labels, Cofferdam would refuse it ever after
-			if err := mover.EnsureNamespace(ctx, r.cluster.Typed, name); err != nil {
-				return err
-			}
 			continue
 		}
 		body := fmt.Appendf(nil, `{"apiVersion":"v1","kind":"Namespace","metadata":{"name":%q}}`, name)
