@@ -10,7 +10,7 @@ LAB := hack/lab/lab
 IN_LAB := $(if $(LAB_KUBECONFIG),,$(LAB) run)
 LDFLAGS_GO := -s -w $(if $(VERSION),-X cofferdam.dev/cofferdam/internal/cli.version=$(VERSION))
 
-.PHONY: generate build install test soak lint demo bench bench-objects bench-volumes bench-localstorage clean
+.PHONY: generate build install test test-velero soak lint demo bench bench-objects bench-volumes bench-localstorage bench-snapshots bench-podindex bench-operator clean
 # Benchmarks must not share the machine.
 .NOTPARALLEL:
 
@@ -31,13 +31,18 @@ test: build
 	$(LAB) install
 	$(IN_LAB) go test -count=1 -vet=off -timeout=25m $(TEST_FLAGS) $(PACKAGES)
 
+# It needs velero and velero-plugin-for-aws on PATH.
+test-velero: build
+	$(LAB) install
+	$(IN_LAB) go test -v -count=1 -vet=off -timeout=25m -tags velero ./test/velero -run RealVelero
+
 soak: build
 	$(LAB) install
 	$(IN_LAB) go test -v -count=1 -vet=off -timeout=3h ./test/faults -schedules 1000 -cluster-schedules 10 -stride 1 $(SOAK_FLAGS)
 
 lint:
 	$(LAB) install lint
-	go vet $(PACKAGES)
+	go vet -tags velero $(PACKAGES)
 	"$$LAB_BIN/golangci-lint" run $(PACKAGES)
 	hack/lint-scripts
 
@@ -45,7 +50,7 @@ demo: build
 	$(LAB) install cluster
 	$(LAB) run hack/demo/demo bin/cofferdam
 
-bench: bench-objects bench-volumes bench-localstorage
+bench: bench-objects bench-volumes bench-localstorage bench-snapshots bench-podindex bench-operator
 
 bench-objects: build
 	$(LAB) install cluster
@@ -58,6 +63,17 @@ bench-volumes: build
 bench-localstorage: build
 	$(LAB) install cluster
 	$(IN_LAB) go test -v -run '^$$' -bench . -benchtime=1x -timeout=1h ./test/bench/localstorage $(LOCALSTORAGE_FLAGS)
+
+bench-snapshots: build
+	$(LAB) install
+	$(IN_LAB) go test -v -run '^$$' -bench . -benchtime=1x -timeout=1h ./test/bench/snapshots $(SNAPSHOTS_FLAGS)
+
+bench-podindex:
+	go test -run '^$$' -bench Lookup -benchtime=1x ./internal/podindex
+
+bench-operator: build
+	$(LAB) install cluster
+	go run ./test/bench/operator -cofferdam bin/cofferdam $(OPERATOR_FLAGS)
 
 clean:
 	rm -rf bin

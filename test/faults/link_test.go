@@ -191,6 +191,7 @@ func (l *link) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case dead:
 		w.WriteHeader(http.StatusForbidden) // Nothing tries again after this.
 	case stall:
+		_, _ = io.Copy(io.Discard, r.Body) // Until it is read, the server does not notice that the client has left.
 		select {
 		case <-ctx.Done():
 		case <-time.After(lasts):
