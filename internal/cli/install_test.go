@@ -106,7 +106,7 @@ var installFlagRefusals = map[string]string{
 	"--namespace A":                                 "--namespace",
 	"--kubelet-dir kubelet":                         "absolute path",
 	"--output table":                                "yaml or json",
-	"--encryption-key mine":                         "SECRET=KEY",
+	"--encryption-key mine":                         "one of its keys",
 	"--no-secret --credential a=b":                  "only one of",
 	"--secret-file /none":                           "/none",
 	"--access-mode read":                            "ReadOnly",

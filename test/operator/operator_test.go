@@ -84,7 +84,7 @@ func TestCancelUpgradeAndUninstall(t *testing.T) {
 
 	first := u.operatorPod()
 	require.Contains(t, u.exits(1, "install --image NOT/AN:IMAGE --wait"), "InvalidImageName")
-	u.requireFinding(0, doctor.Operator, doctor.Warning, first.Name+" leads, but")
+	u.requireFinding(1, doctor.Operator, doctor.Warning, first.Name+" leads, but")
 	u.ok("install --log-level debug --wait")
 	require.NotEqual(t, first.Name, u.operatorPod().Name)
 	require.Contains(t, u.operatorPod().Spec.Containers[0].Args, "--cluster-name=prod")
