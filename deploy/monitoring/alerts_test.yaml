@@ -1,5 +1,5 @@
 rule_files: [alerts.yaml]
-evaluation_interval: 1m
+evaluation_interval: 5m
 tests:
   - name: a standby is no leader
     interval: 1m

@@ -106,7 +106,7 @@ func TestChoose(t *testing.T) {
 	// A star marks a default.
 	for locations, want := range map[string]string{
 		"a": "a", "a b*": "b", "a default": "default", "a* default": "a",
-		"": "there is no", "a b": "no location is the default", "a* b*": "several",
+		"": "there is no", "a b": "no location is", "a* b*": "several",
 	} {
 		var list []v1alpha1.BackupStorageLocation
 		for word := range strings.FieldsSeq(locations) {

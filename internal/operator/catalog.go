@@ -39,6 +39,8 @@ type catalog struct {
 
 	backups    []*v1alpha1.Backup
 	unreadable []repository.BackupRecord
+	// hadOwn says that one of the backups was this cluster's, even if it has expired since.
+	hadOwn bool
 	// objects are the cache's own. They are keyed by the UID of the record that they have or may get.
 	objects map[string]*v1alpha1.Backup
 }
@@ -68,12 +70,11 @@ func (o *operator) readCatalog(ctx context.Context, l *v1alpha1.BackupStorageLoc
 			c.backups = append(c.backups, asRecorded(&records[i].Backup))
 		}
 	}
+	c.hadOwn = slices.ContainsFunc(c.backups, c.owner.Owns)
 	return c, nil
 }
 
 func (c *catalog) size() int { return len(c.backups) + len(c.unreadable) }
-
-func (c *catalog) hasOwn() bool { return slices.ContainsFunc(c.backups, c.owner.Owns) }
 
 func (c *catalog) describeUnreadable() error {
 	if len(c.unreadable) == 0 {

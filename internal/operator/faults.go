@@ -24,7 +24,7 @@ const (
 // mendedByPeople are the faults of a repository that waiting does not mend.
 var mendedByPeople = []error{
 	repository.ErrWrongKey, repository.ErrNotInitialized, repository.ErrNoBucket, repository.ErrRefused, repository.ErrReadOnly,
-	repository.ErrNameTaken, repository.ErrNewerFormat, repository.ErrCorrupt, errors.ErrUnsupported,
+	repository.ErrOtherRepository, repository.ErrNameTaken, repository.ErrNewerFormat, repository.ErrCorrupt, errors.ErrUnsupported,
 }
 
 // unreachableError is a failure to open a location that has no known cause.

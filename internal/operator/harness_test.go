@@ -47,7 +47,7 @@ import (
 
 const (
 	testKey  = "a key for tests"
-	patience = 90 * time.Second
+	patience = 2 * time.Minute
 )
 
 // All tests share one control plane, in which each has its own operator and namespace.

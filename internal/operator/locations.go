@@ -198,7 +198,7 @@ func (c *locations) report(ctx context.Context, visited *v1alpha1.BackupStorageL
 		if status.Backups = found.catalog.size(); syncs(visited) {
 			status.LastSyncedTime = &now
 		}
-		if found.catalog.hasOwn() {
+		if found.catalog.hadOwn {
 			conditions.set(conditionUsed, true, "BackedUp", "")
 		}
 	})

@@ -212,12 +212,18 @@ func TestMaintenance(t *testing.T) {
 	w.create(&v1alpha1.Schedule{ObjectMeta: named(w.namespace, "nightly"), Spec: v1alpha1.ScheduleSpec{Schedule: "@daily", Paused: true}})
 	w.complete(b)
 
-	w.patch(l, `{"spec":{"maintenance":{"copyTo":"spare","copySchedule":"never","pruneSchedule":"whenever"}}}`)
-	w.await(l, func() bool { return conditionOf(l.Status.Observed, "Pruned").Reason == reasonInvalidSchedule })
+	// The location gets a repository of its own before it is known to be a copy.
 	spare := newStore(t)
 	copied := w.addLocation("spare", spare)
 	w.awaitLocation(copied, v1alpha1.LocationAvailable)
-	require.Empty(t, spare.keys(""))
+	w.patch(l, `{"spec":{"maintenance":{"copyTo":"spare","copySchedule":"never","pruneSchedule":"whenever"}}}`)
+	w.await(l, func() bool { return conditionOf(l.Status.Observed, "Pruned").Reason == reasonInvalidSchedule })
+	astray := w.backup("astray")
+	astray.Spec.StorageLocation = "spare"
+	w.create(astray)
+	w.awaitEnd(astray, v1alpha1.PhaseFailed)
+	require.Contains(t, astray.Status.FailureReason, "kept as a copy")
+	require.NoError(t, w.Delete(t.Context(), astray))
 
 	w.patch(l, `{"spec":{"maintenance":{"copySchedule":"@every 2s","pruneSchedule":"@every 2s","verifySchedule":"@every 2s","readDataPercent":100}}}`)
 	w.await(l, func() bool {

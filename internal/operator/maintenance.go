@@ -44,7 +44,7 @@ func (c *locations) copy(ctx context.Context, l *v1alpha1.BackupStorageLocation,
 		return "", err
 	}
 	defer c.wake(target.Name)
-	result, err := repo.CopyTo(ctx, config, repository.CopyOptions{Delete: true})
+	result, err := repo.CopyTo(ctx, config, repository.CopyOptions{Delete: true, ReplaceUnused: true})
 	return result.Summary(), err
 }
 

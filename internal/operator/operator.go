@@ -19,6 +19,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -69,10 +70,11 @@ type operator struct {
 
 	clusterUID string
 	// client reads from the cache, and live from the API server.
-	client  client.Client
-	live    client.Reader
-	events  events.EventRecorder
-	metrics *metrics.Metrics
+	client   client.Client
+	live     client.Reader
+	metadata metadata.Interface
+	events   events.EventRecorder
+	metrics  *metrics.Metrics
 
 	repos     *repositories
 	runs      *runs
@@ -96,6 +98,9 @@ func Run(ctx context.Context, options Options) error {
 	}
 	m, err := newManager(options)
 	if err != nil {
+		return fmt.Errorf("start the operator: %w", err)
+	}
+	if o.metadata, err = metadata.NewForConfigAndClient(m.GetConfig(), m.GetHTTPClient()); err != nil {
 		return fmt.Errorf("start the operator: %w", err)
 	}
 	life, end := context.WithCancel(ctx)

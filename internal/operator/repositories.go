@@ -89,7 +89,7 @@ func (p *repositories) acquire(ctx context.Context, l *v1alpha1.BackupStorageLoc
 		return nil, err
 	}
 	err = probe(ctx, repo)
-	if errors.Is(err, repository.ErrNotInitialized) {
+	if errors.Is(err, repository.ErrNotInitialized) || errors.Is(err, repository.ErrOtherRepository) {
 		repo.release()
 		p.forget(l.Name)
 		return p.openOrShare(ctx, l, config)

@@ -12,6 +12,7 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/engine"
 	"cofferdam.dev/cofferdam/internal/metrics"
+	"cofferdam.dev/cofferdam/internal/mover"
 	"cofferdam.dev/cofferdam/internal/repository"
 	"cofferdam.dev/cofferdam/internal/usage"
 )
@@ -24,6 +25,9 @@ func (r *run) conclude(ctx context.Context, cause error) {
 	if cause != nil {
 		r.log.Error("ended early", "cause", cause)
 		r.tidyUp(ctx)
+	} else if runStatus(r.object).Attempts > 0 {
+		// This attempt may have needed no movers, and so not have met those of the last. Failing this, they expire.
+		_ = mover.Abandon(ctx, r.Env.Cluster.Typed, r.Env.Namespace, r.log.run)
 	}
 	if cause == nil && hasLogInRepository(r.result) {
 		r.log.discard(ctx)

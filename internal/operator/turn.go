@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/tools/pager"
 )
 
@@ -75,11 +74,7 @@ func eachItem[T, L runtime.Object](ctx context.Context, list func(context.Contex
 
 // eachMeta goes through the metadata of every object of a core resource.
 func (o *operator) eachMeta(ctx context.Context, resource string, visit func(*metav1.PartialObjectMetadata)) error {
-	client, err := metadata.NewForConfig(o.Env.Cluster.REST)
-	if err == nil {
-		err = eachItem(ctx, client.Resource(corev1.SchemeGroupVersion.WithResource(resource)).List, visit)
-	}
-	if err != nil {
+	if err := eachItem(ctx, o.metadata.Resource(corev1.SchemeGroupVersion.WithResource(resource)).List, visit); err != nil {
 		return fmt.Errorf("list %s: %w", resource, err)
 	}
 	return nil

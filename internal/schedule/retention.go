@@ -151,7 +151,7 @@ func keepAll(backups []*v1alpha1.Backup, reason string) []Verdict {
 func (o Owner) Judge(backups []*v1alpha1.Backup, schedules []v1alpha1.Schedule, now time.Time) []Verdict {
 	specs := map[string]v1alpha1.ScheduleSpec{}
 	for _, s := range schedules {
-		specs[Label(s.Name)] = s.Spec
+		specs[engine.Label(s.Name)] = s.Spec
 	}
 	var verdicts []Verdict
 	series := map[string][]*v1alpha1.Backup{}

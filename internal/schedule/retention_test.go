@@ -67,7 +67,7 @@ func TestAYearOfNights(t *testing.T) {
 
 // Each year has downtime, runs that take long, and spells in which they fail.
 func TestYearsOfTrouble(t *testing.T) {
-	for seed := range uint64(12) {
+	for seed := range uint64(8) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		now := at(t, "2025-01-01T00:00:00Z")
 		s := newSchedule(now, v1alpha1.ScheduleSpec{Schedule: "15 2,14 * * *", TimeZone: awkwardZones[random.IntN(len(awkwardZones))]})

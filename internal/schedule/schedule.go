@@ -32,9 +32,6 @@ var notPassedOn = []string{
 	"argocd.argoproj.io/tracking-id", "meta.helm.sh/release-name", "meta.helm.sh/release-namespace",
 }
 
-// Label returns a Schedule's name as its Backups' labels have it.
-func Label(name string) string { return engine.Label(name) }
-
 // Validate checks what can be checked without a cluster. Its errors are usage errors.
 func Validate(spec v1alpha1.ScheduleSpec) error {
 	if _, err := Parse(spec.Schedule, spec.TimeZone); err != nil {
@@ -87,7 +84,7 @@ func NewBackup(s *v1alpha1.Schedule, at time.Time) *v1alpha1.Backup {
 		given.Labels = s.Labels
 	}
 	maps.Copy(b.Labels, given.Labels)
-	b.Labels[v1alpha1.ScheduleLabel], b.Labels[engine.VeleroScheduleLabel] = Label(s.Name), Label(s.Name)
+	b.Labels[v1alpha1.ScheduleLabel], b.Labels[engine.VeleroScheduleLabel] = engine.Label(s.Name), engine.Label(s.Name)
 
 	maps.Copy(b.Annotations, s.Annotations)
 	maps.Copy(b.Annotations, given.Annotations)

@@ -67,7 +67,7 @@ func parseWords(words []string) (Timetable, error) {
 	}
 	fields, isCron := parsed.(*cron.SpecSchedule)
 	if !isCron {
-		every, err := time.ParseDuration(words[1])
+		every, err := time.ParseDuration(strings.TrimPrefix(text, "@every "))
 		if err == nil && every < time.Second {
 			err = usage.Errorf("the interval is under a second")
 		}
