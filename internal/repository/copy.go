@@ -24,6 +24,9 @@ type CopyOptions struct {
 	ReplaceUnused bool
 	// Progress, which may be nil, follows the data that is sent.
 	Progress Progress
+
+	// checkpointAlways lets tests do without a large backup.
+	checkpointAlways bool
 }
 
 // CopyResult counts backups. Restores' records are copied too.
@@ -215,7 +218,7 @@ func (c *copying) copyData(ctx context.Context, rec record, isNew bool) error {
 		return err
 	}
 	defer func() { c.result.SentBytes += w.UploadedBytes() }()
-	if !isNew || size < checkpointFrom {
+	if !isNew || size < checkpointFrom && !c.checkpointAlways {
 		return c.send(ctx, w, append(metadata, data...))
 	}
 	if err := c.send(ctx, w, metadata); err != nil {

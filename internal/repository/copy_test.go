@@ -4,6 +4,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -120,6 +121,30 @@ func TestCopyKilledAtEveryWrite(t *testing.T) {
 	to := newCopy(t)
 	require.NoError(t, os.WriteFile(filepath.Join(to.config.Location.String(), settingsBlob.id+".f"), []byte("as far as it got"), 0o600))
 	require.Equal(t, 2, w.copyTo(to, CopyOptions{}).Copied)
+}
+
+func TestACopyThatTakesDaysOutlastsPrunesAtItsTarget(t *testing.T) {
+	t.Parallel()
+	w, to := sparse(t), newWorld(t)
+	target, spy := to.clientOff(0)
+	var freed []int64
+	spy.reset(func(request string) error {
+		if strings.HasPrefix(request, "put p") {
+			unfinished, err := to.client().UnfinishedBackups(t.Context())
+			require.NoError(t, err)
+			require.Len(t, unfinished, 1)
+			freed = append(freed, to.pruneDaily(3))
+		}
+		return nil
+	})
+	_, err := w.client().copyInto(t.Context(), target, CopyOptions{checkpointAlways: true})
+	require.NoError(t, err)
+	require.Len(t, freed, 1)
+	to.completed = w.completed
+	to.requireSound()
+	snapshots, err := to.client().RunSnapshots(t.Context(), backupRun("kept", "kept"))
+	require.NoError(t, err)
+	require.Len(t, snapshots, 1)
 }
 
 func TestCopyRefusesATargetThatIsNotItsOwn(t *testing.T) {
