@@ -106,7 +106,8 @@ func (b *blobs) PutBlob(ctx context.Context, id blob.ID, data blob.Bytes, option
 		return blob.ErrUnsupportedPutBlobOption
 	}
 	if u, followed := ctx.Value(uploadsKey{}).(*uploads); followed {
-		if err := u.admit(ctx, string(id)); err != nil {
+		var err error
+		if ctx, err = u.admit(ctx, string(id)); err != nil {
 			return err
 		}
 	}

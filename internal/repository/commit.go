@@ -100,13 +100,17 @@ func (r *Repository) storeRecord(ctx context.Context, w recordWrite, rec record)
 			return err
 		}
 	}
-	if err := r.claimName(ctx, w.kind, rec.Name, sealed, w.previous.blobs); err != nil {
+	recheck := func() error {
+		if r.trusts(w.started) {
+			return nil
+		}
+		return r.checkSnapshots(ctx, rec.Snapshots...)
+	}
+	if err := r.claimName(ctx, w.kind, rec.Name, sealed, w.previous.blobs, recheck); err != nil {
 		return err
 	}
-	if !r.trusts(w.started) { // From here on every pruner sees the record, so this check is the last.
-		err = r.checkSnapshots(ctx, rec.Snapshots...)
-	}
-	if err == nil {
+	// From here on every pruner sees the record, so this check is the last.
+	if err = recheck(); err == nil {
 		err = r.manifests.apply(ctx, manifestChange{
 			add: append(w.change.add, sealed.manifestEntry(w.kind)), remove: append(w.change.remove, w.previous.manifests...),
 		})
@@ -151,14 +155,14 @@ func (r *Repository) litter(ctx context.Context, kind recordKind, rec record, ot
 
 // claimName needs no conditional write, which not every store has. Each client writes its blob and then looks for
 // others of that name. Of two, at least one sees the other and withdraws; if both do, they try again after a pause.
-func (r *Repository) claimName(ctx context.Context, kind recordKind, name string, sealed sealedRecord, own []string) error {
+func (r *Repository) claimName(ctx context.Context, kind recordKind, name string, sealed sealedRecord, own []string, recheck func() error) error {
 	hasRival := func() (bool, error) {
 		found, err := r.blobs.list(ctx, r.namePrefix(kind, name))
 		rival := slices.ContainsFunc(found, func(b store.Blob) bool { return b.ID != sealed.blob && !slices.Contains(own, b.ID) })
 		return rival, err
 	}
 	for pause := 50 * time.Millisecond; ; pause *= 2 {
-		rival, err := false, r.blobs.putAll(ctx, namedBlob{sealed.blob, sealed.sealed})
+		rival, err := false, r.blobs.putAll(store.WithRecheck(ctx, recheck), namedBlob{sealed.blob, sealed.sealed})
 		if err == nil {
 			rival, err = hasRival()
 		}

@@ -48,25 +48,28 @@ type uploads struct {
 
 type uploadsKey struct{}
 
-// admit is called before each blob is written.
-func (u *uploads) admit(ctx context.Context, id string) error {
+// admit is called before each blob is written, and returns the context to write it with.
+func (u *uploads) admit(ctx context.Context, id string) (context.Context, error) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	switch {
-	case isPack(id):
+	if isPack(id) {
 		if len(u.packs) == 0 {
 			u.first = u.repo.config.now()
 		}
 		u.packs = append(u.packs, id)
-	case strings.HasPrefix(id, indexPrefix):
-		if len(u.packs) > 0 && !u.repo.trusts(u.first) {
-			if err := u.repo.checkSpared(ctx, u.packs); err != nil {
-				return err
-			}
-		}
-		u.packs = nil
 	}
-	return nil
+	if len(u.packs) == 0 || !strings.HasPrefix(id, indexPrefix) {
+		return ctx, nil
+	}
+	packs, first := u.packs, u.first
+	u.packs = nil
+	check := func() error {
+		if u.repo.trusts(first) {
+			return nil
+		}
+		return u.repo.checkSpared(ctx, packs)
+	}
+	return store.WithRecheck(ctx, check), check()
 }
 
 // checkSpared makes sure that packs cannot be deleted within the grace period from now.

@@ -2,6 +2,7 @@ package repository
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -221,7 +222,13 @@ func (p *pruning) deletePacks(ctx context.Context) error {
 		return err
 	}
 	err := forEach(ctx, p.repo.config.requests(), len(due), func(ctx context.Context, i int) error {
-		return p.repo.blobs.DeleteBlob(ctx, blob.ID(due[i].ID))
+		started := p.repo.config.now()
+		return p.repo.blobs.DeleteBlob(store.WithRecheck(ctx, func() error {
+			if p.repo.trusts(started) {
+				return nil
+			}
+			return errors.New("this process stood still for too long: prune again")
+		}), blob.ID(due[i].ID))
 	})
 	if err == nil {
 		p.forget(due)

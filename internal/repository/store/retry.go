@@ -30,6 +30,14 @@ type retrying struct {
 	answered atomic.Bool
 }
 
+type recheckKey struct{}
+
+// WithRecheck has check called before a request made with the context is tried again, which its error prevents.
+// A machine that sleeps through a request learns only days later that it failed, when it may no longer be right.
+func WithRecheck(ctx context.Context, check func() error) context.Context {
+	return context.WithValue(ctx, recheckKey{}, check)
+}
+
 func retry[T any](ctx context.Context, r *retrying, call func(context.Context) (T, error)) (T, error) {
 	pauses := backoff.NewExponentialBackOff()
 	pauses.InitialInterval, pauses.Multiplier, pauses.MaxInterval = 100*time.Millisecond, 2, 10*time.Second
@@ -41,7 +49,12 @@ func retry[T any](ctx context.Context, r *retrying, call func(context.Context) (
 		defer cancel()
 	}
 	var failingSince time.Time
-	result, err := backoff.Retry(ctx, func() (T, error) {
+	result, err := backoff.Retry(ctx, func() (none T, _ error) {
+		if check, wanted := ctx.Value(recheckKey{}).(func() error); wanted && !failingSince.IsZero() {
+			if err := check(); err != nil {
+				return none, backoff.Permanent(Permanent(err))
+			}
+		}
 		result, err := call(ctx)
 		if err == nil || errors.Is(err, ErrNotFound) {
 			r.answered.Store(true)
