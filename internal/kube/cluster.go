@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"net/url"
 	"sync/atomic"
 	"time"
@@ -65,14 +66,14 @@ func New(config *rest.Config) (*Cluster, error) {
 	if config.Dial == nil {
 		config.Dial = (&net.Dialer{Timeout: dialTimeout, KeepAlive: 30 * time.Second}).DialContext
 	}
+	c := &Cluster{REST: config, throttle: newThrottle(DefaultConcurrency), answered: new(atomic.Bool)}
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return patientTransport{c, next} })
 	typed, err := kubernetes.NewForConfig(config)
 	if err != nil {
 		return nil, usage.Mark(fmt.Errorf("use the kubeconfig: %w", err))
 	}
-	return &Cluster{
-		REST: config, Typed: typed,
-		raw: typed.CoreV1().RESTClient(), throttle: newThrottle(DefaultConcurrency), answered: new(atomic.Bool),
-	}, nil
+	c.Typed, c.raw = typed, typed.CoreV1().RESTClient()
+	return c, nil
 }
 
 // WithConcurrency returns a view of the cluster that has at most limit requests in flight.

@@ -52,8 +52,11 @@ func (c *Cluster) Create(ctx context.Context, collection string, body []byte, op
 
 // madeFrom tells the object that a request made from one that had its name before.
 func madeFrom(found, sent Object, began time.Time) bool {
-	isNew := !found.Meta("creationTimestamp").Time().Before(began.Add(-clockSlack))
-	return isNew && labels.SelectorFromValidatedSet(sent.Labels()).Matches(labels.Set(found.Labels()))
+	return madeSince(found, began) && labels.SelectorFromValidatedSet(sent.Labels()).Matches(labels.Set(found.Labels()))
+}
+
+func madeSince(found Object, began time.Time) bool {
+	return !found.Meta("creationTimestamp").Time().Before(began.Add(-clockSlack))
 }
 
 // Delete asks for an object to be removed. That there is none is no error.

@@ -102,7 +102,7 @@ func (c *Cluster) sendOnce(ctx context.Context, request *rest.Request) ([]byte, 
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	ctx, cancel := context.WithTimeout(retriedAbove(ctx), requestTimeout)
 	defer cancel()
 	result := request.SetHeader("Accept", runtime.ContentTypeJSON).MaxRetries(0).Do(ctx)
 	err = result.Error()

@@ -182,6 +182,7 @@ func (l *link) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case status503:
 		w.WriteHeader(http.StatusServiceUnavailable)
 	case status429:
+		w.Header().Set("Retry-After", "1")
 		w.WriteHeader(http.StatusTooManyRequests)
 	case storeFull:
 		w.WriteHeader(http.StatusInsufficientStorage)

@@ -1,0 +1,129 @@
+package kube
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/kubernetes/scheme"
+)
+
+// patientTransport gives every client made from Cluster.REST the patience of Cluster's own requests.
+type patientTransport struct {
+	cluster *Cluster
+	next    http.RoundTripper
+}
+
+type retriedKey struct{}
+
+// retriedAbove marks a request whose sender tries it again, so that no layer below does too.
+func retriedAbove(ctx context.Context) context.Context {
+	return context.WithValue(ctx, retriedKey{}, true)
+}
+
+// WrappedRoundTripper lets client-go reach the connections below.
+func (t patientTransport) WrappedRoundTripper() http.RoundTripper { return t.next }
+
+func (t patientTransport) RoundTrip(r *http.Request) (*http.Response, error) {
+	if t.cluster.answered.Load() && canRepeat(r) {
+		return t.persist(r)
+	}
+	answer, err := t.next.RoundTrip(r)
+	if err == nil && answer.StatusCode < http.StatusMultipleChoices {
+		t.cluster.answered.Store(true)
+	}
+	return answer, err
+}
+
+// canRepeat leaves out watches, which start again by themselves, and exec, which must not run twice.
+func canRepeat(r *http.Request) bool {
+	isStream := r.Header.Get("Upgrade") != "" || r.URL.Query().Has("watch") || r.URL.Query().Has("command")
+	return !isStream && r.Context().Value(retriedKey{}) == nil && (r.Body == nil || r.GetBody != nil)
+}
+
+func (t patientTransport) persist(r *http.Request) (*http.Response, error) {
+	ctx, began := r.Context(), time.Now()
+	var faults faults
+	for {
+		answer, body, err := t.try(r)
+		if err == nil && answer.StatusCode >= http.StatusBadRequest {
+			err = refusal(r, answer.StatusCode, body)
+		}
+		switch {
+		case answer == nil && ctx.Err() != nil:
+			return nil, err
+		case faults.count > 0 && r.Method == http.MethodPost && apierrors.IsAlreadyExists(err):
+			return t.findCreated(r, answer, err, began), nil
+		case answer != nil && answer.StatusCode < http.StatusInternalServerError:
+			return answer, nil // client-go waits out a 429 itself.
+		}
+		delay, final := t.cluster.judge(ctx, &faults, err)
+		if final != nil && answer != nil {
+			return answer, nil
+		}
+		if final == nil {
+			final = Sleep(ctx, delay)
+		}
+		if final != nil {
+			return nil, errors.Join(final, err)
+		}
+	}
+}
+
+// try reads the whole answer, so that one that is cut short is a fault like any other. A log that is followed has no end to wait for.
+func (t patientTransport) try(r *http.Request) (answer *http.Response, body []byte, err error) {
+	r = r.Clone(retriedAbove(r.Context()))
+	if r.GetBody != nil {
+		if r.Body, err = r.GetBody(); err != nil {
+			return nil, nil, err
+		}
+	}
+	if answer, err = t.next.RoundTrip(r); err != nil || answer.StatusCode == http.StatusOK && r.URL.Query().Has("follow") {
+		return answer, nil, err
+	}
+	body, err = io.ReadAll(answer.Body)
+	if err = errors.Join(err, answer.Body.Close()); err != nil {
+		return nil, nil, err
+	}
+	answer.Body = io.NopCloser(bytes.NewReader(body))
+	return answer, body, nil
+}
+
+func refusal(r *http.Request, code int, body []byte) error {
+	decoded, _, err := scheme.Codecs.UniversalDeserializer().Decode(body, nil, nil)
+	if status, ok := decoded.(*metav1.Status); ok && err == nil {
+		return &apierrors.StatusError{ErrStatus: *status}
+	}
+	return apierrors.NewGenericServerResponse(code, r.Method, schema.GroupResource{}, "", "", 0, true)
+}
+
+// findCreated answers with the object that an earlier try made, or else with the refusal.
+func (t patientTransport) findCreated(create *http.Request, refused *http.Response, taken error, began time.Time) *http.Response {
+	status, _ := errors.AsType[*apierrors.StatusError](taken)
+	details := status.ErrStatus.Details
+	if details == nil || !ValidName(details.Name) {
+		return refused
+	}
+	get := create.Clone(create.Context())
+	get.Method, get.Body, get.GetBody, get.ContentLength = http.MethodGet, nil, nil, 0
+	get.URL = get.URL.JoinPath(details.Name)
+	get.URL.RawQuery = ""
+	get.Header.Set("Accept", runtime.ContentTypeJSON)
+	found, err := t.persist(get)
+	if err != nil || found.StatusCode != http.StatusOK {
+		return refused
+	}
+	body, err := io.ReadAll(found.Body)
+	if err != nil || !madeSince(ParseObject(string(body)), began) {
+		return refused
+	}
+	found.StatusCode, found.Body = http.StatusCreated, io.NopCloser(bytes.NewReader(body))
+	return found
+}
