@@ -46,6 +46,16 @@ func SaveProgress(ctx context.Context, repo *repository.Repository, cluster stri
 	return err
 }
 
+// HasProgress reports whether SaveProgress was called for a run that has no record yet.
+func HasProgress(ctx context.Context, repo *repository.Repository, run repository.Run) (bool, error) {
+	snapshots, err := repo.RunSnapshots(ctx, run)
+	return slices.ContainsFunc(snapshots, isProgress), err
+}
+
+func isProgress(snapshot repository.Snapshot) bool {
+	return snapshot.Source.Kind == repository.SourceBackup && snapshot.Source.Namespace == progressScope
+}
+
 // LoadProgress returns, oldest first, what was saved and still has all its snapshots.
 func LoadProgress(ctx context.Context, repo *repository.Repository, run repository.Run) ([]Finished, error) {
 	snapshots, err := repo.RunSnapshots(ctx, run)
@@ -56,7 +66,7 @@ func LoadProgress(ctx context.Context, repo *repository.Repository, run reposito
 	exists := map[string]bool{}
 	for _, snapshot := range snapshots {
 		exists[string(snapshot.ID)] = true
-		if snapshot.Source.Kind != repository.SourceBackup || snapshot.Source.Namespace != progressScope {
+		if !isProgress(snapshot) {
 			continue
 		}
 		finished, err := readJSON[[]Finished](ctx, &contents{repo: repo, id: snapshot.ID}, progressFile)

@@ -55,8 +55,13 @@ type run struct {
 // the same UID, it does not copy the volumes that it had finished.
 func Run(ctx context.Context, env engine.Env, backup *v1alpha1.Backup) (*v1alpha1.Report, error) {
 	var keeping bool
-	report, err := perform(ctx, env, backup, func(r *run, ctx context.Context) error {
-		err := r.captureCluster(ctx)
+	var superseded []*v1alpha1.Backup
+	report, err := perform(ctx, env, backup, func(r *run, ctx context.Context) (err error) {
+		// This backup's record will drop all trace of them.
+		if superseded, err = unrecordedKeepers(ctx, env.Repo, backup); err != nil {
+			return fmt.Errorf("look for earlier runs of this name: %w", err)
+		}
+		err = r.captureCluster(ctx)
 		keeping = slices.ContainsFunc(r.report.Volumes, func(v v1alpha1.VolumeResult) bool { return v.Kept != nil })
 		return err
 	})
@@ -65,7 +70,16 @@ func Run(ctx context.Context, env engine.Env, backup *v1alpha1.Backup) (*v1alpha
 		defer cancel()
 		err = errors.Join(err, abandonSnapshots(ctx, env, backup))
 	}
-	return report, err
+	if err != nil {
+		return nil, err
+	}
+	// Only now that the name is taken can none of them still become a backup.
+	for _, earlier := range superseded {
+		if err := abandonSnapshots(ctx, env, earlier); err != nil {
+			report.Warnings = append(report.Warnings, fmt.Sprintf("the backup is whole, but CSI snapshots of the interrupted run %s may remain: %v", earlier.UID, err))
+		}
+	}
+	return report, nil
 }
 
 // Preview reports what Run would do, and fills in backup's status likewise. It writes nothing,

@@ -8,6 +8,8 @@ import (
 	"log/slog"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
@@ -31,10 +33,14 @@ func KeepsSnapshots(b *v1alpha1.Backup) bool {
 // Delete deletes a backup's kept snapshots, and then the backup. The warnings name snapshots that may
 // remain. After an error the backup is still listed, and can be deleted again.
 func Delete(ctx context.Context, env engine.Env, record repository.BackupRecord) (warnings []string, err error) {
+	if env.Repo.Config().ReadOnly {
+		return nil, repository.ErrReadOnly // before the snapshots go from under a backup that stays
+	}
 	name, uid := record.Backup.Name, string(record.Backup.UID)
 	// A hold may be newer than the record that was given.
 	switch stored, err := archive.OpenBackup(ctx, env.Repo, uid); {
 	case errors.Is(err, repository.ErrCorrupt):
+		warnings = []string{"the backup's record is damaged, so any CSI snapshots that it kept are not known, and remain"}
 	case err != nil:
 		return nil, err
 	case stored.Record.Backup.Annotations[v1alpha1.HoldAnnotation] != "":
@@ -89,7 +95,8 @@ func Abandon(ctx context.Context, env engine.Env, b *v1alpha1.Backup) error {
 
 func abandonSnapshots(ctx context.Context, env engine.Env, b *v1alpha1.Backup) error {
 	unrecorded := false
-	if env.Repo != nil {
+	// A read-only repository may be a view of the past, from before the record.
+	if env.Repo != nil && !env.Repo.Config().ReadOnly {
 		_, err := env.Repo.Backup(ctx, string(b.UID))
 		unrecorded = errors.Is(err, repository.ErrNotFound)
 	}
@@ -98,6 +105,31 @@ func abandonSnapshots(ctx context.Context, env engine.Env, b *v1alpha1.Backup) e
 		return err
 	}
 	return nil
+}
+
+// unrecordedKeepers returns the earlier runs of a backup's name that may have kept snapshots and left
+// no record. Only this repository can tell them from backups of that name in other repositories.
+func unrecordedKeepers(ctx context.Context, repo *repository.Repository, b *v1alpha1.Backup) (keepers []*v1alpha1.Backup, err error) {
+	if ptr.Deref(b.Spec.SnapshotMoveData, true) {
+		return nil, nil
+	}
+	runs, err := repo.UnfinishedBackups(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, run := range runs {
+		if run.Name != b.Name || run.UID == string(b.UID) {
+			continue
+		}
+		earlier := &v1alpha1.Backup{ObjectMeta: metav1.ObjectMeta{Name: run.Name, UID: types.UID(run.UID)}}
+		// A copy from another repository that was cut short is unfinished too, but has no progress.
+		if ran, err := archive.HasProgress(ctx, repo, runOf(earlier)); err != nil {
+			return nil, err
+		} else if ran {
+			keepers = append(keepers, earlier)
+		}
+	}
+	return keepers, nil
 }
 
 func runOf(b *v1alpha1.Backup) repository.Run {

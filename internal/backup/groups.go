@@ -2,6 +2,7 @@ package backup
 
 import (
 	"cmp"
+	"fmt"
 	"math"
 	"slices"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/hook"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/podindex"
@@ -154,6 +156,22 @@ func (s *scope) rank(name schema.GroupResource, namespace, object string) int {
 		return rank
 	}
 	return unranked
+}
+
+// idleHooks warns of the spec's hooks that run nowhere, since their author counts on a quiesced application.
+func idleHooks(spec v1alpha1.BackupHooks, sets []hook.Set) (warnings []string) {
+	used := map[string]bool{}
+	for _, set := range sets {
+		for _, h := range slices.Concat(set.Pre, set.Post) {
+			used[h.Name] = true
+		}
+	}
+	for _, rule := range spec.Resources {
+		if !used[rule.Name] {
+			warnings = append(warnings, fmt.Sprintf("the hook %q runs in no pod: it selects none of this backup's, or their annotations replace it", rule.Name))
+		}
+	}
+	return warnings
 }
 
 // hooks returns those of every group.

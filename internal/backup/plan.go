@@ -125,6 +125,7 @@ func (c *objectCapture) planVolumes(ctx context.Context) (*plan, error) {
 		p.volumes = append(p.volumes, c.podVolumes(pod)...)
 	}
 	p.groups = c.formGroups(p.volumes, pods)
+	c.report.Warnings = append(c.report.Warnings, idleHooks(c.backup.Spec.Hooks, p.hooks())...)
 	return p, nil
 }
 

@@ -3,6 +3,7 @@ package backup
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
@@ -32,6 +33,14 @@ func liveVolume(name string) *volume {
 	claim := testenv.Claim("shop", name, "")
 	claim.UID = types.UID(name)
 	return &volume{claim: claim, result: v1alpha1.VolumeResult{Namespace: "shop", Claim: name, Outcome: v1alpha1.OutcomeCaptured}}
+}
+
+func TestAHookThatRunsNowhereIsReported(t *testing.T) {
+	var spec v1alpha1.BackupHooks
+	require.NoError(t, json.Unmarshal([]byte(`{"resources": [{"name": "flush"}, {"name": "typo"}]}`), &spec))
+	warnings := idleHooks(spec, []hook.Set{{Post: []hook.Hook{{Name: "flush"}}}})
+	require.Len(t, warnings, 1)
+	require.Contains(t, warnings[0], `"typo" runs in no pod`)
 }
 
 func TestGroupsAreTheConnectedPodsAndClaims(t *testing.T) {

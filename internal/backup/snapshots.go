@@ -2,10 +2,12 @@ package backup
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/archive"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/mover"
 	"cofferdam.dev/cofferdam/internal/progress"
@@ -115,6 +117,13 @@ func (c *volumeCapture) detach(ctx context.Context, t *taken, kept []v1alpha1.Ke
 
 // keepSnapshots comes before the record, so that a crash can leave litter but never a backup whose snapshots count as such.
 func (c *volumeCapture) keepSnapshots(ctx context.Context) error {
+	if len(c.detached) == 0 {
+		return nil
+	}
+	// This lists the run as unfinished, which is how its snapshots are found should it die before its record.
+	if err := archive.SaveProgress(ctx, c.env.Repo, c.env.ClusterName, c.id(), []archive.Finished{}); err != nil {
+		return fmt.Errorf("record that snapshots are about to be kept: %w", err)
+	}
 	return tryEach(c.detached, func(t *taken) error {
 		err := t.Keep(ctx)
 		if err != nil {

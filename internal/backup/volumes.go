@@ -73,13 +73,14 @@ func (r *run) captureVolumes(ctx context.Context, p *plan, catalog *kube.Catalog
 	if c.ledger, err = r.openLedger(ctx, p); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithCancel(ctx)
+	// Only the hooks' context ends early, so that finish starts no guard. It waits for the removal of litter.
+	hooking, cancel := context.WithCancel(ctx)
 	defer func() {
 		cancel()
 		err = c.finish(ctx, err)
 	}()
 	c.hookRunner = sync.OnceValues(func() (*hook.Runner, error) {
-		return hook.Start(ctx, hookConfig(r.env, r.backup, r.journal.Logger), p.hooks())
+		return hook.Start(hooking, hookConfig(r.env, r.backup, r.journal.Logger), p.hooks())
 	})
 	if movers {
 		if err := c.startMovers(ctx); err != nil {

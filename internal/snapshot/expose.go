@@ -14,7 +14,11 @@ import (
 	"cofferdam.dev/cofferdam/internal/kube"
 )
 
-const selectedNodeAnnotation = "volume.kubernetes.io/selected-node"
+const (
+	selectedNodeAnnotation = "volume.kubernetes.io/selected-node"
+	// matchedAnnotation is on a volume whose claim Kubernetes chose. A CSI provisioner names the claim itself.
+	matchedAnnotation = "pv.kubernetes.io/bound-by-controller"
+)
 
 // Exposure brings one volume's snapshot into Cofferdam's namespace. Call Open and Claim, and Remove in any case.
 type Exposure struct {
@@ -82,7 +86,7 @@ func (e *Exposure) Verify(ctx context.Context) error {
 
 // madeFor reports whether a provisioner made a volume for this very claim.
 func madeFor(volume, claim kube.Object) bool {
-	return volume.Get("spec.claimRef.uid").Str == string(claim.UID()) &&
+	return volume.Get("spec.claimRef.uid").Str == string(claim.UID()) && volume.Annotation(matchedAnnotation) == "" &&
 		!volume.Meta("creationTimestamp").Time().Before(claim.Meta("creationTimestamp").Time())
 }
 

@@ -44,6 +44,7 @@ type Taker struct {
 	client
 	config   Config
 	sweeping sync.WaitGroup
+	giveUp   context.CancelFunc
 	// sparedSome says that other runs had temporary objects, and Leases, at the start.
 	sparedSome bool
 }
@@ -55,6 +56,7 @@ func Start(ctx context.Context, config Config) *Taker {
 	// Litter is found before this attempt makes anything, since its objects will have the same marks.
 	litter, spared, err := t.findLitter(ctx, true)
 	t.sparedSome = spared
+	ctx, t.giveUp = context.WithCancel(ctx)
 	t.sweeping.Go(func() { t.sweep(ctx, litter, err) })
 	return t
 }
@@ -62,7 +64,11 @@ func Start(ctx context.Context, config Config) *Taker {
 // Close waits until the litter is gone. Call it after closing the movers: some of theirs may have held
 // its claims, and they remove the Leases of dead runs, whose snapshots only then count as litter.
 func (t *Taker) Close(ctx context.Context) {
+	defer t.giveUp()
+	// Litter that a broken driver holds on to must not hold up the backup's record for long.
+	patience := time.AfterFunc(removalTimeout, t.giveUp)
 	t.sweeping.Wait()
+	patience.Stop()
 	if t.sparedSome {
 		ctx, cancel := outliving(ctx)
 		defer cancel()

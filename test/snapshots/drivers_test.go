@@ -57,6 +57,7 @@ func TestWithDrivers(t *testing.T) {
 			"V10 one fails":          failOneSnapshot,
 			"kept":                   keepSnapshots,
 			"kept, contents lost":    loseContents,
+			"kept, no record":        keepWithoutRecord,
 			"killed, then run again": killAndRunAgain,
 		} {
 			t.Run(name, func(t *testing.T) {
