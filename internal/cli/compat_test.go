@@ -230,7 +230,7 @@ func TestVelerosReadingAndDeletingFlags(t *testing.T) {
 	for _, noun := range []string{"backup", "restore"} {
 		run := func(line string) string { return s.ok(words(noun + " " + line)...) }
 		require.Regexp(t, `^NAME .*\nmonday .* nightly\n$`, run("get -l velero.io/schedule-name=nightly -L velero.io/schedule-name"))
-		require.Equal(t, 2, strings.Count(run("describe --insecure-skip-tls-verify=false"), "Name:"))
+		require.Equal(t, 2, strings.Count(run("describe --insecure-skip-tls-verify=false"), "UID:"))
 		require.Regexp(t, `^Name: +noon\n(.+\n)+\n([^N].*\n)*$`, run("describe -l velero.io/schedule-name=hourly -o plaintext"))
 		require.Equal(t, "Deleted "+noun+" monday.\n", run("delete --selector velero.io/schedule-name=nightly --confirm"))
 		require.Equal(t, "Deleted "+noun+" noon.\n", run("delete --all --confirm"))

@@ -83,7 +83,7 @@ func locations(s *site) {
 	for _, line := range []string{"backup create x", "repo prune", "backup hold b", "schedule create x --schedule @daily"} {
 		s.refuses("read-only", line+" --storage-location second")
 	}
-	require.Contains(t, s.exits(1, "backup delete b --confirm").Stderr, "read-only", "the operator's refusal is shown")
+	require.Contains(t, s.exits(1, "backup delete b --confirm").Stderr, "is ReadOnly", "the operator's refusal is shown")
 	require.Contains(t, s.ok("restore create --from-backup b --wait"), "Completed")
 
 	require.Contains(t, s.exits(1, "backup-location set third --wait --password-file", s.File("wrong")).Stderr, "Unavailable")
