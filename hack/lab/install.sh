@@ -3,7 +3,7 @@
 
 K8S_VERSION=1.34.3 ETCD_VERSION=v3.6.17 SETUP_ENVTEST_VERSION=v0.25.3
 AZURITE_VERSION=3.35.0 FAKE_GCS_VERSION=v1.56.1 GOLANGCI_LINT_VERSION=2.12.2
-HELM_VERSION=4.2.0 SQLITE_VERSION=3.53.4 POSTGRESQL_VERSION=18.6
+HELM_VERSION=4.2.0 POSTGRESQL_VERSION=18.6
 CLUSTER_TOOLS=(kube-{apiserver,controller-manager,scheduler,proxy} kubelet kubectl minio runc)
 NODE_PACKAGES=(containerd containernetworking-plugins busybox-static btrfs-progs xfsprogs iptables iproute2 socat jq openssl curl procps)
 
@@ -142,7 +142,6 @@ install_promtool() {
 install_apps() {
 	conda_tools kubernetes-helm "$HELM_VERSION" helm
 	install_promtool
-	conda_tools sqlite "$SQLITE_VERSION" sqlite3
 	conda_tools postgresql "$POSTGRESQL_VERSION" postgres initdb pg_ctl psql
 }
 

@@ -29,7 +29,7 @@ const (
 	DefaultStartTimeout = 10 * time.Minute
 )
 
-// ServiceAccount, if Cofferdam's namespace has it, lets movers sign in to the store by themselves.
+// ServiceAccount lets movers sign in to the store by themselves, if Cofferdam's namespace has it.
 const ServiceAccount = "cofferdam-mover"
 
 // Annotations of ServiceAccount. Each is a JSON object of what the pods that use it must carry.

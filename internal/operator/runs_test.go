@@ -102,7 +102,7 @@ func TestInvalidRunsFailAtOnce(t *testing.T) {
 	w, s, _ := running(t)
 	typo, lost, long := w.backup("typo"), w.backup("lost"), w.backup("long")
 	typo.Spec.IncludedResources = []string{"configmpas"}
-	lost.Spec.StorageLocation = "defualt"
+	lost.Spec.StorageLocation = "defaul"
 	long.Spec.IncludedNamespaces = []string{strings.Repeat("é", 50000)}
 	for want, object := range map[string]client.Object{
 		`did you mean "configmaps"`: typo, `did you mean "default"`: lost, "--include-namespaces": long,

@@ -9,7 +9,7 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 )
 
-// AdoptAnnotation, on a BackupStorageLocation, lists those whose backups this cluster treats as its own:
+// AdoptAnnotation on a BackupStorageLocation lists those whose backups this cluster treats as its own:
 // the UIDs of clusters, "velero" for imported backups, and "unknown" for those that name no cluster.
 const AdoptAnnotation = v1alpha1.Group + "/adopt-backups-of"
 

@@ -84,7 +84,7 @@ func (c client) doom(ctx context.Context, f family, r ref, marks metav1.ObjectMe
 	}
 	// The controller protects no content that is unbound, and a new one only after a moment.
 	if !content.Deleting() && !slices.Contains(finalizers, f.finalizer()) {
-		patch.Metadata.Finalizers = append(finalizers, f.finalizer())
+		patch.Metadata.Finalizers = slices.Concat(finalizers, []string{f.finalizer()})
 	}
 	content, err = c.amend(ctx, r, patch)
 	return content.Exists(), err

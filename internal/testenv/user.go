@@ -78,7 +78,7 @@ func (u *User) Start(args ...string) *Command {
 	stderr, err := os.Create(c.stderr)
 	require.NoError(u.t, err)
 	c.Dir, c.Env, c.Stdout, c.Stderr = dir, u.Env, stdout, stderr
-	require.NoError(u.t, errors.Join(c.Cmd.Start(), stdout.Close(), stderr.Close()))
+	require.NoError(u.t, errors.Join(c.Start(), stdout.Close(), stderr.Close()))
 	return c
 }
 

@@ -11,7 +11,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/userfile"
 )
 
-// MappingsConfigMap, in Cofferdam's namespace, holds the Mappings of every restore into the cluster.
+// MappingsConfigMap in Cofferdam's namespace holds the Mappings of every restore into the cluster.
 const MappingsConfigMap = "restore-mappings"
 
 // Mappings replace old names with new ones.

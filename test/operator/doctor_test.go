@@ -48,7 +48,7 @@ func (u *user) requireFinding(exit int, name doctor.Name, status doctor.Status, 
 }
 
 // proxy serves an upstream on loopback, and lets tamper change each answer.
-func proxy(t *testing.T, upstream string, transport http.RoundTripper, tamper func(*http.Response) error) string {
+func proxy(t *testing.T, upstream string, transport http.RoundTripper, tamper rewrite) string {
 	t.Helper()
 	target, err := url.Parse(upstream)
 	require.NoError(t, err)
@@ -60,7 +60,7 @@ func proxy(t *testing.T, upstream string, transport http.RoundTripper, tamper fu
 }
 
 // through returns the user with a kubeconfig for the same cluster, by way of a proxy.
-func (u *user) through(config *rest.Config, tamper func(*http.Response) error) *user {
+func (u *user) through(config *rest.Config, tamper rewrite) *user {
 	transport, err := rest.TransportFor(config)
 	require.NoError(u.t, err)
 	return u.with("KUBECONFIG=" + u.file("kubeconfig", fmt.Sprintf(
@@ -68,7 +68,7 @@ func (u *user) through(config *rest.Config, tamper func(*http.Response) error) *
 		proxy(u.t, config.Host, transport, tamper))))
 }
 
-func (u *user) withStore(tamper func(*http.Response) error) *user {
+func (u *user) withStore(tamper rewrite) *user {
 	bucket := *u.bucket
 	bucket.Endpoint = proxy(u.t, bucket.Endpoint, nil, tamper)
 	return u.with("COFFERDAM_REPO=" + bucket.URL())
@@ -81,7 +81,10 @@ func setBody(r *http.Response, body []byte) error {
 	return err
 }
 
-func refuse(method string) func(*http.Response) error {
+// rewrite changes an answer on its way through a proxy.
+type rewrite func(*http.Response) error
+
+func refuse(method string) rewrite {
 	return func(r *http.Response) error {
 		if r.Request.Method != method {
 			return nil
