@@ -3,6 +3,7 @@ package repository
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"regexp"
 	"slices"
@@ -197,13 +198,15 @@ func (c *census) rescue(ctx context.Context, damaged []content.Info) (int, error
 			return
 		}
 		if bad, isLost := lost[info.ContentID]; isLost && bad.PackBlobID != info.PackBlobID {
-			delete(lost, info.ContentID)
 			info.TimestampSeconds = bad.TimestampSeconds
 			copies = append(copies, info)
 		} else if _, err := c.repo.contents.ContentInfo(ctx, info.ContentID); err != nil && len(c.trees.unindexed) > 0 {
 			forgotten = append(forgotten, info) // All of them, as a directory that the index lacks hides what else is needed.
 		}
 	})
+	if err == nil {
+		copies, err = c.repo.soundCopies(ctx, copies)
+	}
 	if err != nil {
 		return 0, err
 	}
@@ -212,6 +215,29 @@ func (c *census) rescue(ctx context.Context, damaged []content.Info) (int, error
 		return 0, err
 	}
 	return len(copies) + len(forgotten), c.repo.addToIndex(ctx, forgotten)
+}
+
+// soundCopies returns, for each chunk, one of its copies that can be read. A pack may be out of use because it was damaged.
+func (r *Repository) soundCopies(ctx context.Context, copies []content.Info) ([]content.Info, error) {
+	var mu sync.Mutex
+	sound := map[content.ID]content.Info{}
+	err := forEach(ctx, cap(r.fetching), len(copies), func(ctx context.Context, i int) error {
+		info := copies[i]
+		sealed, err := r.getRange(ctx, info.PackBlobID, int64(info.PackOffset), int64(info.PackedLength), nil)
+		if err != nil && !errors.Is(err, ErrCorrupt) {
+			return err
+		}
+		if err == nil {
+			_, err = r.codec.open(sealed, sealed, info.ContentID.Hash())
+		}
+		if err == nil {
+			mu.Lock()
+			defer mu.Unlock()
+			sound[info.ContentID] = info
+		}
+		return nil
+	})
+	return slices.Collect(maps.Values(sound)), err
 }
 
 // readChunks fetches chunks by planned ranges and checks them against their IDs. Damage goes into the log, and not to use.

@@ -9,8 +9,6 @@ import (
 	"strings"
 
 	"github.com/kopia/kopia/repo/content"
-
-	"cofferdam.dev/cofferdam/api/v1alpha1"
 )
 
 // checkpointFrom is the size from which a backup's copy may take so long that a prune at the target has to know of it.
@@ -71,8 +69,16 @@ func (r *Repository) copyInto(ctx context.Context, to *Repository, options CopyO
 		c := &copying{CopyOptions: options, from: from, to: to, sent: tally{report: options.Progress}}
 		c.startWalk()
 		defer func() { result = c.result }()
+		if err := c.doubtIfFilling(ctx); err != nil {
+			return err
+		}
 		for _, kind := range recordKinds {
 			if err := c.copyRecords(ctx, kind); err != nil {
+				return err
+			}
+		}
+		if len(c.result.Skipped) == 0 {
+			if err := to.setFilling(ctx, false); err != nil {
 				return err
 			}
 		}
@@ -90,6 +96,8 @@ type copying struct {
 	from, to *Repository
 	result   CopyResult
 	sent     tally
+	// doubt is why the source may lack backups that nobody deleted.
+	doubt string
 
 	// trees has been through the backups before, and found holds the chunks that the current one adds to those.
 	trees *treeWalk
@@ -114,9 +122,17 @@ func (c *copying) copyRecords(ctx context.Context, kind recordKind) error {
 	if err := c.from.Refresh(ctx); err != nil {
 		return err
 	}
+	if kind == backupRecords && len(ours) == 0 {
+		c.doubt = "the source has no backup at all"
+	}
 	present := map[string]record{}
 	for _, rec := range theirs {
 		present[rec.UID] = rec
+	}
+	if kind == backupRecords && slices.ContainsFunc(ours, func(rec record) bool { return present[rec.UID].UID == "" }) {
+		if err := c.to.setFilling(ctx, true); err != nil {
+			return err
+		}
 	}
 	var nameTaken []record
 	for _, rec := range ours {
@@ -146,6 +162,9 @@ func (c *copying) excuse(kind recordKind, rec, previous record, err error) error
 		return err
 	}
 	text := fmt.Sprintf("%s %q: %v", strings.ToLower(kind.run), cmp.Or(rec.Name, rec.UID), err)
+	if errors.Is(err, ErrCorrupt) || previous.UID == "" {
+		c.doubt = unsoundSource
+	}
 	if previous.UID != "" {
 		c.result.Warnings = append(c.result.Warnings, "left as it was in the copy: "+text)
 	} else {
@@ -259,31 +278,6 @@ func (c *copying) send(ctx context.Context, w *Writer, chunks []content.Info) er
 		}
 	}
 	return err
-}
-
-// deleteRecords does nothing while the source shows damage, which may be why it lacks them.
-func (c *copying) deleteRecords(ctx context.Context, kind recordKind, records map[string]record) error {
-	if !c.Delete || len(records) == 0 {
-		return nil
-	}
-	if len(c.result.Skipped)+len(c.from.damage.rebuiltIndexes()) > 0 || c.from.manifests.firstDamage() != nil {
-		c.result.Warnings = append(c.result.Warnings, fmt.Sprintf("no %s was deleted from the copy, as the source is not sound", strings.ToLower(kind.run)))
-		return nil
-	}
-	if err := c.from.confirmIdentity(ctx); err != nil {
-		return err
-	}
-	for uid, rec := range records {
-		if rec.readable(kind) != nil || kind == backupRecords && rec.backup().Backup.Annotations[v1alpha1.HoldAnnotation] != "" {
-			c.result.Warnings = append(c.result.Warnings, fmt.Sprintf("%q stays in the copy: it is on hold, or cannot be read", cmp.Or(rec.Name, uid)))
-			continue
-		}
-		if err := c.to.deleteRecord(ctx, kind, uid); err != nil && !errors.Is(err, ErrNotFound) {
-			return err
-		}
-		c.count(kind, &c.result.Deleted)
-	}
-	return c.to.QuickMaintenance(ctx)
 }
 
 // importRecord stores another repository's record as it is, with its snapshots under the IDs that they have there.

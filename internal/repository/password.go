@@ -92,6 +92,10 @@ func (r *Repository) keyFaults(ctx context.Context, k keys) ([]keyFault, error) 
 	if err != nil {
 		return nil, err
 	}
+	// The password was changed since k was read, and mending would undo that.
+	if !bytes.Equal(primary.key, k.held.key) && !isDamagedKeyBlob(primary.key, k.held.key) {
+		return nil, nil
+	}
 	var faults []keyFault
 	compare := func(id string, have, want []byte, damaged bool) {
 		if len(want) > 0 && !bytes.Equal(have, want) {

@@ -62,3 +62,13 @@ func TestBackupsOutliveBothCopiesOfTheSettings(t *testing.T) {
 	require.NoError(t, to.tryBackUp(r, "later", noise(4)))
 	requireRestores(t, r, to.completed)
 }
+
+func TestMendingDoesNotUndoAChangeOfPassword(t *testing.T) {
+	t.Parallel()
+	w, ctx := newWorld(t), t.Context()
+	mender := w.client()
+	require.NoError(t, w.client().ChangePassword(ctx, "new"))
+	require.NoError(t, mender.mendKeyBlobs(ctx, mender.keys))
+	w.config.Password = "new"
+	open(t, w.config)
+}

@@ -183,3 +183,17 @@ func TestVerifyReadsAShareOfTheData(t *testing.T) {
 	_, err := w.client().Verify(t.Context(), VerifyOptions{Backups: []string{"missing"}})
 	require.ErrorIs(t, err, ErrNotFound)
 }
+
+func TestOneBadReadDoesNotLeadTheIndexToADamagedCopy(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.backUp("hit", noise(1))
+	w.flip("hit", "b")
+	w.verify(VerifyOptions{ReadDataPercent: 100})
+	w.backUp("next", noise(1))
+	path, offset := w.place("next", "b")
+	flipBit(t, path, offset+20)
+	require.NotEmpty(t, w.verify(VerifyOptions{ReadDataPercent: 100}).Problems)
+	flipBit(t, path, offset+20)
+	w.requireWhole()
+}

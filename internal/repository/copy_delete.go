@@ -1,0 +1,75 @@
+package repository
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+)
+
+// fillingBlob is in a repository while a copy into it has backups left to send. When that copy is the way
+// back from a disaster, a scheduled one in the usual direction must not take those backups for deleted.
+const fillingBlob = "cofferdam_filling"
+
+const unsoundSource = "the source is not sound"
+
+func (r *Repository) isFilling(ctx context.Context) (bool, error) {
+	found, err := r.blobs.list(ctx, fillingBlob)
+	return len(found) > 0, err
+}
+
+func (r *Repository) setFilling(ctx context.Context, filling bool) error {
+	if was, err := r.isFilling(ctx); err != nil || was == filling {
+		return err
+	}
+	if !filling {
+		return r.blobs.DeleteBlob(ctx, fillingBlob)
+	}
+	return r.blobs.putAll(ctx, namedBlob{fillingBlob, []byte("a copy has more to send")})
+}
+
+// doubtIfFilling is called both before and after the source's records are read, as such a copy may end or begin meanwhile.
+func (c *copying) doubtIfFilling(ctx context.Context) error {
+	if !c.Delete {
+		return nil
+	}
+	filling, err := c.from.isFilling(ctx)
+	if filling {
+		c.doubt = "a copy into the source has not finished"
+	}
+	return err
+}
+
+// deleteRecords does nothing while there may be another reason than deletion why the source lacks them.
+func (c *copying) deleteRecords(ctx context.Context, kind recordKind, records map[string]record) error {
+	if !c.Delete || len(records) == 0 {
+		return nil
+	}
+	if err := c.doubtIfFilling(ctx); err != nil {
+		return err
+	}
+	if len(c.from.damage.rebuiltIndexes()) > 0 || c.from.manifests.firstDamage() != nil {
+		c.doubt = unsoundSource
+	}
+	if c.doubt != "" {
+		c.result.Warnings = append(c.result.Warnings, fmt.Sprintf("no %s was deleted from the copy, as %s", strings.ToLower(kind.run), c.doubt))
+		return nil
+	}
+	if err := c.from.confirmIdentity(ctx); err != nil {
+		return err
+	}
+	for uid, rec := range records {
+		if rec.readable(kind) != nil || kind == backupRecords && rec.backup().Backup.Annotations[v1alpha1.HoldAnnotation] != "" {
+			c.result.Warnings = append(c.result.Warnings, fmt.Sprintf("%q stays in the copy: it is on hold, or cannot be read", cmp.Or(rec.Name, uid)))
+			continue
+		}
+		if err := c.to.deleteRecord(ctx, kind, uid); err != nil && !errors.Is(err, ErrNotFound) {
+			return err
+		}
+		c.count(kind, &c.result.Deleted)
+	}
+	return c.to.QuickMaintenance(ctx)
+}
