@@ -21,12 +21,9 @@ import (
 	runtimelog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
-	"cofferdam.dev/cofferdam/internal/backup"
-	"cofferdam.dev/cofferdam/internal/engine"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/location"
 	"cofferdam.dev/cofferdam/internal/mover"
-	"cofferdam.dev/cofferdam/internal/repository"
 	"cofferdam.dev/cofferdam/internal/testenv"
 )
 
@@ -149,30 +146,6 @@ func (b *bench) backUpByOperator(ctx context.Context, name string) error {
 func (b *bench) backUpDirectly(ctx context.Context, name string) error {
 	if output, err := b.command(ctx, "backup", "create", name, "--include-namespaces", small, "--repo", b.bucket.URL()).CombinedOutput(); err != nil {
 		return fmt.Errorf("backup %s: %w: %s", name, err, output)
-	}
-	return nil
-}
-
-// addBackups runs the engine in this process, which spares deriving the key each time.
-func (b *bench) addBackups(ctx context.Context, count int) (err error) {
-	config, err := location.Config(ctx, b.cluster.Client, b.location)
-	if err != nil {
-		return err
-	}
-	env := engine.Env{Namespace: mover.DefaultNamespace, ClusterName: "default"}
-	if env.Cluster, err = kube.New(b.cluster.REST); err != nil {
-		return err
-	}
-	if env.Repo, err = repository.Open(ctx, config); err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, env.Repo.Close(ctx)) }()
-	for i := range count {
-		old := smallBackup(fmt.Sprint("old-", i))
-		old.Labels, old.Spec.IncludedResources = map[string]string{v1alpha1.ScheduleLabel: "rare"}, []string{"configmaps"}
-		if _, err := backup.Run(ctx, env, old); err != nil {
-			return err
-		}
 	}
 	return nil
 }
