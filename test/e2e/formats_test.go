@@ -40,6 +40,11 @@ func TestEveryFormatRestores(t *testing.T) {
 		copied := filepath.Join(u.home, "backups")
 		require.NoError(t, os.CopyFS(copied, os.DirFS(filepath.Join(dir, "repository"))))
 		u.export(sampleKey, "COFFERDAM_REPO="+copied)
+		u.ok("repo", "prune")
+		u.ok("repo", "copy", "--to", filepath.Join(u.home, "copy"))
+		for _, repo := range []string{copied, filepath.Join(u.home, "copy")} {
+			u.ok("repo", "verify", "--read-data", "--repo", repo)
+		}
 
 		saved := &shop{t: t, cluster: u.cluster, namespace: want.Namespace, class: u.cluster.StorageClass(t, storagev1.VolumeBindingWaitForFirstConsumer)}
 		restored, mapping := saved.clone()
