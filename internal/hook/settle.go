@@ -124,5 +124,10 @@ func (r *Runner) takeOver(ctx context.Context, g *guard, object *corev1.ConfigMa
 		})
 	}
 	debts.Wait()
+	// A guard that lives goes on trying the pods that could not be reached, and then removes itself.
+	if now, err := g.ledger.read(ctx); err == nil && len(debtsOf(now)) > 0 && now.Data[guardBeatKey] != object.Data[guardBeatKey] {
+		g.stopBeats()
+		return nil
+	}
 	return g.remove(ctx)
 }

@@ -53,7 +53,7 @@ type storage struct {
 // plan gives a claim that will be created a disk, or fails its volume.
 func (s *storage) plan(ctx context.Context, v *volume) error {
 	// A claim that was waiting for a volume goes on waiting.
-	needsDisk := v.live == nil && v.claim.pending() && v.result.Outcome != v1alpha1.OutcomeFailed && v.oldName != ""
+	needsDisk := v.live == nil && v.claim.pending() && v.result.Outcome != v1alpha1.OutcomeFailed && (v.oldName != "" || s.trial)
 	if !v.clone && (!needsDisk || s.trial && !v.fill) {
 		return nil
 	}

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -39,6 +40,9 @@ func (s *storage) planClone(v *volume) {
 	class, driver := s.classOf(v.wanted), v.saved.Kept.Driver
 	provisioner := s.provisioners[class]
 	migrated := strings.HasPrefix(provisioner, "kubernetes.io/") && provisioner != noProvisioner // served by a CSI driver of another name
+	unselective := v.wanted.DeepCopy()
+	unselective.Spec.Selector = nil // as it will be created
+	spare := slices.IndexFunc(s.free, func(disk *corev1.PersistentVolume) bool { return fits(disk, unselective, class) })
 	switch {
 	case v.live != nil && (v.live.Spec.DataSource == nil || v.live.Annotations[transform.UnfilledAnnotation] != s.backupName()):
 		v.fail("an earlier restore left it unfilled, and only a new claim can be made from a kept snapshot: delete the claim, and restore again")
@@ -46,6 +50,8 @@ func (s *storage) planClone(v *volume) {
 		v.fail("its data is in a snapshot of driver %s, and %s: choose a class with --storage-class-mappings", driver, describeClass(class, ""))
 	case v.live == nil && !s.blind && provisioner != driver && !migrated:
 		v.fail("its data is in a snapshot of driver %s, but StorageClass %s is %s's: choose another with --storage-class-mappings", driver, class, provisioner)
+	case v.live == nil && spare >= 0:
+		v.fail("its claim would be bound to the spare volume %s, not to a copy of its snapshot: reserve that volume, or choose another class with --storage-class-mappings", s.free[spare].Name)
 	default:
 		v.provisioned = true
 		v.awaitsPod = !s.immediate[class] && snapshot.NodeOf(*v.saved.Kept) == "" && (v.live == nil || v.live.Spec.VolumeName == "")
@@ -156,6 +162,9 @@ func (r *run) awaitBound(ctx context.Context, v *volume) error {
 // checkCloned catches a claim that was bound to a spare volume: the cluster prefers one to provisioning, whatever the data source.
 func (r *run) checkCloned(ctx context.Context, v *volume, name string) error {
 	disk, err := r.cluster.Get(ctx, persistentVolumesPath+"/"+name)
+	if err != nil && !apierrors.IsForbidden(err) {
+		return fmt.Errorf("check that volume %s was made from its snapshot: %w", name, err)
+	}
 	if err == nil && disk.Meta("creationTimestamp").Time().Before(v.live.CreationTimestamp.Time) {
 		return fmt.Errorf("its claim was bound to the spare volume %s, not to a copy of its snapshot: reserve that volume, delete the claim, and restore again", name)
 	}

@@ -15,6 +15,9 @@ import (
 // passiveDomains are those whose annotations ask nothing of a controller.
 var passiveDomains = []string{"kubectl.kubernetes.io", "meta.helm.sh", "velero.io", "volume.beta.kubernetes.io"}
 
+// passiveLabels, and those of app.kubernetes.io, only say what an object belongs to.
+var passiveLabels = []string{"app", "chart", "component", "helm.sh/chart", "heritage", "release", "velero.io/backup-name", "velero.io/restore-name"}
+
 // IsInert reports whether a second copy of an object can be stored beside the original without
 // effect: it starts no pod, is reached from nowhere, and addresses no controller. An annotation
 // can, for instance, have a Secret replicated over others, or a name published in DNS.
@@ -23,7 +26,10 @@ func IsInert(resource schema.GroupResource, obj *unstructured.Unstructured) bool
 		return false
 	}
 	switch resource {
-	case kube.ConfigMaps, kube.Secrets, kube.ServiceAccounts, kube.Roles, kube.RoleBindings:
+	case kube.ConfigMaps, kube.Secrets:
+		// Sidecars collect these by label from all namespaces, and drop the original's file when the copy goes.
+		return !slices.ContainsFunc(slices.Collect(maps.Keys(obj.GetLabels())), isActiveLabel)
+	case kube.ServiceAccounts, kube.Roles: // a RoleBinding would open the copied Secrets to those who have since lost access
 		return true
 	case kube.Services:
 		spec := node(obj.Object).at("spec")
@@ -39,6 +45,10 @@ func Disarm(obj *unstructured.Unstructured) {
 	maps.DeleteFunc(annotations, func(key, _ string) bool { return isActive(key) })
 	obj.SetAnnotations(annotations)
 	obj.SetFinalizers(nil)
+}
+
+func isActiveLabel(label string) bool {
+	return !strings.HasPrefix(label, "app.kubernetes.io/") && !slices.Contains(passiveLabels, label)
 }
 
 func isActive(annotation string) bool {

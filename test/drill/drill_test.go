@@ -98,7 +98,7 @@ func (s *shop) watchCopies(resources ...string) (copies func() []string) {
 	var stops []func() []string
 	for _, name := range resources {
 		resource, _ := schema.ParseResourceArg(name)
-		watcher, err := s.Dynamic.Resource(*resource).Watch(s.t.Context(), metav1.ListOptions{LabelSelector: "shop=" + s.namespace})
+		watcher, err := s.Dynamic.Resource(*resource).Watch(s.t.Context(), metav1.ListOptions{LabelSelector: "app.kubernetes.io/part-of=" + s.namespace})
 		require.NoError(s.t, err)
 		seen := make(chan []string, 1)
 		go func() {
@@ -135,8 +135,8 @@ func TestADrillPassesAndDisturbsNothing(t *testing.T) {
 	s.define("size")
 	defer s.kubectl("", "delete", "--wait=false", "crd/"+s.widgets())
 	s.kubectl(outgoing, "create", "-f", "-")
-	s.kubectl(outgoing, "label", "-f", "-", "shop="+s.namespace)
-	s.kubectl("", "label", "pod/app", "configmap/settings", "shop="+s.namespace)
+	s.kubectl(outgoing, "label", "-f", "-", "app.kubernetes.io/part-of="+s.namespace)
+	s.kubectl("", "label", "pod/app", "configmap/settings", "app.kubernetes.io/part-of="+s.namespace)
 	s.backUp()
 	s.Run(0, "backup", "verify", "b", "--read-data")
 	require.Contains(t, s.Run(2, "backup", "verify", "b", "--selector", "a=b").Stderr, "add --restore")
