@@ -66,7 +66,7 @@ func (c *locations) choresOf(ctx context.Context, l *v1alpha1.BackupStorageLocat
 	prunes := m.PruneSchedule != "" || meta.IsStatusConditionTrue(l.Status.Conditions, conditionUsed)
 	return []chore{
 		{metrics.Verify, when(true, m.VerifySchedule, weekly), verify},
-		{metrics.Prune, when(prunes && c.checkWritable(ctx, l) == nil, m.PruneSchedule, daily), prune},
+		{metrics.Prune, when(prunes && c.checkWritable(ctx, l) == nil, m.PruneSchedule, daily), c.prune},
 		{metrics.Copy, when(m.CopyTo != "", m.CopySchedule, daily), c.copy},
 		{metrics.Drill, when(true, m.DrillSchedule, never), c.drill},
 	}

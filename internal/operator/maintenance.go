@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/drill"
@@ -24,9 +25,22 @@ func verify(ctx context.Context, l *v1alpha1.BackupStorageLocation, repo *reposi
 	return result.Summary(), result.Err()
 }
 
-func prune(ctx context.Context, _ *v1alpha1.BackupStorageLocation, repo *repository.Repository) (string, error) {
+func (c *locations) prune(ctx context.Context, l *v1alpha1.BackupStorageLocation, repo *repository.Repository) (string, error) {
 	result, err := repo.Prune(ctx, repository.PruneOptions{})
-	return result.Summary(), err
+	return c.passOn(l, metrics.Prune, result.Summary(), result.Warnings), err
+}
+
+// passOn logs a chore's warnings, announces them as one Event, and returns its summary with them added.
+func (c *locations) passOn(l *v1alpha1.BackupStorageLocation, task metrics.Task, summary string, warnings []string) string {
+	if len(warnings) == 0 {
+		return summary
+	}
+	for _, warning := range warnings {
+		c.Log.Warn(warning, "location", l.Name, "task", task)
+	}
+	text := strings.Join(warnings, "; ")
+	c.announce(l, false, "MaintenanceWarning", fmt.Sprintf("%s: %s", task, text))
+	return summary + "; warning: " + text
 }
 
 func (c *locations) copy(ctx context.Context, l *v1alpha1.BackupStorageLocation, repo *repository.Repository) (string, error) {
@@ -45,7 +59,7 @@ func (c *locations) copy(ctx context.Context, l *v1alpha1.BackupStorageLocation,
 	}
 	defer c.wake(target.Name)
 	result, err := repo.CopyTo(ctx, config, repository.CopyOptions{Delete: true, ReplaceUnused: true})
-	return result.Summary(), err
+	return c.passOn(l, metrics.Copy, result.Summary(), result.Warnings), err
 }
 
 // drill tries the newest Completed backup of each schedule that has backed this cluster up to the repository.
