@@ -131,6 +131,7 @@ func (m *migration) migrate(ctx context.Context, source *description, named bool
 		return failure(name, err)
 	}
 	i := m.bucket.newImporter(m.env, source)
+	var earlier []v1alpha1.VolumeResult
 	if record, taken := m.present[name]; taken {
 		volumes, err := m.volumesOf(ctx, record, source)
 		if err != nil {
@@ -140,6 +141,7 @@ func (m *migration) migrate(ctx context.Context, source *description, named bool
 			return success(Present, record.Backup, volumes)
 		}
 		i.backup.ObjectMeta = record.Backup.ObjectMeta // It may have been put on hold since.
+		earlier = volumes
 	}
 	move := i.copyVolume
 	if m.dryRun {
@@ -148,7 +150,7 @@ func (m *migration) migrate(ctx context.Context, source *description, named bool
 	err := i.run(ctx, func(ctx context.Context, volume *v1alpha1.VolumeResult) error {
 		err := move(ctx, volume)
 		if errors.Is(err, repository.ErrNotInitialized) || errors.Is(err, repository.ErrNotFound) || errors.Is(err, repository.ErrCorrupt) {
-			*volume, err = unavailable(*volume, err), nil // The rest is worth having, and the next run tries again.
+			*volume, err = i.fallBack(*volume, earlier, err), nil // The rest is worth having, and the next run tries again.
 		}
 		return err
 	})
@@ -156,6 +158,17 @@ func (m *migration) migrate(ctx context.Context, source *description, named bool
 		return failure(name, err)
 	}
 	return success(Copied, i.backup, i.report.Volumes)
+}
+
+// fallBack keeps an earlier run's copy of a volume that cannot be read now. The new record would drop it, and it may be the last.
+func (i *importer) fallBack(volume v1alpha1.VolumeResult, earlier []v1alpha1.VolumeResult, cause error) v1alpha1.VolumeResult {
+	for _, copied := range earlier {
+		if copied.Snapshot != "" && copied.String() == volume.String() {
+			i.stored = append(i.stored, repository.SnapshotID(copied.Snapshot))
+			return copied
+		}
+	}
+	return unavailable(volume, cause)
 }
 
 // volumesOf returns the volumes of a record, if that is a copy of source.

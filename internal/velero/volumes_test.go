@@ -162,6 +162,21 @@ func TestMigrationCanBeRunAgain(t *testing.T) {
 	require.Contains(t, s.migrate()[0].Message, `the repository has a different backup named "volumes"`)
 }
 
+func TestAnotherRunKeepsAVolumeThatVeleroHasLostSince(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "volumes")
+	theirs := filepath.Join(s.dir, "kopia", "wiki")
+	require.NoError(t, os.Remove(filepath.Join(theirs, "p2a3b66997dc557b95e1fc089f117f922-s30a5675b473c626b148")))
+	require.Equal(t, Incomplete, s.migrate()[0].Outcome)
+
+	require.NoError(t, os.RemoveAll(theirs))
+	require.NoError(t, os.Mkdir(theirs, 0o700))
+	require.Equal(t, Incomplete, s.migrate()[0].Outcome)
+	pages := read(t, s.repo, "volumes").volume(t, "wiki/pages")
+	require.Equal(t, v1alpha1.OutcomeCaptured, pages.Outcome)
+	require.Len(t, s.files(s.repo, pages), 39)
+}
+
 func TestBackupsThatCannotBeUsed(t *testing.T) {
 	t.Parallel()
 	s, ctx := newSite(t, "basic"), t.Context()
