@@ -54,14 +54,21 @@ type volumeCapture struct {
 	detached []*taken
 }
 
+// removeEarlierMovers is for an earlier attempt that had volumes to capture. Other runs remove what stays in
+// the end, so a backup that needs nothing more of the API server does not wait out its outage for this.
+func (r *run) removeEarlierMovers(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	if err := mover.Abandon(ctx, r.env.Cluster.Typed, ownerOf(r.env, r.backup).Namespace, r.id()); err != nil {
+		r.journal.Warn("cannot remove the movers of an earlier attempt", "cause", err.Error())
+	}
+}
+
 // captureVolumes runs the hooks and captures the volumes of a plan.
 func (r *run) captureVolumes(ctx context.Context, p *plan, catalog *kube.Catalog) (err error) {
 	movers := slices.ContainsFunc(p.volumes, (*volume).captured)
 	if !movers && r.resumable {
-		// An earlier attempt may have had volumes to capture. What stays is removed by other runs in the end.
-		if err := mover.Abandon(ctx, r.env.Cluster.Typed, ownerOf(r.env, r.backup).Namespace, r.id()); err != nil {
-			r.journal.Warn("cannot remove the movers of an earlier attempt", "cause", err.Error())
-		}
+		r.removeEarlierMovers(ctx)
 	}
 	if len(p.groups) == 0 {
 		return nil
