@@ -114,7 +114,7 @@ func deleteObjects[T client.Object](ctx context.Context, a *app, d *deletion, ob
 	for i, object := range chosen {
 		victims[i] = victim{name: object.GetName(), note: note(object), finish: func() error { return objects.Remove(ctx, object) }}
 	}
-	return a.deleteAll(ctx, d, "? No backup is deleted now.", victims)
+	return a.deleteAll(ctx, d, "? Backups stay, unless their TTL has ended.", victims)
 }
 
 // spares says so if a run has not ended and was not named.

@@ -86,7 +86,7 @@ func (a *app) changeKey(ctx context.Context, key string, change func() error) er
 	if err := a.mode.operator.ChangeKey(ctx, a.mode.location, key, change); err != nil {
 		return err
 	}
-	a.meter.Noticef("Secret %s has the new key. If Helm or another tool writes that Secret, give it the new key too.", a.mode.location.Spec.EncryptionKey.Name)
+	a.meter.Noticef("Secret %s has the new key, and keeps the old one for copies of the repository. If Helm or another tool writes that Secret, give it the new key too.", a.mode.location.Spec.EncryptionKey.Name)
 	return nil
 }
 

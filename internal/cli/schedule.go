@@ -193,7 +193,7 @@ func scheduleRows(s *v1alpha1.Schedule, backups int) [][]string {
 }
 
 func (a *app) scheduleDeleteCommand() *cobra.Command {
-	return deleteCommand(a, "schedule", "Delete schedules, and keep their backups", a.listSchedules, func(ctx context.Context, d *deletion) error {
+	return deleteCommand(a, "schedule", "Delete schedules; their backups stay until their TTL ends", a.listSchedules, func(ctx context.Context, d *deletion) error {
 		op, err := a.needOperator(ctx)
 		if err != nil {
 			return err

@@ -19,7 +19,8 @@ func (a *app) uninstallCommand() *cobra.Command {
 		Short: "Remove the operator or node-local storage, and keep every backup",
 		Long: `Cancel the runs, and remove the operator, its credentials and its locations. The backups, the key, the Schedules
 and the namespace stay. Local storage is removed only on request, or from a cluster that has never had the operator;
-claims, volumes, snapshots and the data on the nodes all stay. Installing again puts everything back in service.`,
+claims, volumes, snapshots and the data on the nodes all stay. To come back, install with the same --cluster-name,
+and create any further locations again: this command prints each one that it removes.`,
 		Example: `  cofferdam uninstall
   cofferdam uninstall --local-storage --delete-crds --force
   cofferdam uninstall --local-storage-only --local-storage-driver-name fast.example.com`,

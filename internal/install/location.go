@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/dynamic"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/location"
@@ -26,6 +27,8 @@ type Store struct {
 	Repo        repository.Location
 	PodEndpoint string
 	CABundle    []byte
+	// Implicit says that Repo came from the environment, where it may have been left for other commands.
+	Implicit bool
 	// None makes no location.
 	None bool
 }
@@ -57,8 +60,7 @@ func (p *OperatorPlan) Location() repository.Location {
 }
 
 func (p *OperatorPlan) readLocation(ctx context.Context) (*v1alpha1.BackupStorageLocation, error) {
-	locations := p.dynamic.Resource(v1alpha1.GroupVersion.WithResource("backupstoragelocations")).Namespace(p.options.Namespace)
-	live, err := locations.Get(ctx, location.DefaultName, metav1.GetOptions{})
+	live, err := p.locations().Get(ctx, location.DefaultName, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil, nil
 	}
@@ -88,7 +90,9 @@ func (p *OperatorPlan) resolveLocation(ctx context.Context, secrets bool) error 
 	if err := p.resolveKey(ctx, spec, secrets); err != nil {
 		return err
 	}
-	p.noticeMove(spec)
+	if err := p.checkMove(ctx, spec); err != nil {
+		return err
+	}
 	if store.CABundle != nil {
 		spec.ObjectStorage.CACert = store.CABundle
 	}
@@ -103,14 +107,28 @@ func (p *OperatorPlan) resolveLocation(ctx context.Context, secrets bool) error 
 	return checkLocation(spec)
 }
 
-func (p *OperatorPlan) noticeMove(spec *v1alpha1.BackupStorageLocationSpec) {
+// checkMove lets only the command line send an installation's backups elsewhere.
+func (p *OperatorPlan) checkMove(ctx context.Context, spec *v1alpha1.BackupStorageLocationSpec) error {
+	store := p.options.Store
 	if p.installedLocation == nil {
-		return
+		if p.installed == nil || !store.Implicit {
+			return nil
+		}
+		others, err := p.locations().List(ctx, metav1.ListOptions{Limit: 1})
+		if apierrors.IsNotFound(err) || err == nil && len(others.Items) == 0 {
+			return nil
+		}
+		return cmp.Or(err, usage.Errorf("COFFERDAM_REPO would add a location called %s beside the installed ones: unset it, or give --repo", location.DefaultName))
 	}
 	before, now := p.installedLocation.Spec.ObjectStorage, spec.ObjectStorage
-	if !p.onInstalledServer(spec) || before.Bucket != now.Bucket || before.Prefix != now.Prefix {
-		p.noticef("Location %s moves to %s. The backups in %s stay there.", location.DefaultName, p.options.Store.Repo, path.Join(before.Bucket, before.Prefix))
+	switch {
+	case p.onInstalledServer(spec) && before.Bucket == now.Bucket && before.Prefix == now.Prefix:
+	case store.Implicit:
+		return usage.Errorf("COFFERDAM_REPO is not where location %s is: unset it to stay, or give --repo to move", location.DefaultName)
+	default:
+		p.noticef("Location %s moves to %s. The backups in %s stay there.", location.DefaultName, store.Repo, path.Join(before.Bucket, before.Prefix))
 	}
+	return nil
 }
 
 // keptLocation returns what carries over from the installed location.
@@ -196,4 +214,8 @@ func (p *OperatorPlan) tryRepository(ctx context.Context) (err error) {
 		p.noticef("Warning: the repository cannot be opened from this machine: %v", err)
 	}
 	return ctx.Err()
+}
+
+func (p *OperatorPlan) locations() dynamic.ResourceInterface {
+	return p.dynamic.Resource(v1alpha1.GroupVersion.WithResource("backupstoragelocations")).Namespace(p.options.Namespace)
 }

@@ -140,5 +140,5 @@ func (o *Operator) elsewhere(ctx context.Context) error {
 // Down reports whether the operator is known to have no working pod.
 func (o *Operator) Down(ctx context.Context) bool {
 	deployment, err := o.Cluster.Typed.AppsV1().Deployments(o.Namespace).Get(ctx, install.OperatorName, metav1.GetOptions{})
-	return err == nil && deployment.Status.AvailableReplicas == 0
+	return apierrors.IsNotFound(err) || err == nil && deployment.Status.AvailableReplicas == 0
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -101,7 +102,16 @@ func (o *Operator) adoptKey(ctx context.Context, l *v1alpha1.BackupStorageLocati
 	}) {
 		ref.Key = ownEntry(l)
 	}
-	if err := o.patchSecret(ctx, ref.Name, map[string][]byte{ref.Key: []byte(key)}); err != nil {
+	secret, err := o.Cluster.Typed.CoreV1().Secrets(o.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
+	if err != nil {
+		return fmt.Errorf("read Secret %s/%s: %w", o.Namespace, ref.Name, err)
+	}
+	entries := map[string][]byte{ref.Key: []byte(key)}
+	// Copies of the repository still have the old key, and this may be the only place where it is kept.
+	if old := secret.Data[ref.Key]; len(old) > 0 && string(old) != key {
+		entries[ownEntry(l)+".until-"+time.Now().UTC().Format("20060102150405.000")] = old
+	}
+	if err := o.patchSecret(ctx, ref.Name, entries); err != nil {
 		return err
 	}
 	for _, same := range all {

@@ -153,6 +153,13 @@ func (o Owner) Judge(backups []*v1alpha1.Backup, schedules []v1alpha1.Schedule, 
 	for _, s := range schedules {
 		specs[engine.Label(s.Name)] = s.Spec
 	}
+	// Rules that were added later also keep the backups from before.
+	hadCalendar := map[string]bool{}
+	for _, b := range backups {
+		if b.Annotations[calendarAnnotation] != "" {
+			hadCalendar[engine.ScheduleOf(b)] = true
+		}
+	}
 	var verdicts []Verdict
 	series := map[string][]*v1alpha1.Backup{}
 	for _, b := range backups {
@@ -163,7 +170,7 @@ func (o Owner) Judge(backups []*v1alpha1.Backup, schedules []v1alpha1.Schedule, 
 			verdicts = append(verdicts, Verdict{b, true, "not made by this cluster, but by " + maker(b)})
 		case name == "":
 			verdicts = append(verdicts, judge(b, nil, false, now))
-		case !scheduleExists && b.Annotations[calendarAnnotation] != "":
+		case !scheduleExists && hadCalendar[name]:
 			verdicts = append(verdicts, Verdict{b, true, "its schedule, which had calendar rules, is gone"})
 		default:
 			series[name] = append(series[name], b)

@@ -134,8 +134,10 @@ func TestJudge(t *testing.T) {
 	add(9, "its TTL ended at 2025-05-24T00:00:00Z").Labels = nil
 	manual := add(10, "no TTL")
 	manual.Labels, manual.Status.Expiration = nil, nil
-	s.Spec.Retention.KeepYearly = 1
+	s.Name, s.Spec.Retention.KeepYearly = "yearly", 1
 	add(11, "its schedule, which had calendar rules, is gone")
+	s.Spec.Retention.KeepYearly = 0
+	add(12, "its schedule, which had calendar rules, is gone")
 
 	verdicts := here.Judge(backups, nil, now)
 	require.Len(t, verdicts, len(backups))

@@ -9,11 +9,13 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/dynamic"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/install"
 	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/location"
 	"cofferdam.dev/cofferdam/internal/usage"
 )
 
@@ -172,13 +174,26 @@ func (p *Plan) removeRecords(ctx context.Context) error {
 		if err := ignoreNotFound(p.resource(locations, namespace).Delete(ctx, l.GetName(), metav1.DeleteOptions{})); err != nil {
 			return fmt.Errorf("remove location %s: %w", l.GetName(), err)
 		}
-		store, _, _ := unstructured.NestedMap(l.Object, "spec", "objectStorage")
-		p.report(fmt.Sprintf("backupstoragelocation/%s (bucket %v)", l.GetName(), store["bucket"]))
+		p.report(describeLocation(l.GetName(), l.Object))
 	}
 	if err := ignoreNotFound(p.cluster.Typed.CoordinationV1().Leases(namespace).Delete(ctx, install.OperatorName, metav1.DeleteOptions{})); err != nil {
 		return fmt.Errorf("remove the operator's Lease: %w", err)
 	}
 	return nil
+}
+
+// describeLocation says enough to create the location again.
+func describeLocation(name string, object map[string]any) string {
+	text := "backupstoragelocation/" + name
+	var l v1alpha1.BackupStorageLocation
+	if runtime.DefaultUnstructuredConverter.FromUnstructured(object, &l) != nil {
+		return text
+	}
+	url, err := location.URL(l.Spec)
+	if err != nil {
+		return text
+	}
+	return fmt.Sprintf("%s (%s, --encryption-key %s=%s, --default=%t)", text, url, l.Spec.EncryptionKey.Name, l.Spec.EncryptionKey.Key, l.Spec.Default)
 }
 
 func (p *Plan) removeExtras(ctx context.Context) error {

@@ -130,5 +130,13 @@ func repositoryVerbs(s *site) {
 	s.ok("repo info --storage-location other")
 	secret, err := s.Client.CoreV1().Secrets(s.Home).Get(t.Context(), "store", metav1.GetOptions{})
 	require.NoError(t, err)
+	var retired []string
+	for entry, value := range secret.Data {
+		if strings.HasPrefix(entry, "key.other.until-") {
+			retired = append(retired, string(value))
+			delete(secret.Data, entry)
+		}
+	}
+	require.Equal(t, []string{key}, retired)
 	require.Equal(t, map[string][]byte{"key": []byte("newest"), "key.default": []byte("newer"), "cloud": []byte(credentialsOf(s.bucket))}, secret.Data)
 }

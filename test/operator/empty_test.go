@@ -96,8 +96,10 @@ func upgradeGuardingSecrets(u *user) {
 	direct.with("COFFERDAM_PASSWORD=").ok("install")
 	require.Equal(t, u.key, u.secret("cofferdam-key", "key"))
 
-	moved := other.with("COFFERDAM_REPO=" + testenv.NewBucket(t).URL())
-	require.Contains(t, moved.ok("install --replace-key"), "The backups in "+u.bucket.Name+" stay there")
+	elsewhere := testenv.NewBucket(t).URL()
+	moved := other.with("COFFERDAM_REPO=" + elsewhere)
+	require.Contains(t, moved.exits(2, "install --replace-key"), "give --repo to move")
+	require.Contains(t, moved.ok("install --replace-key --repo %s", elsewhere), "The backups in "+u.bucket.Name+" stay there")
 	require.Equal(t, "another", u.secret("cofferdam-key", "key"))
 	kept := u.kubectl(`get secrets -o jsonpath={.items[?(@.metadata.generateName)].metadata.name}`)
 	require.Equal(t, u.key, u.secret(kept, "key"))

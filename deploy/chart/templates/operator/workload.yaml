@@ -39,6 +39,10 @@ spec:
         {{- with $podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
       annotations:
         {{- merge (dict) .Values.podAnnotations (dict "prometheus.io/scrape" "true" "prometheus.io/port" "8085") | toYaml | nindent 8 }}
+        {{- with .Values.serviceAccountAnnotations }}
+        # Clouds give a pod its identity when it is made, so a change needs a new pod.
+        cofferdam.dev/identity: {{ toJson . | sha256sum | toJson }}
+        {{- end }}
     spec:
       serviceAccountName: cofferdam-operator
       enableServiceLinks: false
