@@ -146,8 +146,8 @@ func TestJudge(t *testing.T) {
 	}
 
 	heir := &v1alpha1.BackupStorageLocation{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{AdoptAnnotation: " There, velero\nunknown"}}}
-	require.Equal(t, []*v1alpha1.Backup{backups[0], backups[1], backups[5], backups[9], backups[10]}, kept(OwnerAt(heir, "here").Judge(backups, nil, now)))
+	require.Equal(t, []*v1alpha1.Backup{backups[0], backups[1], backups[5], backups[9], backups[10], backups[11]}, kept(OwnerAt(heir, "here").Judge(backups, nil, now)))
 
-	s.Spec.TimeZone = "Nowhere"
+	s.Spec.TimeZone, s.Spec.Retention.KeepYearly = "Nowhere", 1
 	require.Len(t, kept(Keep(backups, s.Spec, now)), len(backups), "rules that cannot be read delete nothing")
 }
