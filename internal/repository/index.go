@@ -72,8 +72,12 @@ func (r *Repository) addToIndex(ctx context.Context, entries []content.Info) err
 }
 
 func (r *Repository) encodeIndex(builder index.Builder) ([]byte, error) {
+	version := r.keys.format.GetCachedMutableParameters().IndexVersion
+	if len(builder) == 0 {
+		version = index.Version1 // The only form that can be empty, as the stand-in for marks or for pruned packs is.
+	}
 	var plain bytes.Buffer
-	err := builder.Build(&plain, r.keys.format.GetCachedMutableParameters().IndexVersion)
+	err := builder.Build(&plain, version)
 	return plain.Bytes(), err
 }
 

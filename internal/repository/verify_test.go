@@ -160,6 +160,22 @@ func TestAMergedIndexIsRebuiltFromThePacks(t *testing.T) {
 	w.requireSound()
 }
 
+func TestADamagedIndexThatNamesNoPackStopsNothing(t *testing.T) {
+	t.Parallel()
+	w := sparse(t)
+	w.pruneDaily(2)
+	indexes, err := filepath.Glob(filepath.Join(w.config.Location.String(), "x", "n*", "*.f"))
+	require.NoError(t, err)
+	require.NotEmpty(t, indexes)
+	for _, path := range indexes {
+		flipBit(t, path, 30)
+	}
+	w.requireWhole()
+	require.Empty(t, w.verify(VerifyOptions{ReadDataPercent: 100}).Damaged)
+	w.pruneDaily(2)
+	w.requireWhole()
+}
+
 func TestVerifyFindsWhatAMissingIndexNamed(t *testing.T) {
 	t.Parallel()
 	w := twoBackups(t)
