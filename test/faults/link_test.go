@@ -50,7 +50,7 @@ type trouble struct {
 	// Write number atWrite, from 1, meets event: a kill, an outage, a stall, a full store or a suspension.
 	atWrite int
 	event   fault
-	// lasts is the length of an outage or a stall.
+	// lasts is the length of an outage, a stall or a full store.
 	lasts time.Duration
 	// meanwhile runs while the client is suspended, which holds up its every request.
 	meanwhile func()
@@ -145,7 +145,7 @@ func (l *link) choose(r *http.Request) (f fault, lasts time.Duration) {
 	if arrived.Before(l.woke) {
 		return reset, 0
 	}
-	if l.state == dead || l.state == outage && time.Now().Before(l.until) || l.state == storeFull && r.Method == http.MethodPut {
+	if l.state == dead || time.Now().Before(l.until) && (l.state == outage || l.state == storeFull && r.Method == http.MethodPut) {
 		return l.state, 0
 	}
 	if isWrite(r) {
