@@ -40,10 +40,11 @@ soak: build
 	$(LAB) install
 	$(IN_LAB) go test -v -count=1 -vet=off -timeout=3h ./test/faults -schedules 1000 -cluster-schedules 10 -stride 1 $(SOAK_FLAGS)
 
+# golangci-lint's cache has the paths of whichever checkout filled it, and in another it would miss every nolint comment.
 lint:
 	$(LAB) install lint
 	go vet -tags velero $(PACKAGES)
-	"$$LAB_BIN/golangci-lint" run $(PACKAGES)
+	GOLANGCI_LINT_CACHE="$(CURDIR)/bin/lint-cache" "$$LAB_BIN/golangci-lint" run $(PACKAGES)
 	hack/lint-scripts
 
 demo: build
