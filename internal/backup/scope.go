@@ -20,8 +20,6 @@ import (
 	"cofferdam.dev/cofferdam/internal/userfile"
 )
 
-const namespacesPath = "/api/v1/namespaces"
-
 // scope is a backup's spec resolved against the cluster.
 type scope struct {
 	catalog *kube.Catalog
@@ -86,7 +84,7 @@ func (r *run) survey(ctx context.Context) (*scope, error) {
 
 // readNamespaces lists the namespaces. A user who may not do so can still name some.
 func (r *run) readNamespaces(ctx context.Context) ([]kube.Object, error) {
-	namespaces, err := r.env.Cluster.ListAll(ctx, namespacesPath)
+	namespaces, err := r.env.Cluster.ListAll(ctx, kube.NamespacesPath)
 	if !apierrors.IsForbidden(err) {
 		return namespaces, err
 	}
@@ -95,7 +93,7 @@ func (r *run) readNamespaces(ctx context.Context) ([]kube.Object, error) {
 		return nil, fmt.Errorf("missing RBAC: %w; grant it, or name each namespace with --include-namespaces", err)
 	}
 	for _, name := range names {
-		namespace, err := r.env.Cluster.Get(ctx, namespacesPath+"/"+name)
+		namespace, err := r.env.Cluster.Get(ctx, kube.NamespacesPath+"/"+name)
 		switch {
 		case apierrors.IsNotFound(err):
 			return nil, usage.Errorf("--include-namespaces: the cluster has no namespace %q", name)
@@ -114,7 +112,7 @@ func (r *run) clusterUID(ctx context.Context, namespaces []kube.Object) (string,
 	if i := slices.IndexFunc(namespaces, func(n kube.Object) bool { return n.Name == metav1.NamespaceSystem }); i >= 0 {
 		return string(namespaces[i].UID()), nil
 	}
-	system, err := r.env.Cluster.Get(ctx, namespacesPath+"/"+metav1.NamespaceSystem)
+	system, err := r.env.Cluster.Get(ctx, kube.NamespacesPath+"/"+metav1.NamespaceSystem)
 	if err != nil && !apierrors.IsForbidden(err) && !apierrors.IsNotFound(err) {
 		return "", fmt.Errorf("identify the cluster: %w", err)
 	}

@@ -32,8 +32,7 @@ const (
 	pollInterval   = 500 * time.Millisecond
 	removalTimeout = 5 * time.Minute
 
-	namespacesPath = "/api/v1/namespaces"
-	volumesPath    = "/api/v1/persistentvolumes"
+	volumesPath = "/api/v1/persistentvolumes"
 )
 
 var asDrill = kube.WriteOptions{Manager: "cofferdam-drill"}
@@ -68,7 +67,7 @@ func (s scratch) create(ctx context.Context, name string, savedLabels map[string
 			labels[key] = value
 		}
 	}
-	err := post(ctx, s.env.Cluster, namespacesPath, &corev1.Namespace{
+	err := post(ctx, s.env.Cluster, kube.NamespacesPath, &corev1.Namespace{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels, Annotations: map[string]string{mark.Heartbeat: now()}},
 	})
 	if err != nil {
@@ -102,7 +101,7 @@ func now() string { return time.Now().UTC().Format(time.RFC3339) }
 func (s scratch) keepAlive(ctx context.Context, namespace string) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		beat := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, mark.Heartbeat, now())
-		_, _ = s.env.Cluster.Patch(ctx, namespacesPath+"/"+namespace, types.MergePatchType, beat, asDrill) // the next may get through
+		_, _ = s.env.Cluster.Patch(ctx, kube.NamespacesPath+"/"+namespace, types.MergePatchType, beat, asDrill) // the next may get through
 	}, beatInterval)
 }
 

@@ -92,7 +92,7 @@ func (c *Cluster) judge(ctx context.Context, f *faults, err error) (time.Duratio
 
 // isDown asks for something that every server has, and that needs its storage. A refusal is an answer too.
 func (c *Cluster) isDown(ctx context.Context) bool {
-	_, err := c.sendOnce(ctx, c.raw.Get().AbsPath("/api/v1/namespaces/default"))
+	_, err := c.sendOnce(ctx, c.raw.Get().AbsPath(NamespacesPath+"/default"))
 	var status apierrors.APIStatus
 	return err != nil && (!errors.As(err, &status) || isPassing(status))
 }

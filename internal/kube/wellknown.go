@@ -2,6 +2,9 @@ package kube
 
 import "k8s.io/apimachinery/pkg/runtime/schema"
 
+// NamespacesPath is the URL path of the collection of namespaces.
+const NamespacesPath = "/api/v1/namespaces"
+
 // The resources that get special treatment somewhere.
 var (
 	ConfigMaps             = named("configmaps")

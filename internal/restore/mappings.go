@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/transform"
 	"cofferdam.dev/cofferdam/internal/userfile"
 )
@@ -18,7 +19,7 @@ func (p *Plan) addStandingMappings(ctx context.Context) error {
 	if p.restore.Spec.InPlace != nil {
 		return nil
 	}
-	_, err := p.cluster.Get(ctx, path.Join("/api/v1/namespaces", p.env.Namespace, "configmaps", transform.MappingsConfigMap))
+	_, err := p.cluster.Get(ctx, path.Join(kube.NamespacesPath, p.env.Namespace, "configmaps", transform.MappingsConfigMap))
 	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) { // A tenant's restore needs no rights in our namespace.
 		return nil
 	}

@@ -15,10 +15,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/progress"
 )
 
-const (
-	namespacesPath      = "/api/v1/namespaces"
-	terminationPatience = 10 * time.Minute
-)
+const terminationPatience = 10 * time.Minute
 
 // Namespaces returns the backup's names of the namespaces that the restore writes to.
 func (p *Plan) Namespaces() []string {
@@ -62,7 +59,7 @@ func (r *run) awaitNamespaces(ctx context.Context) error {
 func (r *run) awaitNamespace(ctx context.Context, name string) (absent bool, err error) {
 	var waiting progress.Task
 	for deadline := time.Now().Add(terminationPatience); ; {
-		live, getErr := r.cluster.Get(ctx, namespacesPath+"/"+name)
+		live, getErr := r.cluster.Get(ctx, kube.NamespacesPath+"/"+name)
 		switch {
 		case kube.Fatal(ctx, getErr):
 			return false, getErr
@@ -94,7 +91,7 @@ func (r *run) createBareNamespaces(ctx context.Context) error {
 			continue
 		}
 		body := fmt.Appendf(nil, `{"apiVersion":"v1","kind":"Namespace","metadata":{"name":%q}}`, name)
-		if _, err := r.cluster.Create(ctx, namespacesPath, body, kube.WriteOptions{Manager: plainManager}); err != nil && !apierrors.IsAlreadyExists(err) {
+		if _, err := r.cluster.Create(ctx, kube.NamespacesPath, body, kube.WriteOptions{Manager: plainManager}); err != nil && !apierrors.IsAlreadyExists(err) {
 			return fmt.Errorf("create namespace %s: %w", name, err)
 		}
 	}

@@ -67,7 +67,7 @@ func (r *run) awaitDeletion(ctx context.Context, v *volume, deadline time.Time) 
 
 // claimUsers names, for each claim, a pod that uses it or waits for it.
 func (r *run) claimUsers(ctx context.Context, namespace string) (map[string]string, error) {
-	pods, err := r.cluster.ListAll(ctx, namespacesPath+"/"+namespace+"/pods")
+	pods, err := r.cluster.ListAll(ctx, kube.NamespacesPath+"/"+namespace+"/pods")
 	if apierrors.IsForbidden(err) {
 		return nil, fmt.Errorf("missing RBAC: %w", err)
 	}
