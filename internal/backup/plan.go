@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/pick"
 	"cofferdam.dev/cofferdam/internal/podindex"
 	"cofferdam.dev/cofferdam/internal/policy"
@@ -225,5 +226,5 @@ func (p *plan) results() []v1alpha1.VolumeResult {
 }
 
 func (v *volume) block() bool {
-	return v.claim != nil && v.claim.Spec.VolumeMode != nil && *v.claim.Spec.VolumeMode == corev1.PersistentVolumeBlock
+	return v.claim != nil && kube.IsBlock(v.claim.Spec.VolumeMode)
 }

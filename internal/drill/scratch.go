@@ -31,8 +31,6 @@ const (
 	beatInterval   = 2 * time.Second
 	pollInterval   = 500 * time.Millisecond
 	removalTimeout = 5 * time.Minute
-
-	volumesPath = "/api/v1/persistentvolumes"
 )
 
 var asDrill = kube.WriteOptions{Manager: "cofferdam-drill"}
@@ -172,7 +170,7 @@ func (s scratch) removeOnce(ctx context.Context, born map[string]time.Time) (lef
 // condemnDisks has the disks that were provisioned for the drill deleted with their claims, though
 // their class would retain them. It returns those that exist.
 func (s scratch) condemnDisks(ctx context.Context, born map[string]time.Time) (left []string, err error) {
-	disks, err := s.env.Cluster.ListAll(ctx, volumesPath)
+	disks, err := s.env.Cluster.ListAll(ctx, kube.PersistentVolumesPath)
 	if apierrors.IsForbidden(err) {
 		return nil, nil // this user's drill made no claims
 	}
@@ -184,7 +182,7 @@ func (s scratch) condemnDisks(ctx context.Context, born map[string]time.Time) (l
 		left = append(left, "volume "+disk.Name)
 		if disk.Get("spec.persistentVolumeReclaimPolicy").Str != string(corev1.PersistentVolumeReclaimDelete) {
 			patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"spec":{"persistentVolumeReclaimPolicy":"Delete"}}`, disk.UID())
-			_, patchErr := s.env.Cluster.Patch(ctx, volumesPath+"/"+disk.Name, types.MergePatchType, patch, asDrill)
+			_, patchErr := s.env.Cluster.Patch(ctx, kube.PersistentVolumesPath+"/"+disk.Name, types.MergePatchType, patch, asDrill)
 			err = errors.Join(err, patchErr)
 		}
 	}

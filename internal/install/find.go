@@ -16,6 +16,7 @@ import (
 
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/mover/mark"
+	"cofferdam.dev/cofferdam/internal/podindex"
 	"cofferdam.dev/cofferdam/internal/usage"
 )
 
@@ -97,14 +98,8 @@ func leaderOf(ctx context.Context, client kubernetes.Interface, namespace string
 		return nil, fmt.Errorf("look for the leading operator: %w", err)
 	}
 	name, _, _ := strings.Cut(ptr.Deref(lease.Spec.HolderIdentity, ""), "_")
-	if at := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return pod.Name == name && isReady(&pod) }); at >= 0 {
+	if at := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return pod.Name == name && podindex.Ready(&pod) }); at >= 0 {
 		return &pods[at], nil
 	}
 	return nil, nil
-}
-
-func isReady(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
 }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/podindex"
 )
 
 // refusalGrace lets the operator correct a verdict that it reached while an upgrade was half applied.
@@ -115,7 +116,7 @@ func (i *Installation) newestPods(ctx context.Context, client kubernetes.Interfa
 }
 
 func checkPod(pod *corev1.Pod) error {
-	if err := checkContainers(pod); err != nil || isReady(pod) {
+	if err := checkContainers(pod); err != nil || podindex.Ready(pod) {
 		return err
 	}
 	for _, condition := range pod.Status.Conditions {

@@ -62,10 +62,7 @@ func madeSince(found Object, began time.Time) bool {
 // Delete asks for an object to be removed. That there is none is no error.
 func (c *Cluster) Delete(ctx context.Context, path string) error {
 	_, err := c.send(ctx, func() *rest.Request { return c.raw.Delete().AbsPath(path) })
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
+	return IgnoreNotFound(err)
 }
 
 // Patch changes one object, or a subresource of it.

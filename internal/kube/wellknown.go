@@ -2,8 +2,11 @@ package kube
 
 import "k8s.io/apimachinery/pkg/runtime/schema"
 
-// NamespacesPath is the URL path of the collection of namespaces.
-const NamespacesPath = "/api/v1/namespaces"
+// The URL paths of collections that every cluster serves.
+const (
+	NamespacesPath        = "/api/v1/namespaces"
+	PersistentVolumesPath = "/api/v1/persistentvolumes"
+)
 
 // The resources that get special treatment somewhere.
 var (

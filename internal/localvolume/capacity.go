@@ -14,6 +14,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/klog/v2"
+
+	"cofferdam.dev/cofferdam/internal/kube"
 )
 
 const (
@@ -63,7 +65,7 @@ func (n *node) publishCapacity(ctx context.Context, key string) error {
 		delete(wanted, old.Name)
 		switch {
 		case now == nil:
-			errs = append(errs, ignoreNotFound(capacities.Delete(ctx, old.Name, metav1.DeleteOptions{})))
+			errs = append(errs, kube.IgnoreNotFound(capacities.Delete(ctx, old.Name, metav1.DeleteOptions{})))
 		case !equality.Semantic.DeepEqual(old.Capacity, now.Capacity):
 			errs = append(errs, amend(ctx, capacities.Patch, &old, fields{"capacity": now.Capacity}))
 		}

@@ -13,6 +13,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/record"
 	"k8s.io/klog/v2"
+
+	"cofferdam.dev/cofferdam/internal/kube"
 )
 
 // CentralConfig describes the central controller.
@@ -56,7 +58,7 @@ func RunCentral(ctx context.Context, config CentralConfig) (err error) {
 		return pv.Spec.CSI != nil && pv.Spec.CSI.Driver == c.DriverName
 	})
 	c.claims = newView(core.PersistentVolumeClaims(""), &corev1.PersistentVolumeClaim{}, "", func(claim *corev1.PersistentVolumeClaim) bool {
-		return awaits(claim, c.DriverName) && claim.Annotations[selectedNodeAnnotation] != ""
+		return awaits(claim, c.DriverName) && claim.Annotations[kube.SelectedNodeAnnotation] != ""
 	})
 	err = errors.Join(c.nodes.SetTransform(nameOnly), c.volumes.AddIndexers(cache.Indexers{handleIndex: volumeHandle}),
 		tend(c, "volume", c.volumes, c.tendVolume), tend(c, "claim", c.claims, c.tendClaim), c.tendSnapshots())
@@ -130,7 +132,7 @@ func (c *central) release(ctx context.Context, pv *corev1.PersistentVolume, home
 	case reclaimable(pv):
 		klog.FromContext(ctx).Info("Releasing the volume of a deleted node", "volume", pv.Name, "node", home.Node)
 		unchanged := &metav1.Preconditions{UID: &pv.UID, ResourceVersion: &pv.ResourceVersion}
-		return ignoreNotFound(volumes.Delete(ctx, pv.Name, metav1.DeleteOptions{Preconditions: unchanged}))
+		return kube.IgnoreNotFound(volumes.Delete(ctx, pv.Name, metav1.DeleteOptions{Preconditions: unchanged}))
 	default:
 		return nil
 	}
@@ -146,7 +148,7 @@ func dropFinalizers[T any](ctx context.Context, send patcher[T], obj metav1.Obje
 
 // tendClaim hands a claim back to the scheduler if its node went before it had a volume.
 func (c *central) tendClaim(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
-	if gone, err := c.gone(ctx, HomeOn(claim.Annotations[selectedNodeAnnotation])); !gone {
+	if gone, err := c.gone(ctx, HomeOn(claim.Annotations[kube.SelectedNodeAnnotation])); !gone {
 		return err
 	}
 	return selectNode(ctx, c.client, claim, nil)

@@ -18,10 +18,9 @@ const (
 
 // Names that Kubernetes and its storage libraries chose.
 const (
-	selectedNodeAnnotation = "volume.kubernetes.io/selected-node"
-	provisionerAnnotation  = "volume.kubernetes.io/storage-provisioner"
-	provisionerFinalizer   = "external-provisioner.volume.kubernetes.io/finalizer"
-	snapshotNodeLabel      = "snapshot.storage.kubernetes.io/managed-by"
+	provisionerAnnotation = "volume.kubernetes.io/storage-provisioner"
+	provisionerFinalizer  = "external-provisioner.volume.kubernetes.io/finalizer"
+	snapshotNodeLabel     = "snapshot.storage.kubernetes.io/managed-by"
 )
 
 const (

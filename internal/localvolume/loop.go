@@ -18,6 +18,8 @@ import (
 	"k8s.io/client-go/tools/record"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
+
+	"cofferdam.dev/cofferdam/internal/kube"
 )
 
 // errNotYet asks for a key to be looked at again, when nothing is wrong.
@@ -98,23 +100,16 @@ func amend[T any](ctx context.Context, send patcher[T], obj metav1.Object, chang
 		return err
 	}
 	_, err = send(ctx, obj.GetName(), types.MergePatchType, body, metav1.PatchOptions{FieldManager: fieldManager}, subresources...)
-	return ignoreNotFound(err)
+	return kube.IgnoreNotFound(err)
 }
 
 // selectNode gives an unbound claim to a node or, with nil, back to the scheduler.
 func selectNode(ctx context.Context, client kubernetes.Interface, claim *corev1.PersistentVolumeClaim, node *string) error {
 	return amend(ctx, client.CoreV1().PersistentVolumeClaims(claim.Namespace).Patch, claim,
-		fields{"metadata": fields{"annotations": fields{selectedNodeAnnotation: node}}})
+		fields{"metadata": fields{"annotations": fields{kube.SelectedNodeAnnotation: node}}})
 }
 
 // awaits reports whether a claim is waiting for this driver to give it a volume.
 func awaits(claim *corev1.PersistentVolumeClaim, driverName string) bool {
 	return claim.Spec.VolumeName == "" && claim.DeletionTimestamp == nil && claim.Annotations[provisionerAnnotation] == driverName
-}
-
-func ignoreNotFound(err error) error {
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
 }

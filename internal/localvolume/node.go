@@ -13,6 +13,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/record"
 	"sigs.k8s.io/sig-storage-lib-external-provisioner/v13/controller"
+
+	"cofferdam.dev/cofferdam/internal/kube"
 )
 
 // NodeConfig describes one node's provisioner.
@@ -97,11 +99,11 @@ func (n *node) holds(pv *corev1.PersistentVolume) bool {
 }
 
 func (n *node) chosenFor(claim *corev1.PersistentVolumeClaim) bool {
-	return awaits(claim, n.DriverName) && claim.Annotations[selectedNodeAnnotation] == n.Node
+	return awaits(claim, n.DriverName) && claim.Annotations[kube.SelectedNodeAnnotation] == n.Node
 }
 
 func (n *node) mayBidFor(claim *corev1.PersistentVolumeClaim) bool {
-	return awaits(claim, n.DriverName) && claim.Annotations[selectedNodeAnnotation] == ""
+	return awaits(claim, n.DriverName) && claim.Annotations[kube.SelectedNodeAnnotation] == ""
 }
 
 func (n *node) claimChanged(claim *corev1.PersistentVolumeClaim) {

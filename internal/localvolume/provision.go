@@ -15,6 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/sig-storage-lib-external-provisioner/v13/controller"
+
+	"cofferdam.dev/cofferdam/internal/kube"
 )
 
 const (
@@ -110,16 +112,12 @@ func fsType(class *storagev1.StorageClass) string {
 
 func capability(mode *corev1.PersistentVolumeMode, fsType string, mountOptions []string) *csi.VolumeCapability {
 	c := &csi.VolumeCapability{AccessMode: &csi.VolumeCapability_AccessMode{Mode: csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER}}
-	if isBlock(mode) {
+	if kube.IsBlock(mode) {
 		c.AccessType = &csi.VolumeCapability_Block{Block: &csi.VolumeCapability_BlockVolume{}}
 	} else {
 		c.AccessType = &csi.VolumeCapability_Mount{Mount: &csi.VolumeCapability_MountVolume{FsType: fsType, MountFlags: mountOptions}}
 	}
 	return c
-}
-
-func isBlock(mode *corev1.PersistentVolumeMode) bool {
-	return mode != nil && *mode == corev1.PersistentVolumeBlock
 }
 
 func (n *node) persistentVolume(options controller.ProvisionOptions, volume *csi.Volume) *corev1.PersistentVolume {
@@ -143,7 +141,7 @@ func (n *node) persistentVolume(options controller.ProvisionOptions, volume *csi
 			NodeAffinity:                  n.home.affinity(),
 		},
 	}
-	if !isBlock(claim.Spec.VolumeMode) {
+	if !kube.IsBlock(claim.Spec.VolumeMode) {
 		source.FSType, pv.Spec.MountOptions = fsType(class), class.MountOptions
 	}
 	return pv
@@ -157,7 +155,7 @@ func storageOf(bytes int64) corev1.ResourceList {
 func (n *node) Delete(ctx context.Context, pv *corev1.PersistentVolume) error {
 	// The cache may not have seen a change to Retain, or a new claim, of a moment ago.
 	now, err := n.client.CoreV1().PersistentVolumes().Get(ctx, pv.Name, metav1.GetOptions{})
-	if err := ignoreNotFound(err); err != nil {
+	if err := kube.IgnoreNotFound(err); err != nil {
 		return err
 	}
 	if err != nil || now.UID != pv.UID || !reclaimable(now) {

@@ -10,6 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/sig-storage-lib-external-provisioner/v13/controller"
+
+	"cofferdam.dev/cofferdam/internal/kube"
 )
 
 // source is what a new volume is copied from. The zero value is an empty volume.
@@ -63,7 +65,7 @@ func (n *node) claimSource(ctx context.Context, claim *corev1.PersistentVolumeCl
 		return source{}, errors.New("its volume belongs to another claim")
 	case !local || pv.Spec.CSI.Driver != n.DriverName:
 		return source{}, fmt.Errorf("its volume is not one of %s", n.DriverName)
-	case isBlock(pv.Spec.VolumeMode) != isBlock(claim.Spec.VolumeMode):
+	case kube.IsBlock(pv.Spec.VolumeMode) != kube.IsBlock(claim.Spec.VolumeMode):
 		return source{}, errors.New("it has another volumeMode")
 	}
 	return source{home: home, content: &csi.VolumeContentSource{
@@ -89,7 +91,7 @@ func (n *node) snapshotSource(ctx context.Context, claim *corev1.PersistentVolum
 		return source{}, errors.New("its content belongs to another snapshot")
 	case content.Spec.Driver != n.DriverName:
 		return source{}, fmt.Errorf("it was taken by %s, not %s", content.Spec.Driver, n.DriverName)
-	case mode != nil && isBlock(mode) != isBlock(claim.Spec.VolumeMode) && content.Annotations[allowModeChangeAnnotation] != "true":
+	case mode != nil && kube.IsBlock(mode) != kube.IsBlock(claim.Spec.VolumeMode) && content.Annotations[allowModeChangeAnnotation] != "true":
 		return source{}, fmt.Errorf("it is of a %s volume, and its content lacks the annotation %s", *mode, allowModeChangeAnnotation)
 	}
 	found := source{content: &csi.VolumeContentSource{

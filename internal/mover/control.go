@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
+	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/mover/mark"
 	"cofferdam.dev/cofferdam/internal/podindex"
 )
@@ -97,7 +98,7 @@ func (c *control) admit(ctx context.Context, pods []*corev1.Pod) error {
 	patch := fmt.Appendf(nil, `{"spec":{"schedulingGates":[{"name":%q,"$patch":"delete"}]}}`, mark.Gate)
 	_, err := retry(ctx, c.log(), func() (*corev1.Pod, error) {
 		pod, err := c.moverPods().Patch(ctx, c.pod.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{})
-		return pod, unlessRefused(ignoreNotFound(err))
+		return pod, unlessRefused(kube.IgnoreNotFound(err))
 	})
 	return err
 }
@@ -136,7 +137,7 @@ func (r *Runner) makeJobFor(ctx context.Context, orphan *corev1.Pod) (*batchv1.J
 		return nil, err
 	}
 	patch := fmt.Appendf(nil, `{"metadata":{"ownerReferences":[%s]}}`, owner)
-	if _, err := r.client.CoreV1().Secrets(job.Namespace).Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{}); ignoreNotFound(err) != nil {
+	if _, err := r.client.CoreV1().Secrets(job.Namespace).Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{}); kube.IgnoreNotFound(err) != nil {
 		return nil, err
 	}
 	r.log().Info("adopting a mover whose Job was deleted", "pod", orphan.Name)

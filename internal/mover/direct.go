@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"cofferdam.dev/cofferdam/internal/filetree"
+	"cofferdam.dev/cofferdam/internal/kube"
 )
 
 // copyTemporary backs up a claim in Cofferdam's namespace. The mover mounts it, and is the
@@ -19,7 +20,7 @@ func (c *capture) copyTemporary(ctx context.Context, o order) (filetree.Result, 
 	if err != nil {
 		return filetree.Result{}, err
 	}
-	o.place = place{node: c.volume.Node, claim: claim, block: isBlock(claim.Spec.VolumeMode)}
+	o.place = place{node: c.volume.Node, claim: claim, block: kube.IsBlock(claim.Spec.VolumeMode)}
 	if o.place.node == "" && bound != nil {
 		o.place.node = c.onlyNode(ctx, bound)
 	}

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"cofferdam.dev/cofferdam/internal/filetree"
+	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/repository"
 	"cofferdam.dev/cofferdam/internal/repository/repositorytest"
 	"cofferdam.dev/cofferdam/internal/testenv"
@@ -19,7 +20,7 @@ func TestTemporaryClaimsTakeOnePodEachAndConcurrentCallsShareTheLimit(t *testing
 	runner, count := f.start(), f.countMovers()
 	ours := f.config.Namespace
 	filled := testenv.Claim(ours, "filled", f.class)
-	filled.Annotations = map[string]string{selectedNodeAnnotation: f.nodes[1]}
+	filled.Annotations = map[string]string{kube.SelectedNodeAnnotation: f.nodes[1]}
 	list := volumes(f.CreateClaim(t, filled), f.CreateClaim(t, testenv.BlockClaim(ours, "disk", f.class)))
 	f.inVolume(filled, "echo x >precious")
 	list[1].Node, list[1].Label = f.nodes[1], "shop/disk"

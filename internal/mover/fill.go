@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"cofferdam.dev/cofferdam/internal/filetree"
+	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/mover/agent"
 	"cofferdam.dev/cofferdam/internal/podindex"
 )
@@ -42,7 +43,7 @@ func (f *filling) fill(ctx context.Context, via route, volume Volume) (filetree.
 func (f *filling) write(ctx context.Context, via route, volume Volume, bound *corev1.PersistentVolume, o order) (filetree.Result, error) {
 	claim := volume.Claim
 	// A block device has no room for a second writer.
-	destructive := volume.Overwrite || isBlock(bound.Spec.VolumeMode)
+	destructive := volume.Overwrite || kube.IsBlock(bound.Spec.VolumeMode)
 	intruder := &intruder{view: via.view, claim: claim}
 	if intruder.look(); intruder.name != "" && destructive {
 		return filetree.Result{}, fmt.Errorf("pod %s is using the claim, so it was not overwritten: stop whatever starts that pod", intruder.name)
@@ -55,7 +56,7 @@ func (f *filling) write(ctx context.Context, via route, volume Volume, bound *co
 	}
 	// A new disk may hold noise, and one that an earlier attempt wrote to holds our own data.
 	_, begun := f.begun.Load(claim.Name)
-	o.task.RequireBlank = isBlock(bound.Spec.VolumeMode) && !volume.Overwrite && !begun && !wasProvisionedFor(bound, claim)
+	o.task.RequireBlank = kube.IsBlock(bound.Spec.VolumeMode) && !volume.Overwrite && !begun && !wasProvisionedFor(bound, claim)
 	o.progressed = func() { f.begun.Store(claim.Name, true) }
 	result, err := f.moveVia(ctx, via, o)
 	if err != nil {

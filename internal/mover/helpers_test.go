@@ -20,6 +20,7 @@ import (
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/filetree"
+	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/mover/mark"
 	"cofferdam.dev/cofferdam/internal/podindex"
 	"cofferdam.dev/cofferdam/internal/progress"
@@ -99,7 +100,7 @@ func newFixture(t *testing.T) *fixture {
 func (f *fixture) ownNamespace(name string) {
 	f.t.Cleanup(func() {
 		ctx, pods := context.Background(), f.Client.CoreV1().Pods(name)
-		require.NoError(f.t, ignoreNotFound(f.Client.CoreV1().Namespaces().Delete(ctx, name, metav1.DeleteOptions{})))
+		require.NoError(f.t, kube.IgnoreNotFound(f.Client.CoreV1().Namespaces().Delete(ctx, name, metav1.DeleteOptions{})))
 		require.NoError(f.t, pods.DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}))
 		testenv.Eventually(f.t, func() error {
 			left, err := pods.List(ctx, metav1.ListOptions{})
@@ -175,7 +176,7 @@ func (f *fixture) newClaim(name string) *corev1.PersistentVolumeClaim {
 // a script has run.
 func (f *fixture) filledClaim(name, script string, modes ...corev1.PersistentVolumeAccessMode) *corev1.PersistentVolumeClaim {
 	claim := testenv.Claim(f.namespace, name, f.class)
-	claim.Annotations = map[string]string{selectedNodeAnnotation: f.nodes[0]}
+	claim.Annotations = map[string]string{kube.SelectedNodeAnnotation: f.nodes[0]}
 	if len(modes) > 0 {
 		claim.Spec.AccessModes = modes
 	}

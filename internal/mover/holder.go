@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/mover/agent"
 	"cofferdam.dev/cofferdam/internal/mover/mark"
 )
@@ -132,7 +133,7 @@ func (r *Runner) newHolder(h holding) *corev1.Pod {
 
 func addClaim(spec *corev1.PodSpec, name string, claim *corev1.PersistentVolumeClaim, readOnly bool) {
 	source := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim.Name, ReadOnly: readOnly}}
-	if isBlock(claim.Spec.VolumeMode) {
+	if kube.IsBlock(claim.Spec.VolumeMode) {
 		addDevice(spec, corev1.VolumeDevice{Name: name, DevicePath: "/dev/" + name}, source)
 	} else {
 		addVolume(spec, corev1.VolumeMount{Name: name, MountPath: "/" + name, ReadOnly: readOnly}, source)
@@ -228,7 +229,7 @@ func (r *Runner) removeHolder(ctx context.Context, pod *corev1.Pod, view *podVie
 	ctx, cancel := detached(ctx, removalTimeout)
 	defer cancel()
 	pods := r.client.CoreV1().Pods(pod.Namespace)
-	err := ignoreNotFound(pods.Delete(ctx, pod.Name, metav1.DeleteOptions{}))
+	err := kube.IgnoreNotFound(pods.Delete(ctx, pod.Name, metav1.DeleteOptions{}))
 	if err == nil {
 		err = view.until(ctx, func() (bool, error) {
 			if view.current(pod) != nil {

@@ -10,14 +10,12 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 
+	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/mover/agent"
 )
 
-const (
-	selectedNodeAnnotation = "volume.kubernetes.io/selected-node"
-	// maxNodesSearched bounds the search for a hostPath volume that names no node.
-	maxNodesSearched = 16
-)
+// maxNodesSearched bounds the search for a hostPath volume that names no node.
+const maxNodesSearched = 16
 
 // namesNoNode reports whether a volume is a different directory on each node, with nothing
 // to tell the scheduler which one has the data.
@@ -28,7 +26,7 @@ func namesNoNode(volume *corev1.PersistentVolume) bool {
 // findHostPath returns the node that has the data of such a volume, or "" if none has any.
 // A holder on any other node would show an empty directory.
 func (r *Runner) findHostPath(ctx context.Context, claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume) (string, error) {
-	if node := claim.Annotations[selectedNodeAnnotation]; node != "" {
+	if node := claim.Annotations[kube.SelectedNodeAnnotation]; node != "" {
 		return node, nil
 	}
 	nodes, err := r.linuxNodes(ctx, maxNodesSearched)
@@ -37,7 +35,7 @@ func (r *Runner) findHostPath(ctx context.Context, claim *corev1.PersistentVolum
 	}
 	unknown := func(why string) error {
 		return fmt.Errorf("cannot tell which node holds hostPath volume %s, which names none and is not in use (%s): "+
-			"annotate the claim with %s=NODE", volume.Name, why, selectedNodeAnnotation)
+			"annotate the claim with %s=NODE", volume.Name, why, kube.SelectedNodeAnnotation)
 	}
 	if nodes.Continue != "" {
 		return "", unknown(fmt.Sprintf("there are over %d nodes", maxNodesSearched))

@@ -20,6 +20,7 @@ import (
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	clientretry "k8s.io/client-go/util/retry"
 
+	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/mover/agent"
 	"cofferdam.dev/cofferdam/internal/mover/mark"
 )
@@ -97,7 +98,7 @@ func (l *lease) seize(ctx context.Context) error {
 	l.skew = time.Until(clock.CreationTimestamp.Time)
 	return clientretry.RetryOnConflict(clientretry.DefaultRetry, func() error {
 		earlier, err := l.client.Get(ctx, l.meta.Name, metav1.GetOptions{})
-		if ignoreNotFound(err) != nil {
+		if kube.IgnoreNotFound(err) != nil {
 			return err
 		}
 		l.version, l.reserved = earlier.ResourceVersion, splitList(earlier.Annotations[mark.ReservedNamespaces])
@@ -254,7 +255,7 @@ func (r *Runner) putOffExpiry(ctx context.Context) error {
 		}
 		for i := range holders.Items {
 			_, err := pods.Patch(ctx, holders.Items[i].Name, types.MergePatchType, beat, metav1.PatchOptions{})
-			errs = append(errs, ignoreNotFound(err))
+			errs = append(errs, kube.IgnoreNotFound(err))
 		}
 	}
 	return errors.Join(errs...)
@@ -264,5 +265,5 @@ func (r *Runner) extendDeadline(ctx context.Context, job *batchv1.Job) error {
 	deadline := r.lease.now().Sub(job.CreationTimestamp.Time) + agent.MoverPatience
 	patch := fmt.Appendf(nil, `{"spec":{"activeDeadlineSeconds":%d}}`, int64(deadline.Seconds()))
 	_, err := r.jobs().Patch(ctx, job.Name, types.MergePatchType, patch, metav1.PatchOptions{})
-	return ignoreNotFound(err)
+	return kube.IgnoreNotFound(err)
 }

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/mover/agent"
 	"cofferdam.dev/cofferdam/internal/mover/mark"
 )
@@ -73,7 +74,7 @@ func (r *Runner) takeOver(ctx context.Context, seen *coordinationv1.Lease) (aliv
 		}
 		now, err := r.leases().Get(ctx, seen.Name, metav1.GetOptions{})
 		if err != nil || now.ResourceVersion != seen.ResourceVersion {
-			return err == nil, ignoreNotFound(err)
+			return err == nil, kube.IgnoreNotFound(err)
 		}
 	}
 	if err := r.removeDead(ctx, seen); err != nil {
@@ -124,7 +125,7 @@ func (r *Runner) removeRunner(ctx context.Context, id string, holderNamespaces [
 	if err := errors.Join(errs...); err != nil {
 		return err
 	}
-	return ignoreNotFound(r.leases().Delete(ctx, leaseName(id), metav1.DeleteOptions{}))
+	return kube.IgnoreNotFound(r.leases().Delete(ctx, leaseName(id), metav1.DeleteOptions{}))
 }
 
 func (r *Runner) removePods(ctx context.Context, namespace string, which metav1.ListOptions) error {
@@ -136,7 +137,7 @@ func (r *Runner) removePods(ctx context.Context, namespace string, which metav1.
 		}
 		for i := range left.Items {
 			if pod := &left.Items[i]; pod.DeletionTimestamp == nil {
-				if err := ignoreNotFound(pods.Delete(ctx, pod.Name, metav1.DeleteOptions{})); err != nil {
+				if err := kube.IgnoreNotFound(pods.Delete(ctx, pod.Name, metav1.DeleteOptions{})); err != nil {
 					return false, err
 				}
 			}
@@ -164,7 +165,7 @@ func (r *Runner) removePod(ctx context.Context, pod *corev1.Pod) error {
 func (r *Runner) deleteJob(ctx context.Context, name string) error {
 	jobErr := r.jobs().Delete(ctx, name, metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationForeground)})
 	secretErr := r.client.CoreV1().Secrets(r.config.Namespace).Delete(ctx, name, metav1.DeleteOptions{})
-	if err := errors.Join(ignoreNotFound(jobErr), ignoreNotFound(secretErr)); err != nil {
+	if err := errors.Join(kube.IgnoreNotFound(jobErr), kube.IgnoreNotFound(secretErr)); err != nil {
 		return fmt.Errorf("delete mover %s: %w", name, err)
 	}
 	return nil
@@ -173,7 +174,7 @@ func (r *Runner) deleteJob(ctx context.Context, name string) error {
 func (r *Runner) awaitJobGone(ctx context.Context, name string) error {
 	err := poll(ctx, func() (bool, error) {
 		_, err := r.jobs().Get(ctx, name, metav1.GetOptions{})
-		return apierrors.IsNotFound(err), ignoreNotFound(err)
+		return apierrors.IsNotFound(err), kube.IgnoreNotFound(err)
 	})
 	if err != nil {
 		return fmt.Errorf("mover %s has not ended; is its node down? %w", name, err)
@@ -200,11 +201,4 @@ func (r *Runner) removeJob(ctx context.Context, name string, pod *corev1.Pod) er
 
 func poll(ctx context.Context, check func() (bool, error)) error {
 	return wait.PollUntilContextCancel(ctx, pollInterval/2, true, func(context.Context) (bool, error) { return check() })
-}
-
-func ignoreNotFound(err error) error {
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
 }

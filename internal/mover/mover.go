@@ -21,6 +21,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/mover/agent"
 	"cofferdam.dev/cofferdam/internal/mover/mark"
 	"cofferdam.dev/cofferdam/internal/repository"
@@ -160,7 +161,7 @@ func Abandon(ctx context.Context, client kubernetes.Interface, namespace string,
 	r := &Runner{config: Config{Namespace: namespace, Run: run}.withDefaults(), client: client, id: runnerID(run)}
 	lease, err := r.leases().Get(ctx, leaseName(r.id), metav1.GetOptions{})
 	if err != nil {
-		return ignoreNotFound(err)
+		return kube.IgnoreNotFound(err)
 	}
 	return r.removeDead(ctx, lease)
 }

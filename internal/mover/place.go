@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/mover/agent"
 	"cofferdam.dev/cofferdam/internal/podindex"
 )
@@ -77,7 +78,7 @@ func (r *Runner) boundVolume(ctx context.Context, claim *corev1.PersistentVolume
 
 // placeOf says where a pod's node has a volume that the pod has mounted.
 func placeOf(kubeletDir string, pod *corev1.Pod, volume *corev1.PersistentVolume) (place, error) {
-	p := place{node: pod.Spec.NodeName, tolerations: pod.Spec.Tolerations, block: isBlock(volume.Spec.VolumeMode)}
+	p := place{node: pod.Spec.NodeName, tolerations: pod.Spec.Tolerations, block: kube.IsBlock(volume.Spec.VolumeMode)}
 	if volume.Spec.HostPath != nil {
 		p.path = volume.Spec.HostPath.Path
 		return p, nil
@@ -175,10 +176,6 @@ func pluginOf(source *corev1.PersistentVolumeSource) string {
 	default:
 		return ""
 	}
-}
-
-func isBlock(mode *corev1.PersistentVolumeMode) bool {
-	return mode != nil && *mode == corev1.PersistentVolumeBlock
 }
 
 // isLive reports whether a pod is neither finished nor on its way out.

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
 
+	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/mover/mark"
 )
 
@@ -88,7 +89,7 @@ func (b *barePod) rehearse(ctx context.Context) error {
 	if err := b.park(ctx, dryRun); err != nil {
 		return err
 	}
-	return ignoreNotFound(pods.Delete(ctx, b.pod.Name, metav1.DeleteOptions{DryRun: dryRun}))
+	return kube.IgnoreNotFound(pods.Delete(ctx, b.pod.Name, metav1.DeleteOptions{DryRun: dryRun}))
 }
 
 func (b *barePod) park(ctx context.Context, dryRun []string) error {
@@ -118,14 +119,14 @@ func (b *barePod) stop(ctx context.Context) error {
 	if err := b.park(ctx, nil); err != nil {
 		return err
 	}
-	return ignoreNotFound(b.client.CoreV1().Pods(b.pod.Namespace).Delete(ctx, b.pod.Name, onlyUID(b.pod.UID)))
+	return kube.IgnoreNotFound(b.client.CoreV1().Pods(b.pod.Namespace).Delete(ctx, b.pod.Name, onlyUID(b.pod.UID)))
 }
 
 func (b *barePod) start(ctx context.Context) error {
 	secrets, pods := b.client.CoreV1().Secrets(b.pod.Namespace), b.client.CoreV1().Pods(b.pod.Namespace)
 	secret, err := secrets.Get(ctx, b.secretName(), metav1.GetOptions{})
 	if err != nil {
-		return ignoreNotFound(err)
+		return kube.IgnoreNotFound(err)
 	}
 	parked, err := unpark(secret)
 	if err != nil {
@@ -148,12 +149,5 @@ func (b *barePod) start(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("%w (its manifest is in Secret %s)", err, secret.Name)
 	}
-	return ignoreNotFound(secrets.Delete(ctx, secret.Name, onlyUID(secret.UID)))
-}
-
-func ignoreNotFound(err error) error {
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
+	return kube.IgnoreNotFound(secrets.Delete(ctx, secret.Name, onlyUID(secret.UID)))
 }

@@ -147,7 +147,7 @@ func (s *survey) traceOwner(pod *corev1.Pod) (bare bool) {
 		return false
 	}
 	s.concerned[s.scaler(owner)] = true
-	if owner.kind == kindStatefulSet && owner.isStopped() && !owner.lagging && !isReady(pod) {
+	if owner.kind == kindStatefulSet && owner.isStopped() && !owner.lagging && !podindex.Ready(pod) {
 		s.blocking = append(s.blocking, pod)
 	}
 	return false
@@ -222,12 +222,6 @@ func (c *controller) ownClaims(claims []string) []string {
 		}
 	}
 	return own
-}
-
-func isReady(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
 }
 
 // settled reports whether every controller has seen its stop, and so will make no more pods.

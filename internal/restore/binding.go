@@ -18,10 +18,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/transform"
 )
 
-const (
-	persistentVolumesPath = "/api/v1/persistentvolumes"
-	noProvisioner         = "kubernetes.io/no-provisioner"
-)
+const noProvisioner = "kubernetes.io/no-provisioner"
 
 // binding says which disk a new claim gets. The zero value leaves it to the cluster.
 type binding struct {
@@ -145,7 +142,7 @@ func (s *storage) take(v *volume, class string, disk *corev1.PersistentVolume) b
 func fits(disk *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim, class string) bool {
 	if !available(disk, claim) || disk.Spec.StorageClassName != class ||
 		disk.Spec.Capacity.Storage().Cmp(*claim.Spec.Resources.Requests.Storage()) < 0 ||
-		isBlock(disk.Spec.VolumeMode) != isBlock(claim.Spec.VolumeMode) {
+		kube.IsBlock(disk.Spec.VolumeMode) != kube.IsBlock(claim.Spec.VolumeMode) {
 		return false
 	}
 	for _, mode := range claim.Spec.AccessModes {
@@ -159,10 +156,6 @@ func fits(disk *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim, cl
 		}
 	}
 	return true
-}
-
-func isBlock(mode *corev1.PersistentVolumeMode) bool {
-	return mode != nil && *mode == corev1.PersistentVolumeBlock
 }
 
 func namesClaim(disk *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) bool {
@@ -217,7 +210,7 @@ func (s *storage) load(ctx context.Context) error {
 	if err := s.listEach(ctx, storageClassesPath, addClass); err != nil {
 		return err
 	}
-	return s.listEach(ctx, persistentVolumesPath, func(obj kube.Object) error {
+	return s.listEach(ctx, kube.PersistentVolumesPath, func(obj kube.Object) error {
 		disk, err := kube.Decode[corev1.PersistentVolume](obj)
 		if err != nil || obj.Deleting() {
 			return err
@@ -256,7 +249,7 @@ func (r *run) releaseVolumes(ctx context.Context) error {
 		patch := fmt.Appendf(nil, `[{"op":"test","path":"/spec/claimRef/uid","value":%q},`+
 			`{"op":"replace","path":"/spec/claimRef","value":{"apiVersion":"v1","kind":"PersistentVolumeClaim","namespace":%q,"name":%q}}]`,
 			v.release.Spec.ClaimRef.UID, v.wanted.Namespace, v.wanted.Name)
-		_, err := r.cluster.Patch(ctx, persistentVolumesPath+"/"+v.release.Name, types.JSONPatchType, patch, kube.WriteOptions{Manager: plainManager})
+		_, err := r.cluster.Patch(ctx, kube.PersistentVolumesPath+"/"+v.release.Name, types.JSONPatchType, patch, kube.WriteOptions{Manager: plainManager})
 		if kube.Fatal(ctx, err) {
 			return err
 		}

@@ -28,7 +28,7 @@ func (r *run) copyVolumeSettings(ctx context.Context, v *volume) error {
 	if err != nil {
 		return err
 	}
-	path := persistentVolumesPath + "/" + claim.Get("spec.volumeName").Str
+	path := kube.PersistentVolumesPath + "/" + claim.Get("spec.volumeName").Str
 	disk, err := r.cluster.Get(ctx, path)
 	if err != nil || disk.Annotation(provisionedByAnnotation) == "" {
 		return err // a hand-made volume has the settings that its maker chose

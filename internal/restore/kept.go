@@ -24,11 +24,8 @@ import (
 	"cofferdam.dev/cofferdam/internal/transform"
 )
 
-const (
-	selectedNodeAnnotation = "volume.kubernetes.io/selected-node"
-	// refusalPatience is how long a provisioner may go on saying that a snapshot does not exist.
-	refusalPatience = 15 * time.Second
-)
+// refusalPatience is how long a provisioner may go on saying that a snapshot does not exist.
+const refusalPatience = 15 * time.Second
 
 // isKept reports whether the claim's data is only in a snapshot of the storage system.
 func (v *volume) isKept() bool {
@@ -110,7 +107,7 @@ func (v *volume) pointAtOrigin(claim *unstructured.Unstructured) error {
 		err = unstructured.SetNestedField(claim.Object, size.String(), "spec", "resources", "requests", "storage")
 	}
 	if err == nil && v.origin.Node != "" { // the scheduler does not know where snapshots are
-		err = unstructured.SetNestedField(claim.Object, v.origin.Node, "metadata", "annotations", selectedNodeAnnotation)
+		err = unstructured.SetNestedField(claim.Object, v.origin.Node, "metadata", "annotations", kube.SelectedNodeAnnotation)
 	}
 	return err
 }
@@ -161,7 +158,7 @@ func (r *run) awaitBound(ctx context.Context, v *volume) error {
 
 // checkCloned catches a claim that was bound to a spare volume: the cluster prefers one to provisioning, whatever the data source.
 func (r *run) checkCloned(ctx context.Context, v *volume, name string) error {
-	disk, err := r.cluster.Get(ctx, persistentVolumesPath+"/"+name)
+	disk, err := r.cluster.Get(ctx, kube.PersistentVolumesPath+"/"+name)
 	if err != nil && !apierrors.IsForbidden(err) {
 		return fmt.Errorf("check that volume %s was made from its snapshot: %w", name, err)
 	}

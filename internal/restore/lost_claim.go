@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/localvolume"
 	"cofferdam.dev/cofferdam/internal/mover/mark"
 	"cofferdam.dev/cofferdam/internal/transform"
@@ -113,7 +114,7 @@ func (r *run) findLost(ctx context.Context) (lost []*lostVolume, err error) {
 		if err := r.examine(ctx, l); err != nil {
 			return nil, err
 		}
-		if v.saved.Block != isBlock(l.Claim.Spec.VolumeMode) {
+		if v.saved.Block != kube.IsBlock(l.Claim.Spec.VolumeMode) {
 			return nil, usage.Errorf("claim %s had another volumeMode in backup %q", v.result, r.backupName())
 		}
 		if v.saved.Outcome == v1alpha1.OutcomeFailed { // chosen by name, and better than nothing
@@ -165,7 +166,7 @@ func (r *run) examine(ctx context.Context, l *lostVolume) error {
 // checkForeign judges a claim that somebody else has made again. A file system is filled only
 // if it is empty, which cannot be known of a raw volume.
 func checkForeign(claim *corev1.PersistentVolumeClaim) error {
-	if isBlock(claim.Spec.VolumeMode) {
+	if kube.IsBlock(claim.Spec.VolumeMode) {
 		return fmt.Errorf("something else has made the block claim %s/%s again, and it may hold new data: --in-place overwrites it", claim.Namespace, claim.Name)
 	}
 	return nil

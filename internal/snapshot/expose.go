@@ -14,11 +14,8 @@ import (
 	"cofferdam.dev/cofferdam/internal/kube"
 )
 
-const (
-	selectedNodeAnnotation = "volume.kubernetes.io/selected-node"
-	// matchedAnnotation is on a volume whose claim Kubernetes chose. A CSI provisioner names the claim itself.
-	matchedAnnotation = "pv.kubernetes.io/bound-by-controller"
-)
+// matchedAnnotation is on a volume whose claim Kubernetes chose. A CSI provisioner names the claim itself.
+const matchedAnnotation = "pv.kubernetes.io/bound-by-controller"
 
 // Exposure brings one volume's snapshot into Cofferdam's namespace. Call Open and Claim, and Remove in any case.
 type Exposure struct {
@@ -56,7 +53,7 @@ func (e *Exposure) Claim(ctx context.Context, node string) (*corev1.PersistentVo
 		Resources:  corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: *quantity.NewQuantity(size, quantity.BinarySI)}},
 	}}
 	if node != "" {
-		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, selectedNodeAnnotation, node)
+		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, kube.SelectedNodeAnnotation, node)
 	}
 	created, err := e.origin.create(ctx, e.claim(), claim)
 	if err != nil {

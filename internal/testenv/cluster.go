@@ -17,6 +17,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"cofferdam.dev/cofferdam/internal/kube"
 )
 
 // Cluster is an administrator's access to an API server, with no client-side rate limit.
@@ -94,24 +96,17 @@ func (c *Cluster) DeleteNamespace(t testing.TB, name string) {
 		if err == nil {
 			return fmt.Errorf("namespace %s still exists", name)
 		}
-		return ignoreNotFound(err)
+		return kube.IgnoreNotFound(err)
 	})
 }
 
 func (c *Cluster) startDeletingNamespace(ctx context.Context, name string) error {
 	core := c.Client.CoreV1()
 	if err := core.Namespaces().Delete(ctx, name, metav1.DeleteOptions{}); err != nil && !apierrors.IsConflict(err) {
-		return ignoreNotFound(err)
+		return kube.IgnoreNotFound(err)
 	}
 	quickly := metav1.DeleteOptions{GracePeriodSeconds: new(int64(1))}
-	return ignoreNotFound(core.Pods(name).DeleteCollection(ctx, quickly, metav1.ListOptions{}))
-}
-
-func ignoreNotFound(err error) error {
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
+	return kube.IgnoreNotFound(core.Pods(name).DeleteCollection(ctx, quickly, metav1.ListOptions{}))
 }
 
 // Nodes returns the sorted names of the nodes that take ordinary pods. There are at least two.

@@ -12,6 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/tools/remotecommand"
+
+	"cofferdam.dev/cofferdam/internal/kube"
 )
 
 // IdlePod describes a busybox pod that waits, and stops at once when asked. A claim with a
@@ -26,7 +28,7 @@ func IdlePod(namespace, name string, claims ...*corev1.PersistentVolumeClaim) *c
 		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: claim.Name, VolumeSource: corev1.VolumeSource{
 			PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim.Name},
 		}})
-		if isBlock(claim) {
+		if kube.IsBlock(claim.Spec.VolumeMode) {
 			container.VolumeDevices = append(container.VolumeDevices, corev1.VolumeDevice{Name: claim.Name, DevicePath: "/dev/" + claim.Name})
 		} else {
 			container.VolumeMounts = append(container.VolumeMounts, corev1.VolumeMount{Name: claim.Name, MountPath: "/data/" + claim.Name})

@@ -11,12 +11,13 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"cofferdam.dev/cofferdam/internal/kube"
 )
 
 const (
 	provisionerName        = "test.cofferdam.dev/local"
 	provisionedByKey       = "pv.kubernetes.io/provisioned-by"
-	selectedNodeKey        = "volume.kubernetes.io/selected-node"
 	provisionerRequestKey  = "volume.kubernetes.io/storage-provisioner"
 	provisionerPollingTime = 300 * time.Millisecond
 )
@@ -56,7 +57,7 @@ func (c *Cluster) StorageClass(t testing.TB, mode storagev1.VolumeBindingMode) s
 	}()
 	cleanup(t, func(ctx context.Context) error {
 		<-stopped
-		err := ignoreNotFound(c.Client.StorageV1().StorageClasses().Delete(ctx, p.class.Name, metav1.DeleteOptions{}))
+		err := kube.IgnoreNotFound(c.Client.StorageV1().StorageClasses().Delete(ctx, p.class.Name, metav1.DeleteOptions{}))
 		for _, volume := range p.volumes {
 			err = errors.Join(err, c.removeVolume(ctx, volume))
 		}
@@ -81,13 +82,13 @@ func (p *provisioner) provisionPending(ctx context.Context) error {
 func (p *provisioner) waitsForUs(claim *corev1.PersistentVolumeClaim) bool {
 	_, done := p.volumes[claim.UID]
 	class := claim.Spec.StorageClassName
-	placed := *p.class.VolumeBindingMode == storagev1.VolumeBindingImmediate || claim.Annotations[selectedNodeKey] != ""
+	placed := *p.class.VolumeBindingMode == storagev1.VolumeBindingImmediate || claim.Annotations[kube.SelectedNodeAnnotation] != ""
 	return !done && placed && class != nil && *class == p.class.Name && claim.Spec.VolumeName == "" &&
 		claim.Annotations[provisionerRequestKey] == provisionerName && claim.DeletionTimestamp == nil
 }
 
 func (p *provisioner) provision(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
-	volume := Volume{Name: "pvc-" + string(claim.UID), Node: claim.Annotations[selectedNodeKey]}
+	volume := Volume{Name: "pvc-" + string(claim.UID), Node: claim.Annotations[kube.SelectedNodeAnnotation]}
 	if volume.Node == "" {
 		volume.Node = p.nodes[p.made%len(p.nodes)]
 	}
@@ -100,7 +101,7 @@ func (p *provisioner) provision(ctx context.Context, claim *corev1.PersistentVol
 }
 
 func (p *provisioner) create(ctx context.Context, claim *corev1.PersistentVolumeClaim, volume *Volume) (err error) {
-	if isBlock(claim) {
+	if kube.IsBlock(claim.Spec.VolumeMode) {
 		err = p.cluster.makeDevice(ctx, volume, claim.Spec.Resources.Requests.Storage().Value())
 	} else {
 		err = p.cluster.makeDirectory(ctx, volume)

@@ -11,6 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"cofferdam.dev/cofferdam/internal/kube"
 )
 
 // volumeRoot is on a disk of the node's own.
@@ -45,10 +47,6 @@ func (c *Cluster) CreateClaim(t testing.TB, claim *corev1.PersistentVolumeClaim)
 	created, err := c.Client.CoreV1().PersistentVolumeClaims(claim.Namespace).Create(t.Context(), claim, metav1.CreateOptions{})
 	require.NoError(t, err)
 	return created
-}
-
-func isBlock(claim *corev1.PersistentVolumeClaim) bool {
-	return claim.Spec.VolumeMode != nil && *claim.Spec.VolumeMode == corev1.PersistentVolumeBlock
 }
 
 // Volume is a PersistentVolume and the place of its data.
@@ -131,7 +129,7 @@ func (c *Cluster) makeDevice(ctx context.Context, volume *Volume, size int64) er
 func (c *Cluster) removeVolume(ctx context.Context, volume Volume) error {
 	const script = `if [ -f "$1" ]; then losetup -nO NAME -j "$1" | xargs -r losetup -d; fi; rm -rf "$1" || rm -rf "$1"`
 	_, err := c.TryOnNode(ctx, volume.Node, "sh", "-c", script, "sh", volumeRoot+volume.Name)
-	return errors.Join(err, ignoreNotFound(c.Client.CoreV1().PersistentVolumes().Delete(ctx, volume.Name, metav1.DeleteOptions{})))
+	return errors.Join(err, kube.IgnoreNotFound(c.Client.CoreV1().PersistentVolumes().Delete(ctx, volume.Name, metav1.DeleteOptions{})))
 }
 
 // VolumeOf waits until a claim is bound to a `local` or hostPath volume, and returns that volume.

@@ -15,6 +15,7 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/backup"
 	"cofferdam.dev/cofferdam/internal/engine"
+	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/restore"
 )
 
@@ -62,7 +63,7 @@ func (p *Plan) cancelRuns(ctx context.Context) error {
 			}
 			asked[r] = true
 			p.options.Noticef("Cancelling %s.", r)
-			if _, err := p.resource(r.resource, p.options.Namespace).Patch(ctx, r.name, types.MergePatchType, patch, metav1.PatchOptions{}); ignoreNotFound(err) != nil {
+			if _, err := p.resource(r.resource, p.options.Namespace).Patch(ctx, r.name, types.MergePatchType, patch, metav1.PatchOptions{}); kube.IgnoreNotFound(err) != nil {
 				return false, fmt.Errorf("cancel %s: %w", r, err)
 			}
 		}

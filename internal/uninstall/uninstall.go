@@ -155,14 +155,14 @@ func (p *Plan) RemoveOperator(ctx context.Context) (result Result, err error) {
 	}
 	_, err = p.cluster.Typed.CoreV1().Secrets(p.options.Namespace).Get(ctx, install.KeySecret, metav1.GetOptions{})
 	result.Removed, result.Schedules, result.KeyKept = p.removed, len(kept), err == nil
-	return result, ignoreNotFound(err)
+	return result, kube.IgnoreNotFound(err)
 }
 
 // removeRecords comes when no operator is left to take a deletion for anything else.
 func (p *Plan) removeRecords(ctx context.Context) error {
 	namespace := p.options.Namespace
 	for _, resource := range []string{backups, restores} {
-		if err := ignoreNotFound(p.resource(resource, namespace).DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{})); err != nil {
+		if err := kube.IgnoreNotFound(p.resource(resource, namespace).DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{})); err != nil {
 			return fmt.Errorf("remove the objects of %s: %w", resource, err)
 		}
 	}
@@ -171,12 +171,12 @@ func (p *Plan) removeRecords(ctx context.Context) error {
 		return err
 	}
 	for _, l := range all {
-		if err := ignoreNotFound(p.resource(locations, namespace).Delete(ctx, l.GetName(), metav1.DeleteOptions{})); err != nil {
+		if err := kube.IgnoreNotFound(p.resource(locations, namespace).Delete(ctx, l.GetName(), metav1.DeleteOptions{})); err != nil {
 			return fmt.Errorf("remove location %s: %w", l.GetName(), err)
 		}
 		p.report(describeLocation(l.GetName(), l.Object))
 	}
-	if err := ignoreNotFound(p.cluster.Typed.CoordinationV1().Leases(namespace).Delete(ctx, install.OperatorName, metav1.DeleteOptions{})); err != nil {
+	if err := kube.IgnoreNotFound(p.cluster.Typed.CoordinationV1().Leases(namespace).Delete(ctx, install.OperatorName, metav1.DeleteOptions{})); err != nil {
 		return fmt.Errorf("remove the operator's Lease: %w", err)
 	}
 	return nil
@@ -230,11 +230,4 @@ func (p *Plan) list(ctx context.Context, resource, namespace string, options met
 		return nil, fmt.Errorf("list the %s: %w", resource, err)
 	}
 	return objects.Items, nil
-}
-
-func ignoreNotFound(err error) error {
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
 }

@@ -11,12 +11,12 @@ import (
 	"strings"
 
 	"github.com/stretchr/testify/require"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
+	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/testenv"
 )
 
@@ -77,8 +77,8 @@ func (v *Velero) remove() {
 	ctx, client := context.WithoutCancel(v.t.Context()), v.cluster.Client
 	testenv.Eventually(v.t, func() error {
 		err := errors.Join(
-			ignoreNotFound(client.CoreV1().Namespaces().Delete(ctx, v.Namespace, metav1.DeleteOptions{})),
-			ignoreNotFound(client.RbacV1().ClusterRoleBindings().Delete(ctx, "velero-"+v.Namespace, metav1.DeleteOptions{})))
+			kube.IgnoreNotFound(client.CoreV1().Namespaces().Delete(ctx, v.Namespace, metav1.DeleteOptions{})),
+			kube.IgnoreNotFound(client.RbacV1().ClusterRoleBindings().Delete(ctx, "velero-"+v.Namespace, metav1.DeleteOptions{})))
 		return errors.Join(err, v.removeCRDs(ctx))
 	})
 	quickly := metav1.DeleteOptions{GracePeriodSeconds: new(int64(1))}
@@ -116,13 +116,6 @@ func (v *Velero) dropFinalizers(ctx context.Context, resource schema.GroupVersio
 			_, patchErr := objects.Namespace(object.GetNamespace()).Patch(ctx, object.GetName(), types.MergePatchType, patch, metav1.PatchOptions{})
 			err = errors.Join(err, patchErr)
 		}
-	}
-	return err
-}
-
-func ignoreNotFound(err error) error {
-	if apierrors.IsNotFound(err) {
-		return nil
 	}
 	return err
 }
