@@ -65,13 +65,12 @@ func (r *restore) locate(ctx context.Context, all []*job) error {
 }
 
 // locateAlone is the slow way, which tells damaged files from sound ones.
-func (r *restore) locateAlone(ctx context.Context, j *job, object repository.ObjectID) error {
+func (r *restore) locateAlone(ctx context.Context, j *job, object repository.ObjectID) (err error) {
 	// Asking first spares reading the index anew for each missing file.
-	exists, err := r.repo.Exists(ctx, object)
-	if exists {
-		j.chunks, err = r.chunksOf(ctx, j.record)
-	} else if err == nil {
+	if r.repo.KnownLost(ctx, object) {
 		err = fmt.Errorf("%w: object %s is missing", repository.ErrCorrupt, object)
+	} else {
+		j.chunks, err = r.chunksOf(ctx, j.record)
 	}
 	if errors.Is(err, repository.ErrCorrupt) {
 		r.giveUp(j, err)

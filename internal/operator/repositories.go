@@ -104,7 +104,7 @@ func (p *repositories) acquire(ctx context.Context, l *v1alpha1.BackupStorageLoc
 func probe(ctx context.Context, repo *openRepository) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, probeTimeout, errStoreSilent)
 	defer cancel()
-	return repo.StillThere(ctx)
+	return repo.ConfirmIdentity(ctx)
 }
 
 func (p *repositories) openOrShare(ctx context.Context, l *v1alpha1.BackupStorageLocation, config repository.Config) (*openRepository, error) {

@@ -11,6 +11,7 @@ import (
 	"github.com/kopia/kopia/repo/blob"
 	"github.com/kopia/kopia/repo/content"
 
+	"cofferdam.dev/cofferdam/internal/repository/diskcache"
 	"cofferdam.dev/cofferdam/internal/repository/store"
 )
 
@@ -18,7 +19,9 @@ import (
 type blobs struct {
 	blob.DefaultProviderImplementation
 
-	store    store.Store
+	store store.Store
+	// steady has the last word on damage. It takes nothing from a cache, which may hold what went wrong on the way.
+	steady   store.Store
 	readOnly bool
 	lock     ObjectLock
 	now      func() time.Time
@@ -30,7 +33,10 @@ type blobs struct {
 }
 
 func newBlobs(config Config, s store.Store, lock ObjectLock) *blobs {
-	return &blobs{store: s, readOnly: config.isReadOnly(), lock: lock, now: config.now, metadata: newBlockCache(s, config.Memory()/4)}
+	return &blobs{
+		store: s, steady: store.Steady(diskcache.Bypass(s)), readOnly: config.isReadOnly(), lock: lock, now: config.now,
+		metadata: newBlockCache(s, config.Memory()/4),
+	}
 }
 
 type namedBlob struct {
@@ -73,13 +79,15 @@ func (b *blobs) GetBlob(ctx context.Context, id blob.ID, offset, length int64, o
 	out.Reset()
 	var data []byte
 	var err error
-	switch {
+	switch mode := readModeOf(ctx); {
+	case length == 0:
+	case mode == steadyReads:
+		data, err = b.steady.Get(ctx, string(id), offset, max(length, store.Whole), nil)
 	case length < 0:
 		if data = b.early.Load().blob(string(id)); data == nil {
 			data, err = b.store.Get(ctx, string(id), 0, store.Whole, nil)
 		}
-	case length == 0:
-	case isMetadataPack(id) && !wantsExactReads(ctx):
+	case isMetadataPack(id) && mode == blockReads:
 		err = b.metadata.copyRange(ctx, out, string(id), offset, length)
 	default:
 		data, err = b.store.Get(ctx, string(id), offset, length, nil)
@@ -167,8 +175,8 @@ func (b *blobs) DisplayName() string { return "cofferdam" }
 func (b *blobs) ConnectionInfo() blob.ConnectionInfo { return blob.ConnectionInfo{Type: "cofferdam"} }
 
 type (
-	abortKey      struct{}
-	exactReadsKey struct{}
+	abortKey    struct{}
+	readModeKey struct{}
 )
 
 // guarded runs a call into kopia that may list indexes. kopia repeats a failed listing until its
@@ -189,9 +197,23 @@ func abort(ctx context.Context, err error) {
 	}
 }
 
-// withExactReads is for metadata whose neighbours will not be wanted.
-func withExactReads(ctx context.Context) context.Context {
-	return context.WithValue(ctx, exactReadsKey{}, true)
+// readMode says how what kopia asks for is fetched.
+type readMode int
+
+const (
+	// blockReads fetch metadata along with its neighbours.
+	blockReads readMode = iota
+	// exactReads are for metadata whose neighbours will not be wanted.
+	exactReads
+	// steadyReads are for when damage is about to be believed.
+	steadyReads
+)
+
+func withReads(ctx context.Context, mode readMode) context.Context {
+	return context.WithValue(ctx, readModeKey{}, mode)
 }
 
-func wantsExactReads(ctx context.Context) bool { return ctx.Value(exactReadsKey{}) != nil }
+func readModeOf(ctx context.Context) readMode {
+	mode, _ := ctx.Value(readModeKey{}).(readMode)
+	return mode
+}

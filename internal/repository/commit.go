@@ -43,7 +43,7 @@ func (r *Repository) prepareRecord(ctx context.Context, kind recordKind, rec rec
 		return w, nil, fmt.Errorf("a %s needs a name and a UID", strings.ToLower(kind.run))
 	}
 	var identity errgroup.Group
-	identity.Go(func() error { return r.confirmIdentity(ctx) })
+	identity.Go(func() error { return r.ConfirmIdentity(ctx) })
 	records, err := r.records(ctx, kind)
 	if err := cmp.Or(identity.Wait(), err); err != nil {
 		return w, nil, err

@@ -58,7 +58,7 @@ func (c *copying) deleteRecords(ctx context.Context, kind recordKind, records ma
 		c.result.Warnings = append(c.result.Warnings, fmt.Sprintf("no %s was deleted from the copy, as %s", strings.ToLower(kind.run), c.doubt))
 		return nil
 	}
-	if err := c.from.confirmIdentity(ctx); err != nil {
+	if err := c.from.ConfirmIdentity(ctx); err != nil {
 		return err
 	}
 	for uid, rec := range records {

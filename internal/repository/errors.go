@@ -41,3 +41,6 @@ func plainly(err error) error {
 }
 
 func isAccessError(err error) bool { return errors.As(err, &accessError{}) }
+
+// IsPassing reports whether err is a failure to reach the store that a later try may not meet.
+func IsPassing(err error) bool { return isAccessError(err) && !store.IsPermanent(err) }

@@ -72,13 +72,20 @@ type spy struct {
 	requests []string
 	fetched  int64
 	fault    func(request string) error
+	// garble, if set, may change each answer.
+	garble func(answer []byte)
 }
 
 func openSpied(t testing.TB, config Config) (*Repository, *spy) {
 	t.Helper()
+	return openGarbled(t, config, nil)
+}
+
+func openGarbled(t testing.TB, config Config, garble func([]byte)) (*Repository, *spy) {
+	t.Helper()
 	root, err := store.Open(t.Context(), config.Location, config.access())
 	require.NoError(t, err)
-	s := &spy{Store: root}
+	s := &spy{Store: root, garble: garble}
 	r, err := openWith(t.Context(), config, s, knownKeys(t))
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, r.Close(context.Background())) })
@@ -120,6 +127,9 @@ func (s *spy) Get(ctx context.Context, id string, offset, length int64, buf []by
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.fetched += int64(len(data))
+	if s.garble != nil && len(data) > 0 {
+		s.garble(data)
+	}
 	return data, err
 }
 

@@ -107,7 +107,7 @@ func (r *Repository) loadIndex(ctx context.Context, load func(context.Context) e
 		return err
 	}
 	// Another repository's index would look just as damaged.
-	if err := r.confirmIdentity(ctx); err != nil {
+	if err := r.ConfirmIdentity(ctx); err != nil {
 		return err
 	}
 	r.blobs.vetIndex.Store(new(r.soundIndex))
@@ -128,7 +128,7 @@ func (r *Repository) soundIndex(ctx context.Context, id string, sealed []byte) (
 		return sealed, nil
 	}
 	// The damage may have happened on the way here.
-	if sealed, err = r.direct.Get(ctx, id, 0, store.Whole, nil); err != nil {
+	if sealed, err = r.blobs.steady.Get(ctx, id, 0, store.Whole, nil); err != nil {
 		return nil, blobError("read", blob.ID(id), err)
 	}
 	if _, err := r.codec.open(nil, sealed, hash); err == nil {
@@ -176,7 +176,7 @@ func (r *Repository) readPackIndexes(ctx context.Context, packs []store.Blob, vi
 	}
 	session := content.NewWriteManager(ctx, shared, content.SessionOptions{}, "")
 	var mu sync.Mutex
-	err = forEach(withExactReads(ctx), cap(r.fetching), len(packs), func(ctx context.Context, i int) error {
+	err = forEach(withReads(ctx, steadyReads), cap(r.fetching), len(packs), func(ctx context.Context, i int) error {
 		entries, err := session.RecoverIndexFromPackBlob(ctx, blob.ID(packs[i].ID), packs[i].Size, false)
 		if isAccessError(err) {
 			return plainly(err)

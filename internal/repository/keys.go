@@ -39,7 +39,9 @@ func readIfAny(ctx context.Context, s store.Store, id string) ([]byte, error) {
 	return data, blobError("read", blob.ID(id), err)
 }
 
+// readKeyBlobs reads steadily, as parts of a key blob are not authenticated, and what is read may be written back.
 func readKeyBlobs(ctx context.Context, s store.Store, keyID, settingsID string) (b keyBlobs, err error) {
+	s = store.Steady(s)
 	var settings errgroup.Group
 	settings.Go(func() (err error) {
 		b.settings, err = readIfAny(ctx, s, settingsID)
@@ -178,6 +180,9 @@ func checkIdentity(ctx context.Context, s store.Store, id []byte) error {
 	verdict := ErrNotInitialized
 	for _, name := range []string{keyBlob.id, keyBlob.copyID} {
 		key, err := readIfAny(ctx, s, name)
+		if len(key) > 0 && !bytes.Equal(idIn(key), id) {
+			key, err = readIfAny(ctx, store.Steady(s), name)
+		}
 		if err != nil || bytes.Equal(idIn(key), id) {
 			return err
 		}
@@ -188,8 +193,9 @@ func checkIdentity(ctx context.Context, s store.Store, id []byte) error {
 	return verdict
 }
 
-// confirmIdentity keeps a process that has been running for long from writing into a store that was emptied or reused.
-func (r *Repository) confirmIdentity(ctx context.Context) error {
+// ConfirmIdentity keeps a process that has been running for long from writing into a store that was emptied or reused.
+// It returns ErrNotInitialized or ErrOtherRepository unless the store still holds the repository that was opened.
+func (r *Repository) ConfirmIdentity(ctx context.Context) error {
 	started := r.config.now()
 	err := checkIdentity(ctx, r.store, r.keys.format.UniqueID())
 	switch {

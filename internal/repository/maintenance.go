@@ -28,7 +28,9 @@ func (r *Repository) QuickMaintenance(ctx context.Context) error {
 
 // mergeIndexes takes kopia's own steps, which are safe alongside other clients: an epoch is merged only
 // once none can still write to it, and what was merged is removed only hours later.
-func (r *Repository) mergeIndexes(ctx context.Context) error { return guarded(ctx, r.mergeEpoch) }
+func (r *Repository) mergeIndexes(ctx context.Context) error {
+	return guarded(withReads(ctx, steadyReads), r.mergeEpoch)
+}
 
 func (r *Repository) mergeEpoch(ctx context.Context) error {
 	epochs, ok, err := r.shared.EpochManager(ctx)

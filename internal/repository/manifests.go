@@ -53,7 +53,7 @@ func (m *manifests) readPiece(ctx context.Context, id content.ID) ([]byte, error
 	if known {
 		return data, nil
 	}
-	data, err := m.repo.readContent(withExactReads(ctx), id)
+	data, err := m.repo.readContent(withReads(ctx, exactReads), id)
 	if errors.Is(err, ErrCorrupt) && m.isMerged(ctx, id) {
 		return nil, content.ErrContentNotFound
 	}

@@ -53,7 +53,7 @@ func (r *Repository) tryReadNotice(ctx context.Context) (notice, error) {
 	}
 	for _, b := range found {
 		joined.blobs = append(joined.blobs, b.ID)
-		sealed, err := r.store.Get(ctx, b.ID, 0, store.Whole, nil)
+		sealed, err := r.blobs.steady.Get(ctx, b.ID, 0, store.Whole, nil)
 		if err != nil {
 			return joined, accessError{fmt.Errorf("read %s: %w", b.ID, err)}
 		}

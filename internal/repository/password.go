@@ -22,7 +22,7 @@ func (r *Repository) ChangePassword(ctx context.Context, password string) error 
 	if r.config.ReadOnly {
 		return ErrReadOnly
 	}
-	if err := r.confirmIdentity(ctx); err != nil {
+	if err := r.ConfirmIdentity(ctx); err != nil {
 		return err
 	}
 	current, err := findKeys(ctx, r.store, r.config.Password, r.keys)

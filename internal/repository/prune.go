@@ -218,7 +218,7 @@ func (p *pruning) deletePacks(ctx context.Context) error {
 	if len(due) == 0 {
 		return nil
 	}
-	if err := p.repo.confirmIdentity(ctx); err != nil {
+	if err := p.repo.ConfirmIdentity(ctx); err != nil {
 		return err
 	}
 	err := forEach(ctx, p.repo.config.requests(), len(due), func(ctx context.Context, i int) error {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/kopia/kopia/repo/blob"
 	"github.com/kopia/kopia/repo/content"
+	"github.com/kopia/kopia/repo/object"
 	"github.com/stretchr/testify/require"
 )
 
@@ -241,4 +242,38 @@ func TestDiskCache(t *testing.T) {
 	require.False(t, bytes.Contains(allBytes(t, config.CacheDir), want["a"][:16]))
 	require.NoError(t, r.Close(t.Context()))
 	require.Empty(t, allBytes(t, config.CacheDir))
+}
+
+func TestAListOfListsIsRefused(t *testing.T) {
+	w := newWriter(t, open(t, newConfig(t)))
+	file := func(part ObjectID) ObjectID {
+		id, err := w.NewFile(t.Context()).writeChunkList([]object.IndirectObjectEntry{{Length: 4, Object: part}})
+		require.NoError(t, err)
+		return id
+	}
+	chunk, err := w.WriteBytes(t.Context(), []byte("data"))
+	require.NoError(t, err)
+
+	chunks, err := w.chunksOf(t.Context(), file(chunk))
+	require.NoError(t, err)
+	require.Len(t, chunks, 1)
+	_, err = w.chunksOf(t.Context(), file(file(chunk)))
+	require.ErrorContains(t, err, "holds another list")
+}
+
+func TestAMarkedChunkIsNotKnownLost(t *testing.T) {
+	r := open(t, newConfig(t))
+	w := newWriter(t, r)
+	id, err := w.WriteBytes(t.Context(), []byte("data"))
+	require.NoError(t, err)
+	require.True(t, r.KnownLost(t.Context(), id))
+	require.NoError(t, w.Flush(t.Context()))
+	chunk, _, _ := id.ContentID()
+	info, err := r.lookUp(t.Context(), chunk)
+	require.NoError(t, err)
+
+	require.NoError(t, r.mark(t.Context(), []content.Info{info}))
+	require.False(t, r.KnownLost(t.Context(), id))
+	r.damage.noteEnd(info.PackBlobID, 0)
+	require.True(t, r.KnownLost(t.Context(), id))
 }

@@ -63,6 +63,16 @@ func (r *Repository) Chunks(ctx context.Context, files []Entry) ([][]Chunk, erro
 	})
 }
 
+// KnownLost reports whether an object is sure to be unreadable, by what is known without a request.
+func (r *Repository) KnownLost(ctx context.Context, id ObjectID) bool {
+	if list, indirect := id.IndexObjectID(); indirect {
+		return r.KnownLost(ctx, list)
+	}
+	first, _, _ := id.ContentID()
+	info, err := r.contents.ContentInfo(ctx, first)
+	return errors.Is(err, content.ErrContentNotFound) || err == nil && r.damage.covers(info)
+}
+
 // Matches reports whether data is what the chunk holds, without fetching it.
 func (r *Repository) Matches(c Chunk, data []byte) bool {
 	return int64(len(data)) == c.Length && bytes.Equal(r.codec.hash(data), c.id.Hash())
@@ -122,19 +132,32 @@ func (r reader) readMetadata(ctx context.Context, id ObjectID) (string, error) {
 }
 
 func (r reader) readContent(ctx context.Context, id content.ID) ([]byte, error) {
-	data, err := r.contents.GetContent(ctx, id)
-	if errors.Is(err, blob.ErrBlobNotFound) || errors.Is(err, content.ErrContentNotFound) {
+	data, err := r.getContent(ctx, id)
+	if isMissing(err) {
 		// Pruning may have moved it to another pack.
 		if err := r.repo.refreshAfterMiss(ctx); err != nil {
 			return nil, err
 		}
-		data, err = r.contents.GetContent(ctx, id)
+		data, err = r.getContent(ctx, id)
 	}
 	failure := contentError(ctx, id, err)
 	if errors.Is(failure, ErrCorrupt) {
 		r.noteUnreadable(ctx, id, err)
 	}
 	return data, failure
+}
+
+// getContent reads again what looks damaged, as that may have happened on the way.
+func (r reader) getContent(ctx context.Context, id content.ID) ([]byte, error) {
+	data, err := r.contents.GetContent(ctx, id)
+	if !isMissing(err) && errors.Is(contentError(ctx, id, err), ErrCorrupt) {
+		return r.contents.GetContent(withReads(ctx, steadyReads), id)
+	}
+	return data, err
+}
+
+func isMissing(err error) bool {
+	return errors.Is(err, blob.ErrBlobNotFound) || errors.Is(err, content.ErrContentNotFound)
 }
 
 // contentError takes every failure that is not the store's or the caller's for damage.
@@ -187,6 +210,12 @@ func (r reader) readListEntries(ctx context.Context, id ObjectID) ([]object.Indi
 	if err := json.Unmarshal([]byte(text), &list); err != nil || list.Stream != chunkListStream {
 		return nil, corruptf("object %s is not a list of chunks", id)
 	}
+	// Nothing writes lists of lists, and a forged one could lead in a circle.
+	for _, entry := range list.Entries {
+		if _, nested := entry.Object.IndexObjectID(); nested {
+			return nil, corruptf("the list of chunks %s holds another list", id)
+		}
+	}
 	return list.Entries, nil
 }
 
@@ -197,14 +226,14 @@ func (r reader) readChunkList(ctx context.Context, id ObjectID) ([]Chunk, error)
 	}
 	chunks := make([]Chunk, 0, len(entries))
 	for _, entry := range entries {
-		contentID, compressed, direct := entry.Object.ContentID()
+		contentID, compressed, _ := entry.Object.ContentID()
 		parts := []Chunk{{Length: entry.Length, id: contentID}}
-		if !direct || compressed || entry.Length == 0 {
+		if compressed || entry.Length == 0 {
 			if parts, err = r.chunksOf(ctx, entry.Object); err != nil {
 				return nil, err
 			}
 		}
-		if entry.Start != sizeOf(chunks) || entry.Length != sizeOf(parts) || entry.Length < 0 || direct && entry.Length > maxChunkSize {
+		if entry.Start != sizeOf(chunks) || entry.Length != sizeOf(parts) || entry.Length < 0 || entry.Length > maxChunkSize {
 			return nil, corruptf("the chunks of object %s do not join up at byte %d", id, entry.Start)
 		}
 		for _, part := range parts {

@@ -104,7 +104,15 @@ func (r *Repository) sealRecord(kind recordKind, rec record) (sealedRecord, erro
 
 // readRecordBlob returns damage as a record, so that it hides no other. It returns nil if the blob is gone.
 func (r *Repository) readRecordBlob(ctx context.Context, id string) (*record, error) {
-	sealed, err := r.store.Get(ctx, id, 0, store.Whole, nil)
+	rec, err := r.readRecordFrom(ctx, r.store, id)
+	if rec != nil && rec.damage != nil {
+		return r.readRecordFrom(ctx, r.blobs.steady, id)
+	}
+	return rec, err
+}
+
+func (r *Repository) readRecordFrom(ctx context.Context, s store.Store, id string) (*record, error) {
+	sealed, err := s.Get(ctx, id, 0, store.Whole, nil)
 	if errors.Is(err, store.ErrNotFound) {
 		return nil, nil
 	}

@@ -122,7 +122,7 @@ func openWith(ctx context.Context, config Config, s store.Store, known keys) (_ 
 
 // afresh gives use a view of the repository that takes nothing from r's caches, in memory or on disk.
 func (r *Repository) afresh(ctx context.Context, use func(*Repository) error) error {
-	if err := r.confirmIdentity(ctx); err != nil {
+	if err := r.ConfirmIdentity(ctx); err != nil {
 		return err
 	}
 	fresh := newRepository(r.config, r.direct)
@@ -234,7 +234,7 @@ func (r *Repository) ID() string { return hex.EncodeToString(r.codec.format.Uniq
 func (r *Repository) Refresh(ctx context.Context) error {
 	started := r.config.now()
 	if !r.within(refreshEvery, *r.identified.Load()) {
-		if err := r.confirmIdentity(ctx); err != nil {
+		if err := r.ConfirmIdentity(ctx); err != nil {
 			return err
 		}
 	}

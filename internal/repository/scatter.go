@@ -56,7 +56,7 @@ func (r *Repository) SalvageChunks(ctx context.Context, chunks []Chunk, deliver 
 			return err
 		}
 		err = forEach(ctx, cap(r.fetching), len(ranges), func(ctx context.Context, i int) error {
-			err := r.fetch(ctx, ranges[i], to)
+			err := r.fetch(ctx, &ranges[i], to)
 			if errors.Is(err, errPackGone) {
 				return r.fetchMoved(ctx, ranges[i], to)
 			}
@@ -116,7 +116,8 @@ func (r *Repository) fetchMoved(ctx context.Context, gone packRange, to receiver
 	}
 	ranges, err := r.plan(ctx, gone.chunks, to)
 	for i := 0; err == nil && i < len(ranges); i++ {
-		err = to.excuse(r.fetch(ctx, ranges[i], to), ranges[i].chunks...)
+		err = r.fetch(ctx, &ranges[i], to)
+		err = to.excuse(err, ranges[i].chunks...)
 	}
 	return err
 }
@@ -124,7 +125,8 @@ func (r *Repository) fetchMoved(ctx context.Context, gone packRange, to receiver
 // rangeBuffers hold a range as fetched, and one chunk of it as decoded.
 type rangeBuffers struct{ fetched, decoded []byte }
 
-func (r *Repository) fetch(ctx context.Context, span packRange, to receiver) error {
+// fetch takes the chunks that it has dealt with off span.
+func (r *Repository) fetch(ctx context.Context, span *packRange, to receiver) error {
 	if err := acquire(ctx, r.fetching); err != nil {
 		return err
 	}
@@ -137,27 +139,40 @@ func (r *Repository) fetch(ctx context.Context, span packRange, to receiver) err
 	if span.length > max(int64(cap(buffers.fetched)), maxGap) {
 		buffers.fetched = make([]byte, max(span.length, r.config.rangeSize()))
 	}
-	fetched, err := r.getRange(ctx, span.pack, span.offset, span.length, buffers.fetched)
-	if err != nil {
+	err := r.fetchFrom(ctx, r.store, span, buffers, to.deliver, func(placement, error) error { return errLooksDamaged })
+	if !errors.Is(err, errLooksDamaged) {
 		return err
 	}
-	buffers.fetched = fetched
+	return r.fetchFrom(ctx, r.blobs.steady, span, buffers, to.deliver, func(p placement, damage error) error {
+		r.damage.noteChunk(p.pack, p.offset)
+		return to.excuse(damage, p)
+	})
+}
+
+var errLooksDamaged = errors.New("a chunk looks damaged, which may have happened on the way")
+
+func (r *Repository) fetchFrom(ctx context.Context, s store.Store, span *packRange, buffers *rangeBuffers,
+	deliver func(int, []byte) error, damaged func(placement, error) error,
+) (err error) {
+	if buffers.fetched, err = r.getRange(ctx, s, span.pack, span.offset, span.length, buffers.fetched); err != nil {
+		return err
+	}
+	var previous *placement
 	var data []byte
 	var damage error
-	for i := range span.chunks {
-		p := &span.chunks[i]
+	for ; len(span.chunks) > 0; span.chunks = span.chunks[1:] {
+		p := &span.chunks[0]
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		if i == 0 || p.id != span.chunks[i-1].id {
-			sealed := fetched[int64(p.offset)-span.offset : p.end()-span.offset]
+		if previous == nil || p.id != previous.id {
+			sealed := buffers.fetched[int64(p.offset)-span.offset : p.end()-span.offset]
 			data, damage = r.codec.decode(p, sealed, &buffers.decoded)
 		}
-		if damage != nil {
-			r.damage.noteChunk(p.pack, p.offset)
-			err = to.excuse(damage, *p)
+		if previous = p; damage != nil {
+			err = damaged(*p, damage)
 		} else {
-			err = to.deliver(p.wanted, data)
+			err = deliver(p.wanted, data)
 		}
 		if err != nil {
 			return err
@@ -166,8 +181,8 @@ func (r *Repository) fetch(ctx context.Context, span packRange, to receiver) err
 	return nil
 }
 
-func (r *Repository) getRange(ctx context.Context, pack blob.ID, offset, length int64, buf []byte) ([]byte, error) {
-	data, err := r.store.Get(ctx, string(pack), offset, length, buf)
+func (r *Repository) getRange(ctx context.Context, s store.Store, pack blob.ID, offset, length int64, buf []byte) ([]byte, error) {
+	data, err := s.Get(ctx, string(pack), offset, length, buf)
 	switch {
 	case errors.Is(err, store.ErrNotFound):
 		r.damage.noteEnd(pack, 0)

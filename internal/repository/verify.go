@@ -202,7 +202,11 @@ func (v *verification) checkPackEnds(ctx context.Context) error {
 	var mu sync.Mutex
 	return forEach(ctx, 2*v.repo.config.requests(), len(packs), func(ctx context.Context, i int) error {
 		p := packs[i]
-		end, err := v.repo.store.Get(ctx, p.ID, max(p.Size-longestEnd, 0), longestEnd, nil)
+		start := max(p.Size-longestEnd, 0)
+		end, err := v.repo.store.Get(ctx, p.ID, start, longestEnd, nil)
+		if err == nil && !endsAsPack(end) {
+			end, err = v.repo.blobs.steady.Get(ctx, p.ID, start, longestEnd, nil)
+		}
 		if errors.Is(err, store.ErrNotFound) { // It was pruned meanwhile.
 			return nil
 		}
@@ -319,8 +323,8 @@ func (v *verification) markChunks(ctx context.Context) (string, error) {
 		case len(v.Backups) > 0 || !v.repo.damage.covers(info):
 			return false
 		}
-		// A marked manifest is never read again, so one bad answer is not enough.
-		_, err := v.repo.readContent(withExactReads(ctx), info.ContentID)
+		// A marked manifest is never read again, so it gets a last chance.
+		_, err := v.repo.readContent(withReads(ctx, exactReads), info.ContentID)
 		return errors.Is(err, ErrCorrupt)
 	})
 	if err != nil || len(chunks) == 0 {

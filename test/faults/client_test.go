@@ -29,9 +29,7 @@ func (c conditions) String() string {
 
 // survivable reports whether the client is expected to succeed all the same.
 func (c conditions) survivable() bool {
-	passes := func(t trouble) bool {
-		return (t.event == "" || t.event == outage || t.event == stall) && (len(t.faults) != 1 || t.faults[0] != flippedBit)
-	}
+	passes := func(t trouble) bool { return t.event == "" || t.event == outage || t.event == stall }
 	return passes(c.store) && passes(c.api) && c.skew == 0
 }
 
