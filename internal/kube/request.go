@@ -33,8 +33,10 @@ func (c *Cluster) Get(ctx context.Context, path string) (Object, error) {
 // Create adds an object to a collection. It succeeds too if a try whose answer was lost made the object.
 func (c *Cluster) Create(ctx context.Context, collection string, body []byte, opts WriteOptions) (Object, error) {
 	began := time.Now()
-	answer, uncertain, err := c.persist(ctx, func() *rest.Request {
-		return opts.apply(c.raw.Post().AbsPath(collection).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body))
+	var answer []byte
+	uncertain, err := c.persist(ctx, func() (err error) {
+		answer, err = c.sendOnce(ctx, opts.apply(c.raw.Post().AbsPath(collection).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body)))
+		return err
 	})
 	if err == nil {
 		return ParseObject(string(answer)), nil

@@ -25,28 +25,32 @@ const (
 )
 
 // send makes a request, and makes it again after faults that pass.
-func (c *Cluster) send(ctx context.Context, build func() *rest.Request) ([]byte, error) {
-	body, _, err := c.persist(ctx, build)
+func (c *Cluster) send(ctx context.Context, build func() *rest.Request) (body []byte, err error) {
+	_, err = c.persist(ctx, func() (err error) {
+		body, err = c.sendOnce(ctx, build())
+		return err
+	})
 	return body, err
 }
 
-// persist is send. uncertain says that an earlier try may have taken effect.
-func (c *Cluster) persist(ctx context.Context, build func() *rest.Request) (body []byte, uncertain bool, err error) {
+// persist calls try until it succeeds, or meets a fault that does not pass.
+// uncertain says that an earlier try may have taken effect.
+func (c *Cluster) persist(ctx context.Context, try func() error) (uncertain bool, err error) {
 	var faults faults
 	for {
-		if body, err = c.sendOnce(ctx, build()); err == nil {
+		if err = try(); err == nil {
 			c.answered.Store(true)
-			return body, uncertain, nil
+			return uncertain, nil
 		}
 		if ctx.Err() != nil {
-			return nil, uncertain, ctx.Err()
+			return uncertain, ctx.Err()
 		}
 		delay, final := c.judge(ctx, &faults, err)
 		if final == nil {
 			final = Sleep(ctx, delay)
 		}
 		if final != nil {
-			return nil, uncertain, final
+			return uncertain, final
 		}
 		uncertain = uncertain || !apierrors.IsTooManyRequests(err)
 	}

@@ -33,7 +33,7 @@ func (t patientTransport) WrappedRoundTripper() http.RoundTripper { return t.nex
 
 func (t patientTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	if t.cluster.answered.Load() && canRepeat(r) {
-		return t.persist(r)
+		return t.send(r)
 	}
 	answer, err := t.next.RoundTrip(r)
 	if err == nil && answer.StatusCode < http.StatusMultipleChoices {
@@ -48,52 +48,51 @@ func canRepeat(r *http.Request) bool {
 	return !isStream && r.Context().Value(retriedKey{}) == nil && (r.Body == nil || r.GetBody != nil)
 }
 
-func (t patientTransport) persist(r *http.Request) (*http.Response, error) {
+func (t patientTransport) send(r *http.Request) (*http.Response, error) {
 	ctx, began := r.Context(), time.Now()
-	var faults faults
-	for {
-		answer, body, err := t.try(r)
-		if err == nil && answer.StatusCode >= http.StatusBadRequest {
-			err = refusal(r, answer.StatusCode, body)
+	var answer *http.Response
+	var fault error
+	uncertain, final := t.cluster.persist(ctx, func() error {
+		answer, fault = t.try(r) //nolint:bodyclose // The body is in memory, or the caller's to close.
+		if answer != nil && answer.StatusCode < http.StatusInternalServerError {
+			return nil // client-go reports a refusal, and waits out a 429 itself.
 		}
-		switch {
-		case answer == nil && ctx.Err() != nil:
-			return nil, err
-		case faults.count > 0 && r.Method == http.MethodPost && apierrors.IsAlreadyExists(err):
-			return t.findCreated(r, answer, err, began), nil
-		case answer != nil && answer.StatusCode < http.StatusInternalServerError:
-			return answer, nil // client-go waits out a 429 itself.
-		}
-		delay, final := t.cluster.judge(ctx, &faults, err)
-		if final != nil && answer != nil {
-			return answer, nil
-		}
-		if final == nil {
-			final = Sleep(ctx, delay)
-		}
-		if final != nil {
-			return nil, errors.Join(final, err)
-		}
+		return fault
+	})
+	switch {
+	case uncertain && r.Method == http.MethodPost && apierrors.IsAlreadyExists(fault):
+		return t.findCreated(r, answer, fault, began), nil
+	case final == nil, answer != nil && ctx.Err() == nil:
+		return answer, nil
+	case errors.Is(fault, context.Cause(ctx)):
+		return nil, fault
+	case errors.Is(final, fault):
+		return nil, final
 	}
+	return nil, errors.Join(final, fault)
 }
 
 // try reads the whole answer, so that one that is cut short is a fault like any other. A log that is followed has no end to wait for.
-func (t patientTransport) try(r *http.Request) (answer *http.Response, body []byte, err error) {
+// A refusal comes both as the answer and as the error.
+func (t patientTransport) try(r *http.Request) (answer *http.Response, err error) {
 	r = r.Clone(retriedAbove(r.Context()))
 	if r.GetBody != nil {
 		if r.Body, err = r.GetBody(); err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 	}
 	if answer, err = t.next.RoundTrip(r); err != nil || answer.StatusCode == http.StatusOK && r.URL.Query().Has("follow") {
-		return answer, nil, err
+		return answer, err
 	}
-	body, err = io.ReadAll(answer.Body)
+	body, err := io.ReadAll(answer.Body)
 	if err = errors.Join(err, answer.Body.Close()); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	answer.Body = io.NopCloser(bytes.NewReader(body))
-	return answer, body, nil
+	if answer.StatusCode >= http.StatusBadRequest {
+		err = refusal(r, answer.StatusCode, body)
+	}
+	return answer, err
 }
 
 func refusal(r *http.Request, code int, body []byte) error {
@@ -105,6 +104,7 @@ func refusal(r *http.Request, code int, body []byte) error {
 }
 
 // findCreated answers with the object that an earlier try made, or else with the refusal.
+// Unlike Cluster.Create it has the request's own credentials and address to ask with, and a body that may not be JSON.
 func (t patientTransport) findCreated(create *http.Request, refused *http.Response, taken error, began time.Time) *http.Response {
 	status, _ := errors.AsType[*apierrors.StatusError](taken)
 	details := status.ErrStatus.Details
@@ -116,7 +116,7 @@ func (t patientTransport) findCreated(create *http.Request, refused *http.Respon
 	get.URL = get.URL.JoinPath(details.Name)
 	get.URL.RawQuery = ""
 	get.Header.Set("Accept", runtime.ContentTypeJSON)
-	found, err := t.persist(get)
+	found, err := t.send(get)
 	if err != nil || found.StatusCode != http.StatusOK {
 		return refused
 	}
