@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/tools/remotecommand"
 
 	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/podindex"
 )
 
 // IdlePod describes a busybox pod that waits, and stops at once when asked. A claim with a
@@ -64,7 +65,7 @@ func (c *Cluster) readyPod(t testing.TB, namespace string, options metav1.ListOp
 		}
 		var states []string
 		for _, pod := range pods.Items {
-			if isReady(&pod) {
+			if podindex.Ready(&pod) && pod.DeletionTimestamp == nil {
 				found = &pod
 				return nil
 			}
@@ -73,15 +74,6 @@ func (c *Cluster) readyPod(t testing.TB, namespace string, options metav1.ListOp
 		return fmt.Errorf("no ready pod in %s among %q", namespace, states)
 	})
 	return found
-}
-
-func isReady(pod *corev1.Pod) bool {
-	for _, condition := range pod.Status.Conditions {
-		if condition.Type == corev1.PodReady {
-			return condition.Status == corev1.ConditionTrue && pod.DeletionTimestamp == nil
-		}
-	}
-	return false
 }
 
 // InPod runs a command in a pod's first container and returns its standard output. The command must succeed.

@@ -9,11 +9,14 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -102,9 +105,31 @@ func Name(prefix string) string { return prefix + "-" + strings.ToLower(rand.Tex
 func Eventually(t testing.TB, try func() error) {
 	t.Helper()
 	deadline := time.Now().Add(patience)
-	for err := try(); err != nil; err = try() {
+	for {
+		began := time.Now()
+		err := try()
+		if err == nil {
+			return
+		}
 		require.True(t, time.Now().Before(deadline), "still failing after %s: %v", patience, err)
-		time.Sleep(tick)
+		// A costly try, such as one that runs kubectl, must leave the processors to what it waits for.
+		time.Sleep(min(max(tick, time.Since(began)), time.Second))
+	}
+}
+
+// Matches returns an error, as Eventually takes it, unless text matches a regular expression.
+func Matches(pattern, text string) error {
+	if !regexp.MustCompile(pattern).MatchString(text) {
+		return fmt.Errorf("nothing matches %q in %q", pattern, text)
+	}
+	return nil
+}
+
+// RunAtOnce, in a TestMain, lets n tests run at once however few processors there are.
+// It suits tests that wait more than they compute. A -parallel flag still wins.
+func RunAtOnce(n int) {
+	if err := flag.Set("test.parallel", strconv.Itoa(n)); err != nil {
+		panic(err)
 	}
 }
 

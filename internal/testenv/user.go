@@ -1,47 +1,50 @@
 package testenv
 
 import (
-	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
-	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 )
 
-// commandTimeout is far more than any command needs. One that hangs fails its test.
-const commandTimeout = 5 * time.Minute
-
-// User runs the real binary in direct mode, with a bucket and a Cofferdam namespace of their own.
+// User runs the real binary, with no environment but Env.
 type User struct {
 	*Cluster
 
-	// Home is Cofferdam's own namespace.
+	// Home is Cofferdam's own namespace. Unless it is empty, Start passes it as --namespace.
 	Home string
-	Env  []string
+	// Dir is the home directory, in which commands run.
+	Dir    string
+	Env    []string
+	Binary string
 
-	t      testing.TB
-	binary string
+	t testing.TB
 }
 
-// NewUser returns a User of the shared cluster, whose repository is ready.
+// NewUser returns a User of the shared cluster in direct mode, with a Cofferdam namespace of their own
+// and a repository that is ready, in a bucket of their own.
 func NewUser(t testing.TB) *User {
 	t.Helper()
-	c, bucket := Shared(t), NewBucket(t)
-	u := &User{Cluster: c, Home: c.NamespaceName(t), t: t, binary: Binary(t), Env: append(bucket.Env(),
-		"HOME="+t.TempDir(), "KUBECONFIG="+c.Kubeconfig, "COFFERDAM_PASSWORD="+Name("key"), "COFFERDAM_IMAGE="+Image(t),
-		"COFFERDAM_REPO="+bucket.URL(), "COFFERDAM_POD_ENDPOINT="+bucket.PodEndpoint)}
+	c := Shared(t)
+	u := NewBareUser(t, c, c.NamespaceName(t)).WithImage().WithBucket(NewBucket(t)).With("COFFERDAM_PASSWORD=" + Name("key"))
 	u.Run(0, "repo", "init")
+	return u
+}
+
+// NewBareUser returns a User who has no repository, key or image, and if c is nil no kubeconfig either.
+func NewBareUser(t testing.TB, c *Cluster, home string) *User {
+	t.Helper()
+	u := &User{Cluster: c, Home: home, Dir: t.TempDir(), Binary: Binary(t), t: t}
+	u.Export("HOME=" + u.Dir)
+	if c != nil {
+		u.Export("KUBECONFIG=" + c.Kubeconfig)
+	}
 	return u
 }
 
@@ -52,86 +55,53 @@ func (u *User) In(t testing.TB) *User {
 	return &same
 }
 
-// Command is a running cofferdam. Its output goes to files, which can be read meanwhile.
-type Command struct {
-	*exec.Cmd
+// Export sets variables, each NAME=VALUE, for this user's further commands.
+func (u *User) Export(variables ...string) { u.Env = slices.Concat(u.Env, variables) }
 
-	t              testing.TB
-	stdout, stderr string
+// With returns the same user with further variables, and leaves u as it is.
+func (u *User) With(variables ...string) *User {
+	same := *u
+	same.Export(variables...)
+	return &same
 }
 
-// Output is what a command printed.
-type Output struct{ Stdout, Stderr string }
+// WithImage returns the same user with an image that the nodes have.
+func (u *User) WithImage() *User {
+	u.t.Helper()
+	return u.With("COFFERDAM_IMAGE=" + Image(u.t))
+}
 
-// Start starts a command, which is killed when the test ends.
+// WithBucket returns the same user with a bucket as the repository, and its credentials.
+func (u *User) WithBucket(b *Bucket) *User {
+	return u.With(b.Env()...).With("COFFERDAM_REPO="+b.URL(), "COFFERDAM_POD_ENDPOINT="+b.PodEndpoint)
+}
+
+// Through returns the same user with a kubeconfig for a proxy, which must sign in by itself.
+func (u *User) Through(proxyURL string) *User {
+	u.t.Helper()
+	const config = `{current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: %q}}]}`
+	return u.With("KUBECONFIG=" + u.File(fmt.Sprintf(config, proxyURL)))
+}
+
+// Start starts cofferdam.
 func (u *User) Start(args ...string) *Command {
 	u.t.Helper()
-	ctx, cancel := context.WithTimeout(u.t.Context(), commandTimeout)
-	u.t.Cleanup(cancel)
-	dir := u.t.TempDir()
-	c := &Command{
-		Cmd: exec.CommandContext(ctx, u.binary, slices.Concat(args, []string{"--namespace", u.Home})...),
-		t:   u.t, stdout: filepath.Join(dir, "stdout"), stderr: filepath.Join(dir, "stderr"),
+	if u.Home != "" {
+		args = slices.Concat(args, []string{"--namespace", u.Home})
 	}
-	stdout, err := os.Create(c.stdout)
-	require.NoError(u.t, err)
-	stderr, err := os.Create(c.stderr)
-	require.NoError(u.t, err)
-	c.Dir, c.Env, c.Stdout, c.Stderr = dir, u.Env, stdout, stderr
-	require.NoError(u.t, errors.Join(c.Start(), stdout.Close(), stderr.Close()))
-	return c
+	return u.StartProgram(u.Binary, args...)
 }
 
-// Run runs a command that must end with an exit status.
+// Run runs cofferdam, which must end with an exit status.
 func (u *User) Run(status int, args ...string) Output {
 	u.t.Helper()
 	return u.Start(args...).Exits(status)
 }
 
-// Exits waits for the command, which must end with an exit status, or -1 if it was killed.
-func (c *Command) Exits(status int) Output {
-	c.t.Helper()
-	if err := c.Wait(); err != nil {
-		require.ErrorAs(c.t, err, new(*exec.ExitError))
-	}
-	output := c.output()
-	c.t.Logf("cofferdam %s\n%s%s", strings.Join(c.Args[1:], " "), output.Stderr, output.Stdout)
-	require.Equal(c.t, status, c.ProcessState.ExitCode())
-	return output
-}
-
-func (c *Command) output() Output {
-	stdout, err := os.ReadFile(c.stdout)
-	require.NoError(c.t, err)
-	stderr, err := os.ReadFile(c.stderr)
-	require.NoError(c.t, err)
-	return Output{string(stdout), string(stderr)}
-}
-
-// Signal sends the command a signal.
-func (c *Command) Signal(signal os.Signal) *Command {
-	c.t.Helper()
-	require.NoError(c.t, c.Process.Signal(signal))
-	return c
-}
-
-// AwaitProgress waits for a line of progress that matches a regular expression.
-func (c *Command) AwaitProgress(pattern string) *Command {
-	c.t.Helper()
-	Eventually(c.t, func() error {
-		if text := c.output().Stderr; !regexp.MustCompile(pattern).MatchString(text) {
-			return fmt.Errorf("nothing matches %q in %q", pattern, text)
-		}
-		return nil
-	})
-	return c
-}
-
 // Report runs a command that prints a report with -o json, such as describe or a dry run.
-func (u *User) Report(status int, args ...string) (report v1alpha1.Report) {
+func (u *User) Report(status int, args ...string) v1alpha1.Report {
 	u.t.Helper()
-	require.NoError(u.t, json.Unmarshal([]byte(u.Run(status, slices.Concat(args, []string{"-o", "json"})...).Stdout), &report))
-	return report
+	return Decode[v1alpha1.Report](u.t, u.Run(status, slices.Concat(args, []string{"-o", "json"})...).Stdout)
 }
 
 // File saves text in a new file, and returns its path.
@@ -140,4 +110,19 @@ func (u *User) File(text string) string {
 	path := filepath.Join(u.t.TempDir(), "file.yaml")
 	require.NoError(u.t, os.WriteFile(path, []byte(text), 0o600))
 	return path
+}
+
+// ReadFile returns the text of a file that must exist.
+func ReadFile(t testing.TB, path string) string {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	require.NoError(t, err)
+	return string(data)
+}
+
+// Decode returns the value that some JSON must hold.
+func Decode[T any](t testing.TB, text string) (value T) {
+	t.Helper()
+	require.NoError(t, json.Unmarshal([]byte(text), &value))
+	return value
 }

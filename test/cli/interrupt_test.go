@@ -2,7 +2,6 @@ package cli
 
 import (
 	"bytes"
-	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -54,12 +53,12 @@ func interruptions(s *site) {
 	t := s.t
 	store := newGate(t, s.bucket.Endpoint, http.DefaultTransport)
 	s.ok("backup-location set default --wait --prune-schedule never --verify-schedule never --config s3Url=" + store.url)
-	create := func(s *site, name string) *testenv.Command {
-		return s.Start("backup", "create", name, "--wait", "--include-namespaces", s.shop)
+	create := func(u *testenv.User, name string) *testenv.Command {
+		return u.Start("backup", "create", name, "--wait", "--include-namespaces", s.shop)
 	}
 
 	store.stalled.Store(true)
-	waiting := create(s, "slow").AwaitProgress("InProgress")
+	waiting := create(s.User, "slow").AwaitProgress("InProgress")
 	require.Contains(t, waiting.Signal(os.Interrupt).Exits(1).Stderr, "backup cancel slow")
 	s.eventually("msg=started", "backup logs slow")
 	require.Regexp(t, `Phase: +InProgress`, s.ok("backup describe slow"))
@@ -67,17 +66,16 @@ func interruptions(s *site) {
 	s.refuses("is InProgress", "restore create --from-backup slow")
 	require.Contains(t, s.exits(0, "backup delete --all --confirm").Stderr, "Leaving backup slow")
 
-	waiting = create(s, "slow").AwaitProgress("submitted before")
+	waiting = create(s.User, "slow").AwaitProgress("submitted before")
 	require.Equal(t, "Backup slow: Cancelled\n", s.ok("backup cancel slow"))
 	require.Contains(t, waiting.Exits(1).Stdout, "Backup slow: Cancelled")
 
 	transport, err := rest.TransportFor(s.REST)
 	require.NoError(t, err)
 	api := newGate(t, s.REST.Host, transport)
-	kubeconfig := s.File(fmt.Sprintf(`{current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: %q}}]}`, api.url))
-	waiting = create(s.with("KUBECONFIG="+kubeconfig), "slow").AwaitProgress("InProgress")
+	waiting = create(s.Through(api.url), "slow").AwaitProgress("InProgress")
 	api.cut.Store(true)
-	s.kill()
+	s.operator.Stop()
 	testenv.Eventually(t, func() error {
 		if api.dropped.Load() < 15 { // more than the client library tries by itself
 			return io.EOF

@@ -1,10 +1,8 @@
 package cli
 
 import (
-	"context"
 	"net/http"
 	"net/http/httptest"
-	"os/exec"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -18,12 +16,7 @@ func TestAStoreThatOnlyPodsReach(t *testing.T) {
 	s := &site{User: testenv.NewBareUser(t, c, c.NamespaceName(t)), t: t, bucket: testenv.NewBucket(t), shop: c.Namespace(t)}
 	s.setPrice("1")
 	image := testenv.Image(t)
-	t.Cleanup(func() {
-		uninstall := exec.CommandContext(context.WithoutCancel(t.Context()), testenv.Binary(t), "uninstall", "--force", "--namespace", s.Home)
-		uninstall.Env = s.Env
-		text, err := uninstall.CombinedOutput()
-		require.NoError(t, err, "%s", text)
-	})
+	t.Cleanup(func() { s.ok("uninstall --force") })
 	s.direct("main", key).ok("install --wait --image", image, "--pod-endpoint", s.bucket.PodEndpoint)
 
 	s.ok("backup-location set default --config publicUrl=")

@@ -62,9 +62,7 @@ func backups(s *site) {
 // complete asks as a shell does, with the word to complete last.
 func (s *site) complete(words ...string) string {
 	s.t.Helper()
-	text, err := s.command(append([]string{"__complete"}, words...)...).Output()
-	require.NoError(s.t, err)
-	return string(text)
+	return s.With("COFFERDAM_NAMESPACE="+s.Home).StartProgram(s.Binary, append([]string{"__complete"}, words...)...).Exits(0).Stdout
 }
 
 func restores(s *site) {

@@ -2,13 +2,7 @@
 package cli
 
 import (
-	"encoding/json"
-	"errors"
 	"fmt"
-	"os"
-	"os/exec"
-	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -22,6 +16,11 @@ import (
 )
 
 const key = "open sesame"
+
+func TestMain(m *testing.M) {
+	testenv.RunAtOnce(4)
+	m.Run()
+}
 
 func TestOperatorMode(t *testing.T) {
 	t.Parallel()
@@ -46,9 +45,8 @@ type site struct {
 	t      *testing.T
 	bucket *testenv.Bucket
 	// shop is a namespace with one ConfigMap.
-	shop string
-	// kill ends the operator as a crash would.
-	kill func()
+	shop     string
+	operator *testenv.Command
 }
 
 func newSite(t *testing.T, c *testenv.Cluster) *site {
@@ -85,32 +83,9 @@ func (s *site) with(variables ...string) *site {
 	return &same
 }
 
-// command has no time limit, and takes the namespace from the environment.
-func (s *site) command(args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(s.t.Context(), testenv.Binary(s.t), args...)
-	cmd.Env = s.With("COFFERDAM_NAMESPACE=" + s.Home).Env
-	return cmd
-}
-
 func (s *site) startOperator() {
-	cmd := s.with(s.bucket.Env()...).command("operator", "--image", "registry.example/cofferdam:1",
+	s.operator = s.With(s.bucket.Env()...).Start("operator", "--image", "registry.example/cofferdam:1",
 		"--leader-elect=false", "--metrics-address", "127.0.0.1:0", "--health-address", "127.0.0.1:0")
-	path := filepath.Join(s.t.TempDir(), "operator.log")
-	log, err := os.Create(path)
-	require.NoError(s.t, err)
-	cmd.Stdout, cmd.Stderr = log, log
-	require.NoError(s.t, errors.Join(cmd.Start(), log.Close()))
-	s.kill = func() {
-		_ = cmd.Process.Kill() // It may have ended.
-		_ = cmd.Wait()
-	}
-	kill := s.kill
-	s.t.Cleanup(func() {
-		kill()
-		if text, err := os.ReadFile(path); s.t.Failed() && err == nil {
-			s.t.Logf("the operator's log:\n%s", text)
-		}
-	})
 }
 
 func (s *site) setPrice(price string) {
@@ -145,17 +120,14 @@ func (s *site) backUp(nameAndFlags string) string {
 func (s *site) eventually(pattern, line string) {
 	s.t.Helper()
 	testenv.Eventually(s.t, func() error {
-		if text, _ := s.command(strings.Fields(line)...).CombinedOutput(); !regexp.MustCompile(pattern).Match(text) {
-			return fmt.Errorf("%s: nothing matches %q in %s", line, pattern, text)
-		}
-		return nil
+		_, output := s.Start(strings.Fields(line)...).Ends()
+		return testenv.Matches(pattern, output.All())
 	})
 }
 
-func get[T any](s *site, line string) (value T) {
+func get[T any](s *site, line string) T {
 	s.t.Helper()
-	require.NoError(s.t, json.Unmarshal([]byte(s.ok(line+" -o json")), &value))
-	return value
+	return testenv.Decode[T](s.t, s.ok(line+" -o json"))
 }
 
 // names returns those that a get command lists.

@@ -25,9 +25,9 @@ const unpullable = "127.0.0.1:1/none:1"
 var progressLine = regexp.MustCompile(`(?m)^[^:\n]+: (waiting, |\d).*\n`)
 
 // requireOneMessage checks that, progress aside, a command said one line that matches pattern.
-func requireOneMessage(t *testing.T, r result, pattern string) {
+func requireOneMessage(t *testing.T, r testenv.Output, pattern string) {
 	t.Helper()
-	message := progressLine.ReplaceAllString(r.stderr, "")
+	message := progressLine.ReplaceAllString(r.Stderr, "")
 	require.Regexp(t, `^Error: .*`+pattern+`.*\n$`, message)
 	require.Less(t, len(message), 700, message)
 }
@@ -35,7 +35,7 @@ func requireOneMessage(t *testing.T, r result, pattern string) {
 // kubeconfig writes a changed copy of the lab's, and returns the flag that names it.
 func (u *user) kubeconfig(change func(*clientcmdapi.Cluster, *clientcmdapi.AuthInfo)) string {
 	u.t.Helper()
-	config, err := clientcmd.LoadFromFile(u.cluster.Kubeconfig)
+	config, err := clientcmd.LoadFromFile(u.Kubeconfig)
 	require.NoError(u.t, err)
 	require.NoError(u.t, clientcmd.ResolveLocalPaths(config))
 	current := config.Contexts[config.CurrentContext]
@@ -52,10 +52,10 @@ func (u *user) as(name string) string {
 // asReader is someone who may read everything and change nothing.
 func (u *user) asReader() string {
 	name := testenv.Name("reader")
-	u.cluster.Kubectl(u.t, "", "create", "clusterrole", name, "--verb=get,list,watch", "--resource=*.*")
-	u.cluster.Kubectl(u.t, "", "create", "clusterrolebinding", name, "--clusterrole", name, "--user", name)
+	u.Kubectl(u.t, "", "create", "clusterrole", name, "--verb=get,list,watch", "--resource=*.*")
+	u.Kubectl(u.t, "", "create", "clusterrolebinding", name, "--clusterrole", name, "--user", name)
 	u.t.Cleanup(func() {
-		rbac, ctx := u.cluster.Client.RbacV1(), context.Background()
+		rbac, ctx := u.Client.RbacV1(), context.Background()
 		require.NoError(u.t, rbac.ClusterRoleBindings().Delete(ctx, name, metav1.DeleteOptions{}))
 		require.NoError(u.t, rbac.ClusterRoles().Delete(ctx, name, metav1.DeleteOptions{}))
 	})
@@ -65,7 +65,7 @@ func (u *user) asReader() string {
 func TestFaultsGiveOneMessageAndLeaveNothing(t *testing.T) {
 	t.Parallel()
 	u, s := newUser(t).withBucket(), newShop(t)
-	wrongKey := filepath.Join(u.home, "wrong-key")
+	wrongKey := filepath.Join(u.Dir, "wrong-key")
 	require.NoError(t, os.WriteFile(wrongKey, []byte("not the key"), 0o600))
 	unreachable := u.kubeconfig(func(cluster *clientcmdapi.Cluster, _ *clientcmdapi.AuthInfo) { cluster.Server = "https://127.0.0.1:1" })
 
@@ -81,18 +81,18 @@ func TestFaultsGiveOneMessageAndLeaveNothing(t *testing.T) {
 		{u.asReader(), 1, `jobs`},
 		{"--image=" + unpullable, 1, regexp.QuoteMeta(unpullable)},
 	} {
-		r := u.exits(fault.status, s.backup("shop", fault.flag)...)
+		r := u.Run(fault.status, s.backup("shop", fault.flag)...)
 		requireOneMessage(t, r, fault.pattern)
-		require.Empty(t, r.stdout)
+		require.Empty(t, r.Stdout)
 		u.requireNoLitter(s.namespace)
 	}
 	u.requireNoBackups()
 
 	u.ok(s.backup("shop")...)
 	clone, mapping := s.clone()
-	requireOneMessage(t, u.exits(1, "restore", "create", "--from-backup", "shop", mapping, "--image", unpullable), regexp.QuoteMeta(unpullable))
+	requireOneMessage(t, u.Run(1, "restore", "create", "--from-backup", "shop", mapping, "--image", unpullable), regexp.QuoteMeta(unpullable))
 	u.requireNoLitter()
-	require.Empty(t, u.cluster.Kubectl(t, "", "get", "namespace", clone.namespace, "--ignore-not-found"))
+	require.Empty(t, u.Kubectl(t, "", "get", "namespace", clone.namespace, "--ignore-not-found"))
 }
 
 const strandedVolume = `
@@ -128,35 +128,35 @@ func TestUnschedulableHolderCostsOnlyItsVolume(t *testing.T) {
 	u, s := newUser(t).withBucket(), newShop(t)
 	s.addStrandedClaim("stranded")
 
-	r := u.exits(3, s.backup("shop")...)
-	require.Contains(t, r.stdout, "Backup shop: PartiallyFailed")
-	require.Regexp(t, `Failed:\n  volume `+s.namespace+`/stranded: .*schedul.*affinity.*\n$`, r.stdout)
+	r := u.Run(3, s.backup("shop")...)
+	require.Contains(t, r.Stdout, "Backup shop: PartiallyFailed")
+	require.Regexp(t, `Failed:\n  volume `+s.namespace+`/stranded: .*schedul.*affinity.*\n$`, r.Stdout)
 	u.requireNoLitter(s.namespace)
 
 	require.Equal(t, v1alpha1.OutcomeCaptured, u.describe("backup", "shop").volume(t, "data").Outcome)
 	u.ok("backup", "extract", "shop", "--volume", s.namespace+"/data", "--path", "books", "--to", "out")
-	require.Equal(t, fileContent, readFile(t, filepath.Join(u.home, "out", "books", fileName)))
+	require.Equal(t, fileContent, testenv.ReadFile(t, filepath.Join(u.Dir, "out", "books", fileName)))
 }
 
 func TestWorkloadWhoseVolumeFailedIsNotCreated(t *testing.T) {
 	t.Parallel()
 	u, s := newUser(t).withBucket(), newShop(t)
-	doomed := u.cluster.StorageClass(t, storagev1.VolumeBindingWaitForFirstConsumer)
+	doomed := u.StorageClass(t, storagev1.VolumeBindingWaitForFirstConsumer)
 	s.deploy("reports", "reports", doomed)
 	u.ok(s.backup("shop")...)
 
 	mode := storagev1.VolumeBindingWaitForFirstConsumer
-	barren, err := u.cluster.Client.StorageV1().StorageClasses().Create(t.Context(), &storagev1.StorageClass{
+	barren, err := u.Client.StorageV1().StorageClasses().Create(t.Context(), &storagev1.StorageClass{
 		ObjectMeta: metav1.ObjectMeta{GenerateName: "barren-"}, Provisioner: "kubernetes.io/no-provisioner", VolumeBindingMode: &mode,
 	}, metav1.CreateOptions{})
 	require.NoError(t, err)
 	t.Cleanup(func() {
-		require.NoError(t, u.cluster.Client.StorageV1().StorageClasses().Delete(context.Background(), barren.Name, metav1.DeleteOptions{}))
+		require.NoError(t, u.Client.StorageV1().StorageClasses().Delete(context.Background(), barren.Name, metav1.DeleteOptions{}))
 	})
 
 	clone, mapping := s.clone()
-	r := u.exits(3, "restore", "create", "copy", "--from-backup", "shop", mapping, "--storage-class-mappings", doomed+":"+barren.Name)
-	require.Contains(t, r.stdout, "deployments.apps/"+clone.namespace+"/reports")
+	r := u.Run(3, "restore", "create", "copy", "--from-backup", "shop", mapping, "--storage-class-mappings", doomed+":"+barren.Name)
+	require.Contains(t, r.Stdout, "deployments.apps/"+clone.namespace+"/reports")
 	require.Equal(t, v1alpha1.OutcomeFailed, u.describe("restore", "copy").volume(t, "reports").Outcome)
 	u.requireNoLitter(clone.namespace)
 	clone.requireServing()

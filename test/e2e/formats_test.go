@@ -12,6 +12,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 
 	"cofferdam.dev/cofferdam/internal/repository"
+	"cofferdam.dev/cofferdam/internal/testenv"
 )
 
 var writeSample = flag.Bool("write-sample", false, "store a sample repository of the current format in testdata, if there is none")
@@ -35,18 +36,18 @@ func TestEveryFormatRestores(t *testing.T) {
 			storeSample(t, dir)
 		}
 		var want sample
-		require.NoError(t, json.Unmarshal([]byte(readFile(t, filepath.Join(dir, "sample.json"))), &want))
+		require.NoError(t, json.Unmarshal([]byte(testenv.ReadFile(t, filepath.Join(dir, "sample.json"))), &want))
 		u := newUser(t)
-		copied := filepath.Join(u.home, "backups")
+		copied := filepath.Join(u.Dir, "backups")
 		require.NoError(t, os.CopyFS(copied, os.DirFS(filepath.Join(dir, "repository"))))
-		u.export(sampleKey, "COFFERDAM_REPO="+copied)
+		u.Export(sampleKey, "COFFERDAM_REPO="+copied)
 		u.ok("repo", "prune")
-		u.ok("repo", "copy", "--to", filepath.Join(u.home, "copy"))
-		for _, repo := range []string{copied, filepath.Join(u.home, "copy")} {
+		u.ok("repo", "copy", "--to", filepath.Join(u.Dir, "copy"))
+		for _, repo := range []string{copied, filepath.Join(u.Dir, "copy")} {
 			u.ok("repo", "verify", "--read-data", "--repo", repo)
 		}
 
-		saved := &shop{t: t, cluster: u.cluster, namespace: want.Namespace, class: u.cluster.StorageClass(t, storagev1.VolumeBindingWaitForFirstConsumer)}
+		saved := &shop{t: t, cluster: u.Cluster, namespace: want.Namespace, class: u.StorageClass(t, storagev1.VolumeBindingWaitForFirstConsumer)}
 		restored, mapping := saved.clone()
 		u.ok("restore", "create", "--from-backup", "shop", mapping,
 			"--storage-class-mappings", want.Class+":"+restored.class, "--exclude-resources", "storageclasses")
@@ -60,7 +61,7 @@ func storeSample(t *testing.T, dir string) {
 	t.Helper()
 	require.NoDirExists(t, dir, "a sample is never rewritten")
 	u, s := newUser(t), newShop(t)
-	u.export(sampleKey)
+	u.Export(sampleKey)
 	u.withDirectory()
 	s.inVolume("data", `mkfifo pipe; truncate -s 64M sparse; echo end >>sparse; touch "$(printf 'caf\351')"`)
 	u.ok(s.backup("shop")...)

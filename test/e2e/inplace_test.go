@@ -52,17 +52,18 @@ func TestInPlaceStartsWorkloadsAgainAfterAFailure(t *testing.T) {
 	s.inVolume("data", "rm random")
 
 	s.requireRestarted(func() {
-		restore := u.start("restore", "create", "interrupted", "--from-backup", "shop", "--in-place", "--bandwidth", "256Ki")
-		testenv.Eventually(t, func() error { return matches("^$", s.kubectl("", "get", "pods", "-l", "app=web", "-o", "name")) })
-		require.NoError(t, restore.Process.Signal(os.Interrupt))
-		require.Equal(t, 1, restore.wait().status)
+		restore := u.Start("restore", "create", "interrupted", "--from-backup", "shop", "--in-place", "--bandwidth", "256Ki")
+		testenv.Eventually(t, func() error {
+			return testenv.Matches("^$", s.kubectl("", "get", "pods", "-l", "app=web", "-o", "name"))
+		})
+		restore.Signal(os.Interrupt).Exits(1)
 	})
 	u.requireNoLitter(s.namespace)
 
 	damageLargestBlob(t, u)
 	s.requireRestarted(func() {
-		r := u.exits(3, "restore", "create", "damaged", "--from-backup", "shop", "--in-place")
-		require.Contains(t, r.stdout, "Failed:\n  volume "+s.namespace+"/data: ")
+		r := u.Run(3, "restore", "create", "damaged", "--from-backup", "shop", "--in-place")
+		require.Contains(t, r.Stdout, "Failed:\n  volume "+s.namespace+"/data: ")
 	})
 	u.requireNoLitter(s.namespace)
 }

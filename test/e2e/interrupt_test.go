@@ -16,12 +16,10 @@ func TestCtrlCCleansUp(t *testing.T) {
 	s.addRandomFile("archive", 32)
 
 	for _, signal := range []os.Signal{os.Interrupt, syscall.SIGTERM} {
-		backup := u.start(s.backup("shop", "--bandwidth", "256Ki")...)
+		backup := u.Start(s.backup("shop", "--bandwidth", "256Ki")...)
 		u.awaitRunningMover()
-		require.NoError(t, backup.Process.Signal(signal))
-		r := backup.wait()
-		require.Equal(t, 1, r.status)
-		require.True(t, strings.HasSuffix(r.stderr, "Interrupted. Run the same command again to resume.\n"))
+		r := backup.Signal(signal).Exits(1)
+		require.True(t, strings.HasSuffix(r.Stderr, "Interrupted. Run the same command again to resume.\n"))
 		u.requireNoLitter(s.namespace)
 	}
 	u.requireNoBackups()
@@ -34,10 +32,7 @@ func TestKilledRunsResume(t *testing.T) {
 	s.addRandomFile("archive", 12)
 	data, archive := s.fingerprint("data"), s.fingerprint("archive")
 	killOnceDataIsDone := func(args []string) {
-		c := u.start(args...)
-		c.awaitProgress(`/data: .* in \d`)
-		require.NoError(t, c.Process.Kill())
-		require.Equal(t, -1, c.wait().status, "it was still running")
+		u.Start(args...).AwaitProgress(`/data: .* in \d`).Signal(os.Kill).Exits(-1)
 	}
 
 	backup := s.backup("shop", "--bandwidth", "1Mi")
@@ -46,7 +41,7 @@ func TestKilledRunsResume(t *testing.T) {
 	u.ok(backup...)
 	u.requireNoLitter(s.namespace)
 	require.Less(t, u.describe("backup", "shop").volume(t, "data").MovedBytes, int64(100000), "its 300 kB were not uploaded again")
-	requireOneMessage(t, u.exits(2, backup...), "shop")
+	requireOneMessage(t, u.Run(2, backup...), "shop")
 
 	clone, mapping := s.clone()
 	restore := []string{"restore", "create", "--from-backup", "shop", mapping, "--bandwidth", "1Mi"}

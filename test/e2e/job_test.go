@@ -23,13 +23,15 @@ func TestJobThroughMinIO(t *testing.T) {
 }
 
 func TestJobThroughADirectoryWithAnInstalledBinary(t *testing.T) {
+	testenv.Need(t, testenv.Nodes)
+	installed := installFromGit(t) // It takes the longest, so it does not wait for this test's turn.
 	t.Parallel()
 	u := newUser(t)
-	u.binary = installFromGit(t)
+	u.Binary = installed()
 	reference := "cofferdam:" + testenv.Name("installed")
 	u.ok("image", "--tag", reference, "--output", "image.tar")
-	testenv.LoadArchive(t, filepath.Join(u.home, "image.tar"))
-	u.export("COFFERDAM_IMAGE=" + reference)
+	testenv.LoadArchive(t, filepath.Join(u.Dir, "image.tar"))
+	u.Export("COFFERDAM_IMAGE=" + reference)
 	doTheJob(t, u.withDirectory())
 }
 
@@ -47,7 +49,7 @@ func doTheJob(t *testing.T, u *user) {
 
 	s.destroy()
 	require.Contains(t, u.ok("restore", "create", "--from-backup", "shop", "--dry-run"), "deployments.apps/"+s.namespace+"/web")
-	require.Empty(t, u.cluster.Kubectl(t, "", "get", "namespace", s.namespace, "--ignore-not-found"))
+	require.Empty(t, u.Kubectl(t, "", "get", "namespace", s.namespace, "--ignore-not-found"))
 	require.Regexp(t, `Restore shop-\d{14}: Completed`, u.ok("restore", "create", "--from-backup", "shop"))
 
 	u.requireNoLitter(s.namespace)
@@ -59,20 +61,25 @@ func doTheJob(t *testing.T, u *user) {
 	requireNothingReadable(t, u, secretName, secretValue, base64.StdEncoding.EncodeToString([]byte(secretValue)), fileName, fileContent, s.namespace)
 }
 
-// installFromGit builds what is committed, far from the checkout.
-func installFromGit(t *testing.T) string {
+// installFromGit starts to build what is committed, far from the checkout, and returns what waits for the binary.
+func installFromGit(t *testing.T) func() string {
 	t.Helper()
 	root, err := filepath.Abs("../..")
 	require.NoError(t, err)
 	clone, bin := t.TempDir(), t.TempDir()
-	for _, args := range [][]string{{"git", "clone", "--quiet", "file://" + root, "."}, {"go", "install", "-ldflags=-s -w", "./cmd/cofferdam"}} {
-		cmd := exec.CommandContext(t.Context(), args[0], args[1:]...)
-		cmd.Dir, cmd.Env = clone, append(os.Environ(), "GOBIN="+bin, "CGO_ENABLED=0")
-		output, err := cmd.CombinedOutput()
-		require.NoError(t, err, "%s", output)
+	const script = `git clone --quiet "file://$0" . && exec go install '-ldflags=-s -w' ./cmd/cofferdam`
+	var output strings.Builder
+	cmd := exec.CommandContext(t.Context(), "sh", "-c", script, root)
+	// The compiler spends much of its time collecting garbage, unless it is told otherwise.
+	cmd.Env = append(os.Environ(), "GOBIN="+bin, "CGO_ENABLED=0", "GOGC=400")
+	cmd.Dir, cmd.Stdout, cmd.Stderr = clone, &output, &output
+	require.NoError(t, cmd.Start())
+	return func() string {
+		t.Helper()
+		require.NoError(t, cmd.Wait(), "%s", &output)
+		require.NoError(t, os.RemoveAll(clone))
+		return filepath.Join(bin, "cofferdam")
 	}
-	require.NoError(t, os.RemoveAll(clone))
-	return filepath.Join(bin, "cofferdam")
 }
 
 func requireNothingReadable(t *testing.T, u *user, words ...string) {
@@ -93,7 +100,7 @@ func storedBlobs(t *testing.T, u *user) map[string]string {
 	if u.bucket == nil {
 		require.NoError(t, filepath.WalkDir(u.directory, func(path string, entry fs.DirEntry, err error) error {
 			if err == nil && !entry.IsDir() {
-				blobs[path] = readFile(t, path)
+				blobs[path] = testenv.ReadFile(t, path)
 			}
 			return err
 		}))

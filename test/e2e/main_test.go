@@ -2,16 +2,12 @@
 package e2e
 
 import (
-	"flag"
-	"log"
-	"os"
 	"testing"
+
+	"cofferdam.dev/cofferdam/internal/testenv"
 )
 
 func TestMain(m *testing.M) {
-	// These tests wait for pods more than they compute. A -parallel flag still wins.
-	if err := flag.Set("test.parallel", "6"); err != nil {
-		log.Fatal(err)
-	}
-	os.Exit(m.Run())
+	testenv.RunAtOnce(8)
+	m.Run()
 }

@@ -160,7 +160,7 @@ func (s *shop) requireServing() {
 	require.Equal(s.t, secretValue+" "+fileContent, s.cluster.InPod(s.t, pod, "sh", "-c", `printf '%s ' "$PASSWORD"; cat /data/latest`))
 	require.Len(s.t, strings.Fields(s.kubectl("", "get", "pods", "-l", "app=web", "-o", "name")), 1)
 	testenv.Eventually(s.t, func() error {
-		return matches("^"+pod.Status.PodIP+"$", s.kubectl("", "get", "endpointslices", "-l", "kubernetes.io/service-name=web",
+		return testenv.Matches("^"+pod.Status.PodIP+"$", s.kubectl("", "get", "endpointslices", "-l", "kubernetes.io/service-name=web",
 			"-o", "jsonpath={.items[*].endpoints[*].addresses[*]}"))
 	})
 }

@@ -6,18 +6,15 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/http"
-	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync/atomic"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/clientcmd"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"cofferdam.dev/cofferdam/internal/localvolume/localvolumetest"
 	"cofferdam.dev/cofferdam/internal/mover"
@@ -36,10 +33,7 @@ func TestSchedulesInACluster(t *testing.T) {
 	t.Parallel()
 	cluster := testenv.Shared(t)
 	driver := localvolumetest.Install(t, cluster)
-	turns := make(chan struct{}, 2) // Nodes start only so many pods at once.
-	eachSeed(t, *clusterSchedules, func(t *testing.T, seed uint64) {
-		turns <- struct{}{}
-		defer func() { <-turns }()
+	schedule := func(t *testing.T, seed uint64) {
 		u := newUser(t, cluster, seed)
 		source, clone := cluster.Namespace(t), cluster.NamespaceName(t)
 		pod := testenv.IdlePod(source, "app",
@@ -58,41 +52,45 @@ func TestSchedulesInACluster(t *testing.T) {
 		require.Contains(t, want, "./snapshotted/random")
 		require.Equal(t, want, cluster.InPod(t, cluster.ReadyPod(t, clone, "app=app"), "sh", "-ec", fingerprintScript))
 		tally.add("schedules in a cluster", 1)
-	})
+	}
+	// Parallel subtests would queue behind all the others.
+	var running sync.WaitGroup
+	defer running.Wait()
+	turns := make(chan struct{}, 2) // Nodes start only so many pods at once.
+	for seed := *firstSeed; seed < *firstSeed+*clusterSchedules; seed++ {
+		turns <- struct{}{}
+		running.Go(func() {
+			defer func() { <-turns }()
+			t.Run(fmt.Sprintf("seed=%d", seed), func(t *testing.T) { schedule(t, seed) })
+		})
+	}
 }
 
 // user runs the real program through links.
 type user struct {
-	t       *testing.T
-	cluster *testenv.Cluster
-	random  *rand.Rand
-	// namespace is Cofferdam's own.
-	namespace  string
-	env        []string
+	*testenv.User
+
+	t          *testing.T
+	random     *rand.Rand
 	store, api *link
-	running    atomic.Pointer[context.CancelFunc]
+
+	mu      sync.Mutex
+	running *testenv.Command
 }
 
 func newUser(t *testing.T, cluster *testenv.Cluster, seed uint64) *user {
-	u := &user{t: t, cluster: cluster, random: rand.New(rand.NewPCG(seed, 1)), namespace: cluster.NamespaceName(t)}
-	bucket, home := testenv.NewBucket(t), t.TempDir()
-	kill := func() { (*u.running.Load())() }
-	u.store = newLink(mustParse(t, bucket.Endpoint), storeTransport, u.random.Uint64(), kill)
-	u.api = newAPILink(t, cluster, u.random.Uint64(), kill)
+	u := &user{User: testenv.NewBareUser(t, cluster, cluster.NamespaceName(t)), t: t, random: rand.New(rand.NewPCG(seed, 1))}
+	bucket := testenv.NewBucket(t)
+	u.store = newLink(mustParse(t, bucket.Endpoint), storeTransport, u.random.Uint64(), u.kill)
+	u.api = newAPILink(t, cluster, u.random.Uint64(), u.kill)
 	movers := newLink(mustParse(t, bucket.Endpoint), storeTransport, u.random.Uint64(), nil)
 	movers.expect(trouble{faults: passingFaults, rate: 0.05})
 	for _, l := range []*link{u.store, u.api, movers} {
 		t.Cleanup(l.close)
 	}
-	kubeconfig := filepath.Join(home, "kubeconfig")
-	require.NoError(t, clientcmd.WriteToFile(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{"link": {Server: u.api.URL}},
-		Contexts:       map[string]*clientcmdapi.Context{"link": {Cluster: "link"}},
-		CurrentContext: "link",
-	}, kubeconfig))
-	u.env = append(bucket.Env(), "HOME="+home, "KUBECONFIG="+kubeconfig, "COFFERDAM_PASSWORD="+password, "COFFERDAM_IMAGE="+testenv.Image(t),
+	u.User = u.Through(u.api.URL).WithImage().With(bucket.Env()...).With("COFFERDAM_PASSWORD="+password,
 		"COFFERDAM_REPO="+bucketURL(bucket, "repo", u.store.URL), "COFFERDAM_POD_ENDPOINT="+u.showToPods(movers, bucket))
-	require.NoError(t, u.run(conditions{}, "repo", "init"))
+	u.start(conditions{}, "repo", "init").Exits(0)
 	return u
 }
 
@@ -106,34 +104,37 @@ func (u *user) showToPods(l *link, bucket *testenv.Bucket) string {
 	go func() { _ = server.Serve(listener) }() // It ends with Close.
 	t.Cleanup(func() { require.NoError(t, server.Close()) })
 
-	node, err := u.cluster.Client.CoreV1().Nodes().Get(t.Context(), u.cluster.Nodes(t)[0], metav1.GetOptions{})
+	node, err := u.Client.CoreV1().Nodes().Get(t.Context(), u.Nodes(t)[0], metav1.GetOptions{})
 	require.NoError(t, err)
-	if _, err := u.cluster.TryOnNode(t.Context(), node.Name, "test", "-S", socket); err != nil {
+	if _, err := u.TryOnNode(t.Context(), node.Name, "test", "-S", socket); err != nil {
 		t.Log("movers meet no faults on these nodes")
 		return bucket.PodEndpoint
 	}
 	require.Equal(t, corev1.NodeInternalIP, node.Status.Addresses[0].Type)
 	address, port := node.Status.Addresses[0].Address, 20000+rand.IntN(10000)
-	pid := u.cluster.OnNode(t, node.Name, "sh", "-c", `socat "$1" "$2" >/dev/null 2>&1 & echo $!`, "sh",
+	pid := u.OnNode(t, node.Name, "sh", "-c", `socat "$1" "$2" >/dev/null 2>&1 & echo $!`, "sh",
 		fmt.Sprintf("TCP-LISTEN:%d,bind=%s,fork,reuseaddr,backlog=128", port, address), "UNIX-CONNECT:"+socket)
 	t.Cleanup(func() {
-		_, err := u.cluster.TryOnNode(context.Background(), node.Name, "kill", strings.TrimSpace(pid))
+		_, err := u.TryOnNode(context.Background(), node.Name, "kill", strings.TrimSpace(pid))
 		require.NoError(t, err)
 	})
 	return fmt.Sprintf("http://%s:%d", address, port)
 }
 
-func (u *user) run(under conditions, args ...string) error {
-	ctx, kill := context.WithTimeout(u.t.Context(), 8*time.Minute)
-	defer kill()
-	u.running.Store(&kill)
+func (u *user) start(under conditions, args ...string) *testenv.Command {
+	u.t.Log("under", under)
 	u.store.expect(under.store)
 	u.api.expect(under.api)
-	cmd := exec.CommandContext(ctx, testenv.Binary(u.t), append(args, "--namespace", u.namespace)...)
-	cmd.Env = u.env
-	output, err := cmd.CombinedOutput()
-	u.t.Logf("cofferdam %s, under %s: %v\n%s", strings.Join(args, " "), under, err, output)
-	return err
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.running = u.Start(args...)
+	return u.running
+}
+
+func (u *user) kill() {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	_ = u.running.Process.Kill() // It may have ended.
 }
 
 func (u *user) killAndRunAgain(args ...string) {
@@ -143,25 +144,25 @@ func (u *user) killAndRunAgain(args ...string) {
 	if u.random.IntN(4) == 0 {
 		doomed = conditions{store: trouble{atWrite: 1 + u.random.IntN(2), event: event}}
 	}
-	if u.run(doomed, args...) != nil {
-		require.NoError(u.t, u.run(conditions{store: flaky, api: flaky}, args...))
+	if status, _ := u.start(doomed, args...).Ends(); status != 0 {
+		u.start(conditions{store: flaky, api: flaky}, args...).Exits(0)
 	}
 }
 
 func (u *user) requireNoLitter(workloadNamespaces ...string) {
 	const kinds = "jobs,pods,secrets,persistentvolumeclaims,volumesnapshots"
 	get := func(args ...string) string {
-		return u.cluster.Kubectl(u.t, "", append([]string{"get", "-o", "name"}, args...)...)
+		return u.Kubectl(u.t, "", append([]string{"get", "-o", "name"}, args...)...)
 	}
-	require.Empty(u.t, get(kinds+",leases", "-n", u.namespace))
+	require.Empty(u.t, get(kinds+",leases", "-n", u.Home))
 	for _, namespace := range workloadNamespaces {
 		require.Empty(u.t, get(kinds, "-n", namespace, "-l", mover.TemporaryLabel))
 	}
 	// Their drivers take a moment to release these.
 	testenv.Eventually(u.t, func() error {
-		owners := u.cluster.Kubectl(u.t, "", "get", "volumesnapshotcontents,persistentvolumes", "-o",
+		owners := u.Kubectl(u.t, "", "get", "volumesnapshotcontents,persistentvolumes", "-o",
 			`jsonpath={range .items[*]}snapshot of {.spec.volumeSnapshotRef.namespace} volume of {.spec.claimRef.namespace} {end}`)
-		litter := []string{"volume of " + u.namespace, "snapshot of " + u.namespace}
+		litter := []string{"volume of " + u.Home, "snapshot of " + u.Home}
 		for _, namespace := range workloadNamespaces {
 			litter = append(litter, "snapshot of "+namespace)
 		}

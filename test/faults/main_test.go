@@ -30,10 +30,7 @@ var (
 const password = "a key for the fault suite"
 
 func TestMain(m *testing.M) {
-	// These tests mostly wait, for a retry or for an outage to end. A -parallel flag still wins.
-	if err := flag.Set("test.parallel", "12"); err != nil {
-		log.Fatal(err)
-	}
+	testenv.RunAtOnce(12)
 	status := m.Run()
 	tally.print()
 	if err := servers.stop(); err != nil {

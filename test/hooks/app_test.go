@@ -2,10 +2,7 @@
 package hooks
 
 import (
-	"flag"
 	"fmt"
-	"log"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -19,11 +16,8 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	// These tests wait for pods more than they compute. A -parallel flag still wins.
-	if err := flag.Set("test.parallel", "8"); err != nil {
-		log.Fatal(err)
-	}
-	os.Exit(m.Run())
+	testenv.RunAtOnce(8)
+	m.Run()
 }
 
 // app is a namespace with a claim, whose pods' hooks keep a diary.

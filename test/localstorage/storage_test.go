@@ -19,6 +19,11 @@ import (
 	"cofferdam.dev/cofferdam/internal/testenv"
 )
 
+func TestMain(m *testing.M) {
+	testenv.RunAtOnce(6)
+	m.Run()
+}
+
 func TestVolumes(t *testing.T) {
 	t.Parallel()
 	c := testenv.Shared(t)
@@ -113,19 +118,19 @@ func TestDataOutlivesRestartUpgradeAndUninstall(t *testing.T) {
 	t.Parallel()
 	c := testenv.Shared(t)
 	own, name, nodes := c.NamespaceName(t), testenv.Name("driver")+".test", c.Nodes(t)
-	shell := localvolumetest.NewShell(t, c, own)
+	u := testenv.NewBareUser(t, c, own).WithImage()
 	installs := []string{"install", "--local-storage-only", "--local-storage-driver-name", name, "--wait"}
 	uninstalls := []string{"uninstall", "--local-storage-driver-name", name}
 	// A directory without reflinks, and no sidecar.
 	settings := install.LocalStorage{DriverName: name, Directory: "/var/lib/" + testenv.Name("plain")}
 	t.Cleanup(func() {
-		shell.Run(0, uninstalls...)
+		u.Run(0, uninstalls...)
 		for _, node := range nodes {
 			_, err := c.TryOnNode(context.WithoutCancel(t.Context()), node, "rm", "-rf", settings.Directory)
 			require.NoError(t, err)
 		}
 	})
-	require.Contains(t, shell.Run(0, append(installs, "--local-storage-dir", settings.Directory)...), "Snapshots are off")
+	require.Contains(t, u.Run(0, append(installs, "--local-storage-dir", settings.Directory)...).All(), "Snapshots are off")
 
 	ns := c.Namespace(t)
 	claim := c.CreateClaim(t, testenv.Claim(ns, "data", name))
@@ -135,13 +140,13 @@ func TestDataOutlivesRestartUpgradeAndUninstall(t *testing.T) {
 	c.InPod(t, pod, "sh", "-c", "echo before >/data/data/file")
 
 	require.NoError(t, c.Client.CoreV1().Pods(own).DeleteCollection(t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{LabelSelector: localvolume.DriverLabel}))
-	require.Contains(t, shell.Run(0, installs...), settings.DataDirectory())
+	require.Contains(t, u.Run(0, installs...).All(), settings.DataDirectory())
 	c.InPod(t, pod, "sh", "-c", "echo restarted >>/data/data/file; sync /data/data/file")
 
-	require.Contains(t, shell.Run(0, uninstalls...), "Volumes left in "+settings.DataDirectory()+" on their nodes: 1")
+	require.Contains(t, u.Run(0, uninstalls...).All(), "Volumes left in "+settings.DataDirectory()+" on their nodes: 1")
 	c.InPod(t, pod, "sh", "-c", "echo uninstalled >>/data/data/file; sync /data/data/file")
-	require.Contains(t, shell.Run(2, append(installs, "--local-storage-dir", "/var/lib/elsewhere")...), "would not find it")
-	shell.Run(0, installs...)
+	require.Contains(t, u.Run(2, append(installs, "--local-storage-dir", "/var/lib/elsewhere")...).All(), "would not find it")
+	u.Run(0, installs...)
 
 	c.Kubectl(t, "", "delete", "pod", "first", "-n", ns)
 	pod = c.StartPod(t, testenv.IdlePod(ns, "second", claim))

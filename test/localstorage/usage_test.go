@@ -6,7 +6,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"cofferdam.dev/cofferdam/internal/localvolume/localvolumetest"
 	"cofferdam.dev/cofferdam/internal/testenv"
 )
 
@@ -14,9 +13,9 @@ func TestBadUsageChangesNothing(t *testing.T) {
 	t.Parallel()
 	c := testenv.Shared(t)
 	own := c.NamespaceName(t)
-	shell := localvolumetest.NewShell(t, c, own)
-	shell.Env = append(shell.Env, "COFFERDAM_REPO="+t.TempDir(), "COFFERDAM_PASSWORD="+testenv.Name("key"))
-	shell.Run(0, "repo", "init")
+	u := testenv.NewBareUser(t, c, own).WithImage()
+	u.Export("COFFERDAM_REPO="+t.TempDir(), "COFFERDAM_PASSWORD="+testenv.Name("key"))
+	u.Run(0, "repo", "init")
 	const replace = "restore create --replace-lost "
 	for line, want := range map[string]string{
 		"install --wait": "pods cannot reach a directory",
@@ -29,8 +28,8 @@ func TestBadUsageChangesNothing(t *testing.T) {
 		replace + "--volume a/data --reattach-volumes":   "does not go with --reattach-volumes",
 		replace + "--volume a/data --cluster-name other": `no backup of cluster "other"`,
 	} {
-		require.Contains(t, shell.Run(2, strings.Fields(line)...), want, line)
+		require.Contains(t, u.Run(2, strings.Fields(line)...).All(), want, line)
 	}
-	require.Contains(t, shell.Run(0, "install", "--local-storage-only", "--local-storage-driver-name", own, "--dry-run"), "kind: DaemonSet")
+	require.Contains(t, u.Run(0, "install", "--local-storage-only", "--local-storage-driver-name", own, "--dry-run").All(), "kind: DaemonSet")
 	require.Empty(t, c.Kubectl(t, "", "get", "namespace/"+own, "csidriver/"+own, "--ignore-not-found"))
 }

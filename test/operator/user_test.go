@@ -2,33 +2,21 @@
 package operator
 
 import (
-	"context"
-	"flag"
 	"fmt"
-	"log"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"cofferdam.dev/cofferdam/internal/testenv"
 )
 
-// commandTimeout is far more than any command here needs. One that hangs fails its test.
-const commandTimeout = 5 * time.Minute
-
 func TestMain(m *testing.M) {
-	// These tests wait for pods more than they compute. A -parallel flag still wins.
-	if err := flag.Set("test.parallel", "6"); err != nil {
-		log.Fatal(err)
-	}
-	os.Exit(m.Run())
+	testenv.RunAtOnce(6)
+	m.Run()
 }
 
 // user has a shell, a cluster, a bucket and a key. Only direct commands are given the last two.
@@ -37,17 +25,17 @@ type user struct {
 	cluster *testenv.Cluster
 	bucket  *testenv.Bucket
 	key     string
-	home    string
 	// namespace is Cofferdam's own.
 	namespace string
-	env       []string
+	// shell takes that namespace from its environment, so that a command can name another.
+	shell *testenv.User
 }
 
 func newUser(t *testing.T, cluster *testenv.Cluster) *user {
 	t.Helper()
-	u := &user{t: t, cluster: cluster, bucket: testenv.NewBucket(t), key: testenv.Name("key"), home: t.TempDir(), namespace: cluster.NamespaceName(t)}
+	u := &user{t: t, cluster: cluster, bucket: testenv.NewBucket(t), key: testenv.Name("key"), namespace: cluster.NamespaceName(t)}
 	path := filepath.Dir(testenv.Binary(t)) + ":" + filepath.Dir(testenv.Tool(t, "kubectl")) + ":/usr/bin:/bin"
-	u.env = []string{"HOME=" + u.home, "PATH=" + path, "KUBECONFIG=" + cluster.Kubeconfig, "COFFERDAM_NAMESPACE=" + u.namespace, "AWS_EC2_METADATA_DISABLED=true"}
+	u.shell = testenv.NewBareUser(t, cluster, "").With("PATH="+path, "COFFERDAM_NAMESPACE="+u.namespace, "AWS_EC2_METADATA_DISABLED=true")
 	return u
 }
 
@@ -58,8 +46,8 @@ func newLabUser(t *testing.T) *user {
 	u := newUser(t, testenv.Shared(t))
 	t.Cleanup(func() {
 		if t.Failed() {
-			u.run("kubectl", "-n", u.namespace, "logs", "deployment/cofferdam-operator", "--tail=60")
-			u.run("kubectl", "-n", u.namespace, "get", "pods,jobs,cofferdam")
+			u.start("kubectl", "-n", u.namespace, "logs", "deployment/cofferdam-operator", "--tail=60").Ends()
+			u.start("kubectl", "-n", u.namespace, "get", "pods,jobs,cofferdam").Ends()
 		}
 		u.must(0, "kubectl", "delete", "clusterrolebinding", "cofferdam-operator-"+u.namespace, "--ignore-not-found")
 	})
@@ -69,48 +57,39 @@ func newLabUser(t *testing.T) *user {
 // in returns the same user for a subtest.
 func (u *user) in(t *testing.T) *user {
 	other := *u
-	other.t = t
+	other.t, other.shell = t, u.shell.In(t)
 	return &other
 }
 
 func (u *user) with(variables ...string) *user {
 	other := *u
-	other.env = slices.Concat(u.env, variables)
+	other.shell = u.shell.With(variables...)
 	return &other
 }
 
 // direct returns the same user with the repository, its key and its credentials in the environment.
 func (u *user) direct() *user {
-	return u.with(u.bucket.Env()...).with("COFFERDAM_REPO="+u.bucket.URL(), "COFFERDAM_POD_ENDPOINT="+u.bucket.PodEndpoint, "COFFERDAM_PASSWORD="+u.key)
+	other := u.with("COFFERDAM_PASSWORD=" + u.key)
+	other.shell = other.shell.WithBucket(u.bucket)
+	return other
 }
 
-func (u *user) run(program string, args ...string) (status int, stdout, stderr string) {
+func (u *user) start(program string, args ...string) *testenv.Command {
 	u.t.Helper()
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(u.t.Context()), commandTimeout)
-	defer cancel()
 	switch program {
 	case "cofferdam":
-		program = testenv.Binary(u.t)
+		return u.shell.Start(args...)
 	case "helm", "kubectl":
 		program = testenv.Tool(u.t, program)
 	}
-	var out, errs strings.Builder
-	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = u.home, u.env, &out, &errs
-	began := time.Now()
-	if err := cmd.Run(); err != nil {
-		require.ErrorAs(u.t, err, new(*exec.ExitError))
-	}
-	u.t.Logf("%s %q: %s after %s\n%s%.3000s", filepath.Base(program), args, cmd.ProcessState, time.Since(began).Round(time.Millisecond), &errs, &out)
-	return cmd.ProcessState.ExitCode(), out.String(), errs.String()
+	return u.shell.StartProgram(program, args...)
 }
 
 // must runs a program, which must end with status.
 func (u *user) must(status int, program string, args ...string) (stdout, stderr string) {
 	u.t.Helper()
-	got, stdout, stderr := u.run(program, args...)
-	require.Equal(u.t, status, got)
-	return stdout, stderr
+	output := u.start(program, args...).Exits(status)
+	return output.Stdout, output.Stderr
 }
 
 // exits runs a line of cofferdam, whose arguments hold no spaces, and returns all that it printed.

@@ -4,9 +4,7 @@ package snapshots
 import (
 	"context"
 	"errors"
-	"flag"
 	"fmt"
-	"log"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -22,11 +20,8 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	// These tests wait for pods more than they compute. A -parallel flag still wins.
-	if err := flag.Set("test.parallel", "12"); err != nil {
-		log.Fatal(err)
-	}
-	os.Exit(m.Run())
+	testenv.RunAtOnce(12)
+	m.Run()
 }
 
 // user also has a namespace for an application.

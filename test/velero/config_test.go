@@ -32,7 +32,7 @@ spec: {provider: aws, default: true, objectStorage: {bucket: installed}, encrypt
 
 func migrateConfiguration(t *testing.T, c *testenv.Cluster) {
 	u, file := newUser(t), samplePath(t, "convert", "testdata", "velero.yaml")
-	u.export("KUBECONFIG=" + c.Kubeconfig)
+	u.Export("KUBECONFIG=" + c.Kubeconfig)
 	_, said := u.exits(2, "migrate", "config")
 	require.Contains(t, said, "--velero-namespace")
 	_, said = u.exits(2, "migrate", "config", "-f", file, "--apply")
@@ -60,7 +60,7 @@ func migrateConfiguration(t *testing.T, c *testenv.Cluster) {
 		stdout, stderr := u.exits(0, "migrate", "config", "--velero-namespace", "old", "-n", "applied", "--apply", "-o", "json")
 		require.NotContains(t, stdout+stderr, "azure-keys")
 		all := map[string]v1alpha1.Outcome{}
-		for _, result := range decode[v1alpha1.Report](t, stdout).Objects {
+		for _, result := range testenv.Decode[v1alpha1.Report](t, stdout).Objects {
 			all[strings.TrimSuffix(result.Resource, ".cofferdam.dev")+"/"+result.Name] = result.Outcome
 		}
 		return all

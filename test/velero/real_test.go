@@ -59,12 +59,12 @@ done; echo passing >/scratch/note; dd if=/dev/urandom of=/dev/raw bs=1M count=2 
 		u := newVeleroUser(t)
 		restore(u, "moved", theirs...)
 		u.ok(append([]string{"backup", "extract", "moved", "--volume", namespace + "/app/scratch", "--to", "scratch"}, theirs...)...)
-		require.Equal(t, "passing\n", readFile(t, filepath.Join(u.home, "scratch", "note")))
+		require.Equal(t, "passing\n", testenv.ReadFile(t, filepath.Join(u.Dir, "scratch", "note")))
 	})
 	t.Run("kept", func(t *testing.T) {
 		u := newVeleroUser(t)
 		methods := map[string]v1alpha1.VolumeMethod{}
-		for _, volume := range decode[v1alpha1.Report](t, u.ok(append([]string{"backup", "describe", "kept", "-o", "json"}, theirs...)...)).Volumes {
+		for _, volume := range testenv.Decode[v1alpha1.Report](t, u.ok(append([]string{"backup", "describe", "kept", "-o", "json"}, theirs...)...)).Volumes {
 			methods[volume.Claim+volume.Volume] = volume.Method
 		}
 		require.Equal(t, map[string]v1alpha1.VolumeMethod{"files": "LiveCopy", "scratch": "LiveCopy", "snapped": "KeptSnapshot", "raw": "KeptSnapshot"}, methods)

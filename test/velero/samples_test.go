@@ -26,7 +26,7 @@ func TestTheBasicSampleRestores(t *testing.T) {
 	t.Run("directly", func(t *testing.T) {
 		t.Parallel()
 		u, c, bucket := newUser(t), testenv.NewControlPlane(t), upload(t, "basic")
-		u.export(append(bucket.Env(), "KUBECONFIG="+c.Kubeconfig)...)
+		u.Export(append(bucket.Env(), "KUBECONFIG="+c.Kubeconfig)...)
 		restore := []string{"restore", "create", "--from-backup", "basic", "--velero-repo", bucket.URL()}
 
 		require.Contains(t, u.ok(append(restore, "--dry-run")...), "Nothing was written")
@@ -37,10 +37,10 @@ func TestTheBasicSampleRestores(t *testing.T) {
 	t.Run("after migration", func(t *testing.T) {
 		t.Parallel()
 		u, c := newUser(t), testenv.NewControlPlane(t)
-		u.export("KUBECONFIG=" + c.Kubeconfig)
+		u.Export("KUBECONFIG=" + c.Kubeconfig)
 		t.Run("of the configuration", func(t *testing.T) { migrateConfiguration(t, c.Cluster) })
 
-		u.withRepository(filepath.Join(u.home, "repository"))
+		u.withRepository(filepath.Join(u.Dir, "repository"))
 		require.Regexp(t, `basic +Copied +Completed +42 `, u.ok("migrate", "backups", "--velero-repo", sample(t, "basic")))
 		require.Regexp(t, `basic +Present `, u.ok("migrate", "backups", "--velero-repo", sample(t, "basic")))
 		require.Contains(t, u.ok("restore", "create", "--from-backup", "basic"), "Completed")
@@ -60,7 +60,7 @@ func requireShop(t *testing.T, c *testenv.Cluster) {
 	saved, err := exec.Command("tar", "xzOf", sample(t, "basic", "backups", "basic", "basic.tar.gz"),
 		"resources/databases.shop.example.com/namespaces/shop-db/orders.json").Output()
 	require.NoError(t, err)
-	status := decode[struct{ Status json.RawMessage }](t, string(saved)).Status
+	status := testenv.Decode[struct{ Status json.RawMessage }](t, string(saved)).Status
 	require.JSONEq(t, string(status), get("shop-db", "databases/orders", "{.status}"))
 	require.Contains(t, get("shop", "service/web", "{.spec.ports[*].nodePort}"), "30080")
 	testenv.Eventually(t, func() error {
@@ -129,7 +129,7 @@ func requireWiki(t *testing.T, c *testenv.Cluster, namespace string) {
 	for app, claim := range map[string]string{"web": "pages", "db": "db"} {
 		pod := c.ReadyPod(t, namespace, "app="+app)
 		expected := sample(t, "volumes", "expected", "wiki", claim)
-		want := readFile(t, filepath.Join(expected, "TREE")) + readFile(t, filepath.Join(expected, "SHA256SUMS"))
+		want := testenv.ReadFile(t, filepath.Join(expected, "TREE")) + testenv.ReadFile(t, filepath.Join(expected, "SHA256SUMS"))
 		require.ElementsMatch(t, lines(want), lines(c.InPod(t, pod, "sh", "-c", describeTree, pod.Spec.Containers[0].VolumeMounts[0].MountPath)))
 
 		live, err := c.Client.CoreV1().PersistentVolumeClaims(namespace).Get(t.Context(), claim, metav1.GetOptions{})
@@ -142,13 +142,13 @@ func requireWiki(t *testing.T, c *testenv.Cluster, namespace string) {
 func TestReadingVerbs(t *testing.T) {
 	t.Parallel()
 	u := newUser(t)
-	dir := filepath.Join(u.home, "bucket")
+	dir := filepath.Join(u.Dir, "bucket")
 	require.NoError(t, os.CopyFS(dir, os.DirFS(sample(t, "volumes"))))
 	require.NoError(t, os.CopyFS(filepath.Join(dir, "backups"), os.DirFS(sample(t, "basic", "backups"))))
 	backup := func(args ...string) []string { return append([]string{"backup", "--velero-repo", dir}, args...) }
 
 	require.Regexp(t, `(?s)volumes +Completed .* 29 +2 +362 KiB.*basic +Completed .* 42 `, u.ok(backup("get")...))
-	described := decode[v1alpha1.Report](t, u.ok(backup("describe", "volumes", "-o", "json")...))
+	described := testenv.Decode[v1alpha1.Report](t, u.ok(backup("describe", "volumes", "-o", "json")...))
 	require.Len(t, described.Objects, 29)
 	require.Equal(t, []v1alpha1.VolumeMethod{v1alpha1.VolumeMethodSnapshotCopy, v1alpha1.VolumeMethodLiveCopy},
 		[]v1alpha1.VolumeMethod{described.Volumes[0].Method, described.Volumes[1].Method})
@@ -160,16 +160,16 @@ func TestReadingVerbs(t *testing.T) {
 	require.Contains(t, u.ok(backup("download", "basic", "--output", "-")...), "shop/configmaps/web-config.yaml")
 
 	u.ok(backup("extract", "volumes", "--volume", "wiki/db", "--to", "db")...)
-	for line := range strings.Lines(readFile(t, sample(t, "volumes", "expected", "wiki", "db", "SHA256SUMS"))) {
+	for line := range strings.Lines(testenv.ReadFile(t, sample(t, "volumes", "expected", "wiki", "db", "SHA256SUMS"))) {
 		sum, path, _ := strings.Cut(strings.TrimSpace(line), "  ")
-		require.Equal(t, sum, fmt.Sprintf("%x", sha256.Sum256([]byte(readFile(t, filepath.Join(u.home, "db", path))))), path)
+		require.Equal(t, sum, fmt.Sprintf("%x", sha256.Sum256([]byte(testenv.ReadFile(t, filepath.Join(u.Dir, "db", path))))), path)
 	}
 
-	u.export("COFFERDAM_VELERO_PASSWORD=wrong")
+	u.Export("COFFERDAM_VELERO_PASSWORD=wrong")
 	_, said := u.exits(2, backup("extract", "volumes", "--volume", "wiki/db", "--to", "other")...)
 	require.Contains(t, said, "set COFFERDAM_VELERO_PASSWORD")
-	require.NoDirExists(t, filepath.Join(u.home, "other"))
-	require.NoError(t, os.WriteFile(filepath.Join(u.home, "password"), []byte("\ufeffstatic-passw0rd\r\n"), 0o600))
+	require.NoDirExists(t, filepath.Join(u.Dir, "other"))
+	require.NoError(t, os.WriteFile(filepath.Join(u.Dir, "password"), []byte("\ufeffstatic-passw0rd\r\n"), 0o600))
 	require.Contains(t, u.ok(backup("ls", "volumes", "--volume", "wiki/db", "--velero-password-file", "password")...), "db.conf")
 }
 
@@ -179,7 +179,7 @@ func TestAnInterruptionRemovesTheScratchRepository(t *testing.T) {
 	// Nobody reads this pipe, and the download is larger than it holds, so the command cannot end by itself.
 	unread, output, err := os.Pipe()
 	require.NoError(t, err)
-	cmd := u.command("backup", "download", "basic", "--output", "-", "--velero-repo", sample(t, "basic"))
+	cmd := u.Prepare(u.Binary, "backup", "download", "basic", "--output", "-", "--velero-repo", sample(t, "basic"))
 	cmd.Stdout = output
 	require.NoError(t, errors.Join(cmd.Start(), output.Close()))
 	testenv.Eventually(t, func() error {

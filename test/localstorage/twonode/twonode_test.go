@@ -4,6 +4,7 @@ package twonode
 import (
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 
@@ -26,10 +27,9 @@ const (
 )
 
 type story struct {
-	*testenv.Cluster
+	*testenv.User
 
 	t      *testing.T
-	shell  *localvolumetest.Shell
 	driver *localvolumetest.Driver
 
 	data, clone *corev1.PersistentVolumeClaim
@@ -38,7 +38,7 @@ type story struct {
 
 func TestProvisionSnapshotCloneExpandLoseAndRefill(t *testing.T) {
 	c := testenv.PrivateLab(t)
-	s := &story{Cluster: c, t: t, shell: localvolumetest.NewShell(t, c, "cofferdam")}
+	s := &story{User: testenv.NewBareUser(t, c, "cofferdam").WithImage(), t: t}
 	for _, step := range []func(){s.install, s.provision, s.snapshotAndClone, s.expand, s.backUp, s.loseTheNode, s.refillABarePod, s.refill, s.deleteTheRest} {
 		step()
 	}
@@ -51,9 +51,9 @@ func (s *story) kubectl(args ...string) string {
 
 func (s *story) install() {
 	s.Snapshots(s.t)
-	output := s.shell.Run(0, "install", "--local-storage-only", "--local-storage-dir", localvolumetest.Directory,
+	output := s.Run(0, "install", "--local-storage-only", "--local-storage-dir", localvolumetest.Directory,
 		"--snapshotter-image", testenv.SnapshotterImage(s.t), "--wait")
-	require.NotContains(s.t, output, "Snapshots are off")
+	require.NotContains(s.t, output.All(), "Snapshots are off")
 	s.driver = localvolumetest.Installed(s.Cluster, "cofferdam", install.LocalStorage{Directory: localvolumetest.Directory})
 	s.kubectl("create", "namespace", ns)
 }
@@ -130,15 +130,13 @@ func (s *story) expand() {
 }
 
 func (s *story) backUp() {
-	bucket := testenv.NewBucket(s.t)
-	s.shell.Env = append(s.shell.Env, bucket.Env()...)
-	s.shell.Env = append(s.shell.Env, "COFFERDAM_REPO="+bucket.URL(), "COFFERDAM_POD_ENDPOINT="+bucket.PodEndpoint, "COFFERDAM_PASSWORD="+testenv.Name("key"))
-	s.shell.Run(0, "repo", "init")
+	s.User = s.WithBucket(testenv.NewBucket(s.t)).With("COFFERDAM_PASSWORD=" + testenv.Name("key"))
+	s.Run(0, "repo", "init")
 	for _, backup := range [][]string{
 		{"older"}, {"wanted"}, {"foreign", "--cluster-name", "another"}, {"dataless", "--exclude-resources", "pvc,pods,statefulsets"},
 	} {
 		s.write(backup[0])
-		s.shell.Run(0, append([]string{"backup", "create", "--include-namespaces", ns}, backup...)...)
+		s.Run(0, append([]string{"backup", "create", "--include-namespaces", ns}, backup...)...)
 	}
 }
 
@@ -148,7 +146,7 @@ func replace(claim *corev1.PersistentVolumeClaim) []string {
 
 func (s *story) loseTheNode() {
 	testenv.PowerOff(s.t, doomed)
-	require.Contains(s.t, s.shell.Run(2, replace(s.data)...), "is not lost: node "+doomed+" exists")
+	require.Contains(s.t, s.Run(2, replace(s.data)...).All(), "is not lost: node "+doomed+" exists")
 	s.kubectl("delete", "node", doomed)
 	// The central controller may have been on that node, and Kubernetes takes a minute to notice.
 	s.Kubectl(s.t, "", "delete", "pods", "--namespace", "cofferdam", "--field-selector", "spec.nodeName="+doomed, "--force")
@@ -158,19 +156,19 @@ func (s *story) refill() {
 	old, _ := localvolumetest.Volume(s.t, s.Cluster, s.data)
 	_, command, _ := strings.Cut(localvolumetest.AwaitEvent(s.t, s.Cluster, s.data, "is gone"), ": cofferdam ")
 	require.Equal(s.t, replace(s.data), strings.Fields(command))
-	require.Contains(s.t, s.shell.Run(0, append(replace(s.data), "--dry-run")...), "wanted")
+	require.Contains(s.t, s.Run(0, append(replace(s.data), "--dry-run")...).All(), "wanted")
 	s.kubectl("label", "pod", "lone", "rival=true")
-	require.Contains(s.t, s.shell.Run(2, replace(s.data)...), "no node with local storage suits")
+	require.Contains(s.t, s.Run(2, replace(s.data)...).All(), "no node with local storage suits")
 	s.kubectl("label", "pod", "lone", "rival-")
 	s.kubectl("taint", "node", survivor, "busy:NoSchedule")
-	require.Contains(s.t, s.shell.Run(2, replace(s.data)...), "no node with local storage suits")
+	require.Contains(s.t, s.Run(2, replace(s.data)...).All(), "no node with local storage suits")
 	s.kubectl("taint", "node", survivor, "busy-")
 	require.Equal(s.t, s.data.UID, s.claim(s.data.Name).UID)
 
 	s.killOnceTheOldClaimIsGone()
 	require.Equal(s.t, "0", s.kubectl("get", "statefulset", "db", "--output", "jsonpath={.spec.replicas}"))
 	require.Equal(s.t, "Retain", s.kubectl("get", "pv", old.Name, "--output", "jsonpath={.spec.persistentVolumeReclaimPolicy}"))
-	s.shell.Run(0, replace(s.data)...)
+	s.Run(0, replace(s.data)...)
 
 	s.pod = s.ReadyPod(s.t, ns, "app=db")
 	require.Equal(s.t, survivor, s.pod.Spec.NodeName)
@@ -180,18 +178,11 @@ func (s *story) refill() {
 	replacement, _ := localvolumetest.Volume(s.t, s.Cluster, s.data)
 	require.Equal(s.t, corev1.PersistentVolumeReclaimDelete, replacement.Spec.PersistentVolumeReclaimPolicy)
 	require.Empty(s.t, s.kubectl("get", "secrets", "--output", "name"))
-	require.Contains(s.t, s.shell.Run(2, replace(s.data)...), "is not lost")
+	require.Contains(s.t, s.Run(2, replace(s.data)...).All(), "is not lost")
 }
 
 func (s *story) killOnceTheOldClaimIsGone() {
-	cmd := s.shell.Command(replace(s.data)...)
-	var output strings.Builder
-	cmd.Stdout, cmd.Stderr = &output, &output
-	require.NoError(s.t, cmd.Start())
-	defer func() {
-		require.NoError(s.t, cmd.Process.Kill())
-		require.ErrorContains(s.t, cmd.Wait(), "killed", "%s", &output)
-	}()
+	replacing := s.Start(replace(s.data)...)
 	testenv.Eventually(s.t, func() error {
 		now, err := s.Client.CoreV1().PersistentVolumeClaims(ns).Get(s.t.Context(), s.data.Name, metav1.GetOptions{})
 		if err == nil && now.UID == s.data.UID && now.DeletionTimestamp == nil {
@@ -199,11 +190,12 @@ func (s *story) killOnceTheOldClaimIsGone() {
 		}
 		return nil
 	})
+	replacing.Signal(os.Kill).Exits(-1)
 }
 
 // refillABarePod shows that a pod without a controller moves with its claim.
 func (s *story) refillABarePod() {
-	s.shell.Run(0, replace(s.clone)...)
+	s.Run(0, replace(s.clone)...)
 	lone := s.ReadyPod(s.t, ns, "app=lone")
 	require.Equal(s.t, survivor, lone.Spec.NodeName)
 	require.Equal(s.t, "cloned\n", s.InPod(s.t, lone, "cat", "/data/clone/file"))
