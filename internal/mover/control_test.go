@@ -69,6 +69,7 @@ func TestOrphaningDeleteNeitherDoublesTheTransferNorLeaksThePod(t *testing.T) {
 }
 
 func TestLostMoverIsReplacedOnlyOnceItHasEnded(t *testing.T) {
+	t.Parallel()
 	for name, lose := range map[string]func(*fixture, *corev1.Pod){
 		"relabelled": func(f *fixture, pod *corev1.Pod) {
 			f.Kubectl(f.t, "", "label", "pod", "-n", pod.Namespace, pod.Name, mark.Job+"-")
@@ -93,6 +94,7 @@ func TestLostMoverIsReplacedOnlyOnceItHasEnded(t *testing.T) {
 }
 
 func TestNextProcessAdoptsTheBackupOfAKilledOne(t *testing.T) {
+	t.Parallel()
 	for name, meanwhile := range map[string]func(*fixture, *corev1.Pod){
 		"finished":              func(f *fixture, pod *corev1.Pod) { require.Equal(f.t, corev1.PodSucceeded, f.awaitEnd(pod)) },
 		"running, and orphaned": (*fixture).orphan,

@@ -2,7 +2,6 @@ package mover
 
 import (
 	"context"
-	"flag"
 	"fmt"
 	"log/slog"
 	"os"
@@ -42,10 +41,7 @@ func TestMain(m *testing.M) {
 		fmt.Fprintln(os.Stderr, proxy(os.Args[2]))
 		os.Exit(1)
 	}
-	// These tests wait for kubelets, not for processors.
-	if err := flag.Set("test.parallel", "12"); err != nil {
-		panic(err)
-	}
+	testenv.RunAtOnce(12)
 	m.Run()
 }
 

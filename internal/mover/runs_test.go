@@ -175,6 +175,7 @@ func TestOnlyOneRunMayReserveANamespace(t *testing.T) {
 }
 
 func TestNodeLimitsHoldAcrossRuns(t *testing.T) {
+	t.Parallel()
 	for name, limit := range map[string]func(*Config){
 		"movers": func(c *Config) { c.DataPath.Mover.PerNode = 1 },
 		"cache": func(c *Config) {

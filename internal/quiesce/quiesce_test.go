@@ -2,7 +2,6 @@ package quiesce_test
 
 import (
 	"context"
-	"flag"
 	"fmt"
 	"slices"
 	"strings"
@@ -20,10 +19,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	// These tests wait for kubelets, not for processors.
-	if err := flag.Set("test.parallel", "4"); err != nil {
-		panic(err)
-	}
+	testenv.RunAtOnce(8)
 	m.Run()
 }
 

@@ -3,6 +3,7 @@ package testenv
 import (
 	"context"
 	"errors"
+	"slices"
 	"testing"
 	"time"
 
@@ -10,7 +11,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
 
 	"cofferdam.dev/cofferdam/internal/kube"
 )
@@ -19,7 +23,7 @@ const (
 	provisionerName        = "test.cofferdam.dev/local"
 	provisionedByKey       = "pv.kubernetes.io/provisioned-by"
 	provisionerRequestKey  = "volume.kubernetes.io/storage-provisioner"
-	provisionerPollingTime = 300 * time.Millisecond
+	provisionerPollingTime = 100 * time.Millisecond
 )
 
 // provisioner serves one StorageClass for the length of a test.
@@ -29,6 +33,8 @@ type provisioner struct {
 	nodes   []string
 	made    int
 	volumes map[types.UID]Volume // by claim
+	// Many provisioners run at once, so they look into copies that watches keep, and list nothing.
+	claims, disks cache.Store
 }
 
 // StorageClass makes a class with a unique name and provisions its claims until the test ends.
@@ -43,6 +49,8 @@ func (c *Cluster) StorageClass(t testing.TB, mode storagev1.VolumeBindingMode) s
 	}, metav1.CreateOptions{})
 	require.NoError(t, err)
 
+	p.claims = c.mirror(t.Context(), "persistentvolumeclaims", &corev1.PersistentVolumeClaim{})
+	p.disks = c.mirror(t.Context(), "persistentvolumes", &corev1.PersistentVolume{})
 	stopped := make(chan struct{})
 	go func() {
 		defer close(stopped)
@@ -66,14 +74,19 @@ func (c *Cluster) StorageClass(t testing.TB, mode storagev1.VolumeBindingMode) s
 	return p.class.Name
 }
 
-func (p *provisioner) provisionPending(ctx context.Context) error {
-	claims, err := p.cluster.Client.CoreV1().PersistentVolumeClaims("").List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return err
-	}
-	for _, claim := range claims.Items {
-		if p.waitsForUs(&claim) {
-			err = errors.Join(err, p.provision(ctx, &claim))
+// mirror follows all the objects of a core resource until ctx ends.
+func (c *Cluster) mirror(ctx context.Context, resource string, kind runtime.Object) cache.Store {
+	store := cache.NewStore(cache.MetaNamespaceKeyFunc)
+	source := cache.NewListWatchFromClient(c.Client.CoreV1().RESTClient(), resource, metav1.NamespaceAll, fields.Everything())
+	go cache.NewReflector(source, kind, store, 0).RunWithContext(ctx)
+	return store
+}
+
+func (p *provisioner) provisionPending(ctx context.Context) (err error) {
+	for _, key := range slices.Sorted(slices.Values(p.claims.ListKeys())) {
+		item, _, _ := p.claims.GetByKey(key) // A store in memory never fails.
+		if claim, ok := item.(*corev1.PersistentVolumeClaim); ok && p.waitsForUs(claim) {
+			err = errors.Join(err, p.provision(ctx, claim))
 		}
 	}
 	return err
@@ -121,12 +134,9 @@ func (p *provisioner) create(ctx context.Context, claim *corev1.PersistentVolume
 }
 
 func (p *provisioner) removeReleased(ctx context.Context) error {
-	list, err := p.cluster.Client.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return err
-	}
-	for _, pv := range list.Items {
-		if pv.Status.Phase != corev1.VolumeReleased || pv.Spec.ClaimRef == nil ||
+	for _, item := range p.disks.List() {
+		pv, ok := item.(*corev1.PersistentVolume)
+		if !ok || pv.Status.Phase != corev1.VolumeReleased || pv.Spec.ClaimRef == nil ||
 			pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete {
 			continue
 		}

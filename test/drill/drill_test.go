@@ -46,6 +46,11 @@ spec:
   names: {kind: Widget, plural: widgets}
   versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, properties: {spec: {type: object, properties: {$field: {type: integer}}}}}}}]`
 
+func TestMain(m *testing.M) {
+	testenv.RunAtOnce(4)
+	m.Run()
+}
+
 // shop is an application with a small claim and a larger one, which is backed up as "b".
 type shop struct {
 	*testenv.User

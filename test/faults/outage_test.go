@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"sync"
 	"testing"
 	"time"
 
@@ -10,13 +11,15 @@ import (
 func TestAMinuteOfOutageOrSilence(t *testing.T) {
 	t.Parallel()
 	away := trouble{atWrite: 2, event: outage, lasts: time.Minute}
+	// Parallel subtests would queue behind all the others, and then wait out their minute alone.
+	var running sync.WaitGroup
+	defer running.Wait()
 	for name, under := range map[string]conditions{
 		"the store is away":      {store: away},
 		"the store stalls":       {store: trouble{atWrite: 2, event: stall, lasts: time.Hour}},
 		"the API server is away": {api: away},
 	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
+		test := func(t *testing.T) {
 			w := newWorld(t, *firstSeed)
 			a, c := w.plan(nil), w.newClient(under)
 			if under.api.event == "" {
@@ -27,6 +30,7 @@ func TestAMinuteOfOutageOrSilence(t *testing.T) {
 			}
 			require.Positive(t, c.store.count(under.store.event)+c.api.count(under.api.event))
 			w.requirePromisesKept()
-		})
+		}
+		running.Go(func() { t.Run(name, test) })
 	}
 }
