@@ -46,12 +46,6 @@ func SaveProgress(ctx context.Context, repo *repository.Repository, cluster stri
 	return err
 }
 
-// HasProgress reports whether SaveProgress was called for a run that has no record yet.
-func HasProgress(ctx context.Context, repo *repository.Repository, run repository.Run) (bool, error) {
-	snapshots, err := repo.RunSnapshots(ctx, run)
-	return slices.ContainsFunc(snapshots, isProgress), err
-}
-
 func isProgress(snapshot repository.Snapshot) bool {
 	return snapshot.Source.Kind == repository.SourceBackup && snapshot.Source.Namespace == progressScope
 }

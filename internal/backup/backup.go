@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
@@ -48,24 +47,20 @@ type run struct {
 	captured int
 	// resumable says that the caller chose the UID, and so can come back with it.
 	resumable bool
+	kept      keptSnapshots
 }
 
 // Run backs up a cluster and fills in backup's status. The report leaves out the objects
 // that were captured. After an error the repository has no backup of that name. Run again with
 // the same UID, it does not copy the volumes that it had finished.
 func Run(ctx context.Context, env engine.Env, backup *v1alpha1.Backup) (*v1alpha1.Report, error) {
-	var keeping bool
-	var superseded []*v1alpha1.Backup
-	report, err := perform(ctx, env, backup, func(r *run, ctx context.Context) (err error) {
-		// This backup's record will drop all trace of them.
-		if superseded, err = unrecordedKeepers(ctx, env.Repo, backup); err != nil {
-			return fmt.Errorf("look for earlier runs of this name: %w", err)
-		}
-		err = r.captureCluster(ctx)
-		keeping = slices.ContainsFunc(r.report.Volumes, func(v v1alpha1.VolumeResult) bool { return v.Kept != nil })
+	var kept keptSnapshots
+	report, err := perform(ctx, env, backup, func(r *run, ctx context.Context) error {
+		err := r.captureCluster(ctx)
+		kept = r.kept
 		return err
 	})
-	if err != nil && keeping {
+	if err != nil && len(kept.own) > 0 {
 		ctx, cancel := engine.CleanupContext(ctx)
 		defer cancel()
 		err = errors.Join(err, abandonSnapshots(ctx, env, backup))
@@ -73,11 +68,9 @@ func Run(ctx context.Context, env engine.Env, backup *v1alpha1.Backup) (*v1alpha
 	if err != nil {
 		return nil, err
 	}
-	// Only now that the name is taken can none of them still become a backup.
-	for _, earlier := range superseded {
-		if err := abandonSnapshots(ctx, env, earlier); err != nil {
-			report.Warnings = append(report.Warnings, fmt.Sprintf("the backup is whole, but CSI snapshots of the interrupted run %s may remain: %v", earlier.UID, err))
-		}
+	// This comes after the record, which drops the other runs of this name.
+	if err := removeOrphans(ctx, env, kept.unrecorded); err != nil {
+		report.Warnings = append(report.Warnings, "the backup is whole, but CSI snapshots that an interrupted run kept may remain: "+err.Error())
 	}
 	return report, nil
 }
@@ -204,8 +197,11 @@ func (r *run) commit(ctx context.Context) error {
 			volumes = append(volumes, repository.SnapshotID(volume.Snapshot))
 		}
 	}
+	if err := r.checkKept(ctx); err != nil {
+		return err
+	}
 	if err := r.env.Repo.PutBackup(ctx, repository.BackupRecord{Backup: *r.backup, Contents: contents}, volumes); err != nil {
 		return fmt.Errorf("record the backup: %w", err)
 	}
-	return nil
+	return r.confirmKept(ctx)
 }

@@ -93,43 +93,58 @@ func Abandon(ctx context.Context, env engine.Env, b *v1alpha1.Backup) error {
 	return errors.Join(errs...)
 }
 
-func abandonSnapshots(ctx context.Context, env engine.Env, b *v1alpha1.Backup) error {
-	unrecorded := false
-	// A read-only repository may be a view of the past, from before the record.
-	if env.Repo != nil && !env.Repo.Config().ReadOnly {
-		_, err := env.Repo.Backup(ctx, string(b.UID))
-		unrecorded = errors.Is(err, repository.ErrNotFound)
+// Discard deletes an unfinished backup, with what it left in env's Cluster if that is set. The warnings
+// say what may remain there. A run that is seen to be alive is refused.
+func Discard(ctx context.Context, env engine.Env, run repository.UnfinishedBackup) (warnings []string, err error) {
+	b := standIn(run.Name, run.UID)
+	if env.Cluster != nil {
+		if mover.Alive(ctx, env.Cluster.Typed, env.Namespace, runOf(b)) {
+			return nil, usage.Errorf("it is still running: interrupt or cancel it first")
+		}
+		if err := Abandon(ctx, env, b); err != nil {
+			warnings = []string{fmt.Sprintf("whatever backup %s left in the cluster is still there: %v", run.Name, err)}
+		}
 	}
+	if err := env.Repo.DiscardRun(ctx, runOf(b)); err != nil {
+		return warnings, err
+	}
+	// If the run was alive after all, it may have written a record for snapshots that are gone.
+	record, err := env.Repo.Backup(ctx, run.UID)
+	if errors.Is(err, repository.ErrNotFound) {
+		return warnings, nil
+	}
+	if err != nil {
+		return warnings, err
+	}
+	more, err := Delete(ctx, env, record)
+	return append(warnings, more...), err
+}
+
+func abandonSnapshots(ctx context.Context, env engine.Env, b *v1alpha1.Backup) error {
 	// Whoever may not list snapshots has taken none.
-	if err := snapshot.Abandon(ctx, env.Cluster, ownerOf(env, b), unrecorded); !apierrors.IsForbidden(err) {
+	if err := snapshot.Abandon(ctx, env.Cluster, ownerOf(env, b), isUnrecorded(ctx, env.Repo, b)); !apierrors.IsForbidden(err) {
 		return err
 	}
 	return nil
 }
 
-// unrecordedKeepers returns the earlier runs of a backup's name that may have kept snapshots and left
-// no record. Only this repository can tell them from backups of that name in other repositories.
-func unrecordedKeepers(ctx context.Context, repo *repository.Repository, b *v1alpha1.Backup) (keepers []*v1alpha1.Backup, err error) {
-	if ptr.Deref(b.Spec.SnapshotMoveData, true) {
-		return nil, nil
+// isUnrecorded is false in any doubt.
+func isUnrecorded(ctx context.Context, repo *repository.Repository, b *v1alpha1.Backup) bool {
+	// A read-only repository may be a view of the past, from before the record.
+	if repo == nil || repo.Config().ReadOnly {
+		return false
 	}
-	runs, err := repo.UnfinishedBackups(ctx)
-	if err != nil {
-		return nil, err
+	if _, err := repo.Backup(ctx, string(b.UID)); !errors.Is(err, repository.ErrNotFound) {
+		return false
 	}
-	for _, run := range runs {
-		if run.Name != b.Name || run.UID == string(b.UID) {
-			continue
-		}
-		earlier := &v1alpha1.Backup{ObjectMeta: metav1.ObjectMeta{Name: run.Name, UID: types.UID(run.UID)}}
-		// A copy from another repository that was cut short is unfinished too, but has no progress.
-		if ran, err := archive.HasProgress(ctx, repo, runOf(earlier)); err != nil {
-			return nil, err
-		} else if ran {
-			keepers = append(keepers, earlier)
-		}
-	}
-	return keepers, nil
+	// A damaged record is found only by its name.
+	namesake, err := repo.Backup(ctx, b.Name)
+	return errors.Is(err, repository.ErrNotFound) || err == nil && namesake.Backup.UID != b.UID
+}
+
+// standIn has all that it takes to find what a run has left.
+func standIn(name, uid string) *v1alpha1.Backup {
+	return &v1alpha1.Backup{ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(uid)}}
 }
 
 func runOf(b *v1alpha1.Backup) repository.Run {

@@ -7,12 +7,8 @@ import (
 	"sync"
 
 	"golang.org/x/sync/semaphore"
-)
 
-const (
-	// These match the movers' own bounds: on a run, and on volumes whose node is not known.
-	maxMovers   = 64
-	maxUnplaced = 16
+	"cofferdam.dev/cofferdam/internal/mover"
 )
 
 // lanes hand out the right to start movers. The movers would queue by themselves, but a group
@@ -26,12 +22,12 @@ type lanes struct {
 }
 
 func newLanes(perNode int) *lanes {
-	return &lanes{perNode: perNode, all: semaphore.NewWeighted(maxMovers), byNode: map[string]*semaphore.Weighted{}}
+	return &lanes{perNode: perNode, all: semaphore.NewWeighted(mover.MaxMovers), byNode: map[string]*semaphore.Weighted{}}
 }
 
 func (l *lanes) lane(node string) (lane *semaphore.Weighted, width int) {
 	if width = l.perNode; node == "" {
-		width = maxUnplaced
+		width = mover.MaxHolders
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -71,7 +67,7 @@ func (l *lanes) acquire(ctx context.Context, nodes ...string) (release func(), e
 		}
 		total += n
 	}
-	if err := take(l.all, min(total, maxMovers)); err != nil {
+	if err := take(l.all, min(total, mover.MaxMovers)); err != nil {
 		return nil, err
 	}
 	return release, nil

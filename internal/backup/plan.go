@@ -10,6 +10,7 @@ import (
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/mover"
 	"cofferdam.dev/cofferdam/internal/pick"
 	"cofferdam.dev/cofferdam/internal/podindex"
 	"cofferdam.dev/cofferdam/internal/policy"
@@ -197,7 +198,7 @@ func (c *objectCapture) podVolumes(pod *corev1.Pod) (volumes []*volume) {
 			v.warn("it is not captured: " + rule + " asks for a snapshot, which only a claim can have")
 		case verdict.Way == policy.CopyLive && pod.Status.Phase != corev1.PodRunning:
 			v.skip(v1alpha1.ReasonNoData, rule, fmt.Sprintf("its pod is %s, not Running", pod.Status.Phase))
-		case verdict.Way == policy.CopyLive && !mounts(pod, source.Name):
+		case verdict.Way == policy.CopyLive && !mover.UsesVolume(pod, source.Name):
 			v.skip(v1alpha1.ReasonNoData, rule, "no container mounts it")
 		default:
 			v.settleByVerdict()
@@ -205,12 +206,6 @@ func (c *objectCapture) podVolumes(pod *corev1.Pod) (volumes []*volume) {
 		volumes = append(volumes, v)
 	}
 	return volumes
-}
-
-func mounts(pod *corev1.Pod, volume string) bool {
-	return slices.ContainsFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(c corev1.Container) bool {
-		return slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == volume })
-	})
 }
 
 func (p *plan) uses(method v1alpha1.VolumeMethod) bool {

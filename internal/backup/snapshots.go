@@ -2,12 +2,10 @@ package backup
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
-	"cofferdam.dev/cofferdam/internal/archive"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/mover"
 	"cofferdam.dev/cofferdam/internal/progress"
@@ -100,37 +98,6 @@ func (c *volumeCapture) copySnapshot(ctx context.Context, v *volume, exposure *s
 		return err
 	}
 	return failAll(ctx, exposure.Verify(ctx), v)
-}
-
-func (c *volumeCapture) detach(ctx context.Context, t *taken, kept []v1alpha1.KeptSnapshot) error {
-	if err := t.Detach(ctx); err != nil {
-		return failAll(ctx, err, t.volumes...)
-	}
-	for i, v := range t.volumes {
-		v.result.Kept, v.result.Block = &kept[i], v.block()
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	t.detached, c.detached = true, append(c.detached, t)
-	return nil
-}
-
-// keepSnapshots comes before the record, so that a crash can leave litter but never a backup whose snapshots count as such.
-func (c *volumeCapture) keepSnapshots(ctx context.Context) error {
-	if len(c.detached) == 0 {
-		return nil
-	}
-	// This lists the run as unfinished, which is how its snapshots are found should it die before its record.
-	if err := archive.SaveProgress(ctx, c.env.Repo, c.env.ClusterName, c.id(), []archive.Finished{}); err != nil {
-		return fmt.Errorf("record that snapshots are about to be kept: %w", err)
-	}
-	return tryEach(c.detached, func(t *taken) error {
-		err := t.Keep(ctx)
-		if err != nil {
-			c.discard(ctx, t)
-		}
-		return failAll(ctx, err, t.volumes...)
-	})
 }
 
 func (c *volumeCapture) discard(ctx context.Context, t *taken) {

@@ -112,7 +112,7 @@ func (c *volumeCapture) startMovers(ctx context.Context) (err error) {
 		return err
 	}
 	c.taker = snapshot.Start(ctx, snapshot.Config{
-		Cluster: c.env.Cluster, Catalog: c.catalog, Owner: ownerOf(c.env, c.backup), Log: c.journal.Logger,
+		Cluster: c.env.Cluster, Catalog: c.catalog, Owner: ownerOf(c.env, c.backup), Repository: placeOf(c.env.Repo), Log: c.journal.Logger,
 		CutTimeout: duration(c.backup.Spec.CSISnapshotTimeout), ReadyTimeout: duration(c.backup.Spec.ItemOperationTimeout),
 	})
 	if copies {
@@ -169,6 +169,7 @@ func (c *volumeCapture) finish(ctx context.Context, err error) error {
 			left = errors.Join(left, fmt.Errorf("some movers or holders could not be removed: %w", closeErr))
 		}
 		c.taker.Close(ctx)
+		c.kept.unrecorded = c.taker.Unrecorded()
 	}
 	if left == nil {
 		return err

@@ -4,9 +4,6 @@ import (
 	"context"
 	"slices"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/backup"
 	"cofferdam.dev/cofferdam/internal/kube"
@@ -43,24 +40,27 @@ func (a *app) deleteBackupRecord(ctx context.Context, repo *repository.Repositor
 		}
 	}
 	warnings, err := backup.Delete(ctx, env, repository.BackupRecord{Backup: *b})
-	for _, warning := range warnings {
-		a.meter.Noticef("Warning: %s", warning)
-	}
+	a.warnOfEach(warnings)
 	return err
 }
 
 // discardBackup also clears what the run left in the cluster, as far as this machine can reach one.
 func (a *app) discardBackup(ctx context.Context, repo *repository.Repository, run repository.UnfinishedBackup) (err error) {
-	if env := a.engineEnv(); a.clusterConfigured() {
-		env.Repo = repo
-		if env.Cluster, err = kube.Connect(a.settings.kube); err == nil {
-			err = backup.Abandon(ctx, env, &v1alpha1.Backup{ObjectMeta: metav1.ObjectMeta{Name: run.Name, UID: types.UID(run.UID)}})
-		}
-		if err != nil {
+	env := a.engineEnv()
+	if env.Repo = repo; a.clusterConfigured() {
+		if env.Cluster, err = kube.Connect(a.settings.kube); err != nil {
 			a.meter.Noticef("Warning: whatever backup %s left in the cluster is still there: %v", run.Name, err)
 		}
 	}
-	return repo.DiscardRun(ctx, repository.Run{Kind: v1alpha1.BackupKind, UID: run.UID, Name: run.Name})
+	warnings, err := backup.Discard(ctx, env, run)
+	a.warnOfEach(warnings)
+	return err
+}
+
+func (a *app) warnOfEach(warnings []string) {
+	for _, warning := range warnings {
+		a.meter.Noticef("Warning: %s", warning)
+	}
 }
 
 // chooseForDeletion takes an unfinished run only by name, since it may still be going.

@@ -168,6 +168,10 @@ func explain(err error, h Hook) (retry bool, _ error) {
 	case len(h.Command) == 1 && strings.ContainsFunc(h.Command[0], unicode.IsSpace):
 		return false, errors.New(`the whole command was taken for the name of a program, since no shell is added: write it as ["sh", "-c", "..."]`)
 	}
+	// Each layer between here and the container has put its own words in front.
+	if _, cause, found := strings.Cut(err.Error(), "unable to start container process: "); found {
+		return false, fmt.Errorf("container %s cannot start the command: %s", h.Container, strings.TrimSuffix(cause, ": unknown"))
+	}
 	return false, err
 }
 

@@ -212,14 +212,20 @@ func (g *group) watchStragglers(ctx context.Context) {
 			if a.overrun == nil || len(m.Post) == 0 || isClosed(a.overrun) {
 				continue
 			}
-			g.stragglers.Go(func() {
-				if <-a.overrun; g.exec.streams.Err() == nil {
-					g.config.Log.Warn("a pre hook ended late, so the post hooks are run again", "pod", m.Pod.String())
-					g.exec.pay(ctx, debt{Pods: []owed{{m.Pod, m.Post}}}, runPersistence)
-				}
-			})
+			g.stragglers.Go(func() { g.undoLate(ctx, m.Set, a.overrun) })
 		}
 	}
+}
+
+func (r *Runner) undoLate(ctx context.Context, set Set, ended <-chan struct{}) {
+	if <-ended; r.exec.streams.Err() != nil {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.unsettled = append(r.unsettled, set.Pod.String())
+		return
+	}
+	r.config.Log.Warn("a pre hook ended late, so the post hooks are run again", "pod", set.Pod.String())
+	r.exec.pay(ctx, debt{Pods: []owed{{set.Pod, set.Post}}}, runPersistence)
 }
 
 func isClosed(channel <-chan struct{}) bool {

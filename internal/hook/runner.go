@@ -48,10 +48,15 @@ type Runner struct {
 
 	mu    sync.Mutex
 	guard *guard
+	// unsettled are the pods whose pre hooks were still running at Close.
+	unsettled []string
 
-	stragglers sync.WaitGroup
-	closeOnce  sync.Once
-	closeErr   error
+	// stragglers follow the pre hooks that were given up on. Close waits for them for stragglerPatience.
+	stragglers        sync.WaitGroup
+	stragglerPatience time.Duration
+
+	closeOnce sync.Once
+	closeErr  error
 }
 
 func newRunner(ctx context.Context, config Config) (*Runner, error) {
@@ -62,7 +67,7 @@ func newRunner(ctx context.Context, config Config) (*Runner, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Runner{config: config, exec: NewExecutor(ctx, cluster, config.Log)}, nil
+	return &Runner{config: config, exec: NewExecutor(ctx, cluster, config.Log), stragglerPatience: DefaultTimeout}, nil
 }
 
 // Start prepares to run the hooks of all of a backup's pods. If any could be left frozen, it
@@ -174,12 +179,19 @@ func (r *Runner) record(ctx context.Context, d debt, within time.Duration) (entr
 // guard runs them, and removes itself. It works after cancellation, and may be called twice.
 func (r *Runner) Close() error {
 	r.closeOnce.Do(func() {
-		r.exec.Close()
+		// A slow pre hook may yet freeze its application, and then only this process can undo that.
+		giveUp := time.AfterFunc(r.stragglerPatience, r.exec.Close)
 		r.stragglers.Wait()
+		giveUp.Stop()
+		r.exec.Close()
 		r.mu.Lock()
 		defer r.mu.Unlock()
+		if len(r.unsettled) > 0 {
+			r.closeErr = fmt.Errorf("a pre hook is still running in %s, and may take effect after the post hooks: run those again by hand once it has ended",
+				usage.Enumerate(r.unsettled))
+		}
 		if r.guard != nil {
-			r.closeErr = r.guard.close(r.exec.streams)
+			r.closeErr = errors.Join(r.closeErr, r.guard.close(r.exec.streams))
 		}
 	})
 	return r.closeErr

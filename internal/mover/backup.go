@@ -60,7 +60,7 @@ func (r *Runner) Backup(ctx context.Context, volumes []Volume, pods *podindex.In
 func (r *Runner) lane(node string) *semaphore.Weighted {
 	width := r.config.DataPath.Mover.PerNode
 	if node == "" {
-		width = maxHolders
+		width = MaxHolders
 	}
 	lane, _ := r.lanes.LoadOrStore(node, semaphore.NewWeighted(int64(width)))
 	return lane.(*semaphore.Weighted)

@@ -38,11 +38,13 @@ const (
 	PodAnnotationsAnnotation = v1alpha1.Group + "/pod-annotations"
 )
 
+// The bounds of one run, across all nodes. MaxHolders also bounds the movers whose node is not known yet.
 const (
-	// maxMovers and maxHolders bound one run, across all nodes.
-	maxMovers  = 64
-	maxHolders = 16
+	MaxMovers  = 64
+	MaxHolders = 16
+)
 
+const (
 	// The least that a repository accepts.
 	smallestCache  = 1 << 20
 	smallestBudget = 16 << 20

@@ -167,6 +167,9 @@ func (r *Runner) createHolder(ctx context.Context, pod, workload *corev1.Pod, vi
 			pod.Spec.Containers[0].Resources = size
 			creating, cancel := detached(ctx, requestTimeout)
 			created, err := r.client.CoreV1().Pods(pod.Namespace).Create(creating, pod, metav1.CreateOptions{})
+			if apierrors.IsAlreadyExists(err) { // the answer to an earlier try was lost
+				created, err = r.client.CoreV1().Pods(pod.Namespace).Get(creating, pod.Name, metav1.GetOptions{})
+			}
 			cancel()
 			if err == nil {
 				return created, nil

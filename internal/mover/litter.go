@@ -65,17 +65,24 @@ func (r *Runner) silence(lease *coordinationv1.Lease) time.Duration {
 	return r.lease.now().Sub(last)
 }
 
-// takeOver watches another run until it shows a sign of life, or has been silent
-// long enough to be removed.
-func (r *Runner) takeOver(ctx context.Context, seen *coordinationv1.Lease) (alive bool, err error) {
+// showsLife watches a Lease until it is renewed, or has been silent for too long. One that goes meanwhile is not found.
+func (r *Runner) showsLife(ctx context.Context, seen *coordinationv1.Lease) (bool, error) {
 	for start := time.Now(); r.silence(seen) <= leaseDuration && time.Since(start) <= leaseDuration; {
 		if err := sleep(ctx, pollInterval); err != nil {
 			return false, err
 		}
 		now, err := r.leases().Get(ctx, seen.Name, metav1.GetOptions{})
 		if err != nil || now.ResourceVersion != seen.ResourceVersion {
-			return err == nil, kube.IgnoreNotFound(err)
+			return err == nil, err
 		}
+	}
+	return false, nil
+}
+
+// takeOver removes what another run has left, unless that run is alive.
+func (r *Runner) takeOver(ctx context.Context, seen *coordinationv1.Lease) (alive bool, err error) {
+	if alive, err := r.showsLife(ctx, seen); alive || err != nil {
+		return alive, kube.IgnoreNotFound(err)
 	}
 	if err := r.removeDead(ctx, seen); err != nil {
 		return false, fmt.Errorf("remove what an interrupted run left behind: %w", err)

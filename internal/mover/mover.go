@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/client-go/kubernetes"
@@ -81,7 +82,7 @@ func Start(ctx context.Context, config Config) (*Runner, error) {
 	}
 	r := &Runner{
 		config: config, client: client, id: runnerID(config.Run), stores: stores{byRepo: map[*repository.Repository]*store{}},
-		slots: semaphore.NewWeighted(maxMovers), holders: semaphore.NewWeighted(maxHolders),
+		slots: semaphore.NewWeighted(MaxMovers), holders: semaphore.NewWeighted(MaxHolders),
 	}
 	if !config.LeaseOnly {
 		if _, err := r.storeOf(ctx, config.Repo); err != nil {
@@ -155,15 +156,32 @@ func (r *Runner) Close() error {
 	return r.closeErr
 }
 
+// findRun returns the Lease of another process's run, and a Runner that can only watch and remove.
+func findRun(ctx context.Context, client kubernetes.Interface, namespace string, run repository.Run) (*Runner, *coordinationv1.Lease, error) {
+	r := &Runner{config: Config{Namespace: namespace, Run: run}.withDefaults(), client: client, id: runnerID(run), lease: &lease{}}
+	found, err := r.leases().Get(ctx, leaseName(r.id), metav1.GetOptions{})
+	return r, found, err
+}
+
 // Abandon removes the movers and holders of a run that will not be resumed, and waits until
 // they are gone.
 func Abandon(ctx context.Context, client kubernetes.Interface, namespace string, run repository.Run) error {
-	r := &Runner{config: Config{Namespace: namespace, Run: run}.withDefaults(), client: client, id: runnerID(run)}
-	lease, err := r.leases().Get(ctx, leaseName(r.id), metav1.GetOptions{})
+	r, found, err := findRun(ctx, client, namespace, run)
 	if err != nil {
 		return kube.IgnoreNotFound(err)
 	}
-	return r.removeDead(ctx, lease)
+	return r.removeDead(ctx, found)
+}
+
+// Alive reports whether a run is seen to renew its Lease, which may take some seconds. It proves
+// nothing of one that is not: that run may be suspended, or past its volumes.
+func Alive(ctx context.Context, client kubernetes.Interface, namespace string, run repository.Run) bool {
+	r, found, err := findRun(ctx, client, namespace, run)
+	if err != nil {
+		return false
+	}
+	alive, _ := r.showsLife(ctx, found)
+	return alive
 }
 
 // Probe has one mover open the repository, which proves the image and the way to the store.
@@ -193,10 +211,7 @@ func forStreams(config *rest.Config) *rest.Config {
 	return config
 }
 
-// Mark returns the labels and annotations for other temporary objects of the run.
-func (r *Runner) Mark() (labels, annotations map[string]string) { return MarkOf(r.config.Run) }
-
-// MarkOf is Mark without a Runner. Every process that works on a run gets the same.
+// MarkOf returns the labels and annotations of a run's temporary objects, the same in every process.
 func MarkOf(run repository.Run) (labels, annotations map[string]string) {
 	return map[string]string{mark.Temporary: "true", mark.Runner: runnerID(run), mark.ManagedBy: mark.Product},
 		map[string]string{mark.Run: run.Kind + "/" + run.Name, mark.RunUID: run.UID}
@@ -211,7 +226,7 @@ func digest(parts ...string) string {
 
 // meta returns the metadata of an object that serves this run.
 func (r *Runner) meta(namespace, name, component string) metav1.ObjectMeta {
-	labels, annotations := r.Mark()
+	labels, annotations := MarkOf(r.config.Run)
 	labels[mark.Component] = component
 	return metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: labels, Annotations: annotations}
 }

@@ -38,7 +38,7 @@ func (r *Runner) linuxNodes(ctx context.Context, limit int64) (*corev1.NodeList,
 
 // countNodes counts the working nodes, as far as one run could keep them busy.
 func (r *Runner) countNodes(ctx context.Context) (int, error) {
-	nodes, err := r.linuxNodes(ctx, maxHolders)
+	nodes, err := r.linuxNodes(ctx, MaxHolders)
 	if err != nil {
 		return 0, err
 	}

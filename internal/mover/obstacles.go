@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -41,11 +42,18 @@ func admissionObstacle(err error) obstacle {
 	switch message := err.Error(); {
 	case strings.Contains(message, "exceeded quota"):
 		return obstacle{err: err, patience: admissionPatience, crowded: true}
-	case containsAny(message, "status unknown for quota", "error looking up service account", "failed calling webhook"):
+	case containsAny(message, "status unknown for quota", "error looking up service account", "failed calling webhook"), isUnanswered(err):
 		return obstacle{err: err, patience: 2 * admissionPatience}
 	default:
 		return obstacle{err: err}
 	}
+}
+
+// isUnanswered reports whether a request was lost on the way, or met a server that was in trouble.
+func isUnanswered(err error) bool {
+	_, lost := errors.AsType[*url.Error](err)
+	_, answered := errors.AsType[*apierrors.StatusError](err)
+	return lost || answered && isTransient(unlessRefused(err))
 }
 
 var errNoHostPath = errors.New("no such path on the node")

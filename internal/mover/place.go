@@ -94,7 +94,7 @@ func placeOf(kubeletDir string, pod *corev1.Pod, volume *corev1.PersistentVolume
 // placeInPod says where a pod's node has one of its volumes that has no claim.
 func placeInPod(kubeletDir string, pod *corev1.Pod, name string) (place, error) {
 	i := slices.IndexFunc(pod.Spec.Volumes, func(volume corev1.Volume) bool { return volume.Name == name })
-	if i < 0 || !usesVolume(pod, name) {
+	if i < 0 || !UsesVolume(pod, name) {
 		return place{}, fmt.Errorf("no container of pod %s mounts a volume named %q", pod.Name, name)
 	}
 	source := &pod.Spec.Volumes[i].VolumeSource
@@ -198,13 +198,13 @@ func containerStatuses(pod *corev1.Pod) []corev1.ContainerStatus {
 
 func usesClaim(pod *corev1.Pod, claim string) bool {
 	return slices.ContainsFunc(pod.Spec.Volumes, func(volume corev1.Volume) bool {
-		return podindex.ClaimOf(pod, &volume) == claim && usesVolume(pod, volume.Name)
+		return podindex.ClaimOf(pod, &volume) == claim && UsesVolume(pod, volume.Name)
 	})
 }
 
-// usesVolume reports whether a container has the volume. The kubelet mounts none that a pod
+// UsesVolume reports whether a container has the volume. The kubelet mounts none that a pod
 // only lists.
-func usesVolume(pod *corev1.Pod, name string) bool {
+func UsesVolume(pod *corev1.Pod, name string) bool {
 	return slices.ContainsFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(container corev1.Container) bool {
 		return slices.ContainsFunc(container.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == name }) ||
 			slices.ContainsFunc(container.VolumeDevices, func(d corev1.VolumeDevice) bool { return d.Name == name })

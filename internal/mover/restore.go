@@ -32,7 +32,7 @@ func (r *Runner) Restore(ctx context.Context, groups []Group, done func(Outcome)
 	var running sync.WaitGroup
 	for _, family := range r.families(groups, report) {
 		// After cancellation the family still runs, to report its volumes as failed.
-		weight := min(int64(len(family)), maxHolders)
+		weight := min(int64(len(family)), MaxHolders)
 		admitted := r.holders.Acquire(ctx, weight) == nil
 		running.Go(func() {
 			var members sync.WaitGroup
@@ -117,8 +117,14 @@ func (f *filling) run(ctx context.Context) {
 	}
 	_, err := retry(ctx, f.log().With("volume", f.pending[0].label()), func() (struct{}, error) { return struct{}{}, f.attempt(ctx) })
 	for _, volume := range f.pending {
-		f.report(volume.outcome(filetree.Result{}, err))
+		f.settle(volume, filetree.Result{}, err)
 	}
+}
+
+func (f *filling) settle(volume Volume, result filetree.Result, err error) {
+	outcome := volume.outcome(result, err)
+	_, outcome.Begun = f.begun.Load(volume.Claim.Name)
+	f.report(outcome)
 }
 
 // takeLegacies reports the volumes that the movers of an earlier process have settled.
@@ -142,7 +148,7 @@ func (f *filling) takeLegacies(ctx context.Context) {
 				(&intruder{view: view, claim: volume.Claim}).report(&left.result, volume.Overwrite || left.result.Block)
 			}
 		}
-		f.report(volume.outcome(left.result, left.err))
+		f.settle(volume, left.result, left.err)
 		return true
 	})
 }
@@ -172,7 +178,7 @@ func (f *filling) attempt(ctx context.Context) error {
 					errs[i] = err
 					return
 				}
-				f.report(volume.outcome(result, err))
+				f.settle(volume, result, err)
 			})
 		}
 		movers.Wait()

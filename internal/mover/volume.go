@@ -87,4 +87,6 @@ type Outcome struct {
 	Namespace, Claim string
 	Result           filetree.Result
 	Err              error
+	// Begun says that a mover of a restore is known to have been at work on the claim.
+	Begun bool
 }

@@ -177,7 +177,7 @@ func (r *run) move(ctx context.Context, groups []mover.Group) error {
 		case errors.Is(outcome.Err, filetree.ErrNotEmpty):
 			v.fail("%v. Nothing was overwritten: --in-place replaces the data, and --restore-volumes=false keeps it", outcome.Err)
 		case outcome.Err != nil:
-			v.fail("%v", outcome.Err)
+			v.fail("%s", r.explainFailure(outcome))
 		case v.fill:
 			v.set(v1alpha1.OutcomeFilled, "", "")
 			outcome.Result.Fill(&v.result)
@@ -187,6 +187,17 @@ func (r *run) move(ctx context.Context, groups []mover.Group) error {
 			}
 		}
 	})
+}
+
+func (r *run) explainFailure(outcome mover.Outcome) string {
+	cause := outcome.Err.Error()
+	if errors.Is(outcome.Err, context.Canceled) {
+		cause = "it was interrupted"
+	}
+	if outcome.Begun && r.restore.Spec.InPlace != nil && !replacesLost(r.restore.Spec) {
+		cause += "; the claim may hold a mix of its own data and the backup's until a restore completes"
+	}
+	return cause
 }
 
 func (r *run) runMovers(ctx context.Context, volumes []*volume, groups []mover.Group, done func(*volume, mover.Outcome)) error {

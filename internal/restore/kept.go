@@ -142,7 +142,7 @@ func (r *run) awaitBound(ctx context.Context, v *volume) error {
 			return fmt.Errorf("its claim cannot be read: %w", err)
 		}
 		if claim.Get("status.phase").Str == string(corev1.ClaimBound) {
-			return r.checkCloned(ctx, v, claim.Get("spec.volumeName").Str)
+			return r.checkCloned(ctx, claim)
 		}
 		if waited := time.Since(began); waited > min(refusalPatience, timeout) {
 			complaint := r.lastComplaint(ctx, v.live)
@@ -157,12 +157,13 @@ func (r *run) awaitBound(ctx context.Context, v *volume) error {
 }
 
 // checkCloned catches a claim that was bound to a spare volume: the cluster prefers one to provisioning, whatever the data source.
-func (r *run) checkCloned(ctx context.Context, v *volume, name string) error {
+func (r *run) checkCloned(ctx context.Context, claim kube.Object) error {
+	name := claim.Get("spec.volumeName").Str
 	disk, err := r.cluster.Get(ctx, kube.PersistentVolumesPath+"/"+name)
 	if err != nil && !apierrors.IsForbidden(err) {
 		return fmt.Errorf("check that volume %s was made from its snapshot: %w", name, err)
 	}
-	if err == nil && disk.Meta("creationTimestamp").Time().Before(v.live.CreationTimestamp.Time) {
+	if err == nil && !snapshot.MadeFor(disk, claim) {
 		return fmt.Errorf("its claim was bound to the spare volume %s, not to a copy of its snapshot: reserve that volume, delete the claim, and restore again", name)
 	}
 	return nil

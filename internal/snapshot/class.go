@@ -132,12 +132,21 @@ func (c classes) marked(driver string) Choice {
 	}
 	switch len(all) {
 	case 0:
-		return Choice{Rule: fmt.Sprintf("driver %s has no %s", driver, c.kind)}
+		return Choice{Rule: c.whyNone(driver)}
 	case 1:
 		return Choice{Class: all[0].name, Rule: "the driver's only class"}
 	}
 	tie := fmt.Sprintf("a tie: nothing chooses among the %ses %s of driver %s; give one the label %s=true", c.kind, usage.Enumerate(names(all, nil)), driver, c.key)
 	return Choice{Rule: fmt.Sprintf("no %s of driver %s is chosen", c.kind, driver), Warnings: []string{tie}}
+}
+
+func (c classes) whyNone(driver string) string {
+	for _, name := range slices.Sorted(maps.Keys(c.byName)) {
+		if strings.EqualFold(c.byName[name].driver, driver) {
+			return fmt.Sprintf("%s %s %s", c.kind, name, c.fault(name, driver))
+		}
+	}
+	return fmt.Sprintf("driver %s has no %s", driver, c.kind)
 }
 
 func names(all []class, holds func(class) bool) (names []string) {

@@ -46,7 +46,7 @@ func TestClassesSpeakForThemselves(t *testing.T) {
 		"false means no": {classes: []string{classOf("a", labelled("False")), classOf("b", byDefault("false")), classOf("c", byDefault("true"))}, class: "c", rule: "default"},
 		"a marked tie":   {classes: []string{classOf("b", labelled("true")), classOf("a", labelled("true"))}, class: "a", rule: "label", warning: "a tie: the VolumeSnapshotClasses a, b"},
 		"a plain tie":    {classes: []string{classOf("a", ""), classOf("b", "")}, rule: "is chosen", warning: "a tie: nothing chooses among"},
-		"off":            {classes: []string{classOf("a", off)}, rule: "has no"},
+		"off":            {classes: []string{classOf("a", off)}, rule: "VolumeSnapshotClass a is switched off (no sidecar)"},
 		"V7 named, off":  {classes: []string{classOf("a", off), classOf("b", "")}, asked: "a", class: "b", rule: "only", warning: "is switched off (no sidecar)"},
 		"V7 misspelt":    {classes: []string{classOf("gold", "")}, asked: "golt", class: "gold", rule: "only", warning: `does not exist (did you mean "gold"?)`},
 		"letter case":    {classes: []string{classOf("a", ""), classOf("b", "")}, asked: " B ", class: "b", rule: "annotation"},

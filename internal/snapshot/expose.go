@@ -74,15 +74,15 @@ func (e *Exposure) Verify(ctx context.Context) error {
 		return fmt.Errorf("%s has no volume", e.claim())
 	}
 	volume, err := e.origin.find(ctx, volumes.named("", name))
-	if err == nil && !madeFor(volume, claim) {
+	if err == nil && !MadeFor(volume, claim) {
 		err = fmt.Errorf("%s was bound to PersistentVolume %s, which was waiting, and not to a copy of the snapshot; "+
 			"give such volumes a claimRef or a StorageClass of their own", e.claim(), name)
 	}
 	return err
 }
 
-// madeFor reports whether a provisioner made a volume for this very claim.
-func madeFor(volume, claim kube.Object) bool {
+// MadeFor reports whether a provisioner made a volume for this very claim.
+func MadeFor(volume, claim kube.Object) bool {
 	return volume.Get("spec.claimRef.uid").Str == string(claim.UID()) && volume.Annotation(matchedAnnotation) == "" &&
 		!volume.Meta("creationTimestamp").Time().Before(claim.Meta("creationTimestamp").Time())
 }

@@ -14,6 +14,6 @@ func TestOnlyAProvisionedVolumeIsOurs(t *testing.T) {
 		`creationTimestamp: "2026-01-01T00:00:02Z", annotations: {pv.kubernetes.io/bound-by-controller: "yes"}`: false,
 	} {
 		volume := objects(t, `{metadata: {name: v, `+metadata+`}, spec: {claimRef: {uid: u}}}`)[0]
-		require.Equal(t, ours, madeFor(volume, claim), metadata)
+		require.Equal(t, ours, MadeFor(volume, claim), metadata)
 	}
 }

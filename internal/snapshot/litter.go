@@ -58,7 +58,9 @@ func (t *Taker) findLitter(ctx context.Context, withOwn bool) (litter []leftover
 	all, err := t.leftovers(ctx, t.config.Catalog, home, mark.Runner)
 	dead := map[string]bool{}
 	for _, l := range all {
-		if !l.kept() && l.runner() != own {
+		if l.kept() {
+			t.noteUnrecorded(l)
+		} else if l.runner() != own {
 			dead[l.runner()] = true
 		}
 	}

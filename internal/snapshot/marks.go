@@ -18,6 +18,8 @@ const (
 	namePrefix = "cofferdam-snapshot-"
 	// homeLabel names the namespace that has the Lease of an object's run.
 	homeLabel = "cofferdam.dev/home"
+	// unrecordedLabel is on a kept content until its backup has a record, and names the repository that is to hold that.
+	unrecordedLabel = "cofferdam.dev/unrecorded"
 )
 
 // Values of mark.Component.

@@ -140,7 +140,7 @@ func (c client) reclaim(ctx context.Context, name string, claim kube.Object) err
 		return err
 	}
 	policy := corev1.PersistentVolumeReclaimRetain
-	if madeFor(volume, claim) {
+	if MadeFor(volume, claim) {
 		policy = corev1.PersistentVolumeReclaimDelete
 	}
 	if volume.Get("spec.persistentVolumeReclaimPolicy").Str != string(policy) {

@@ -19,7 +19,7 @@ import (
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/kube"
-	"cofferdam.dev/cofferdam/internal/mover/mark"
+	"cofferdam.dev/cofferdam/internal/repository"
 )
 
 // The timeouts, where a Config has none.
@@ -34,6 +34,8 @@ type Config struct {
 	Catalog *kube.Catalog
 	// Owner's run must hold its Lease until every snapshot is discarded or kept.
 	Owner Owner
+	// Repository is a label's value, which tells the place where the run's record goes from every other.
+	Repository string
 	// CutTimeout bounds the time until a snapshot's moment is fixed, and ReadyTimeout that until it can be read.
 	CutTimeout, ReadyTimeout time.Duration
 	Log                      *slog.Logger
@@ -47,6 +49,7 @@ type Taker struct {
 	giveUp   context.CancelFunc
 	// sparedSome says that other runs had temporary objects, and Leases, at the start.
 	sparedSome bool
+	unrecorded []repository.Run
 }
 
 // Start returns a Taker, and begins to remove what dead runs and earlier attempts at this one left.
@@ -98,7 +101,7 @@ type Request struct {
 	Group map[string]string
 }
 
-// Snapshot is a Request on its way. Call Cut and Ready, and then Discard, or else Detach and Keep.
+// Snapshot is a Request on its way. Call Cut and Ready, and then Discard, or else Detach, Keep and Confirm.
 type Snapshot struct {
 	taker   *Taker
 	request Request
@@ -196,7 +199,7 @@ func (s *Snapshot) Ready(ctx context.Context) ([]v1alpha1.KeptSnapshot, error) {
 func (s *Snapshot) mark(ctx context.Context, patch contentPatch) (kube.Object, error) {
 	content, err := s.taker.amend(ctx, s.content, patch)
 	if err == nil && (!content.Exists() || content.Deleting()) {
-		err = fmt.Errorf("%s was deleted during the backup", s.content)
+		err = fmt.Errorf("%s %w", s.content, ErrLost)
 	}
 	return content, err
 }
@@ -234,39 +237,6 @@ func secretAnnotations(all map[string]string, from, to family) (secret map[strin
 		}
 	}
 	return secret
-}
-
-// Detach takes the snapshot out of the application's namespace, so that it does not go with that.
-func (s *Snapshot) Detach(ctx context.Context) error {
-	t := s.taker
-	if _, err := s.mark(ctx, marking(metav1.ObjectMeta{}, snapshotv1.VolumeSnapshotContentRetain)); err != nil {
-		return err
-	}
-	snapshot, err := t.find(ctx, s.ref)
-	if err != nil {
-		return err
-	}
-	if err := t.removeSnapshot(ctx, s.family, snapshot, t.config.Owner); err != nil {
-		return err
-	}
-	content, err := t.find(ctx, s.content)
-	if err != nil || (content.Exists() && !content.Deleting()) {
-		return err
-	}
-	// A controller that had not seen Retain yet deleted the content. The sidecar, which had, spared the data.
-	if err := t.awaitGone(ctx, s.content); err != nil {
-		return err
-	}
-	_, err = t.create(ctx, s.content, staticContent(s.family, t.config.Owner.meta(s.content, componentOwner), s.kept[0], s.handles, s.ref))
-	return err
-}
-
-// Keep puts a detached snapshot out of the reach of runs that remove litter.
-func (s *Snapshot) Keep(ctx context.Context) error {
-	patch := marking(s.taker.config.Owner.meta(s.content, componentKept), "")
-	patch.Metadata.Labels[mark.Temporary] = nil
-	_, err := s.mark(ctx, patch)
-	return err
 }
 
 // Discard removes the snapshot from the cluster and the storage system, whatever its class's
