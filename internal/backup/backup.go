@@ -60,12 +60,10 @@ func Run(ctx context.Context, env engine.Env, backup *v1alpha1.Backup) (*v1alpha
 		kept = r.kept
 		return err
 	})
-	if err != nil && len(kept.own) > 0 {
-		ctx, cancel := engine.CleanupContext(ctx)
-		defer cancel()
-		err = errors.Join(err, abandonSnapshots(ctx, env, backup))
-	}
 	if err != nil {
+		if left := kept.discard(ctx, env.Repo, backup); left != nil {
+			err = errors.Join(err, left)
+		}
 		return nil, err
 	}
 	// This comes after the record, which drops the other runs of this name.

@@ -94,6 +94,16 @@ func (r *run) confirmKept(ctx context.Context) error {
 	return nil
 }
 
+// discard is for a run that has failed. It leaves the snapshots if the record may have been written all the same.
+func (k keptSnapshots) discard(ctx context.Context, repo *repository.Repository, b *v1alpha1.Backup) error {
+	ctx, cancel := engine.CleanupContext(ctx)
+	defer cancel()
+	if len(k.own) == 0 || !isUnrecorded(ctx, repo, b) {
+		return nil
+	}
+	return tryEach(k.own, func(s *snapshot.Snapshot) error { return s.Discard(ctx) })
+}
+
 // removeOrphans removes the kept snapshots of the runs that the repository has dropped without a record.
 func removeOrphans(ctx context.Context, env engine.Env, runs []repository.Run) error {
 	if len(runs) == 0 {

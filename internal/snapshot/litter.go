@@ -26,6 +26,9 @@ func (l leftover) runner() string { return l.object.Label(mark.Runner) }
 
 func (l leftover) kept() bool { return l.object.Label(mark.Component) == componentKept }
 
+// confirmed says that some repository has, or had, the record of the snapshot's backup.
+func (l leftover) confirmed() bool { return l.kept() && l.object.Label(unrecordedLabel) == "" }
+
 // leftovers lists the objects that match a selector. home, if set, narrows them to the runs of one of
 // Cofferdam's namespaces, and adds their claims.
 func (c client) leftovers(ctx context.Context, catalog *kube.Catalog, home, selector string) (all []leftover, err error) {
@@ -87,7 +90,7 @@ func (t *Taker) findLitter(ctx context.Context, withOwn bool) (litter []leftover
 }
 
 // Abandon removes the temporary objects of a run that is over. withKept, for a run that is known to
-// have left no backup, removes the snapshots that it was about to keep too.
+// have left no backup, removes the snapshots that it kept and did not confirm too.
 func Abandon(ctx context.Context, cluster *kube.Cluster, owner Owner, withKept bool) error {
 	catalog, err := cluster.Discover(ctx)
 	if err != nil {
@@ -95,7 +98,7 @@ func Abandon(ctx context.Context, cluster *kube.Cluster, owner Owner, withKept b
 	}
 	c := client{cluster}
 	all, err := c.leftovers(ctx, catalog, owner.Namespace, mark.Runner+"="+owner.Labels[mark.Runner])
-	return errors.Join(err, c.removeAll(ctx, slices.DeleteFunc(all, func(l leftover) bool { return l.kept() && !withKept })))
+	return errors.Join(err, c.removeAll(ctx, slices.DeleteFunc(all, func(l leftover) bool { return l.confirmed() || l.kept() && !withKept })))
 }
 
 func (c client) removeAll(ctx context.Context, all []leftover) error {

@@ -58,6 +58,8 @@ func TestWithDrivers(t *testing.T) {
 			"kept":                   keepSnapshots,
 			"kept, contents lost":    loseContents,
 			"kept, no record":        keepWithoutRecord,
+			"kept, deleted alive":    discardWhileAlive,
+			"kept, spare volume":     restoreBesideASpareVolume,
 			"killed, then run again": killAndRunAgain,
 		} {
 			t.Run(name, func(t *testing.T) {
