@@ -22,6 +22,9 @@ import (
 	"cofferdam.dev/cofferdam/internal/usage"
 )
 
+// stragglerPatience is how long Close waits for the pre hooks that were given up on.
+const stragglerPatience = 30 * time.Second
+
 // Config is what a Runner needs.
 type Config struct {
 	REST *rest.Config
@@ -51,12 +54,9 @@ type Runner struct {
 	// unsettled are the pods whose pre hooks were still running at Close.
 	unsettled []string
 
-	// stragglers follow the pre hooks that were given up on. Close waits for them for stragglerPatience.
-	stragglers        sync.WaitGroup
-	stragglerPatience time.Duration
-
-	closeOnce sync.Once
-	closeErr  error
+	stragglers sync.WaitGroup
+	closeOnce  sync.Once
+	closeErr   error
 }
 
 func newRunner(ctx context.Context, config Config) (*Runner, error) {
@@ -67,7 +67,7 @@ func newRunner(ctx context.Context, config Config) (*Runner, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Runner{config: config, exec: NewExecutor(ctx, cluster, config.Log), stragglerPatience: DefaultTimeout}, nil
+	return &Runner{config: config, exec: NewExecutor(ctx, cluster, config.Log)}, nil
 }
 
 // Start prepares to run the hooks of all of a backup's pods. If any could be left frozen, it
@@ -180,7 +180,7 @@ func (r *Runner) record(ctx context.Context, d debt, within time.Duration) (entr
 func (r *Runner) Close() error {
 	r.closeOnce.Do(func() {
 		// A slow pre hook may yet freeze its application, and then only this process can undo that.
-		giveUp := time.AfterFunc(r.stragglerPatience, r.exec.Close)
+		giveUp := time.AfterFunc(stragglerPatience, r.exec.Close)
 		r.stragglers.Wait()
 		giveUp.Stop()
 		r.exec.Close()

@@ -130,6 +130,8 @@ func (s *stage) outputIsBoundedAndInert() {
 	sets := s.sets("", "true")
 	sets[0].Pre[0].Command = []string{"sync -f /"}
 	require.ErrorContains(s.t, s.runner.Around(s.t.Context(), sets, nothing).Err, "no shell is added")
+	sets[0].Pre[0].Command = []string{"/pause"}
+	require.ErrorContains(s.t, s.runner.Around(s.t.Context(), sets, nothing).Err, `app: container main cannot start the command: exec: "/pause"`)
 }
 
 func (s *stage) aMalformedPostHookFreezesNothing() {
