@@ -4,6 +4,12 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/testenv"
 )
 
 func TestOnlyAProvisionedVolumeIsOurs(t *testing.T) {
@@ -16,4 +22,29 @@ func TestOnlyAProvisionedVolumeIsOurs(t *testing.T) {
 		volume := objects(t, `{metadata: {name: v, `+metadata+`}, spec: {claimRef: {uid: u}}}`)[0]
 		require.Equal(t, ours, MadeFor(volume, claim), metadata)
 	}
+}
+
+func TestASpareVolumeNeitherPassesForTheSnapshotNorIsErased(t *testing.T) {
+	t.Parallel()
+	ctx, c, class := t.Context(), testenv.Shared(t), testenv.Name("class")
+	name, home := c.LocalVolume(t, c.Nodes(t)[0], class).Name, c.Namespace(t)
+	c.Kubectl(t, "", "patch", "pv", name, "-p", `{"spec":{"persistentVolumeReclaimPolicy":"Delete"}}`)
+	spare := func() *corev1.PersistentVolume {
+		pv, err := c.Client.CoreV1().PersistentVolumes().Get(ctx, name, metav1.GetOptions{})
+		require.NoError(t, err)
+		return pv
+	}
+	cluster, err := kube.New(c.REST)
+	require.NoError(t, err)
+	e := &Exposure{
+		origin: newOrigin(client{cluster}, home, newName(), v1alpha1.KeptSnapshot{}), owner: Owner{Namespace: home},
+		volume: Volume{Claim: testenv.Claim("app", "data", class), PV: spare()},
+	}
+	claim, err := e.Claim(ctx, "")
+	require.NoError(t, err)
+	require.Equal(t, name, c.VolumeOf(t, home, claim.Name).Name)
+
+	require.ErrorContains(t, e.Verify(ctx), name+", which was waiting")
+	require.NoError(t, e.origin.removeClaim(ctx, e.claim()))
+	require.Equal(t, corev1.PersistentVolumeReclaimRetain, spare().Spec.PersistentVolumeReclaimPolicy)
 }
