@@ -62,24 +62,38 @@ func (s *azureStore) Put(ctx context.Context, id string, data Data) error {
 
 func (s *azureStore) List(ctx context.Context, prefix string) ([]Blob, error) {
 	var blobs []Blob
-	pager := s.client.NewListBlobsHierarchyPager("/", &container.ListBlobsHierarchyOptions{Prefix: new(s.prefix + prefix)})
-	for pager.More() {
-		page, err := pager.NextPage(ctx)
-		if err != nil {
-			return nil, s.explain(err)
-		}
-		if page.Segment == nil {
-			return nil, errNoListing
-		}
-		for _, item := range page.Segment.BlobItems {
+	err := s.eachPage(ctx, s.prefix+prefix, func(page *container.BlobHierarchyListSegment) error {
+		for _, item := range page.BlobItems {
 			p := item.Properties
 			if item.Name == nil || p == nil || p.ContentLength == nil || p.LastModified == nil {
-				return nil, errNoListing
+				return errNoListing
 			}
 			blobs = appendBlob(blobs, s.prefix, Blob{*item.Name, *p.ContentLength, *p.LastModified})
 		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
 	}
 	return blobs, nil
+}
+
+// eachPage lists the blobs and folders whose whole names begin with prefix, without entering the folders.
+func (s *azureStore) eachPage(ctx context.Context, prefix string, visit func(*container.BlobHierarchyListSegment) error) error {
+	pager := s.client.NewListBlobsHierarchyPager("/", &container.ListBlobsHierarchyOptions{Prefix: &prefix})
+	for pager.More() {
+		page, err := pager.NextPage(ctx)
+		if err != nil {
+			return s.explain(err)
+		}
+		if page.Segment == nil {
+			return errNoListing
+		}
+		if err := visit(page.Segment); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 var errNoListing = errors.New("the store's answer is not a complete list of blobs")

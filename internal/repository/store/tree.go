@@ -141,20 +141,16 @@ func (s *gcsStore) folders(ctx context.Context, parent string) (names []string, 
 
 func (s *azureStore) folders(ctx context.Context, parent string) (names []string, err error) {
 	parent = s.prefix + parent
-	pager := s.client.NewListBlobsHierarchyPager("/", &container.ListBlobsHierarchyOptions{Prefix: &parent})
-	for pager.More() {
-		page, err := pager.NextPage(ctx)
-		if err != nil {
-			return nil, s.explain(err)
-		}
-		if page.Segment == nil {
-			return nil, errNoListing
-		}
-		for _, prefix := range page.Segment.BlobPrefixes {
+	err = s.eachPage(ctx, parent, func(page *container.BlobHierarchyListSegment) error {
+		for _, prefix := range page.BlobPrefixes {
 			if prefix.Name != nil {
 				names = appendFolder(names, parent, *prefix.Name)
 			}
 		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
 	}
 	return names, nil
 }
