@@ -1,9 +1,11 @@
 package kube
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net/http"
+	"path"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -45,4 +47,29 @@ func TestATypedCreateOutlastsFaultsAndKnowsItsOwnObject(t *testing.T) {
 			require.True(t, apierrors.IsAlreadyExists(err), "%v", err)
 		}
 	}
+}
+
+func TestATypedRequestEndsWithTheLastAnswerOrWithItsContext(t *testing.T) {
+	t.Parallel()
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	var tries atomic.Int32
+	cluster := faulty(t, func(r *http.Request) (int, string) {
+		switch path.Base(r.URL.Path) {
+		case "broken":
+			tries.Add(1)
+			return http.StatusBadGateway, ""
+		case "cancelled":
+			cancel()
+			<-r.Context().Done()
+		}
+		return http.StatusOK, "{}"
+	})
+	secrets := cluster.Typed.CoreV1().Secrets("shop")
+	_, err := secrets.Get(ctx, "broken", metav1.GetOptions{})
+	require.True(t, apierrors.IsInternalError(err), "%v", err)
+	require.EqualValues(t, serverErrorTries, tries.Load())
+	_, err = secrets.Get(ctx, "cancelled", metav1.GetOptions{})
+	require.ErrorIs(t, err, context.Canceled)
+	require.NotContains(t, err.Error(), "\n")
 }
