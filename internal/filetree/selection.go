@@ -15,12 +15,6 @@ type selection []string
 
 var everything = selection{""}
 
-// CheckPaths returns a usage error if one of the paths cannot name anything in a volume.
-func CheckPaths(paths []string) error {
-	_, err := parsePaths(paths)
-	return err
-}
-
 // parsePaths reads paths as people write them: /a, ./a and a/ all mean a.
 func parsePaths(paths []string) ([]string, error) {
 	if len(paths) == 0 {

@@ -15,7 +15,6 @@ var (
 	Events                 = named("events")
 	LimitRanges            = named("limitranges")
 	Namespaces             = named("namespaces")
-	Nodes                  = named("nodes")
 	Claims                 = named("persistentvolumeclaims")
 	PersistentVolumes      = named("persistentvolumes")
 	Pods                   = named("pods")

@@ -22,7 +22,6 @@ const (
 var (
 	Snapshots        = schema.GroupVersionResource{Group: snapshotGroup, Version: "v1", Resource: "volumesnapshots"}
 	SnapshotContents = Snapshots.GroupVersion().WithResource("volumesnapshotcontents")
-	SnapshotClasses  = Snapshots.GroupVersion().WithResource("volumesnapshotclasses")
 )
 
 // SnapshotAPI says which of the snapshot CRDs a cluster has.

@@ -12,7 +12,6 @@ import (
 
 // Azurite is a running emulator of Azure Blob Storage, with no containers.
 type Azurite struct {
-	Host     string // 127.0.0.1:PORT
 	Endpoint string // the account's URL
 	Account  string
 	Key      string
@@ -24,7 +23,6 @@ func StartAzurite(t testing.TB, flags ...string) Azurite {
 	Need(t, Azure)
 	azurite := Azurite{Account: "cofferdam", Key: base64.StdEncoding.EncodeToString([]byte(rand.Text()))}
 	startEmulator(t, func(s *servers, port string) error {
-		azurite.Host = "127.0.0.1:" + port
 		azurite.Endpoint = loopbackURL(port) + "/" + azurite.Account
 		args := append([]string{
 			"--blobHost", "127.0.0.1", "--blobPort", port,

@@ -50,7 +50,7 @@ func uninstallLocalStorageAlone(u *user) {
 	u.ok("install --crds-only")
 	u.requireCurrentCRD()
 	u.ok("uninstall --delete-crds")
-	testenv.Eventually(u.t, func() error { return matches("^$", u.kubectl("get crds,csidrivers -o name")) })
+	testenv.Eventually(u.t, func() error { return testenv.Matches("^$", u.kubectl("get crds,csidrivers -o name")) })
 }
 
 func upgradeKeepingSettings(u *user) {

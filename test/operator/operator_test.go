@@ -140,7 +140,7 @@ func (u *user) kill(pod *corev1.Pod) {
 func (u *user) requireNoLitter() {
 	u.t.Helper()
 	testenv.Eventually(u.t, func() error {
-		return matches("^$", u.kubectl("get jobs,pods,secrets,leases,persistentvolumeclaims,configmaps -o name -l %s", mark.Temporary))
+		return testenv.Matches("^$", u.kubectl("get jobs,pods,secrets,leases,persistentvolumeclaims,configmaps -o name -l %s", mark.Temporary))
 	})
 }
 

@@ -75,7 +75,7 @@ func (s shop) freezeForBackups(t *testing.T) {
 func (s shop) awaitFrozen(t *testing.T) {
 	t.Helper()
 	pod := s.pod(t)
-	testenv.Eventually(t, func() error { return matches("frozen", s.cluster.InPod(t, pod, "ls", "/tmp")) })
+	testenv.Eventually(t, func() error { return testenv.Matches("frozen", s.cluster.InPod(t, pod, "ls", "/tmp")) })
 }
 
 func (s shop) requireThawed(t *testing.T) {

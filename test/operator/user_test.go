@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -136,11 +135,4 @@ func inCheckout(t *testing.T, path string) string {
 	absolute, err := filepath.Abs(filepath.Join("..", "..", path))
 	require.NoError(t, err)
 	return absolute
-}
-
-func matches(pattern, text string) error {
-	if !regexp.MustCompile(pattern).MatchString(text) {
-		return fmt.Errorf("nothing matches %q in %q", pattern, text)
-	}
-	return nil
 }
