@@ -91,6 +91,20 @@ func TestDiffShowsChangesAndNoSecrets(t *testing.T) {
 	require.NotRegexp(t, "b2xk|bmV3", diffs)
 }
 
+func TestMisencodedTextCanBeComparedAndDownloaded(t *testing.T) {
+	repo := repositorytest.New(t)
+	noted := func(text string) string {
+		return `{"metadata":{"name":"s","namespace":"a","annotations":{"note":"` + text + `"}}}`
+	}
+	odd := store(t, repo, "odd", noted("it\u00e2\u0080\u0099s\u0085"))
+	_, diffs := changes(t, store(t, repo, "plain", noted("it's")), odd)
+	var out bytes.Buffer
+	require.NoError(t, odd.Download(t.Context(), &out))
+	for _, text := range []string{diffs, out.String()} {
+		require.Contains(t, text, `note: "itâ\x80\x99s\N"`)
+	}
+}
+
 func TestDiffNoticesVolumeData(t *testing.T) {
 	repo, dir := repositorytest.New(t), t.TempDir()
 	capture := func(name string) *archive.Backup {

@@ -9,10 +9,9 @@ import (
 	"net/url"
 	"path"
 
-	"sigs.k8s.io/yaml"
-
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/usage"
+	"cofferdam.dev/cofferdam/internal/yamltext"
 )
 
 // Download writes a tar with one YAML file for each object: NAMESPACE/RESOURCE/NAME.yaml,
@@ -30,7 +29,7 @@ func (b *Backup) Download(ctx context.Context, out io.Writer) error {
 		}
 		obj.SetManagedFields(nil)
 		obj.SetResourceVersion("")
-		text, err := yaml.Marshal(obj.Object)
+		text, err := yamltext.Marshal(obj.Object)
 		if err != nil {
 			return err
 		}

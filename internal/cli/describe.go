@@ -13,13 +13,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"sigs.k8s.io/yaml"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
 	"cofferdam.dev/cofferdam/internal/cli/render"
 	"cofferdam.dev/cofferdam/internal/remote"
 	"cofferdam.dev/cofferdam/internal/usage"
+	"cofferdam.dev/cofferdam/internal/yamltext"
 )
 
 // outcomes is a Report whose lists are printed even when they are empty.
@@ -251,7 +251,7 @@ func progressOf(status v1alpha1.RunStatus) string {
 
 // printHeading shows the rows that have a value, and the spec as YAML, so that it never lags behind the spec's fields.
 func printHeading[S v1alpha1.BackupSpec | v1alpha1.RestoreSpec](out *render.Printer, rows [][]string, spec S) error {
-	text, err := yaml.Marshal(spec)
+	text, err := yamltext.Marshal(spec)
 	if err != nil {
 		return fmt.Errorf("encode the spec: %w", err)
 	}

@@ -7,7 +7,8 @@ import (
 	"github.com/aymanbagabas/go-udiff"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"sigs.k8s.io/yaml"
+
+	"cofferdam.dev/cofferdam/internal/yamltext"
 )
 
 // Side is one version of an object, and its heading in a diff.
@@ -22,11 +23,11 @@ func Unified(before, after Side) (string, error) {
 	if old.GetKind() == "Secret" && old.GetAPIVersion() == "v1" {
 		old, updated = hideSecret(old, updated, "before"), hideSecret(updated, old, "after")
 	}
-	oldText, err := yaml.Marshal(old.Object)
+	oldText, err := yamltext.Marshal(old.Object)
 	if err != nil {
 		return "", fmt.Errorf("render %s: %w", before.Label, err)
 	}
-	updatedText, err := yaml.Marshal(updated.Object)
+	updatedText, err := yamltext.Marshal(updated.Object)
 	if err != nil {
 		return "", fmt.Errorf("render %s: %w", after.Label, err)
 	}

@@ -9,7 +9,7 @@ import (
 	"unicode"
 	"unicode/utf16"
 
-	"sigs.k8s.io/yaml"
+	"cofferdam.dev/cofferdam/internal/yamltext"
 )
 
 // Format is the value of the -o flag.
@@ -99,6 +99,13 @@ func (l *List[T]) Close() error {
 }
 
 func encode(format Format, value any, jsonPrefix string) (string, error) {
+	if format == YAML {
+		text, err := yamltext.Marshal(value)
+		if err != nil {
+			return "", fmt.Errorf("encode output: %w", err)
+		}
+		return string(text), nil
+	}
 	var buffer bytes.Buffer
 	encoder := json.NewEncoder(&buffer)
 	encoder.SetEscapeHTML(false)
@@ -106,20 +113,12 @@ func encode(format Format, value any, jsonPrefix string) (string, error) {
 	if err := encoder.Encode(value); err != nil {
 		return "", fmt.Errorf("encode output: %w", err)
 	}
-	if format == JSON {
-		return escapeJSON(buffer.String(), unicode.MaxRune), nil
-	}
-	// The YAML reader refuses raw control characters, and surrogate pairs too.
-	text, err := yaml.JSONToYAML([]byte(escapeJSON(buffer.String(), 0xffff)))
-	if err != nil {
-		return "", fmt.Errorf("encode output: %w", err)
-	}
-	return string(text), nil
+	return escapeJSON(buffer.String()), nil
 }
 
-// escapeJSON escapes the control characters, up to limit, that encoding/json lets through.
-func escapeJSON(text string, limit rune) string {
-	unsafe := func(r rune) bool { return r > '~' && r <= limit && !unicode.IsGraphic(r) }
+// escapeJSON escapes the control characters that encoding/json lets through.
+func escapeJSON(text string) string {
+	unsafe := func(r rune) bool { return r > '~' && !unicode.IsGraphic(r) }
 	if !strings.ContainsFunc(text, unsafe) {
 		return text
 	}
