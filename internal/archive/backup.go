@@ -88,7 +88,7 @@ func (b *Backup) Volume(ctx context.Context, name string) (v1alpha1.VolumeResult
 	case len(names) == 0:
 		err = usage.Errorf("backup %q has no volumes", backup)
 	case name == "":
-		err = usage.Errorf("choose a volume of backup %q with --volume: %s", backup, usage.Enumerate(names))
+		err = usage.Errorf("backup %q has several volumes: give `backup ls` or `backup extract` one of them with --volume: %s", backup, usage.Enumerate(names))
 	default:
 		err = usage.Errorf("backup %q has no volume %q%s; it has %s", backup, name, usage.Nearest(name, names), usage.Enumerate(names))
 	}

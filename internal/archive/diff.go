@@ -169,7 +169,7 @@ func diffVolumes(ctx context.Context, sides [2]*Backup, visit func(Change) error
 			return err
 		}
 		for _, volume := range report.Volumes {
-			if volume.Snapshot != "" {
+			if hasData(volume) {
 				pair := volumes[volume.String()]
 				pair[i] = volume
 				volumes[volume.String()] = pair
@@ -188,12 +188,18 @@ func diffVolumes(ctx context.Context, sides [2]*Backup, visit func(Change) error
 	return nil
 }
 
+func hasData(volume v1alpha1.VolumeResult) bool { return volume.Snapshot != "" || volume.Kept != nil }
+
 func (b *Backup) volumeChange(ctx context.Context, before, after v1alpha1.VolumeResult) (Change, error) {
 	switch {
-	case before.Snapshot == "":
+	case !hasData(before):
 		return Change{ObjectRef: volumeRef(after), Type: Added}, nil
-	case after.Snapshot == "":
+	case !hasData(after):
 		return Change{ObjectRef: volumeRef(before), Type: Removed}, nil
+	case before.Kept != nil && after.Kept != nil && before.Kept.Handle == after.Kept.Handle:
+		return Change{}, nil
+	case before.Kept != nil || after.Kept != nil:
+		return Change{ObjectRef: volumeRef(after), Type: Changed, Diff: "possibly: data in a kept snapshot cannot be compared\n"}, nil
 	}
 	repo, err := b.repoOfVolumes(ctx, after.Namespace)
 	if err != nil {
