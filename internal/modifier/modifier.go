@@ -154,8 +154,8 @@ func (r rule) apply(object []byte, gvk schema.GroupVersionKind) ([]byte, error) 
 	return patched, nil
 }
 
-// Warnings describes each rule whose groupResource matches none of the given resources.
-func (r *Rules) Warnings(known []schema.GroupResource) []string {
+// Warnings describes each rule that matches none of the given resources, or none of the namespaces.
+func (r *Rules) Warnings(known []schema.GroupResource, namespaces []string) []string {
 	if r == nil {
 		return nil
 	}
@@ -167,6 +167,9 @@ func (r *Rules) Warnings(known []schema.GroupResource) []string {
 	for _, rule := range r.rules {
 		if word := rule.conditions.groupResource; !slices.ContainsFunc(known, rule.conditions.matchResource) {
 			warnings = append(warnings, fmt.Sprintf("%s: no resource matches groupResource %q%s", rule.path, word, usage.Nearest(word, names)))
+		}
+		if words := rule.conditions.namespaces; len(words) > 0 && !slices.ContainsFunc(namespaces, rule.conditions.matchNamespace) {
+			warnings = append(warnings, fmt.Sprintf("%s: no namespace of the backup matches %q%s", rule.path, words, usage.Nearest(words[0], namespaces)))
 		}
 	}
 	return warnings

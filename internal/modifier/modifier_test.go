@@ -221,14 +221,19 @@ func TestNoRules(t *testing.T) {
 	obj := deployment(t)
 	require.NoError(t, rules.Apply(deployments, obj))
 	require.Equal(t, deployment(t), obj)
-	require.Empty(t, rules.Warnings(nil))
+	require.Empty(t, rules.Warnings(nil, nil))
 }
 
 func TestWarnings(t *testing.T) {
-	rules := parse(t, anyDeployment+scaleToOne, "conditions: {groupResource: deployments}, "+scaleToOne)
+	rules := parse(t, anyDeployment+scaleToOne, "conditions: {groupResource: deployments}, "+scaleToOne,
+		"conditions: {groupResource: deployments.apps, namespaces: [shp]}, "+scaleToOne,
+		"conditions: {groupResource: deployments.apps, namespaces: [gone, 'sh*']}, "+scaleToOne)
 	require.Equal(t,
-		[]string{`resourceModifierRules[1]: no resource matches groupResource "deployments" (did you mean "deployments.apps"?)`},
-		rules.Warnings([]schema.GroupResource{deployments}))
+		[]string{
+			`resourceModifierRules[1]: no resource matches groupResource "deployments" (did you mean "deployments.apps"?)`,
+			`resourceModifierRules[2]: no namespace of the backup matches ["shp"] (did you mean "shop"?)`,
+		},
+		rules.Warnings([]schema.GroupResource{deployments}, []string{"shop"}))
 }
 
 func TestListsWithNullsAreCompared(t *testing.T) {

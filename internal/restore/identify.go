@@ -107,10 +107,15 @@ func sameWork(a, b v1alpha1.RestoreSpec) bool {
 	return equality.Semantic.DeepEqual(a, b)
 }
 
+// NameAt is Velero's name for a restore that was given none: that of its source, and the time.
+func NameAt(source string, at time.Time) string {
+	suffix := at.UTC().Format("-20060102150405")
+	return strings.TrimRight(source[:min(len(source), validation.DNS1123SubdomainMaxLength-len(suffix))], ".-") + suffix
+}
+
 func freeName(backup string, at time.Time, records []repository.RestoreRecord) string {
 	for ; ; at = at.Add(time.Second) {
-		suffix := at.UTC().Format("-20060102150405")
-		name := strings.TrimRight(backup[:min(len(backup), validation.DNS1123SubdomainMaxLength-len(suffix))], ".-") + suffix
+		name := NameAt(backup, at)
 		if !slices.ContainsFunc(records, func(record repository.RestoreRecord) bool { return record.Restore.Name == name }) {
 			return name
 		}
@@ -127,8 +132,8 @@ func (p *Plan) openBackup(ctx context.Context) (err error) {
 	if p.backup, err = archive.OpenBackup(ctx, p.env.Repo, name); err != nil {
 		return err
 	}
-	if p.backup.Record.Backup.Status.Directory != "" {
-		return usage.Errorf("backup %q holds a directory and no objects: use `cofferdam files restore`", name)
+	if backup := p.backup.Record.Backup; backup.Status.Directory != "" {
+		return usage.Errorf("backup %q holds a directory and no objects: use `cofferdam files restore`", backup.Name)
 	}
 	return nil
 }

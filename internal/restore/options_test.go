@@ -53,7 +53,8 @@ subjects: [{kind: ServiceAccount, namespace: $ns, name: default}, {kind: Group, 
 	s.target.create(strings.ReplaceAll(storageClass, "$ns", "$ns-new"))
 
 	result := s.target.tryRestore(s.cloning, mapClass, func(spec *v1alpha1.RestoreSpec) {
-		spec.ImageMapping = map[string]string{"old.example": "new.example/mirror"}
+		spec.ImageMapping = map[string]string{"old.example": "new.example/mirror", "old.exam": "unused"}
+		spec.StorageClassMapping[s.ns+"x"] = s.ns + "-new"
 		spec.ResourceModifier = &v1alpha1.Document{Inline: s.expand(`version: v1
 resourceModifierRules:
 - conditions: {groupResource: deployments.apps, namespaces: [$ns]}
@@ -70,6 +71,10 @@ resourceModifierRules:
 	require.Equal(t, "/srv", pod.Get("containers.0.workingDir").Str)
 	require.Equal(t, s.ns+"-new", s.target.get("persistentvolumeclaims/$ns-clone/data").Get("spec.storageClassName").Str)
 	require.Equal(t, 3, strings.Count(s.target.get("rolebindings.rbac.authorization.k8s.io/$ns-clone/readers").Get("subjects").Raw, s.ns+"-clone"))
+	require.Equal(t, []string{
+		s.expand(`--storage-class-mappings: no selected object has the class "$nsx" (did you mean "$ns"?)`),
+		`--image-mappings: no selected object has an image with the prefix "old.exam"`,
+	}, result.Report.Warnings)
 	result.expect("configmaps/$ns-clone/renamed", created, "")
 	result.expect("configmaps/$ns-clone/broken", failed, v1alpha1.ReasonModifierFailed)
 	s.target.lacks("configmaps/$ns-clone/broken")

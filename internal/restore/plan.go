@@ -161,7 +161,9 @@ func (p *Plan) selectContents(ctx context.Context) error {
 	if p.modifiers, err = modifier.Parse(text); err != nil {
 		return err
 	}
-	if p.contents, err = scan(ctx, p.backup, resources, filter, p.edits, len(spec.Hooks.Resources) > 0); err != nil {
+	// Standing mappings are for every backup, so one that this backup has no use for is no news.
+	unmatched := transform.NewUnmatched(transform.Mappings{StorageClasses: spec.StorageClassMapping, Images: spec.ImageMapping})
+	if p.contents, err = p.scan(ctx, resources, filter, unmatched); err != nil {
 		return err
 	}
 	if len(p.contents.items) == 0 {
@@ -179,7 +181,7 @@ func (p *Plan) selectContents(ctx context.Context) error {
 	for _, kind := range p.contents.kinds {
 		selected = append(selected, kind.name)
 	}
-	p.warnings = slices.Concat(p.warnings, filter.Warnings(), p.status.warnings, p.modifiers.Warnings(selected))
+	p.warnings = slices.Concat(p.warnings, filter.Warnings(), p.status.warnings, p.modifiers.Warnings(selected, namespaces), unmatched.Warnings())
 	return nil
 }
 

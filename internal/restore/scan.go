@@ -9,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
-	"cofferdam.dev/cofferdam/internal/archive"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/pick"
 	"cofferdam.dev/cofferdam/internal/policy"
@@ -42,12 +41,12 @@ type claimUse struct {
 	claims pick.ClaimUse
 }
 
-func scan(ctx context.Context, backup *archive.Backup, resources []kube.Resource, filter *policy.Filter, edits transform.Options, specHasHooks bool) (*contents, error) {
+func (p *Plan) scan(ctx context.Context, resources []kube.Resource, filter *policy.Filter, unmatched *transform.Unmatched) (*contents, error) {
 	s := &scanner{
 		contents: &contents{
 			byName: map[schema.GroupResource]*kind{}, owners: map[types.UID]*item{}, users: map[*item][]*item{},
 		},
-		edits: edits, specHasHooks: specHasHooks,
+		edits: p.edits, specHasHooks: len(p.restore.Spec.Hooks.Resources) > 0,
 		byUID: map[types.UID]*item{}, selectorServices: map[pick.Key]bool{}, withoutHistory: map[*item]bool{},
 	}
 	picker := pick.New(filter, resources)
@@ -58,10 +57,11 @@ func scan(ctx context.Context, backup *archive.Backup, resources []kube.Resource
 			}
 			k := &kind{captured: resource, name: resource.GroupResource(), items: map[pick.Key]*item{}}
 			label := resource.String()
-			err := backup.Read(ctx, resource, resource.Versions[0], filter.Namespace, func(obj kube.Object) error {
+			err := p.backup.Read(ctx, resource, resource.Versions[0], filter.Namespace, func(obj kube.Object) error {
 				if picker.Picks(resource, obj) {
 					picker.Take(resource, obj)
 					s.add(k, label, obj)
+					unmatched.See(k.name, obj)
 				}
 				return nil
 			})

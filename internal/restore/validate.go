@@ -29,7 +29,7 @@ func Validate(restore *v1alpha1.Restore) error {
 	}
 	switch policy := spec.ExistingResourcePolicy; {
 	case spec.BackupName == "" && spec.ScheduleName == "" && !replacesLost(spec):
-		return usage.Errorf("name the backup to restore with --from-backup, or its schedule with --from-schedule")
+		return usage.Errorf("name the backup with --from-backup or --from-schedule; cofferdam backup get lists them")
 	case spec.BackupName != "" && spec.ScheduleName != "":
 		return usage.Errorf("give --from-backup or --from-schedule, not both")
 	case policy != "" && policy != v1alpha1.ExistingResourceNone && policy != v1alpha1.ExistingResourceUpdate:

@@ -41,27 +41,27 @@ func containers(podSpec node) []node {
 	return slices.Concat(podSpec.list("initContainers"), podSpec.list("containers"))
 }
 
-func (o Options) mapPodSpec(spec node) {
+func (r rewriter) podSpec(spec node) {
 	for _, container := range containers(spec) {
-		container.rewrite("image", o.image)
+		container.rewrite("image", r.image)
 	}
 	for _, volume := range spec.list("volumes") {
-		volume.at("image").rewrite("reference", o.image)
-		o.mapStorageClass(volume.at("ephemeral", "volumeClaimTemplate"))
+		volume.at("image").rewrite("reference", r.image)
+		r.storage(volume.at("ephemeral", "volumeClaimTemplate"))
 	}
 }
 
-// image replaces the longest mapped prefix that ends where a part of the reference ends,
-// so that "nginx" does not match "nginx-exporter".
+// hasImagePrefix wants the prefix to end where a part of the reference ends, so that "nginx" does not match "nginx-exporter".
+func hasImagePrefix(reference, prefix string) bool {
+	rest, matches := strings.CutPrefix(reference, prefix)
+	return matches && prefix != "" && (rest == "" || strings.ContainsAny(rest[:1]+prefix[len(prefix)-1:], "/:@"))
+}
+
+// image replaces the longest mapped prefix.
 func (o Options) image(reference string) string {
-	const separators = "/:@"
 	best := ""
 	for prefix := range o.Images {
-		rest, matches := strings.CutPrefix(reference, prefix)
-		if !matches || len(prefix) <= len(best) {
-			continue
-		}
-		if rest == "" || strings.ContainsAny(rest[:1]+prefix[len(prefix)-1:], separators) {
+		if len(prefix) > len(best) && hasImagePrefix(reference, prefix) {
 			best = prefix
 		}
 	}

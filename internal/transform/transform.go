@@ -58,16 +58,22 @@ func (o Options) Neutralize(resource schema.GroupResource, obj *unstructured.Uns
 
 // MapContent applies the storage class and image mappings.
 func (o Options) MapContent(resource schema.GroupResource, obj *unstructured.Unstructured) {
-	root := node(obj.Object)
+	rewriter{class: o.storageClass, image: o.image}.object(resource, obj.Object)
+}
+
+// rewriter knows where objects name StorageClasses and images.
+type rewriter struct{ class, image func(string) string }
+
+func (r rewriter) object(resource schema.GroupResource, root node) {
 	if template, ok := kube.PodTemplatePath(resource); ok {
-		o.mapPodSpec(root.at(template...).at("spec"))
+		r.podSpec(root.at(template...).at("spec"))
 	}
 	switch resource {
 	case kube.Claims, kube.PersistentVolumes:
-		o.mapStorageClass(root)
+		r.storage(root)
 	case kube.StatefulSets:
 		for _, claim := range root.at("spec").list("volumeClaimTemplates") {
-			o.mapStorageClass(claim)
+			r.storage(claim)
 		}
 	}
 }

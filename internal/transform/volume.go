@@ -38,13 +38,14 @@ func neutralizeVolume(volume node) {
 	volume.at("spec", "claimRef").remove("uid", "resourceVersion")
 }
 
-func (o Options) mapStorageClass(claimOrVolume node) {
-	mapClass := func(class string) string {
-		if mapped, ok := o.StorageClasses[class]; ok {
-			return mapped
-		}
-		return class
+func (o Options) storageClass(class string) string {
+	if mapped, ok := o.StorageClasses[class]; ok {
+		return mapped
 	}
-	claimOrVolume.at("spec").rewrite("storageClassName", mapClass)
-	claimOrVolume.at("metadata", "annotations").rewrite(corev1.BetaStorageClassAnnotation, mapClass)
+	return class
+}
+
+func (r rewriter) storage(claimOrVolume node) {
+	claimOrVolume.at("spec").rewrite("storageClassName", r.class)
+	claimOrVolume.at("metadata", "annotations").rewrite(corev1.BetaStorageClassAnnotation, r.class)
 }
