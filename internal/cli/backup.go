@@ -69,7 +69,7 @@ func (a *app) addBackupFlags(flags *pflag.FlagSet, spec *v1alpha1.BackupSpec) *b
 // complete adds what does not parse straight into the spec.
 func (f *backupFlags) complete(s settings) (err error) {
 	f.spec.DataPath, f.spec.StorageLocation = s.dataPath, s.location
-	f.spec.ResourcePolicy, err = f.policies.read()
+	f.spec.ResourcePolicy, err = f.policies.read(checkBackupPolicy)
 	return err
 }
 
@@ -159,7 +159,7 @@ func (a *app) fillFromSchedule(ctx context.Context, b *v1alpha1.Backup, name str
 func (a *app) dryRunBackup(ctx context.Context, b *v1alpha1.Backup, format render.Format) error {
 	op, err := a.chooseOperator(ctx, readWrite)
 	switch {
-	case err != nil && a.settings.location != "":
+	case err != nil && (a.settings.location != "" || usage.Is(err) || ctx.Err() != nil):
 		return err
 	case err != nil:
 		a.meter.Noticef("Warning: this preview lacks the settings of any backup location: %v", err)
@@ -199,6 +199,9 @@ func (a *app) finishBackup(b *v1alpha1.Backup, report *v1alpha1.Report, format r
 	a.meter.Stop()
 	if err != nil {
 		return resumableError{err}
+	}
+	if b.Status.Expiration != nil {
+		a.meter.Noticef("Only an operator deletes a backup whose --ttl has ended. Without one, use cofferdam backup delete.")
 	}
 	if !format.Structured() {
 		a.printResult("Backup", b.Name, b.Status.RunStatus, report, false)

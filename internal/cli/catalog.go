@@ -88,7 +88,7 @@ func (c choice) restores(ctx context.Context, repo *repository.Repository) ([]*v
 // listBackups returns the chosen backups, newest first, from wherever the settings point.
 func (a *app) listBackups(ctx context.Context, c choice) (backups []*v1alpha1.Backup, err error) {
 	if a.settings.veleroRepo != "" {
-		if backups, err = a.veleroBackups(ctx, a.settings.veleroRepo); err != nil {
+		if backups, err = a.veleroBackups(ctx); err != nil {
 			return nil, err
 		}
 		return c.amongBackups(backups)

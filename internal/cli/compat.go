@@ -137,7 +137,7 @@ func (a *app) checkVeleroRepo(cmd *cobra.Command) error {
 	case migrating:
 		return nil
 	case cmd.Annotations[veleroRepoAnnotation] == "":
-		return usage.Errorf("--velero-repo is only read, by backup get, describe, logs, ls, extract, diff and download, restore create and migrate backups")
+		return usage.Errorf("--velero-repo is only read, by backup get, describe, logs, ls, extract, diff, download and verify --restore, restore create and migrate backups")
 	default:
 		a.mode.decided = true
 		return a.refuseSettings("the backups come from --velero-repo", "storage-location")

@@ -12,7 +12,9 @@ import (
 
 	"cofferdam.dev/cofferdam/internal/archive"
 	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
+	"cofferdam.dev/cofferdam/internal/cli/render"
 	"cofferdam.dev/cofferdam/internal/repository"
+	"cofferdam.dev/cofferdam/internal/usage"
 )
 
 func (a *app) backupDownloadCommand() *cobra.Command {
@@ -30,6 +32,9 @@ For volume data, use backup extract.`,
 	force := cmd.Flags().Bool("force", false, "replace the file if it exists")
 	timeout := addTimeoutFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if new(render.Format).Set(file) == nil {
+			return usage.Errorf("--output names a file here, not a format: the objects are always YAML; for a file of that name, write ./%s", file)
+		}
 		return within(cmd.Context(), *timeout, func(ctx context.Context, answered func()) error {
 			return a.withBackup(ctx, args[0], func(_ *repository.Repository, b *archive.Backup) error {
 				answered()

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/archive"
 	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
 	"cofferdam.dev/cofferdam/internal/cli/render"
@@ -52,10 +53,24 @@ scratch namespaces, compare objects and files with it, and remove those namespac
 			return usage.Errorf("a backup of Velero's can be verified only by a drill: add --restore")
 		}
 		return a.withBackup(ctx, args[0], func(repo *repository.Repository, b *archive.Backup) error {
+			a.warnOfUnchecked(ctx, b)
 			return a.verifyBackups(ctx, repo, []string{string(b.Record.Backup.UID)}, *percent, format)
 		})
 	}
 	return a.readsBackup(cmd)
+}
+
+// warnOfUnchecked keeps "No damage" from being read as more than it says.
+func (a *app) warnOfUnchecked(ctx context.Context, b *archive.Backup) {
+	if made := b.Record.Backup; made.Status.Phase != v1alpha1.PhaseCompleted {
+		a.meter.Noticef("Warning: backup %s is %s, and only what it holds is checked; cofferdam backup describe says what it lacks.", made.Name, made.Status.Phase)
+	}
+	report, _ := b.Report(ctx, false) // Verifying will name any damage to it.
+	for _, volume := range listed(report).Volumes {
+		if volume.Kept != nil {
+			a.meter.Noticef("Warning: volume %s is in a snapshot of the storage system, which only --restore checks.", volume)
+		}
+	}
 }
 
 func (a *app) addDrillFlags(cmd *cobra.Command) *drillFlags {
@@ -83,6 +98,9 @@ func (a *app) drill(ctx context.Context, name string, f *drillFlags, format rend
 	cluster, err := kube.Connect(a.settings.kube)
 	if err != nil {
 		return err
+	}
+	if a.settings.veleroRepo != "" {
+		a.borrowImage(ctx, cluster)
 	}
 	return a.withLibrary(ctx, []string{name}, func(l *library) error {
 		found, err := l.backup(ctx, name)

@@ -79,7 +79,8 @@ func TestGetAndDelete(t *testing.T) {
 	}
 	require.JSONEq(t, `{"apiVersion":"cofferdam.dev/v1alpha1","kind":"RestoreList","items":[]}`, s.ok("restore", "get", "-o", "json"))
 	for name, tier := range map[string]string{"a": "gold", "b": "tin", "c": "tin", "d": "lead"} {
-		s.ok("files", "backup", t.TempDir(), "--name", name, "--labels", "tier="+tier, "--ttl", "1d")
+		made := s.exits(exitCompleted, "files", "backup", t.TempDir(), "--name", name, "--labels", "tier="+tier, "--ttl", "1d")
+		require.Contains(t, made.stderr, "Only an operator deletes")
 	}
 	require.ElementsMatch(t, []string{"b", "c"}, names("-l", "tier=tin"))
 	require.Equal(t, "a", decode[v1alpha1.Backup](t, s.ok("backup", "get", "a", "-o", "json")).Name)

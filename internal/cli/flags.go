@@ -16,7 +16,6 @@ import (
 	"cofferdam.dev/cofferdam/internal/cli/render"
 	"cofferdam.dev/cofferdam/internal/repository"
 	"cofferdam.dev/cofferdam/internal/usage"
-	"cofferdam.dev/cofferdam/internal/userfile"
 )
 
 func addFormatFlag(cmd *cobra.Command) *render.Format {
@@ -71,7 +70,7 @@ func addMetadataFlags(flags *pflag.FlagSet, meta *metav1.ObjectMeta) {
 }
 
 func addTTLFlag(flags *pflag.FlagSet, spec *v1alpha1.BackupSpec) {
-	flags.Var(optionalDuration(&spec.TTL), "ttl", "when the backup expires, such as 72h or 30d; never, if unset or 0")
+	flags.Var(optionalDuration(&spec.TTL), "ttl", "when the operator may delete the backup, such as 72h or 30d; never, if unset or 0")
 }
 
 func optionalDuration(target **metav1.Duration) pflag.Value {
@@ -144,37 +143,4 @@ func (s *settings) addMoverFlags(flags *pflag.FlagSet) {
 		f.Var(flagvalue.Size(&cache.NodeLimit), "node-cache-limit", "a limit on the caches of all the movers of a node together")
 		f.Var(flagvalue.Word("DIR", &s.kubeletDir), "kubelet-dir", "the kubelet's directory on the nodes, if not /var/lib/kubelet")
 	})
-}
-
-// documentFlags are the two ways to give one file of rules.
-type documentFlags struct{ name, file, configMap string }
-
-func addDocumentFlags(flags *pflag.FlagSet, section, name, help string) *documentFlags {
-	d := &documentFlags{name: name}
-	inSection(flags, section, func(f *pflag.FlagSet) {
-		f.Var(flagvalue.Path("FILE", &d.file), name+"-file", help)
-		f.Var(flagvalue.Word("NAME", &d.configMap), name+"-configmap", "such a file, from a ConfigMap in Cofferdam's namespace")
-	})
-	return d
-}
-
-func addPolicyFlags(flags *pflag.FlagSet) *documentFlags {
-	return addDocumentFlags(flags, sectionFilters, "resource-policies", "a file of further filters")
-}
-
-// read returns nil if neither flag was given.
-func (d *documentFlags) read() (*v1alpha1.Document, error) {
-	switch {
-	case d.file != "" && d.configMap != "":
-		return nil, usage.Errorf("give --%s-file or --%[1]s-configmap, not both", d.name)
-	case d.configMap != "":
-		return &v1alpha1.Document{Kind: "configmap", Name: d.configMap}, nil
-	case d.file == "":
-		return nil, nil
-	}
-	text, err := userfile.Read(d.file)
-	if err != nil {
-		return nil, usage.Errorf("--%s-file: %w", d.name, err)
-	}
-	return &v1alpha1.Document{Inline: text}, nil
 }

@@ -45,7 +45,7 @@ func (a *app) withLibrary(ctx context.Context, names []string, use func(*library
 	case err != nil:
 		return err
 	case a.settings.veleroRepo != "":
-		return a.withVelero(ctx, a.settings.veleroRepo, names, direct)
+		return a.withVelero(ctx, names, direct)
 	case op == nil:
 		return a.withRepository(ctx, readOnly, direct)
 	}

@@ -11,6 +11,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/cli/render"
 	"cofferdam.dev/cofferdam/internal/filetree"
 	"cofferdam.dev/cofferdam/internal/repository"
+	"cofferdam.dev/cofferdam/internal/usage"
 )
 
 type lsOptions struct {
@@ -39,6 +40,9 @@ With --volume, or for a backup made by files backup, list files instead.`,
 		return a.withBackup(ctx, args[0], func(repo *repository.Repository, b *archive.Backup) error {
 			if o.volume != "" || len(o.paths) > 0 || b.Record.Backup.Status.Directory != "" {
 				return a.listFiles(ctx, repo, b, o)
+			}
+			if o.long {
+				return usage.Errorf("--long describes files: name a volume with --volume")
 			}
 			objects := func(each func(v1alpha1.ObjectRef) error) error { return b.List(ctx, each) }
 			return printEach(a, *o.format, "The backup has no objects.", objects, func(ref v1alpha1.ObjectRef) { a.out.Linef("%s", ref) })

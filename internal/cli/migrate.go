@@ -69,7 +69,7 @@ func (a *app) migrateBackups(ctx context.Context, names []string, dryRun bool) (
 	if dryRun {
 		mode = readOnly
 	}
-	err = a.withVeleroBucket(ctx, a.settings.veleroRepo, func(bucket *velero.Bucket) error {
+	err = a.withVeleroBucket(ctx, func(bucket *velero.Bucket) error {
 		return a.withRepository(ctx, mode, func(repo *repository.Repository) (err error) {
 			env := a.engineEnv()
 			env.Repo = repo

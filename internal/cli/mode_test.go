@@ -71,6 +71,11 @@ func TestTheDefaultRepositoryServesWhereThereIsNoOperator(t *testing.T) {
 	require.Contains(t, s.exits(exitFailed, "backup", "create", "a", "--kubeconfig", broken).stderr, filepath.Join(home, "key"))
 }
 
+func TestADryRunRefusesWhatTheRunWould(t *testing.T) {
+	t.Parallel()
+	newShell(t).refuses("kubeconfig", "backup", "create", "a", "--dry-run", "--kubeconfig", tempFile(t, "{damaged"))
+}
+
 func TestAKubeconfigCountsOnlyIfItNamesACluster(t *testing.T) {
 	t.Parallel()
 	kubeconfig := fakeCluster(t, answering(http.StatusNotFound))

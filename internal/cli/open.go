@@ -34,7 +34,11 @@ func (a *app) withRepository(ctx context.Context, mode access, use func(*reposit
 		return err
 	}
 	defer a.closeRepository(ctx, repo)
-	return use(repo)
+	err = use(repo)
+	if errors.Is(err, repository.ErrReadOnly) && !repo.Config().Location.AsOf().IsZero() {
+		return usage.Errorf("%w: the past cannot be changed, so take as-of out of its URL, or copy it with cofferdam repo copy", err)
+	}
+	return err
 }
 
 func (a *app) openRepository(ctx context.Context, mode access) (*repository.Repository, error) {
@@ -120,12 +124,8 @@ func (a *app) repositoryConfig(ctx context.Context, mode access) (config reposit
 func (a *app) unlocatedConfig() (config repository.Config, err error) {
 	s := a.settings
 	config = repository.Config{Cache: s.dataPath.Cache, CacheDir: s.cacheDir, Transfer: s.dataPath.Transfer}
-	if s.caFile != "" {
-		bundle, err := userfile.Read(s.caFile)
-		if err != nil {
-			return config, usage.Errorf("--cacert: %w", err)
-		}
-		config.CABundle = []byte(bundle)
+	if config.CABundle, err = readAuthorities("--cacert", s.caFile); err != nil {
+		return config, err
 	}
 	if s.passwordFile == "" {
 		config.Password = cleanKey(a.getenv(passwordVariable))
@@ -133,6 +133,18 @@ func (a *app) unlocatedConfig() (config repository.Config, err error) {
 		return config, usage.Errorf("--password-file: %w", err)
 	}
 	return config, nil
+}
+
+// readAuthorities returns nil if the flag named no file.
+func readAuthorities(flag, path string) ([]byte, error) {
+	if path == "" {
+		return nil, nil
+	}
+	bundle, err := userfile.Read(path)
+	if err != nil {
+		return nil, usage.Errorf("%s: %w", flag, err)
+	}
+	return []byte(bundle), nil
 }
 
 func readKey(path string) (string, error) {

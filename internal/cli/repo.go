@@ -122,7 +122,7 @@ func infoRows(info repository.Info) [][]string {
 		reclaimableRow(info.ReclaimableBytes, info.ReclaimableAt),
 	}
 	if lock := info.ObjectLock; lock != nil {
-		text := fmt.Sprintf("%s for %g days", strings.ToLower(string(lock.Mode)), lock.Period.Hours()/24)
+		text := fmt.Sprintf("%s for %gd", strings.ToLower(string(lock.Mode)), lock.Period.Hours()/24)
 		if !lock.Until.IsZero() {
 			text += "; all is locked until " + render.Time(lock.Until)
 		}

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -46,8 +47,10 @@ Backups that were deleted here stay there, unless --delete is given. It is safe 
 			result, err := repo.CopyTo(cmd.Context(), withDefaultsOf(repo.Config(), target), repository.CopyOptions{Delete: *mirror, Progress: task.update})
 			task.finish(err)
 			switch {
+			case usage.Is(err) && len(result.Skipped) == 0:
+				return err
 			case err != nil && len(result.Skipped) == 0:
-				return openError(err)
+				return resumableError{openError(fmt.Errorf("copy to %s: %w", target.Location, err))}
 			case format.Structured():
 				return errors.Join(a.out.Document(*format, result), err)
 			}
@@ -71,12 +74,8 @@ func (t copyTarget) config() (config repository.Config, err error) {
 			return config, usage.Errorf("--to-password-file: %w", err)
 		}
 	}
-	if t.caFile != "" {
-		bundle, err := userfile.Read(t.caFile)
-		if err != nil {
-			return config, usage.Errorf("--to-cacert: %w", err)
-		}
-		config.CABundle = []byte(bundle)
+	if config.CABundle, err = readAuthorities("--to-cacert", t.caFile); err != nil {
+		return config, err
 	}
 	if t.credentialsFile != "" {
 		if config.Credentials, err = readCredentials(t.credentialsFile, config.Location); err != nil {

@@ -52,7 +52,7 @@ func addReadDataFlag(cmd *cobra.Command) *int {
 		}
 		*percent = int(math.Ceil(n))
 		return nil
-	}), "read-data", "", "also read the data: all of it, or this share, chosen at random").NoOptDefVal = "100"
+	}), "read-data", "", "also read the data: all of it, or with =10 a random tenth").NoOptDefVal = "100"
 	return percent
 }
 
@@ -151,8 +151,8 @@ func (a *app) printVerifyReport(report verifyReport, percent int) {
 			a.out.Linef("  and %s more", render.Number(d.MoreLosses))
 		}
 	}
-	a.printEach("Mended", report.Repairs)
-	a.printEach("Warning", report.Warnings)
+	a.printLabelled("Mended", report.Repairs)
+	a.printLabelled("Warning", report.Warnings)
 	if len(report.Problems) > 0 {
 		return
 	}
@@ -164,7 +164,7 @@ func (a *app) printVerifyReport(report verifyReport, percent int) {
 	}
 }
 
-func (a *app) printEach(label string, lines []string) {
+func (a *app) printLabelled(label string, lines []string) {
 	for _, line := range lines {
 		a.out.Linef("%s: %s", label, line)
 	}

@@ -3,12 +3,10 @@ package cli
 import (
 	"cmp"
 	"context"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"k8s.io/apimachinery/pkg/util/validation"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
@@ -84,10 +82,8 @@ Filters use the names in the backup, before any mapping. Run an interrupted rest
 	return cmd
 }
 
-// restoreName is Velero's name for a restore that was given none.
 func restoreName(spec v1alpha1.RestoreSpec, at time.Time) string {
-	source, suffix := cmp.Or(spec.BackupName, spec.ScheduleName, "lost"), at.UTC().Format("-20060102150405")
-	return strings.TrimRight(source[:min(len(source), validation.DNS1123SubdomainMaxLength-len(suffix))], ".-") + suffix
+	return restore.NameAt(cmp.Or(spec.BackupName, spec.ScheduleName, "lost"), at)
 }
 
 func (f *restoreFlags) add(cmd *cobra.Command) {
@@ -126,12 +122,7 @@ func (f *restoreFlags) add(cmd *cobra.Command) {
 // complete finishes the Restore and checks it.
 func (f *restoreFlags) complete() (err error) {
 	spec := &f.restore.Spec
-	switch {
-	case spec.BackupName == "" && spec.ScheduleName == "" && !f.scope.ReplaceLost:
-		return usage.Errorf("name the backup with --from-backup or --from-schedule; cofferdam backup get lists them")
-	case spec.BackupName != "" && spec.ScheduleName != "":
-		return usage.Errorf("give --from-backup or --from-schedule, not both")
-	case spec.AllowPartiallyFailed && spec.ScheduleName == "":
+	if spec.AllowPartiallyFailed && spec.ScheduleName == "" {
 		return usage.Errorf("--allow-partially-failed needs --from-schedule; --from-backup takes the backup that it names, whatever its phase")
 	}
 	if err := f.check(f.restore.ObjectMeta); err != nil {
@@ -145,10 +136,10 @@ func (f *restoreFlags) complete() (err error) {
 	if len(f.status.IncludedResources)+len(f.status.ExcludedResources) > 0 {
 		spec.RestoreStatus = &f.status
 	}
-	if spec.ResourcePolicy, err = f.policies.read(); err != nil {
+	if spec.ResourcePolicy, err = f.policies.read(checkRestorePolicy); err != nil {
 		return err
 	}
-	if spec.ResourceModifier, err = f.modifiers.read(); err != nil {
+	if spec.ResourceModifier, err = f.modifiers.read(checkModifiers); err != nil {
 		return err
 	}
 	return restore.Validate(&f.restore)
@@ -169,19 +160,15 @@ func (a *app) createRestore(ctx context.Context, f *restoreFlags) error {
 		return err
 	}
 	run := func(repo *repository.Repository) error { return a.runRestore(ctx, cluster, repo, f) }
-	switch {
-	case a.settings.veleroRepo != "":
-		name, err := a.veleroBackupToRestore(ctx, f.restore.Spec)
-		if err != nil {
-			return err
-		}
-		a.borrowImage(ctx, cluster)
-		return a.withVelero(ctx, a.settings.veleroRepo, []string{name}, run)
-	case f.dryRun:
-		return a.withRepository(ctx, readOnly, run)
-	default:
-		return a.withRepository(ctx, readWrite, run)
+	if a.settings.veleroRepo == "" {
+		return a.withRepository(ctx, writeUnless(f.dryRun), run)
 	}
+	name, err := a.veleroBackupToRestore(ctx, f.restore.Spec)
+	if err != nil {
+		return err
+	}
+	a.borrowImage(ctx, cluster)
+	return a.withVelero(ctx, []string{name}, run)
 }
 
 // veleroBackupToRestore names the one backup of Velero's that has to be read.

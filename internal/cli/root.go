@@ -131,26 +131,29 @@ func takes(least, most int) cobra.PositionalArgs {
 				return usage.Errorf("an argument is empty; usage: %s", cmd.UseLine())
 			}
 			// "--flag false" would turn the flag on, and take "false" as a name.
-			if flag := bareSwitch(cmd); flag != "" && (strings.EqualFold(arg, "true") || strings.EqualFold(arg, "false")) {
-				return usage.Errorf("%q stands alone; give a switch its value with an equals sign, as in --%s=%s", arg, flag, arg)
+			if flag := bareSwitch(cmd); flag != nil && flag.Value.Type() == "bool" && (strings.EqualFold(arg, "true") || strings.EqualFold(arg, "false")) {
+				return usage.Errorf("%q stands alone; give a switch its value with an equals sign, as in --%s=%s", arg, flag.Name, arg)
 			}
 		}
 		if len(args) < least {
 			return usage.Errorf("an argument is missing; usage: %s", cmd.UseLine())
 		}
 		if most != anyNumber && len(args) > most {
+			if flag := bareSwitch(cmd); flag != nil && flag.Value.Type() != "bool" {
+				return usage.Errorf("unexpected argument %q; give --%s its value with an equals sign", args[most], flag.Name)
+			}
 			return usage.Errorf("unexpected argument %q; usage: %s", args[most], cmd.UseLine())
 		}
 		return nil
 	}
 }
 
-// bareSwitch names a boolean flag that was turned on, if there is one.
-func bareSwitch(cmd *cobra.Command) (name string) {
+// bareSwitch returns a flag that was given without its optional value, if there is one.
+func bareSwitch(cmd *cobra.Command) (bare *pflag.Flag) {
 	cmd.Flags().Visit(func(flag *pflag.Flag) {
 		if flag.NoOptDefVal != "" && flag.Value.String() == flag.NoOptDefVal {
-			name = flag.Name
+			bare = flag
 		}
 	})
-	return name
+	return bare
 }

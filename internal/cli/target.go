@@ -17,7 +17,7 @@ func (a *app) checkTarget(location repository.Location, e *extraction) error {
 		}
 		return nil
 	}
-	precious := []string{a.settings.passwordFile}
+	precious := []string{a.settings.passwordFile, a.settings.veleroPasswordFile}
 	if location.IsDirectory() {
 		precious = append(precious, location.String())
 	}

@@ -96,6 +96,8 @@ func TestBadUsageIsOneLineAndStatus2(t *testing.T) {
 		"backup create x --labels 'a=b c'":                                     "--labels",
 		"backup create x --show-labels":                                        "-o table",
 		"backup create --from-schedule a -l b=c":                               "--selector",
+		"repo verify --read-data 10":                                           "--read-data its value with an equals sign",
+		"backup download a -o json":                                            "./json",
 		"backup hold":                                                          "exactly one",
 		"schedule get":                                                         "no cluster",
 		"schedule get --repo /none":                                            "--repo cannot apply",
@@ -122,6 +124,18 @@ func TestBadUsageIsOneLineAndStatus2(t *testing.T) {
 	} {
 		t.Run(line, func(t *testing.T) { newShell(t).refuses(want, words(line)...) })
 	}
+}
+
+func TestABadRuleFileIsRefusedBeforeAnythingIsSubmitted(t *testing.T) {
+	s, mistyped := newShell(t), tempFile(t, "version: v1\nvolumePolicy: []\n")
+	for _, line := range []string{
+		"backup create a --resource-policies-file", "schedule create a --schedule @daily --resource-policies-file",
+		"restore create --from-backup a --resource-policies-file", "restore create --from-backup a --resource-modifier-file",
+	} {
+		s.refuses(`line 2: unknown key "volumePolicy"`, append(words(line), mistyped, "-o", "yaml")...)
+	}
+	s.refuses("for backups", "restore", "create", "--from-backup", "a", "-o", "yaml", "--resource-policies-file",
+		tempFile(t, "version: v1\nincludeExcludePolicy: {excludedNamespaceScopedResources: [leases]}"))
 }
 
 func TestEnvironmentYieldsToFlags(t *testing.T) {

@@ -10,13 +10,13 @@ import (
 	"cofferdam.dev/cofferdam/internal/velero"
 )
 
-// withVeleroBucket opens a bucket of Velero's for the length of use.
-func (a *app) withVeleroBucket(ctx context.Context, url string, use func(*velero.Bucket) error) error {
+// withVeleroBucket opens --velero-repo for the length of use.
+func (a *app) withVeleroBucket(ctx context.Context, use func(*velero.Bucket) error) error {
 	config, err := a.unlocatedConfig()
 	if err != nil {
 		return err
 	}
-	if config.Location, err = repository.ParseLocation(url); err != nil {
+	if config.Location, err = repository.ParseLocation(a.settings.veleroRepo); err != nil {
 		return fmt.Errorf("--velero-repo: %w", err)
 	}
 	config.Password = cleanKey(a.getenv(velero.PasswordVariable))
@@ -36,9 +36,9 @@ func (a *app) withVeleroBucket(ctx context.Context, url string, use func(*velero
 	return use(bucket)
 }
 
-// veleroBackups returns the backups in a bucket of Velero's, as Velero describes them.
-func (a *app) veleroBackups(ctx context.Context, url string) (backups []*v1alpha1.Backup, err error) {
-	err = a.withVeleroBucket(ctx, url, func(bucket *velero.Bucket) error {
+// veleroBackups returns the backups in --velero-repo, as Velero describes them.
+func (a *app) veleroBackups(ctx context.Context) (backups []*v1alpha1.Backup, err error) {
+	err = a.withVeleroBucket(ctx, func(bucket *velero.Bucket) error {
 		records, err := bucket.Backups(ctx)
 		for _, record := range records {
 			record.Backup.TypeMeta = typeMeta(v1alpha1.BackupKind)
@@ -52,8 +52,8 @@ func (a *app) veleroBackups(ctx context.Context, url string) (backups []*v1alpha
 
 // withVelero gives use a scratch repository that holds the objects and reports of some of Velero's backups.
 // Meanwhile a.volumeRepo opens the repositories that have their volume data.
-func (a *app) withVelero(ctx context.Context, url string, names []string, use func(*repository.Repository) error) error {
-	return a.withVeleroBucket(ctx, url, func(bucket *velero.Bucket) error {
+func (a *app) withVelero(ctx context.Context, names []string, use func(*repository.Repository) error) error {
+	return a.withVeleroBucket(ctx, func(bucket *velero.Bucket) error {
 		a.volumeRepo = bucket.VolumeRepo
 		defer func() { a.volumeRepo = nil }()
 		return bucket.WithBackups(ctx, a.engineEnv(), names, func(scratch *repository.Repository) error {
