@@ -158,7 +158,7 @@ func BenchmarkScatter(b *testing.B) {
 	benchmarkData(b, func(b *testing.B, r *Repository, data []byte, write func() []Entry) {
 		entries := write()
 		measure(b, len(data), func() {
-			require.NoError(b, r.Scatter(b.Context(), entries, func(int, int64, []byte) error { return nil }))
+			require.NoError(b, scatter(b.Context(), r, entries, func(int, int64, []byte) error { return nil }))
 		})
 	})
 }

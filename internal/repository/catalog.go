@@ -148,6 +148,25 @@ func (r *Repository) deleteRecord(ctx context.Context, kind recordKind, uid stri
 	if err != nil {
 		return err
 	}
+	// A verify beside this takes the copy that goes first for lost, and may write it again.
+	const tries = 4
+	for range tries {
+		if err := r.deleteCopies(ctx, kind, rec, records); err != nil {
+			return err
+		}
+		if records, err = r.records(ctx, kind); err != nil {
+			return err
+		}
+		i := slices.IndexFunc(records, func(other record) bool { return other.UID == rec.UID })
+		if i < 0 {
+			return nil
+		}
+		rec = records[i]
+	}
+	return fmt.Errorf("another client keeps writing the record of %q: delete it again when that has ended", rec.Name)
+}
+
+func (r *Repository) deleteCopies(ctx context.Context, kind recordKind, rec record, records []record) error {
 	if err := rec.readable(kind); errors.Is(err, ErrNewerFormat) {
 		return err
 	}

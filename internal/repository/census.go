@@ -223,7 +223,7 @@ func (r *Repository) soundCopies(ctx context.Context, copies []content.Info) ([]
 	sound := map[content.ID]content.Info{}
 	err := forEach(ctx, cap(r.fetching), len(copies), func(ctx context.Context, i int) error {
 		info := copies[i]
-		sealed, err := r.getRange(ctx, r.blobs.steady, info.PackBlobID, int64(info.PackOffset), int64(info.PackedLength), nil)
+		sealed, err := r.getSteadily(ctx, info.PackBlobID, int64(info.PackOffset), int64(info.PackedLength), nil)
 		if err != nil && !errors.Is(err, ErrCorrupt) {
 			return err
 		}

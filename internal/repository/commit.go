@@ -109,10 +109,11 @@ func (r *Repository) storeRecord(ctx context.Context, w recordWrite, rec record)
 	if err := r.claimName(ctx, w.kind, rec.Name, sealed, w.previous.blobs, recheck); err != nil {
 		return err
 	}
-	// From here on every pruner sees the record, so this check is the last.
+	// From here on every pruner sees the record, so its snapshots need no later check. But it can be deleted.
 	if err = recheck(); err == nil {
 		err = r.manifests.apply(ctx, manifestChange{
 			add: append(w.change.add, sealed.manifestEntry(w.kind)), remove: append(w.change.remove, w.previous.manifests...),
+			recheck: r.whileStored(ctx, sealed.blob, w.started),
 		})
 	}
 	if err != nil {
@@ -122,6 +123,20 @@ func (r *Repository) storeRecord(ctx context.Context, w recordWrite, rec record)
 	// An old version that stays is harmless: the newest wins, and the next write removes the rest.
 	_ = r.deleteBlobs(ctx, w.previous.blobs)
 	return nil
+}
+
+// whileStored returns a check that fails if a record's blob, last seen at a time that is long ago, has been deleted.
+func (r *Repository) whileStored(ctx context.Context, id string, seen time.Time) func() error {
+	return func() error {
+		if r.trusts(seen) {
+			return nil
+		}
+		found, err := r.blobs.list(ctx, id)
+		if err == nil && len(found) == 0 {
+			return errors.New("its record was deleted while this process stood still")
+		}
+		return err
+	}
 }
 
 func nameTaken(kind recordKind, name string) error {

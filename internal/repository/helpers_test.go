@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -73,7 +74,7 @@ type spy struct {
 	fetched  int64
 	fault    func(request string) error
 	// garble, if set, may change each answer.
-	garble func(answer []byte)
+	garble func(answer []byte) []byte
 }
 
 func openSpied(t testing.TB, config Config) (*Repository, *spy) {
@@ -81,7 +82,7 @@ func openSpied(t testing.TB, config Config) (*Repository, *spy) {
 	return openGarbled(t, config, nil)
 }
 
-func openGarbled(t testing.TB, config Config, garble func([]byte)) (*Repository, *spy) {
+func openGarbled(t testing.TB, config Config, garble func([]byte) []byte) (*Repository, *spy) {
 	t.Helper()
 	root, err := store.Open(t.Context(), config.Location, config.access())
 	require.NoError(t, err)
@@ -128,7 +129,7 @@ func (s *spy) Get(ctx context.Context, id string, offset, length int64, buf []by
 	defer s.mu.Unlock()
 	s.fetched += int64(len(data))
 	if s.garble != nil && len(data) > 0 {
-		s.garble(data)
+		data = s.garble(data)
 	}
 	return data, err
 }
@@ -310,4 +311,20 @@ func allBytes(t testing.TB, dir string) (all []byte) {
 		return err
 	}))
 	return all
+}
+
+// scatter delivers the contents of files in pieces. An empty file gets no call.
+func scatter(ctx context.Context, r *Repository, files []Entry, deliver func(i int, offset int64, data []byte) error) error {
+	lists, err := r.Chunks(ctx, files)
+	if err != nil {
+		return err
+	}
+	chunks := slices.Concat(lists...)
+	owners := make([]int, 0, len(chunks))
+	for i, list := range lists {
+		for range list {
+			owners = append(owners, i)
+		}
+	}
+	return r.ScatterChunks(ctx, chunks, func(i int, data []byte) error { return deliver(owners[i], chunks[i].Offset, data) })
 }

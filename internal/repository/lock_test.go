@@ -92,18 +92,32 @@ func TestALockedBucketSurvivesItsOwnersCredentials(t *testing.T) {
 	delete(w.completed, "deleted")
 	_, err := host.Prune(ctx, PruneOptions{})
 	require.NoError(t, err)
+	requireLockedUntil(t, b, time.Now().Add(period))
+
+	// As in operator mode. Without its floor, every lock is extended.
+	relayed := func(config Config) *Repository {
+		near, far := net.Pipe()
+		go func() { _ = ServeStore(ctx, bucketConfig(t, b, ""), near) }()
+		config.Relay = far
+		return reopen(config)
+	}
+	_, floors, err := host.lockFloor(ctx)
+	require.NoError(t, err)
+	require.NoError(t, host.deleteBlobs(ctx, floors))
+	require.NoError(t, w.tryBackUp(relayed(config), "relayed", noise(1)))
+	floor, _, err := host.lockFloor(ctx)
+	require.NoError(t, err)
+	require.True(t, floor.After(time.Now().Add(period)))
 	locks := requireLockedUntil(t, b, time.Now().Add(period))
 
-	// A day later the margin still holds. After three it does not; that backup goes through a relay, as in operator mode.
+	// A day later the margin still holds. After three it does not.
 	later := config
 	later.Clock = w.config.Clock
 	w.pass(day)
 	require.NoError(t, w.tryBackUp(reopen(later), "second", noise(1, 2)))
 	require.Subset(t, requireLockedUntil(t, b, later.now().Add(period)), locks)
 	w.pass(2 * day)
-	near, far := net.Pipe()
-	go func() { _ = ServeStore(ctx, config, near) }()
-	later.Relay = far
+	require.ErrorIs(t, w.tryBackUp(relayed(later), "skewed", noise(5)), ErrClockSkew)
 	require.NoError(t, w.tryBackUp(reopen(later), "third", noise(1, 4)))
 	requireLockedUntil(t, b, later.now().Add(period))
 

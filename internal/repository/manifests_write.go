@@ -59,6 +59,8 @@ func newManifestID() manifest.ID { return manifest.ID(hex.EncodeToString(randomK
 type manifestChange struct {
 	add    []manifestEntry
 	remove []manifest.ID
+	// recheck, if set, can stop it at the last moment. What is added late could undo a deletion.
+	recheck func() error
 }
 
 // apply stores a change, in a session of its own.
@@ -70,6 +72,7 @@ func (m *manifests) apply(ctx context.Context, change manifestChange) error {
 	if err != nil {
 		return err
 	}
+	w.uploads.recheck = change.recheck
 	return w.commit(ctx, change)
 }
 
@@ -125,6 +128,10 @@ func (m *manifests) pieces(ctx context.Context) (ids []content.ID, err error) {
 
 // merge puts one piece in place of all the sound ones. It is safe beside any other change or merge.
 func (m *manifests) merge(ctx context.Context) error {
+	if err := m.repo.refreshIfStale(ctx); err != nil {
+		return err
+	}
+	seen := *m.repo.refreshed.Load()
 	ids, err := m.pieces(ctx)
 	if err != nil {
 		return err
@@ -161,5 +168,7 @@ func (m *manifests) merge(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	// A piece that arrived after a deletion was forgotten would undo it.
+	w.uploads.recheck = m.repo.whileTrusted(seen)
 	return w.commitPiece(ctx, manifestPiece{slices.AppendSeq([]manifestEntry{}, maps.Values(latest))}, merged)
 }

@@ -32,6 +32,18 @@ const (
 // trusts reports whether what was seen at a time can still be relied on. A clock that was set back ends the trust too.
 func (r *Repository) trusts(seen time.Time) bool { return r.within(trustWindow, seen) }
 
+var errStoodStill = errors.New("this process stood still for too long: try again")
+
+// whileTrusted returns a check that fails once what was seen at a time can no longer be relied on.
+func (r *Repository) whileTrusted(seen time.Time) func() error {
+	return func() error {
+		if r.trusts(seen) {
+			return nil
+		}
+		return errStoodStill
+	}
+}
+
 func (r *Repository) within(limit time.Duration, t time.Time) bool {
 	return r.config.now().Sub(t).Abs() < limit
 }
@@ -40,6 +52,8 @@ func (r *Repository) within(limit time.Duration, t time.Time) bool {
 // and an index that named a pack after it was pruned would hide sound copies of its chunks.
 type uploads struct {
 	repo *Repository
+	// recheck, if set, can stop the session just before its index is written, or is tried again.
+	recheck func() error
 
 	mu    sync.Mutex
 	packs []string
@@ -58,13 +72,18 @@ func (u *uploads) admit(ctx context.Context, id string) (context.Context, error)
 		}
 		u.packs = append(u.packs, id)
 	}
-	if len(u.packs) == 0 || !strings.HasPrefix(id, indexPrefix) {
+	if !strings.HasPrefix(id, indexPrefix) {
 		return ctx, nil
 	}
 	packs, first := u.packs, u.first
 	u.packs = nil
 	check := func() error {
-		if u.repo.trusts(first) {
+		if u.recheck != nil {
+			if err := u.recheck(); err != nil {
+				return accessError{err} // So that it comes out of kopia as it is.
+			}
+		}
+		if len(packs) == 0 || u.repo.trusts(first) {
 			return nil
 		}
 		return u.repo.checkSpared(ctx, packs)

@@ -2,7 +2,6 @@ package repository
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -222,13 +221,7 @@ func (p *pruning) deletePacks(ctx context.Context) error {
 		return err
 	}
 	err := forEach(ctx, p.repo.config.requests(), len(due), func(ctx context.Context, i int) error {
-		started := p.repo.config.now()
-		return p.repo.blobs.DeleteBlob(store.WithRecheck(ctx, func() error {
-			if p.repo.trusts(started) {
-				return nil
-			}
-			return errors.New("this process stood still for too long: prune again")
-		}), blob.ID(due[i].ID))
+		return p.repo.blobs.DeleteBlob(store.WithRecheck(ctx, p.repo.whileTrusted(p.repo.config.now())), blob.ID(due[i].ID))
 	})
 	if err == nil {
 		p.forget(due)

@@ -76,7 +76,7 @@ func requireScatters(t *testing.T, r *Repository, entries []Entry, want files) {
 		got[i] = make([]byte, e.Size)
 		missing.Add(e.Size)
 	}
-	require.NoError(t, r.Scatter(t.Context(), entries, func(i int, offset int64, data []byte) error {
+	require.NoError(t, scatter(t.Context(), r, entries, func(i int, offset int64, data []byte) error {
 		missing.Add(-int64(copy(got[i][offset:], data)))
 		return nil
 	}))
@@ -108,7 +108,7 @@ func TestReadsWithTheLeastMemory(t *testing.T) {
 	}))
 	stop := errors.New("stop")
 	require.ErrorIs(t, r.ReadEach(t.Context(), entries, func(int, io.Reader) error { return stop }), stop)
-	require.ErrorIs(t, r.Scatter(t.Context(), entries, func(int, int64, []byte) error { return stop }), stop)
+	require.ErrorIs(t, scatter(t.Context(), r, entries, func(int, int64, []byte) error { return stop }), stop)
 	require.True(t, r.readAhead.TryAcquire(config.Memory()/4), "read-ahead was not given back")
 }
 
@@ -157,7 +157,7 @@ func TestDamageIsNeverData(t *testing.T) {
 	id := save(t, r, Snapshot{Source: volume}, want)
 	pack, entries := blobFiles(t, config, "p")[0], entriesOf(t, r, id)
 	requireCorrupt := func(e Entry) {
-		require.ErrorIs(t, r.Scatter(ctx, []Entry{e}, func(int, int64, []byte) error { return errors.New("delivered") }), ErrCorrupt)
+		require.ErrorIs(t, scatter(ctx, r, []Entry{e}, func(int, int64, []byte) error { return errors.New("delivered") }), ErrCorrupt)
 		require.ErrorIs(t, r.ReadEach(ctx, []Entry{e}, func(_ int, contents io.Reader) error {
 			data, _ := io.ReadAll(contents) // Even a visitor that ignores the error is told.
 			require.Empty(t, data)

@@ -91,7 +91,7 @@ func newRepository(config Config, s store.Store) *Repository {
 		direct:    diskcache.Bypass(s),
 		damage:    newDamageLog(),
 		blobs:     newBlobs(config, s, ObjectLock{}),
-		relay:     &relay.Server{Store: s, ReadOnly: config.ReadOnly},
+		relay:     &relay.Server{Store: diskcache.Bypass(s), ReadOnly: config.ReadOnly},
 		writing:   make(chan struct{}, config.writers()),
 		fetching:  make(chan struct{}, config.fetchers()),
 		readAhead: semaphore.NewWeighted(config.Memory() / 4),

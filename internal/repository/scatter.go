@@ -12,23 +12,6 @@ import (
 	"cofferdam.dev/cofferdam/internal/repository/store"
 )
 
-// Scatter delivers the contents of files, in pieces, in any order and from several goroutines. An empty file gets no
-// call. deliver must not change or keep data, nor read file contents from the repository.
-func (r *Repository) Scatter(ctx context.Context, files []Entry, deliver func(i int, offset int64, data []byte) error) error {
-	lists, err := r.Chunks(ctx, files)
-	if err != nil {
-		return err
-	}
-	chunks := slices.Concat(lists...)
-	owners := make([]int, 0, len(chunks))
-	for i, list := range lists {
-		for range list {
-			owners = append(owners, i)
-		}
-	}
-	return r.ScatterChunks(ctx, chunks, func(i int, data []byte) error { return deliver(owners[i], chunks[i].Offset, data) })
-}
-
 // OnlyChunk returns the chunk of a file that has just one, without consulting the index as Chunks does.
 // If it is missing or has another size, fetching it says so.
 func OnlyChunk(file Entry) (Chunk, bool) {
@@ -36,7 +19,8 @@ func OnlyChunk(file Entry) (Chunk, bool) {
 	return Chunk{Length: file.Size, id: id}, direct && !compressed && file.Size > 0 && file.Size <= math.MaxInt32
 }
 
-// ScatterChunks is Scatter for chosen chunks. It groups them by pack, and fetches and decodes each once.
+// ScatterChunks delivers chunks in any order and from several goroutines. It groups them by pack, and fetches and
+// decodes each once. deliver must not change or keep data, nor read file contents from the repository.
 func (r *Repository) ScatterChunks(ctx context.Context, chunks []Chunk, deliver func(i int, data []byte) error) error {
 	return r.SalvageChunks(ctx, chunks, deliver, nil)
 }
@@ -139,24 +123,32 @@ func (r *Repository) fetch(ctx context.Context, span *packRange, to receiver) er
 	if span.length > max(int64(cap(buffers.fetched)), maxGap) {
 		buffers.fetched = make([]byte, max(span.length, r.config.rangeSize()))
 	}
-	err := r.fetchFrom(ctx, r.store, span, buffers, to.deliver, func(placement, error) error { return errLooksDamaged })
-	if !errors.Is(err, errLooksDamaged) {
+	fetched, err := r.store.Get(ctx, string(span.pack), span.offset, span.length, buffers.fetched)
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return blobError("read", span.pack, err)
+	}
+	if err == nil && int64(len(fetched)) == span.length {
+		buffers.fetched = fetched
+		err := r.unpack(ctx, span, buffers, to.deliver, func(placement, error) error { return errLooksDamaged })
+		if !errors.Is(err, errLooksDamaged) {
+			return err
+		}
+	}
+	// Whatever is amiss may have happened on the way.
+	if buffers.fetched, err = r.getSteadily(ctx, span.pack, span.offset, span.length, buffers.fetched); err != nil {
 		return err
 	}
-	return r.fetchFrom(ctx, r.blobs.steady, span, buffers, to.deliver, func(p placement, damage error) error {
+	return r.unpack(ctx, span, buffers, to.deliver, func(p placement, damage error) error {
 		r.damage.noteChunk(p.pack, p.offset)
 		return to.excuse(damage, p)
 	})
 }
 
-var errLooksDamaged = errors.New("a chunk looks damaged, which may have happened on the way")
+var errLooksDamaged = errors.New("a chunk looks damaged")
 
-func (r *Repository) fetchFrom(ctx context.Context, s store.Store, span *packRange, buffers *rangeBuffers,
+func (r *Repository) unpack(ctx context.Context, span *packRange, buffers *rangeBuffers,
 	deliver func(int, []byte) error, damaged func(placement, error) error,
 ) (err error) {
-	if buffers.fetched, err = r.getRange(ctx, s, span.pack, span.offset, span.length, buffers.fetched); err != nil {
-		return err
-	}
 	var previous *placement
 	var data []byte
 	var damage error
@@ -181,8 +173,9 @@ func (r *Repository) fetchFrom(ctx context.Context, s store.Store, span *packRan
 	return nil
 }
 
-func (r *Repository) getRange(ctx context.Context, s store.Store, pack blob.ID, offset, length int64, buf []byte) ([]byte, error) {
-	data, err := s.Get(ctx, string(pack), offset, length, buf)
+// getSteadily notes as damage a pack that is missing or cut short.
+func (r *Repository) getSteadily(ctx context.Context, pack blob.ID, offset, length int64, buf []byte) ([]byte, error) {
+	data, err := r.blobs.steady.Get(ctx, string(pack), offset, length, buf)
 	switch {
 	case errors.Is(err, store.ErrNotFound):
 		r.damage.noteEnd(pack, 0)

@@ -8,15 +8,21 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// garbledClient has a bit flipped in the first answer with given bytes, so in every answer that is not asked for again.
+// garbledClient gets every answer with a flipped bit, or cut short, unless it asks again.
 func garbledClient(t *testing.T, config Config, random *rand.Rand) *Repository {
 	t.Helper()
 	seen := map[string]bool{}
-	r, _ := openGarbled(t, config, func(answer []byte) {
-		if !seen[string(answer)] {
-			seen[string(answer)] = true
-			answer[random.IntN(len(answer))] ^= 1 << random.IntN(8)
+	r, _ := openGarbled(t, config, func(answer []byte) []byte {
+		if seen[string(answer)] {
+			return answer
 		}
+		seen[string(answer)] = true
+		at := random.IntN(len(answer))
+		if random.IntN(4) == 0 {
+			return answer[:max(at, 1)]
+		}
+		answer[at] ^= 1 << random.IntN(8)
+		return answer
 	})
 	return r
 }
@@ -52,11 +58,12 @@ func TestAStoreThatNeverAnswersAlikeIsNotDamaged(t *testing.T) {
 	id := save(t, open(t, config), Snapshot{Source: volume}, noise(1))
 	r, s := openSpied(t, config)
 	var answers byte
-	s.garble = func(answer []byte) {
+	s.garble = func(answer []byte) []byte {
 		answers++
 		for i := range answer {
 			answer[i] ^= answers
 		}
+		return answer
 	}
 
 	_, err := tryLoad(t.Context(), r, id)

@@ -82,6 +82,8 @@ func (v *verification) checkRecord(ctx context.Context, rec kindOfRecord, inBlob
 	case rec.damage != nil:
 		v.problem(id, "record %s is damaged, and has no second copy", id)
 		return nil
+	case inBlob == nil && v.repo.manifests.firstDamage() != nil:
+		v.warn("%s may have been deleted, and be listed only because the word of that is damaged: if so, delete it again", rec)
 	case inBlob == nil:
 		v.warn("the record of %s lacks its first copy, %s", rec, id)
 	case inBlob.damage != nil:
@@ -150,7 +152,7 @@ func (v *verification) restoreManifests(ctx context.Context, rec kindOfRecord, e
 		}
 		entries = append(entries, sealed.manifestEntry(rec.kind))
 	}
-	if err := r.manifests.apply(ctx, manifestChange{add: entries}); err != nil {
+	if err := r.manifests.apply(ctx, manifestChange{add: entries, recheck: r.whileTrusted(r.config.now())}); err != nil {
 		return "", err
 	}
 	if inBlob, err := r.readRecordBlob(ctx, rec.blobs[0]); err != nil || inBlob != nil {

@@ -55,6 +55,12 @@ func (r *Repository) NewWriter(ctx context.Context) (*Writer, error) {
 	if err := r.refreshIfStale(ctx); err != nil {
 		return nil, err
 	}
+	// Locks go by this clock. S3 refuses requests that a wrong one signs, but a relay signs with its own.
+	if r.lock != (ObjectLock{}) && r.config.Relay != nil {
+		if _, err := r.storeTime(ctx); err != nil {
+			return nil, err
+		}
+	}
 	r.startSurvey()
 	return w, nil
 }

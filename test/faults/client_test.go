@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"testing"
 	"time"
 
@@ -29,8 +30,8 @@ func (c conditions) String() string {
 
 // survivable reports whether the client is expected to succeed all the same.
 func (c conditions) survivable() bool {
-	passes := func(t trouble) bool { return t.event == "" || t.event == outage || t.event == stall }
-	return passes(c.store) && passes(c.api) && c.skew == 0
+	passes := func(t trouble) bool { return slices.Contains([]fault{"", outage, stall, delayed}, t.event) }
+	return passes(c.store) && passes(c.api)
 }
 
 // client stands for one process. It shares nothing with any other but the servers.

@@ -144,9 +144,16 @@ func (u *user) killAndRunAgain(args ...string) {
 	if u.random.IntN(4) == 0 {
 		doomed = conditions{store: trouble{atWrite: 1 + u.random.IntN(2), event: event}}
 	}
-	if status, _ := u.start(doomed, args...).Ends(); status != 0 {
-		u.start(conditions{store: flaky, api: flaky}, args...).Exits(0)
+	kills := func() int { return u.api.count(event) + u.store.count(event) }
+	before := kills()
+	status, output := u.start(doomed, args...).Ends()
+	if status == 0 {
+		tally.add("runs in a cluster that ended before their kill", 1)
+		return
 	}
+	require.Greater(u.t, kills(), before, "it failed by itself: %s", output)
+	tally.add("runs in a cluster that were killed", 1)
+	u.start(conditions{store: flaky, api: flaky}, args...).Exits(0)
 }
 
 func (u *user) requireNoLitter(workloadNamespaces ...string) {

@@ -2,7 +2,7 @@ package faults
 
 import (
 	"bytes"
-	"context"
+	"fmt"
 	"io"
 	"path"
 	"slices"
@@ -11,9 +11,6 @@ import (
 
 	"github.com/minio/minio-go/v7"
 	"github.com/stretchr/testify/require"
-
-	"cofferdam.dev/cofferdam/internal/engine"
-	"cofferdam.dev/cofferdam/internal/repository"
 )
 
 // damage harms one of the keys given, in the bucket itself, and returns it.
@@ -52,19 +49,27 @@ func (w *world) keys() (keys []string) {
 	return keys
 }
 
-// damageAndRecover requires that every backup restores exactly or is refused, that verify names those
-// that are refused, and that the next backup is whole.
+// damageAndRecover requires that every backup restores exactly or is refused, both before and after a verify, that
+// verify names those that it leaves damaged and any that has come back, and that the next backup is whole.
 func (w *world) damageAndRecover(harm damage) {
 	w.t.Log("damaged", harm(w, w.keys()))
-	var affected []string
-	require.NoError(w.t, w.newClient(conditions{}).run(w.prefix(), func(ctx context.Context, env engine.Env) error {
-		result, err := env.Repo.Verify(ctx, repository.VerifyOptions{ReadDataPercent: 100})
-		affected = affectedBackups(result)
-		return err
-	}))
 	for _, a := range w.completed() {
+		if w.newClient(conditions{}).restore(a) != nil {
+			tally.add("damaged backups that were refused before a verify", 1)
+		}
+	}
+	result, err := w.newClient(conditions{}).verify()
+	require.NoError(w.t, err)
+	for _, a := range w.attempts {
+		if a.promise == deleted && w.lists(a.uid) {
+			require.Contains(w.t, strings.Join(result.Warnings, "\n"), fmt.Sprintf("%q may have been deleted", a.name))
+			tally.add("deleted backups that damage brought back, and verify named", 1)
+		} else if a.promise != completed {
+			continue
+		}
+		require.True(w.t, w.lists(a.uid), "%s is not listed", a.name)
 		if err := w.newClient(conditions{}).restore(a); err != nil {
-			require.Contains(w.t, affected, a.name, "its restore failed with %v", err)
+			require.Contains(w.t, affectedBackups(result), a.name, "its restore failed with %v", err)
 			tally.add("damaged backups that were refused, and named by verify", 1)
 		}
 	}

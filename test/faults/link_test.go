@@ -32,6 +32,7 @@ const (
 	flippedBit    fault = "flipped bit"
 	outage        fault = "outage"
 	storeFull     fault = "full store"
+	delayed       fault = "client overtaken"
 	suspended     fault = "client suspended"
 	killBefore    fault = "kill before"
 	killAfter     fault = "kill after"
@@ -47,12 +48,12 @@ type trouble struct {
 	// Each request meets one of faults with a chance of rate.
 	faults []fault
 	rate   float64
-	// Write number atWrite, from 1, meets event: a kill, an outage, a stall, a full store or a suspension.
+	// Write number atWrite, from 1, meets event: a kill, an outage, a stall, a full store, a delay or a suspension.
 	atWrite int
 	event   fault
 	// lasts is the length of an outage, a stall or a full store.
 	lasts time.Duration
-	// meanwhile runs while the client is suspended, which holds up its every request.
+	// meanwhile runs while the client is delayed or suspended, which holds up its every request.
 	meanwhile func()
 }
 
@@ -166,6 +167,8 @@ func (l *link) begin(t trouble) fault {
 		l.state = dead
 	case outage, storeFull:
 		l.state, l.until = t.event, time.Now().Add(t.lasts)
+	case delayed:
+		t.meanwhile()
 	case suspended:
 		t.meanwhile()
 		l.woke = time.Now()

@@ -67,9 +67,9 @@ func (w *world) pruneToTheEnd() {
 	}
 }
 
-func (w *world) lists(name string) bool {
+func (w *world) lists(nameOrUID string) bool {
 	err := w.newClient(conditions{}).run(w.prefix(), func(ctx context.Context, env engine.Env) error {
-		_, err := env.Repo.Backup(ctx, name)
+		_, err := env.Repo.Backup(ctx, nameOrUID)
 		return err
 	})
 	if !errors.Is(err, repository.ErrNotFound) {

@@ -8,6 +8,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"cofferdam.dev/cofferdam/internal/repository"
 )
 
 const stepsInASchedule = 6
@@ -50,14 +52,16 @@ var steps = []step{
 	}},
 	{"restore", func(w *world) { w.withABackup((*client).restore) }},
 	{"delete", func(w *world) { w.withABackup((*client).delete) }},
-	{"prune", func(w *world) {
-		c := w.troubledClient()
-		c.judge(c.prune())
-	}},
+	{"prune", func(w *world) { w.troubledClient().judgePrune() }},
 	{"copy", func(w *world) {
 		c := w.troubledClient()
-		c.judge(c.copy())
+		c.judge(c.copyWith(repository.CopyOptions{Delete: pick(w, false, true)}))
 	}},
+	{"verify", func(w *world) {
+		c := w.troubledClient()
+		c.judge(c.findNoDamage())
+	}},
+	{"delete beside a verify", (*world).deleteBesideVerify},
 	{"two back up while a third prunes", (*world).crowd},
 	{"two race for one name", (*world).race},
 	{"a backup is suspended for days of pruning", (*world).suspendBackup},
@@ -97,6 +101,16 @@ func (c *client) judge(err error) {
 	}
 }
 
+// judgePrune is judge for the one command that must refuse a wrong clock.
+func (c *client) judgePrune() {
+	err := c.prune()
+	if c.conditions.skew != 0 {
+		assert.ErrorIs(c.world.t, err, repository.ErrClockSkew)
+		err = nil
+	}
+	c.judge(err)
+}
+
 func (w *world) backUpFiles(c *client) {
 	c.judge(c.backUp(w.plan(pick(w, w.directories[:]...))))
 }
@@ -120,9 +134,18 @@ func (w *world) crowd() {
 		c, a := w.troubledClient(), w.plan(d)
 		all.Go(func() { c.judge(c.backUp(a)) })
 	}
-	c := w.troubledClient()
-	c.judge(c.prune())
+	w.troubledClient().judgePrune()
 	all.Wait()
+}
+
+// deleteBesideVerify has a verify meet a record of which one copy is gone.
+func (w *world) deleteBesideVerify() {
+	if backups := w.completed(); len(backups) > 0 {
+		c := w.newClient(conditions{store: trouble{atWrite: 1 + w.random.IntN(4), event: delayed, meanwhile: func() {
+			assert.NoError(w.t, w.newClient(conditions{}).findNoDamage())
+		}}})
+		c.judge(c.delete(pick(w, backups...)))
+	}
 }
 
 func (w *world) race() {

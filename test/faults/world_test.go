@@ -137,12 +137,29 @@ func (c *client) prune() error {
 	})
 }
 
-func (c *client) copy() error {
+func (c *client) verify() (result repository.VerifyResult, err error) {
+	err = c.run(c.world.prefix(), func(ctx context.Context, env engine.Env) (err error) {
+		result, err = env.Repo.Verify(ctx, repository.VerifyOptions{ReadDataPercent: 100})
+		return err
+	})
+	return result, err
+}
+
+// findNoDamage may fail, but fails the test if it takes a fault for damage.
+func (c *client) findNoDamage() error {
+	result, err := c.verify()
+	assert.Empty(c.world.t, result.Problems, "under %s", c.conditions)
+	return err
+}
+
+func (c *client) copy() error { return c.copyWith(repository.CopyOptions{}) }
+
+func (c *client) copyWith(options repository.CopyOptions) error {
 	w, before := c.world, c.world.completed()
 	return c.run(w.prefix(), func(ctx context.Context, env engine.Env) error {
 		target, err := c.config(w.copyPrefix())
 		if err == nil {
-			_, err = env.Repo.CopyTo(ctx, target, repository.CopyOptions{})
+			_, err = env.Repo.CopyTo(ctx, target, options)
 		}
 		if err == nil {
 			w.hasCopy = true
