@@ -204,7 +204,7 @@ func (a *app) finishBackup(b *v1alpha1.Backup, report *v1alpha1.Report, format r
 		a.meter.Noticef("Only an operator deletes a backup whose --ttl has ended. Without one, use cofferdam backup delete.")
 	}
 	if !format.Structured() {
-		a.printResult("Backup", b.Name, b.Status.RunStatus, report, false)
+		a.printResult("Backup", b.Name, render.Summary{Status: b.Status.RunStatus, Report: report})
 	} else if err := a.out.Document(format, backupDescription{b, listed(report)}); err != nil {
 		return err
 	}

@@ -55,21 +55,24 @@ func notNil[T any](list []T) []T {
 }
 
 // printResult prints the summary that ends a run.
-func (a *app) printResult(kind, name string, status v1alpha1.RunStatus, report *v1alpha1.Report, details bool) {
-	took := ""
+func (a *app) printResult(kind, name string, summary render.Summary) {
+	status, took := summary.Status, ""
 	if status.StartTimestamp != nil && status.CompletionTimestamp != nil {
 		took = " in " + render.Duration(status.CompletionTimestamp.Sub(status.StartTimestamp.Time))
 	}
 	a.out.Linef("%s %s: %s%s", kind, name, status.Phase, took)
-	a.printSummary(kind, name, status, report, details)
+	a.printSummary(kind, name, summary)
 }
 
-func (a *app) printSummary(kind, name string, status v1alpha1.RunStatus, report *v1alpha1.Report, details bool) {
-	command := fmt.Sprintf("cofferdam %s describe %s --details", strings.ToLower(kind), name)
-	if a.settings.veleroRepo != "" { // which keeps no record of a restore
-		command = "this command with --details"
+// repeatWithDetails is the way to the details of a run that the repository has no record of.
+const repeatWithDetails = "this command with --details"
+
+func (a *app) printSummary(kind, name string, summary render.Summary) {
+	if a.settings.veleroRepo != "" {
+		summary.DetailsCommand = repeatWithDetails
 	}
-	a.out.Summary(render.Summary{Status: status, Report: report, Details: details, DetailsCommand: command})
+	summary.DetailsCommand = cmp.Or(summary.DetailsCommand, fmt.Sprintf("cofferdam %s describe %s --details", strings.ToLower(kind), name))
+	a.out.Summary(summary)
 }
 
 // describeOptions say how much to describe, and how.
@@ -173,7 +176,7 @@ func (a *app) describeBackup(ctx context.Context, l *library, name string, o des
 	if err := printHeading(a.out, rows, b.Spec); err != nil {
 		return err
 	}
-	a.printSummary("Backup", b.Name, b.Status.RunStatus, report, o.details)
+	a.printSummary("Backup", b.Name, render.Summary{Status: b.Status.RunStatus, Report: report, Details: o.details})
 	return nil
 }
 
@@ -196,7 +199,7 @@ func (a *app) describeRestore(ctx context.Context, l *library, name string, o de
 	if err := printHeading(a.out, append(runRows(r.ObjectMeta, r.Status.RunStatus), []string{"Backup:", r.Status.BackupName}), r.Spec); err != nil {
 		return err
 	}
-	a.printSummary("Restore", r.Name, r.Status.RunStatus, report, o.details)
+	a.printSummary("Restore", r.Name, render.Summary{Status: r.Status.RunStatus, Report: report, Details: o.details})
 	return nil
 }
 

@@ -209,7 +209,11 @@ func (a *app) applyRestore(ctx context.Context, plan *restore.Plan, f *restoreFl
 	status := f.restore.Status.RunStatus
 	// A run that stopped part of the way has changed the cluster, and must say how.
 	if err == nil || report != nil && len(report.Objects)+len(report.Volumes) > 0 {
-		a.printResult("Restore", f.restore.Name, status, report, f.details)
+		summary := render.Summary{Status: status, Report: report, Details: f.details}
+		if f.restore.Status.RecordUID == "" { // The repository is read-only.
+			summary.DetailsCommand = repeatWithDetails
+		}
+		a.printResult("Restore", f.restore.Name, summary)
 	}
 	if err != nil {
 		return resumableError{err}

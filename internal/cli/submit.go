@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/cli/render"
 	"cofferdam.dev/cofferdam/internal/location"
 	"cofferdam.dev/cofferdam/internal/remote"
 	"cofferdam.dev/cofferdam/internal/repository"
@@ -214,6 +215,6 @@ func awaitRun[T client.Object](ctx context.Context, a *app, runs remote.Runs[T],
 		return err
 	})
 	_ = a.doWithout(unread, describeOptions{}) // The exit status is the run's, whatever becomes of its report.
-	a.printResult(runs.Kind, run.GetName(), status, report, details)
+	a.printResult(runs.Kind, run.GetName(), render.Summary{Status: status, Report: report, Details: details})
 	return phaseError(status)
 }
