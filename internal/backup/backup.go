@@ -85,7 +85,7 @@ func Preview(ctx context.Context, env engine.Env, backup *v1alpha1.Backup) (*v1a
 	if err != nil {
 		return nil, err
 	}
-	r.report.Volumes, r.report.Hooks = p.results(), hook.Preview(p.hooks())
+	r.report.Volumes, r.report.Hooks = p.preview()
 	r.journal.Conclude(&backup.Status.RunStatus, &r.report, r.captured)
 	return &r.report, nil
 }

@@ -81,9 +81,7 @@ func (c *volumeCapture) betweenHooks(ctx context.Context, g *group, snapshots []
 				Namespace: pod.Namespace, Pod: pod.Name, Stage: v1alpha1.HookStagePre, Outcome: v1alpha1.OutcomeFailed, Message: err.Error(),
 			})
 		}
-		for _, v := range g.volumes {
-			v.fail(v1alpha1.ReasonHookFailed, "it was not captured: "+err.Error())
-		}
+		g.failByHook(err)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -42,6 +42,12 @@ func (g *group) live() []*volume {
 	return slices.DeleteFunc(slices.Clone(g.volumes), func(v *volume) bool { return v.shot != nil })
 }
 
+func (g *group) failByHook(err error) {
+	for _, v := range g.volumes {
+		v.fail(v1alpha1.ReasonHookFailed, "it was not captured: "+err.Error())
+	}
+}
+
 // forest is a union-find over the numbers from 0.
 type forest []int
 

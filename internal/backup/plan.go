@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/hook"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/mover"
 	"cofferdam.dev/cofferdam/internal/pick"
@@ -218,6 +219,16 @@ func (p *plan) results() []v1alpha1.VolumeResult {
 		results = append(results, v.result)
 	}
 	return results
+}
+
+// preview returns what applying the plan would report, as far as that can be known beforehand.
+func (p *plan) preview() ([]v1alpha1.VolumeResult, []v1alpha1.HookResult) {
+	for _, g := range p.groups {
+		if _, err := hook.Refusal(g.hooks); err != nil {
+			g.failByHook(err)
+		}
+	}
+	return p.results(), hook.Preview(p.hooks())
 }
 
 func (v *volume) block() bool {

@@ -43,6 +43,16 @@ func TestAHookThatRunsNowhereIsReported(t *testing.T) {
 	require.Contains(t, warnings[0], `"typo" runs in no pod`)
 }
 
+func TestAPreviewFailsTheVolumesOfAGroupWithAMalformedHook(t *testing.T) {
+	pod := testenv.IdlePod("shop", "db")
+	pod.Annotations = map[string]string{"pre.hook.backup.velero.io/command": `["sync"`}
+	p := &plan{volumes: []*volume{liveVolume("hooked"), liveVolume("other")}}
+	p.groups = []*group{{volumes: p.volumes[:1], hooks: []hook.Set{hook.ForBackup(v1alpha1.BackupHooks{}, pod)}}, {volumes: p.volumes[1:]}}
+	volumes, _ := p.preview()
+	require.Equal(t, v1alpha1.ReasonHookFailed, volumes[0].Reason)
+	require.Equal(t, v1alpha1.OutcomeCaptured, volumes[1].Outcome)
+}
+
 func TestGroupsAreTheConnectedPodsAndClaims(t *testing.T) {
 	for seed := range uint64(50) {
 		random := rand.New(rand.NewPCG(seed, 0))

@@ -117,9 +117,9 @@ func (g *group) prepare(ctx context.Context) error {
 	for _, m := range g.members {
 		sets = append(sets, m.Set)
 	}
-	g.results = slices.DeleteFunc(Preview(sets), func(result v1alpha1.HookResult) bool { return !Stops(result) })
-	if len(g.results) > 0 {
-		return fmt.Errorf("%w: no hook was run, since the %s is malformed: %s", ErrPreHook, g.results[0], g.results[0].Message)
+	if malformed, err := Refusal(sets); err != nil {
+		g.results = malformed
+		return err
 	}
 	if len(podsOwed(sets)) == 0 {
 		return nil

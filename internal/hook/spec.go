@@ -72,6 +72,15 @@ func Preview(sets []Set) []v1alpha1.HookResult {
 	return results
 }
 
+// Refusal returns the malformed hooks of a group, and the error with which Around would then refuse it.
+func Refusal(sets []Set) ([]v1alpha1.HookResult, error) {
+	malformed := slices.DeleteFunc(Preview(sets), func(result v1alpha1.HookResult) bool { return !Stops(result) })
+	if len(malformed) == 0 {
+		return nil, nil
+	}
+	return malformed, fmt.Errorf("%w: none of the group's hooks is run, since the %s is malformed: %s", ErrPreHook, malformed[0], malformed[0].Message)
+}
+
 // ForRestore returns the hooks of a restored pod, init hooks first. The spec must be valid, and
 // may call the pod's namespace by the name that it has in the backup, too.
 func ForRestore(spec v1alpha1.RestoreHooks, pod *corev1.Pod, savedNamespace string) []Hook {
