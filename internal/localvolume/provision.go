@@ -78,7 +78,8 @@ func (n *node) steer(ctx context.Context, claim *corev1.PersistentVolumeClaim, s
 	if err := selectNode(ctx, n.client, claim, &source.home.Node); err != nil {
 		return fmt.Errorf("pass the claim to node %s, which has %s: %w", source.home.Node, source.name, err)
 	}
-	n.events.Eventf(claim, corev1.EventTypeNormal, "SourceElsewhere", "%s is on node %s, so this volume and its pod will be too", source.name, source.home.Node)
+	n.events.Eventf(claim, corev1.EventTypeNormal, "SourceElsewhere",
+		"%s is on node %s, so this volume and its pod will be too; a pod with other new claims needs a nodeSelector for that node", source.name, source.home.Node)
 	return &controller.IgnoredError{Reason: "the claim was passed on"}
 }
 

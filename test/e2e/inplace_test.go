@@ -64,6 +64,7 @@ func TestInPlaceStartsWorkloadsAgainAfterAFailure(t *testing.T) {
 	s.requireRestarted(func() {
 		r := u.Run(3, "restore", "create", "damaged", "--from-backup", "shop", "--in-place")
 		require.Contains(t, r.Stdout, "Failed:\n  volume "+s.namespace+"/data: ")
+		require.Contains(t, r.Stdout, "may hold a mix of its own data and the backup's")
 	})
 	u.requireNoLitter(s.namespace)
 }
