@@ -161,16 +161,12 @@ func holderSizes(workload *corev1.Pod) []corev1.ResourceRequirements {
 }
 
 func (r *Runner) createHolder(ctx context.Context, pod, workload *corev1.Pod, vigil *vigil) (*corev1.Pod, error) {
-	for {
+	for unsure := false; ; {
 		var refusal error
 		for _, size := range holderSizes(workload) {
 			pod.Spec.Containers[0].Resources = size
-			creating, cancel := detached(ctx, requestTimeout)
-			created, err := r.client.CoreV1().Pods(pod.Namespace).Create(creating, pod, metav1.CreateOptions{})
-			if apierrors.IsAlreadyExists(err) { // the answer to an earlier try was lost
-				created, err = r.client.CoreV1().Pods(pod.Namespace).Get(creating, pod.Name, metav1.GetOptions{})
-			}
-			cancel()
+			created, err := r.tryHolder(ctx, pod, unsure)
+			unsure = unsure || isUnanswered(err)
 			if err == nil {
 				return created, nil
 			}
@@ -188,6 +184,20 @@ func (r *Runner) createHolder(ctx context.Context, pod, workload *corev1.Pod, vi
 			return nil, err
 		}
 	}
+}
+
+// tryHolder asks for a holder once. unsure says that an earlier request got no answer, and may have made it.
+func (r *Runner) tryHolder(ctx context.Context, pod *corev1.Pod, unsure bool) (*corev1.Pod, error) {
+	ctx, cancel := detached(ctx, requestTimeout)
+	defer cancel()
+	pods := r.client.CoreV1().Pods(pod.Namespace)
+	created, err := pods.Create(ctx, pod, metav1.CreateOptions{})
+	if err != nil && unsure {
+		if found, findErr := pods.Get(ctx, pod.Name, metav1.GetOptions{}); findErr == nil {
+			return found, nil
+		}
+	}
+	return created, err
 }
 
 // awaitHolder waits for the kubelet to mount a holder's claims. The holder need not run for
