@@ -78,15 +78,6 @@ func (r *Repository) Matches(c Chunk, data []byte) bool {
 	return int64(len(data)) == c.Length && bytes.Equal(r.codec.hash(data), c.id.Hash())
 }
 
-// IsHole reports whether the chunk is one of those that long runs of zeros are made of. Others may hold zeros too.
-func (r *Repository) IsHole(c Chunk) bool {
-	if c.Length != int64(len(zeros)) {
-		return false
-	}
-	id, err := r.zeroChunk()
-	return err == nil && id == c.id
-}
-
 func sizeOf(chunks []Chunk) int64 {
 	if len(chunks) == 0 {
 		return 0

@@ -49,8 +49,6 @@ type Repository struct {
 	survey      atomic.Pointer[packSurvey]
 	// inspecting is set in the view that afresh gives.
 	inspecting bool
-	// zeroChunk is the ID of the chunk of which long holes are made.
-	zeroChunk func() (content.ID, error)
 
 	// The budgets are shared by all calls, so that concurrent ones do not multiply them.
 	writing   chan struct{}
@@ -147,7 +145,6 @@ func (r *Repository) load(ctx context.Context) error {
 		return err
 	}
 	r.gear = chunker.NewTable([32]byte(key))
-	r.zeroChunk = sync.OnceValues(func() (content.ID, error) { return content.IDFromHash("", r.codec.hash(zeros[:])) })
 	if r.compression, err = parseCompression(r.config.Transfer.Compression); err != nil {
 		return err
 	}

@@ -130,11 +130,10 @@ func TestEveryWayOfWritingGivesTheSameObject(t *testing.T) {
 	requireScatters(t, r, entries, files{"whole": data, "partial": data[:partialSize]})
 	lists, err := r.Chunks(ctx, entries)
 	require.NoError(t, err)
-	require.True(t, slices.ContainsFunc(lists[0], r.IsHole))
+	require.True(t, slices.ContainsFunc(lists[0], func(c Chunk) bool { return r.Matches(c, zeros[:]) }))
 	for _, c := range lists[0] {
 		held := data[c.Offset : c.Offset+c.Length]
 		require.True(t, r.Matches(c, held))
-		require.Equal(t, bytes.Equal(held, zeros[:]), r.IsHole(c))
 		held[0]++
 		require.False(t, r.Matches(c, held))
 	}
