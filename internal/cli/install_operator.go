@@ -63,7 +63,7 @@ func (a *app) operatorOptions(f *installFlags) (options install.OperatorOptions,
 	}
 	options = f.operator.options
 	options.Namespace, options.Key.Text = a.engineEnv().Namespace, config.Password
-	options.Store.PodEndpoint, options.Store.CABundle = a.settings.podEndpoint, config.CABundle
+	options.Store.PodEndpoint, options.Store.CABundle = a.podEndpointOfLocation(), config.CABundle
 	if a.settings.repo != "" && !options.Store.None {
 		options.Store.Implicit = !a.settings.given("repo") && !a.settings.given("bucket")
 		if options.Store.Repo, err = repository.ParseLocation(a.settings.repo); err != nil {

@@ -36,7 +36,7 @@ func (a *app) addLocationFlags(flags *pflag.FlagSet) *locationFlags {
 	flags.BoolVar(&spec.Default, "default", false, "use this location when none is named")
 	flags.Var(flagvalue.Enum("MODE", &spec.AccessMode, v1alpha1.AccessReadWrite, v1alpha1.AccessReadOnly), "access-mode", "ReadWrite, or ReadOnly")
 	flags.Var(optionalDuration(&spec.BackupSyncPeriod), "backup-sync-period", "how often to look for backups made elsewhere; 1m if unset, never if 0")
-	flags.Var(optionalDuration(&spec.ValidationFrequency), "validation-frequency", "how often to try the store; 1m if unset, only after a change if 0")
+	flags.Var(optionalDuration(&spec.ValidationFrequency), "validation-frequency", "how often to try the store; 1m if unset, hourly if 0")
 	inSection(flags, sectionCare, func(s *pflag.FlagSet) {
 		s.Var(flagvalue.Word("CRON", &care.PruneSchedule), "prune-schedule", "when to free the space of deleted backups, or never; daily if unset")
 		s.Var(flagvalue.Word("CRON", &care.VerifySchedule), "verify-schedule", "when to verify the repository, or never; weekly if unset")

@@ -44,7 +44,7 @@ this machine's, and --provider the default location's. Transfer, mover and snaps
 		if err := cmp.Or(engine.CheckName("location", l.Name), create.check(l.ObjectMeta), a.chooseStore(&f.spec, store)); err != nil {
 			return err
 		}
-		secrets, err := a.completeLocation(f)
+		secrets, err := a.completeLocation(l.Name, f)
 		if err != nil {
 			return err
 		}
@@ -82,7 +82,7 @@ func (a *app) chooseStore(spec *v1alpha1.BackupStorageLocationSpec, store v1alph
 }
 
 // completeLocation adds to the spec what does not parse straight into it, checks it, and returns what belongs in a Secret.
-func (a *app) completeLocation(f *locationFlags) (secrets remote.Confidential, err error) {
+func (a *app) completeLocation(name string, f *locationFlags) (secrets remote.Confidential, err error) {
 	spec, s := &f.spec, a.settings
 	local, err := a.unlocatedConfig()
 	err = cmp.Or(err, applyConfig(&spec.Config, f.config), a.checkLocationFlags(f))
@@ -93,8 +93,8 @@ func (a *app) completeLocation(f *locationFlags) (secrets remote.Confidential, e
 	if len(local.CABundle) > 0 {
 		spec.ObjectStorage.CACert = local.CABundle
 	}
-	if s.podEndpoint != "" && (s.repo != "" || s.given("pod-endpoint")) {
-		setPodEndpoint(spec, s.podEndpoint)
+	if endpoint := a.podEndpointOfLocation(); endpoint != "" {
+		location.SetPodEndpoint(spec, endpoint)
 	}
 	if secrets.Key = local.Password; f.encryptionKey != nil {
 		secrets.Key, spec.EncryptionKey = "", *f.encryptionKey
@@ -110,7 +110,7 @@ func (a *app) completeLocation(f *locationFlags) (secrets remote.Confidential, e
 			return secrets, usage.Errorf("--secret-file: %w", err)
 		}
 	}
-	return secrets, remote.ValidateLocation(*spec)
+	return secrets, remote.ValidateLocation(name, *spec)
 }
 
 func (a *app) checkLocationFlags(f *locationFlags) error {
@@ -125,15 +125,12 @@ func (a *app) checkLocationFlags(f *locationFlags) error {
 		a.refuseSettings("the location is the one that the command names", "storage-location"))
 }
 
-// setPodEndpoint makes the address that the spec had its public one, unless it has one.
-func setPodEndpoint(spec *v1alpha1.BackupStorageLocationSpec, endpoint string) {
-	c := &spec.Config
-	if earlier := cmp.Or(c.S3URL, c.Endpoint); earlier != endpoint {
-		c.PublicURL = cmp.Or(c.PublicURL, earlier)
+// podEndpointOfLocation takes the variable only along with the repository for which it was set.
+func (a *app) podEndpointOfLocation() string {
+	if a.settings.repo == "" && !a.settings.given("pod-endpoint") {
+		return ""
 	}
-	if c.S3URL, c.Endpoint = "", endpoint; spec.Provider == v1alpha1.ProviderAWS {
-		c.S3URL, c.Endpoint = endpoint, ""
-	}
+	return a.settings.podEndpoint
 }
 
 func (a *app) createLocation(ctx context.Context, l *v1alpha1.BackupStorageLocation, secrets remote.Confidential, noSecret, wait bool) error {
@@ -208,6 +205,12 @@ func (a *app) finishLocation(ctx context.Context, op *remote.Operator, l *v1alph
 	if l.Spec.Default {
 		if err := op.ClearOtherDefaults(ctx, l.Name); err != nil {
 			return err
+		}
+	}
+	if target := l.Spec.Maintenance.CopyTo; target != "" {
+		// It is best made afterwards, so this is no error.
+		if _, err := op.Location(ctx, target); usage.Is(err) {
+			a.meter.Noticef("Warning: nothing can be copied yet, as %v.", err)
 		}
 	}
 	a.warnIfDown(ctx, op)

@@ -55,7 +55,7 @@ func (a *app) setLocation(ctx context.Context, name string, flags *pflag.FlagSet
 	if err := a.startFrom(l.Spec, flags, f); err != nil {
 		return err
 	}
-	secrets, err := a.completeLocation(f)
+	secrets, err := a.completeLocation(name, f)
 	if err != nil {
 		return err
 	}

@@ -9,11 +9,6 @@ import (
 	"path"
 	"slices"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/dynamic"
-
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/location"
 	"cofferdam.dev/cofferdam/internal/mover"
@@ -59,16 +54,17 @@ func (p *OperatorPlan) Location() repository.Location {
 	return where
 }
 
-func (p *OperatorPlan) readLocation(ctx context.Context) (*v1alpha1.BackupStorageLocation, error) {
-	live, err := p.locations().Get(ctx, location.DefaultName, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return nil, nil
+// readLocations returns the location that install looks after, or nil, and the others.
+func (p *OperatorPlan) readLocations(ctx context.Context) (own *v1alpha1.BackupStorageLocation, others []v1alpha1.BackupStorageLocation, err error) {
+	all, err := location.List(ctx, p.dynamic, p.options.Namespace)
+	for _, l := range all {
+		if l.Name == location.DefaultName {
+			own = &l
+		} else {
+			others = append(others, l)
+		}
 	}
-	if err != nil {
-		return nil, fmt.Errorf("read location %s: %w", location.DefaultName, err)
-	}
-	var l v1alpha1.BackupStorageLocation
-	return &l, runtime.DefaultUnstructuredConverter.FromUnstructured(live.Object, &l)
+	return own, others, err
 }
 
 func (p *OperatorPlan) resolveLocation(ctx context.Context, secrets bool) error {
@@ -90,7 +86,7 @@ func (p *OperatorPlan) resolveLocation(ctx context.Context, secrets bool) error 
 	if err := p.resolveKey(ctx, spec, secrets); err != nil {
 		return err
 	}
-	if err := p.checkMove(ctx, spec); err != nil {
+	if err := p.checkMove(spec); err != nil {
 		return err
 	}
 	if store.CABundle != nil {
@@ -98,27 +94,35 @@ func (p *OperatorPlan) resolveLocation(ctx context.Context, secrets bool) error 
 	}
 	p.options.ChangeLocation(spec)
 	if store.PodEndpoint != "" {
-		spec.Config.PublicURL = cmp.Or(spec.Config.PublicURL, *endpointOf(spec))
-		*endpointOf(spec) = store.PodEndpoint
+		location.SetPodEndpoint(spec, store.PodEndpoint)
 	}
-	if spec.Config.PublicURL == *endpointOf(spec) {
-		spec.Config.PublicURL = ""
-	}
+	p.resolveDefault(spec)
 	return checkLocation(spec)
 }
 
+// resolveDefault marks a new location as the default, unless another has that mark.
+func (p *OperatorPlan) resolveDefault(spec *v1alpha1.BackupStorageLocationSpec) {
+	if p.installedLocation != nil {
+		return
+	}
+	marked := slices.IndexFunc(p.otherLocations, func(l v1alpha1.BackupStorageLocation) bool { return l.Spec.Default })
+	switch spec.Default = marked < 0; {
+	case marked >= 0:
+		p.noticef("Location %s stays the default. To use this repository instead, run cofferdam backup-location set %s --default.",
+			p.otherLocations[marked].Name, location.DefaultName)
+	case len(p.otherLocations) == 1:
+		p.noticef("Backups that name no location now go to location %s, and no longer to %s.", location.DefaultName, p.otherLocations[0].Name)
+	}
+}
+
 // checkMove lets only the command line send an installation's backups elsewhere.
-func (p *OperatorPlan) checkMove(ctx context.Context, spec *v1alpha1.BackupStorageLocationSpec) error {
+func (p *OperatorPlan) checkMove(spec *v1alpha1.BackupStorageLocationSpec) error {
 	store := p.options.Store
 	if p.installedLocation == nil {
-		if p.installed == nil || !store.Implicit {
+		if p.installed == nil || !store.Implicit || len(p.otherLocations) == 0 {
 			return nil
 		}
-		others, err := p.locations().List(ctx, metav1.ListOptions{Limit: 1})
-		if apierrors.IsNotFound(err) || err == nil && len(others.Items) == 0 {
-			return nil
-		}
-		return cmp.Or(err, usage.Errorf("COFFERDAM_REPO would add a location called %s beside the installed ones: unset it, or give --repo", location.DefaultName))
+		return usage.Errorf("COFFERDAM_REPO would add a location called %s beside the installed ones: unset it, or give --repo", location.DefaultName)
 	}
 	before, now := p.installedLocation.Spec.ObjectStorage, spec.ObjectStorage
 	switch {
@@ -146,13 +150,6 @@ func (p *OperatorPlan) keptLocation() *v1alpha1.BackupStorageLocationSpec {
 	return spec
 }
 
-func endpointOf(spec *v1alpha1.BackupStorageLocationSpec) *string {
-	if spec.Provider == v1alpha1.ProviderAWS && spec.Config.Endpoint == "" {
-		return &spec.Config.S3URL
-	}
-	return &spec.Config.Endpoint
-}
-
 // point makes spec name the store of config. While that is on the same server, the pods' address for it stays.
 func (p *OperatorPlan) point(spec *v1alpha1.BackupStorageLocationSpec, config repository.Config) error {
 	given, err := location.FromURL(config.Location)
@@ -161,7 +158,7 @@ func (p *OperatorPlan) point(spec *v1alpha1.BackupStorageLocationSpec, config re
 	}
 	if p.onInstalledServer(&given) {
 		old := &p.installedLocation.Spec
-		*endpointOf(&given), given.Config.PublicURL = *endpointOf(old), old.Config.PublicURL
+		given.Config.S3URL, given.Config.Endpoint, given.Config.PublicURL = old.Config.S3URL, old.Config.Endpoint, old.Config.PublicURL
 		given.Config.Region, given.Config.Profile = cmp.Or(given.Config.Region, old.Config.Region), old.Config.Profile
 		given.ObjectStorage.CACert, given.ObjectStorage.CACertRef = old.ObjectStorage.CACert, old.ObjectStorage.CACertRef
 	}
@@ -176,9 +173,12 @@ func (p *OperatorPlan) onInstalledServer(given *v1alpha1.BackupStorageLocationSp
 	if p.installedLocation == nil {
 		return false
 	}
-	installed, endpoint := &p.installedLocation.Spec, *endpointOf(given)
+	installed, endpoint := p.installedLocation.Spec, location.Endpoint(*given)
+	if endpoint == "" && installed.Config.PublicURL == "" && location.Endpoint(installed) != "" {
+		endpoint = p.options.Store.PodEndpoint // The provider's own address is not stored as a public one.
+	}
 	return installed.Provider == given.Provider && installed.Config.StorageAccount == given.Config.StorageAccount &&
-		(endpoint == *endpointOf(installed) || endpoint != "" && endpoint == installed.Config.PublicURL)
+		(endpoint == location.Endpoint(installed) || endpoint != "" && endpoint == installed.Config.PublicURL)
 }
 
 func checkLocation(spec *v1alpha1.BackupStorageLocationSpec) error {
@@ -206,6 +206,8 @@ func (p *OperatorPlan) tryRepository(ctx context.Context) (err error) {
 	switch repo, err := repository.Open(ctx, config); {
 	case err == nil:
 		return repo.Close(ctx)
+	case errors.Is(err, repository.ErrNotInitialized) && p.hadRepository():
+		p.noticef("Warning: the repository at %s is gone. Bring it back, or delete location %s and install again to start anew.", config.Location, location.DefaultName)
 	case errors.Is(err, repository.ErrNotInitialized) && spec.AccessMode != v1alpha1.AccessReadOnly:
 		p.noticef("There is no repository at %s yet, so the operator will make one.", config.Location)
 	case errors.Is(err, repository.ErrWrongKey), errors.Is(err, repository.ErrNoBucket), errors.Is(err, repository.ErrNotInitialized):
@@ -216,6 +218,7 @@ func (p *OperatorPlan) tryRepository(ctx context.Context) (err error) {
 	return ctx.Err()
 }
 
-func (p *OperatorPlan) locations() dynamic.ResourceInterface {
-	return p.dynamic.Resource(v1alpha1.GroupVersion.WithResource("backupstoragelocations")).Namespace(p.options.Namespace)
+func (p *OperatorPlan) hadRepository() bool {
+	l := p.installedLocation
+	return l != nil && l.Status.RepositoryID != "" && location.Place(l.Spec) == location.Place(*p.values.Location)
 }

@@ -3,17 +3,13 @@ package install
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
-	"slices"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
@@ -55,6 +51,7 @@ type OperatorPlan struct {
 
 	installed         *Installation
 	installedLocation *v1alpha1.BackupStorageLocation
+	otherLocations    []v1alpha1.BackupStorageLocation
 
 	values    chartValues
 	manifests []manifest
@@ -104,7 +101,7 @@ func PlanOperator(ctx context.Context, cluster *kube.Cluster, options OperatorOp
 	if err := p.checkNamespace(ctx); err != nil {
 		return nil, err
 	}
-	if p.installedLocation, err = p.readLocation(ctx); err != nil {
+	if p.installedLocation, p.otherLocations, err = p.readLocations(ctx); err != nil {
 		return nil, err
 	}
 	if err := p.resolve(ctx, true); err != nil {
@@ -203,63 +200,6 @@ func previewLocalStorage(options Options) (p *Plan, err error) {
 	p.snapshots.Snapshots = p.LocalStorage.SnapshotterImage != ""
 	p.manifests, err = p.localStorageManifests()
 	return p, err
-}
-
-// Apply installs or upgrades, and reports each object. It is safe to run again.
-func (p *OperatorPlan) Apply(ctx context.Context, applied, removed func(object string)) error {
-	if err := ApplyCRDs(ctx, p.cluster, applied); err != nil {
-		return err
-	}
-	// A usage error is for a namespace that the plan has found fit to adopt.
-	if err := mover.EnsureNamespace(ctx, p.cluster.Typed, p.options.Namespace); err != nil && !usage.Is(err) {
-		return err
-	}
-	if err := AdoptNamespace(ctx, p.cluster.Typed, p.options.Namespace); err != nil {
-		return err
-	}
-	if err := p.keepDisplacedKey(ctx, applied); err != nil {
-		return err
-	}
-	for _, m := range p.manifests {
-		if err := p.applyOne(ctx, m, applied); err != nil {
-			return err
-		}
-	}
-	if err := p.removeUnusedAccounts(ctx, removed); err != nil || p.Storage == nil {
-		return err
-	}
-	return p.Storage.Apply(ctx, applied)
-}
-
-// applyOne replaces the spec of a location that exists. Users edit it too, and applying would leave their fields.
-func (p *OperatorPlan) applyOne(ctx context.Context, m manifest, applied func(object string)) error {
-	if m.GetKind() != v1alpha1.BackupStorageLocationKind || p.installedLocation == nil {
-		return applyAll(ctx, p.dynamic, []manifest{m}, applied)
-	}
-	if err := unstructured.SetNestedField(m.Object, p.installedLocation.Spec.Default, "spec", "default"); err != nil {
-		return err
-	}
-	patch, err := json.Marshal([]dict{{"op": "replace", "path": "/spec", "value": m.Object["spec"]}})
-	if err != nil {
-		return err
-	}
-	if _, err := m.in(p.dynamic).Patch(ctx, m.GetName(), types.JSONPatchType, patch, metav1.PatchOptions{FieldManager: fieldManager}); err != nil {
-		return fmt.Errorf("apply %s: %w", m, err)
-	}
-	applied(m.String())
-	return nil
-}
-
-// removeUnusedAccounts takes from the movers an identity that the operator no longer has.
-func (p *OperatorPlan) removeUnusedAccounts(ctx context.Context, removed func(object string)) error {
-	every, err := everyOperatorManifest(p.options.Namespace)
-	if err != nil {
-		return err
-	}
-	unused := slices.DeleteFunc(every, func(m manifest) bool {
-		return m.GetKind() != "ServiceAccount" || slices.ContainsFunc(p.manifests, func(used manifest) bool { return used.String() == m.String() })
-	})
-	return removeAll(ctx, p.dynamic, unused, isOperators, removed)
 }
 
 func (p *OperatorPlan) noticef(format string, args ...any) {

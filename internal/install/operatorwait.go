@@ -45,7 +45,7 @@ func (p *OperatorPlan) checkReady(ctx context.Context) error {
 
 // checkAvailable trusts no verdict that was reached with other Secrets, and no refusal from before this installation.
 func (p *OperatorPlan) checkAvailable(ctx context.Context, found *Installation) error {
-	l, err := p.readLocation(ctx)
+	l, _, err := p.readLocations(ctx)
 	if err != nil {
 		return err
 	}

@@ -139,3 +139,24 @@ func TestFillBackupLeavesTheBackupsOwnChoices(t *testing.T) {
 	require.Equal(t, "1Gi", b.Spec.Cache.Limit.String())
 	require.Equal(t, "none", b.Spec.Transfer.Compression)
 }
+
+func TestSetPodEndpoint(t *testing.T) {
+	type config = v1alpha1.StoreConfig
+	const aws, gcp = v1alpha1.ProviderAWS, v1alpha1.ProviderGCP
+	for name, c := range map[string]struct {
+		provider     v1alpha1.Provider
+		before, want config
+	}{
+		"the provider's own":     {aws, config{}, config{S3URL: "new"}},
+		"the old becomes public": {aws, config{S3URL: "old"}, config{S3URL: "new", PublicURL: "old"}},
+		"a public one stays":     {aws, config{S3URL: "old", PublicURL: "public"}, config{S3URL: "new", PublicURL: "public"}},
+		"the same again":         {aws, config{S3URL: "new"}, config{S3URL: "new"}},
+		"the public one":         {aws, config{S3URL: "old", PublicURL: "new"}, config{S3URL: "new"}},
+		"in both fields":         {aws, config{S3URL: "old", Endpoint: "old"}, config{S3URL: "new", PublicURL: "old"}},
+		"in the other field":     {gcp, config{S3URL: "old"}, config{Endpoint: "new", PublicURL: "old"}},
+	} {
+		spec := v1alpha1.BackupStorageLocationSpec{Provider: c.provider, Config: c.before}
+		SetPodEndpoint(&spec, "new")
+		require.Equal(t, c.want, spec.Config, name)
+	}
+}

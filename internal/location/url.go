@@ -1,7 +1,6 @@
 package location
 
 import (
-	"cmp"
 	"net/url"
 	"strings"
 
@@ -28,7 +27,7 @@ func URL(spec v1alpha1.BackupStorageLocationSpec) (repository.Location, error) {
 	}
 	options := url.Values{}
 	for key, value := range map[string]string{
-		"endpoint": cmp.Or(config.S3URL, config.Endpoint), "region": config.Region, "profile": config.Profile, "account": config.StorageAccount,
+		"endpoint": Endpoint(spec), "region": config.Region, "profile": config.Profile, "account": config.StorageAccount,
 	} {
 		if value != "" {
 			options.Set(key, value)
@@ -59,10 +58,6 @@ func FromURL(l repository.Location) (v1alpha1.BackupStorageLocationSpec, error) 
 	}
 	spec.ObjectStorage = v1alpha1.ObjectStorage{Bucket: u.Host, Prefix: strings.Trim(u.Path, "/")}
 	spec.Config = v1alpha1.StoreConfig{Region: u.Query().Get("region"), StorageAccount: u.Query().Get("account")}
-	if spec.Provider == v1alpha1.ProviderAWS {
-		spec.Config.S3URL = l.Endpoint()
-	} else {
-		spec.Config.Endpoint = l.Endpoint()
-	}
+	setEndpoint(&spec, l.Endpoint())
 	return spec, nil
 }

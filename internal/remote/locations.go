@@ -53,8 +53,11 @@ func CheckWritable(l *v1alpha1.BackupStorageLocation) error {
 }
 
 // ValidateLocation checks what can be checked without the store or the Secrets. Its errors are usage errors.
-func ValidateLocation(spec v1alpha1.BackupStorageLocationSpec) error {
+func ValidateLocation(name string, spec v1alpha1.BackupStorageLocationSpec) error {
 	care := spec.Maintenance
+	if care.CopyTo == name {
+		return usage.Errorf("--copy-to: location %s would be copied onto itself: name another", name)
+	}
 	if care.ReadDataPercent > 100 {
 		return usage.Errorf("--read-data-percent is %d: use 0 to 100", care.ReadDataPercent)
 	}

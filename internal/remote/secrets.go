@@ -1,7 +1,6 @@
 package remote
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -16,6 +15,7 @@ import (
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/engine"
+	"cofferdam.dev/cofferdam/internal/location"
 	"cofferdam.dev/cofferdam/internal/mover/mark"
 	"cofferdam.dev/cofferdam/internal/policy"
 	"cofferdam.dev/cofferdam/internal/usage"
@@ -126,11 +126,7 @@ func (o *Operator) adoptKey(ctx context.Context, l *v1alpha1.BackupStorageLocati
 }
 
 func sameRepository(a, b *v1alpha1.BackupStorageLocation) bool {
-	place := func(l *v1alpha1.BackupStorageLocation) [4]string {
-		store, config := l.Spec.ObjectStorage, l.Spec.Config
-		return [4]string{string(l.Spec.Provider), cmp.Or(config.S3URL, config.Endpoint, config.StorageAccount), store.Bucket, strings.Trim(store.Prefix, "/")}
-	}
-	return place(a) == place(b)
+	return location.Place(a.Spec) == location.Place(b.Spec)
 }
 
 // patchSecret sets entries, and removes those that are nil.

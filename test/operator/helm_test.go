@@ -48,7 +48,10 @@ func installAndUpgradeWithHelm(u *user) {
 	values += " --set localStorage.enabled=true"
 	require.Contains(t, u.helm(1, "upgrade backup CHART %s --set key=another", values), "holds another key")
 	require.Contains(t, u.helm(1, "upgrade backup CHART %s --set localStorage.directory=/mnt", values), "keep localStorage.directory")
+	u.direct().ok("backup-location create main --default --encryption-key mine=key --no-secret")
 	u.helm(0, "upgrade backup CHART %s --set image=cofferdam:2,location.cache.limit=1Gi", values)
+	require.Equal(t, "false true", u.kubectl("get cdlocation default main -o jsonpath={..spec.default}"))
+	u.ok("backup-location delete main --confirm")
 	u.requireCurrentCRD()
 	require.Contains(t, u.kubectl(operatorArgs), "cofferdam:2")
 	require.Equal(t, location+",1Gi", u.kubectl("get cdlocation default -o jsonpath={.metadata.uid},{.spec.cache.limit}"))

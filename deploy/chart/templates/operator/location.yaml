@@ -18,7 +18,13 @@ metadata:
 spec:
   {{- omit . "encryptionKey" "credential" "mover" | toYaml | nindent 2 }}
   {{- if not (hasKey . "default") }}
-  default: true
+  {{- $alone := true }}
+  {{- if $.Capabilities.APIVersions.Has "cofferdam.dev/v1alpha1" }}
+  {{- range (lookup "cofferdam.dev/v1alpha1" "BackupStorageLocation" $.Release.Namespace "").items }}
+  {{- if and .spec.default (ne .metadata.name "default") }}{{ $alone = false }}{{ end }}
+  {{- end }}
+  {{- end }}
+  default: {{ $alone }}
   {{- end }}
   encryptionKey: {{ include "cofferdam.key" $ }}
   {{- if or .credential $.Values.credentials }}

@@ -1,0 +1,39 @@
+package location
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"strings"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+)
+
+// Endpoint returns the store's address as pods reach it, or "" for the provider's own.
+func Endpoint(spec v1alpha1.BackupStorageLocationSpec) string {
+	return cmp.Or(spec.Config.S3URL, spec.Config.Endpoint)
+}
+
+// SetPodEndpoint gives pods another address for the store. The one that they had becomes the public one, unless there is one.
+func SetPodEndpoint(spec *v1alpha1.BackupStorageLocationSpec, endpoint string) {
+	if spec.Config.PublicURL = cmp.Or(spec.Config.PublicURL, Endpoint(*spec)); spec.Config.PublicURL == endpoint {
+		spec.Config.PublicURL = ""
+	}
+	setEndpoint(spec, endpoint)
+}
+
+// setEndpoint uses the field that Velero does, and leaves no other to contradict it.
+func setEndpoint(spec *v1alpha1.BackupStorageLocationSpec, endpoint string) {
+	if spec.Provider == v1alpha1.ProviderAWS {
+		spec.Config.S3URL, spec.Config.Endpoint = endpoint, ""
+	} else {
+		spec.Config.S3URL, spec.Config.Endpoint = "", endpoint
+	}
+}
+
+// Place is the same for two specs that lead to one repository in one way, whatever their other settings.
+func Place(spec v1alpha1.BackupStorageLocationSpec) string {
+	store := spec.ObjectStorage
+	place := path.Join(strings.TrimSpace(store.Bucket), strings.TrimSpace(store.Prefix))
+	return fmt.Sprintf("%s at %s", place, strings.Join(strings.Fields(string(spec.Provider)+" "+spec.Config.StorageAccount+" "+Endpoint(spec)), " "))
+}
