@@ -19,8 +19,12 @@ import (
 	"cofferdam.dev/cofferdam/internal/usage"
 )
 
-// operatorGCPercent is Go's default: a process that mostly idles should not trade memory for speed.
-const operatorGCPercent = 100
+const (
+	// workingGCPercent is Go's default: a process that mostly idles should not trade memory for speed.
+	workingGCPercent = 100
+	// restingGCPercent keeps the garbage of each sync from doubling the heap.
+	restingGCPercent = 10
+)
 
 type operatorFlags struct {
 	options        operator.Options
@@ -77,9 +81,18 @@ func (a *app) runOperator(ctx context.Context, f *operatorFlags) (err error) {
 		}
 	}
 	if a.getenv("GOGC") == "" {
-		debug.SetGCPercent(operatorGCPercent)
+		options.Resting = paceCollector
+		paceCollector(false)
 	}
 	return operator.Run(ctx, options)
+}
+
+func paceCollector(resting bool) {
+	if resting {
+		debug.SetGCPercent(restingGCPercent)
+	} else {
+		debug.SetGCPercent(workingGCPercent)
+	}
 }
 
 // startLogging also sends the libraries' logs to standard output.

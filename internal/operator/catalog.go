@@ -149,6 +149,7 @@ func freeName(b *v1alpha1.Backup, taken map[string]bool) string {
 }
 
 func (c *catalog) create(ctx context.Context, name string, b *v1alpha1.Backup) error {
+	defer c.activity.begin()()
 	portable := portableMeta(b)
 	object := &v1alpha1.Backup{Spec: *b.Spec.DeepCopy()}
 	object.Namespace, object.Name, object.Labels, object.Annotations = c.Env.Namespace, name, portable.Labels, portable.Annotations
@@ -236,17 +237,19 @@ func (c *catalog) expire(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-// letGo spares a backup that has been held, or asked for by a restore, since the catalog was read.
+// letGo spares a backup that is in use, or has been held since the catalog was read.
 func (c *catalog) letGo(ctx context.Context, verdict schedule.Verdict) (gone bool, err error) {
 	b := verdict.Backup
-	var restores v1alpha1.RestoreList
-	if err := c.cached(ctx, &restores); err != nil || restoreUsing(restores.Items, b) != "" {
-		return false, err
-	}
-	object := c.objects[string(b.UID)]
+	guises, object := []*v1alpha1.Backup{b}, c.objects[string(b.UID)]
 	if object != nil {
 		live, err := reread(ctx, c.operator, object)
-		if client.IgnoreNotFound(err) != nil || err == nil && (holdOf(live) != "" || isToRun(live) || restoreUsing(restores.Items, live) != "") {
+		if client.IgnoreNotFound(err) != nil || err == nil && (holdOf(live) != "" || isToRun(live)) {
+			return false, err
+		}
+		guises = append(guises, object)
+	}
+	for _, guise := range guises {
+		if user, err := c.userOf(ctx, guise); user != "" || err != nil {
 			return false, err
 		}
 	}

@@ -25,6 +25,7 @@ const (
 	choreRetry = 6 * time.Hour
 
 	reasonInvalidSchedule = "InvalidSchedule"
+	inProgress            = "in progress"
 )
 
 // chore is one kind of maintenance of one location.
@@ -163,8 +164,11 @@ func (c *locations) perform(ctx context.Context, l *v1alpha1.BackupStorageLocati
 	}
 	started, log := metav1.Now(), c.Log.With("location", l.Name, "task", ch.task)
 	before, kind := ch.task.Record(&l.Status)
-	if edit(func(record *v1alpha1.Chore, _ conditions) {
-		record.LastAttempt, record.Message = &started, "in progress"
+	if edit(func(record *v1alpha1.Chore, conditions conditions) {
+		if before.Message == inProgress { // A chore that never ends would otherwise keep its last good verdict for ever.
+			conditions.set(kind, false, "Killed", "the operator stopped during the last try: see whether its pod runs out of memory")
+		}
+		record.LastAttempt, record.Message = &started, inProgress
 	}) != nil {
 		return
 	}

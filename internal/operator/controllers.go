@@ -43,15 +43,20 @@ func (o *operator) addControllers(m manager.Manager) error {
 		backups, restores    = &v1alpha1.Backup{}, &v1alpha1.Restore{}
 		schedules, locations = &v1alpha1.Schedule{}, &v1alpha1.BackupStorageLocation{}
 
-		all      = handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request { return []reconcile.Request{everything} })
-		atStart  = source.Func(func(_ context.Context, q queue) error { q.Add(everything); return nil })
-		edited   = builder.WithPredicates(predicate.Or(predicate.GenerationChangedPredicate{}, predicate.AnnotationChangedPredicate{}))
+		all     = handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request { return []reconcile.Request{everything} })
+		atStart = source.Func(func(_ context.Context, q queue) error { q.Add(everything); return nil })
+		edited  = builder.WithPredicates(predicate.Or(predicate.GenerationChangedPredicate{}, predicate.AnnotationChangedPredicate{}))
+		// Each look goes through all runs, which a thousand mirrored backups must not cause a thousand times.
+		unfinished = builder.WithPredicates(predicate.Funcs{
+			CreateFunc: func(e event.CreateEvent) bool { return isToRun(e.Object) },
+			UpdateFunc: func(e event.UpdateEvent) bool { return isToRun(e.ObjectOld) || isToRun(e.ObjectNew) },
+		})
 		deletion = builder.WithPredicates(predicate.Funcs{
 			CreateFunc: func(event.CreateEvent) bool { return false }, UpdateFunc: func(event.UpdateEvent) bool { return false },
 		})
 	)
 	return errors.Join(
-		named("runs").Watches(backups, all).Watches(restores, all).Complete(o.runs),
+		named("runs").Watches(backups, all, unfinished).Watches(restores, all, unfinished).Complete(o.runs),
 		named("backup-requests").For(backups).Complete(reconcile.AsReconciler(o.client, backupRequests{o})),
 		named("restore-requests").For(restores).Complete(reconcile.AsReconciler(o.client, restoreRequests{o})),
 		named("schedules").For(schedules, edited).

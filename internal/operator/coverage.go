@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
@@ -96,7 +97,7 @@ func (c *coverage) newSurvey(ctx context.Context) (*survey, error) {
 			continue
 		}
 		// A Schedule whose backups would fail for their input covers nothing.
-		if filter, err := c.filterOf(ctx, spec.Template, known); err == nil {
+		if filter, err := FilterOf(ctx, c.Env.Cluster.Typed, c.Env.Namespace, spec.Template, known); err == nil {
 			s.filters = append(s.filters, filter)
 		} else if !usage.Is(err) {
 			return nil, err
@@ -105,8 +106,9 @@ func (c *coverage) newSurvey(ctx context.Context) (*survey, error) {
 	return s, nil
 }
 
-func (c *coverage) filterOf(ctx context.Context, spec v1alpha1.BackupSpec, known policy.Known) (*policy.Filter, error) {
-	text, err := userfile.Load(ctx, c.Env.Cluster.Typed, c.Env.Namespace, spec.ResourcePolicy)
+// FilterOf returns what a backup would select. A usage error is one for which that backup would fail.
+func FilterOf(ctx context.Context, client kubernetes.Interface, namespace string, spec v1alpha1.BackupSpec, known policy.Known) (*policy.Filter, error) {
+	text, err := userfile.Load(ctx, client, namespace, spec.ResourcePolicy)
 	if err != nil {
 		return nil, err
 	}

@@ -60,6 +60,7 @@ var (
 func TestMain(m *testing.M) {
 	runtimelog.SetLogger(logr.Discard())
 	klog.SetLogger(logr.Discard())
+	testenv.RunAtOnce(4)
 	code := m.Run()
 	if plane != nil {
 		if err := plane.Stop(); err != nil {
@@ -83,6 +84,8 @@ type world struct {
 	// apiAway fails the operator's new requests to the API server, which apiFaults counts.
 	apiAway   atomic.Bool
 	apiFaults atomic.Int32
+	// holdingNamespaces holds up the operator's creation of namespaces, which namespaceHeld tells of.
+	holdingNamespaces, namespaceHeld atomic.Bool
 }
 
 func newWorld(t *testing.T) *world {
@@ -165,6 +168,12 @@ func (w *world) start(changes ...func(*Options)) (stop func()) {
 			if w.apiAway.Load() {
 				w.apiFaults.Add(1)
 				return nil, &net.OpError{Op: "dial", Err: errors.New("the API server is away")}
+			}
+			for request.Method == http.MethodPost && strings.HasSuffix(request.URL.Path, "/namespaces") && w.holdingNamespaces.Load() {
+				w.namespaceHeld.Store(true)
+				if err := kube.Sleep(request.Context(), 10*time.Millisecond); err != nil {
+					return nil, err
+				}
 			}
 			return next.RoundTrip(request)
 		})

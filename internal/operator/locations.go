@@ -10,11 +10,13 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/location"
 	"cofferdam.dev/cofferdam/internal/repository"
 )
 
@@ -28,6 +30,8 @@ const (
 
 	// conditionUsed is true of a repository that has had a backup of this cluster, also once all are deleted.
 	conditionUsed = "UsedByThisCluster"
+	// conditionFound has as its message the place at which the repository was last opened.
+	conditionFound = "RepositoryFound"
 )
 
 // locations looks after repositories: it tries them, mirrors and expires their backups, and starts their maintenance.
@@ -171,11 +175,17 @@ func (c *locations) visit(ctx context.Context, l *v1alpha1.BackupStorageLocation
 	return found
 }
 
+// speaksOf reports whether a status is that of the place that a location names now, whatever else was edited.
+func speaksOf(status *v1alpha1.BackupStorageLocationStatus, l *v1alpha1.BackupStorageLocation) bool {
+	found := meta.FindStatusCondition(status.Conditions, conditionFound)
+	return status.ObservedGeneration == l.Generation || found != nil && found.Message == bounded(location.Place(l.Spec))
+}
+
 func (c *locations) report(ctx context.Context, visited *v1alpha1.BackupStorageLocation, found findings) (*v1alpha1.BackupStorageLocation, error) {
 	now := metav1.Now()
 	l, err := editStatus(ctx, c.operator, visited, func(l *v1alpha1.BackupStorageLocation) {
 		status := &l.Status
-		isNew := found.repositoryID != status.RepositoryID && (found.repositoryID != "" || status.ObservedGeneration != visited.Generation)
+		isNew := found.repositoryID != status.RepositoryID && (found.repositoryID != "" || !speaksOf(status, visited))
 		if isNew {
 			// What was known was of another repository.
 			*status = v1alpha1.BackupStorageLocationStatus{RepositoryID: found.repositoryID}
@@ -192,6 +202,9 @@ func (c *locations) report(ctx context.Context, visited *v1alpha1.BackupStorageL
 		}
 		conditions.set(v1alpha1.ConditionReady, found.err == nil, string(status.Phase), status.Message)
 		conditions.setOnlyIf(v1alpha1.ConditionStalled, isLasting(found.err), string(status.Phase), status.Message)
+		if found.repositoryID != "" {
+			conditions.set(conditionFound, true, "Opened", location.Place(visited.Spec))
+		}
 		if found.catalog == nil {
 			return
 		}

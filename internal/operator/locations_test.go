@@ -203,6 +203,16 @@ func TestLocationFollowsItsSecretAndItsBucket(t *testing.T) {
 	require.Contains(t, doomed.Status.FailureReason, "where there was one")
 	w.awaitLocation(l, v1alpha1.LocationUnavailable)
 	require.Empty(t, s.keys(""))
+
+	// Whoever tries other settings has not asked to start anew, but whoever names another place has.
+	for _, limit := range []string{"1Gi", "2Gi"} {
+		w.patch(l, `{"spec":{"cache":{"limit":"`+limit+`"}}}`)
+		w.awaitLocation(l, v1alpha1.LocationUnavailable)
+		require.Contains(t, l.Status.Message, "where there was one")
+	}
+	require.Empty(t, s.keys(""))
+	w.patch(l, `{"spec":{"objectStorage":{"prefix":"anew"}}}`)
+	w.awaitLocation(l, v1alpha1.LocationAvailable)
 }
 
 func TestMaintenance(t *testing.T) {
@@ -236,6 +246,13 @@ func TestMaintenance(t *testing.T) {
 		`cofferdam_maintenance_last_success_timestamp_seconds{location="default",task="copy"}`,
 		`cofferdam_maintenance_runs_total{location="default",result="success",task="verify"}`)
 
+	require.NoError(t, spare.open().AnnotateBackup(t.Context(), b.Status.RecordUID, v1alpha1.HoldAnnotation, "audit"))
+	s.backUp(plane.Cluster, w.backup("successor"))
+	require.NoError(t, s.open().DeleteBackup(t.Context(), b.Status.RecordUID))
+	w.awaitEvent(l, "MaintenanceWarning")
+	w.await(l, func() bool { return strings.Contains(l.Status.Copy.Message, `warning: "nightly-1" stays in the copy`) })
+	require.Equal(t, metav1.ConditionTrue, conditionOf(l.Status.Observed, "Copied").Status)
+
 	w.patch(l, `{"spec":{"maintenance":{"copySchedule":"never","pruneSchedule":"never"}}}`)
 	s.removeAll("p")
 	w.await(l, func() bool {
@@ -243,6 +260,48 @@ func TestMaintenance(t *testing.T) {
 	})
 	require.Contains(t, conditionOf(l.Status.Observed, v1alpha1.ConditionVerified).Message, repository.ErrCorrupt.Error())
 	w.awaitMetrics(`cofferdam_maintenance_failing{location="default",task="verify"} 1`)
+}
+
+func TestChoreThatKilledTheOperatorCountsAsFailed(t *testing.T) {
+	w := newWorld(t)
+	s := newStore(t).initialized()
+	l := w.addLocation("default", s, func(spec *v1alpha1.BackupStorageLocationSpec) { spec.Maintenance.PruneSchedule = "@daily" })
+	w.setStatus(l, `{"repositoryID":"`+s.open().ID()+`","prune":{"lastAttempt":"2024-01-01T00:00:00Z","message":"in progress"}}`)
+	s.holdingWrites.Store(true)
+	w.start()
+	w.awaitMetrics(`cofferdam_maintenance_failing{location="default",task="prune"} 1`)
+	s.holdingWrites.Store(false)
+	w.awaitMetrics(`cofferdam_maintenance_failing{location="default",task="prune"} 0`)
+}
+
+func (w *world) scheduled(name string) *v1alpha1.Backup {
+	b := expiringAtOnce(w.backup(name))
+	b.Labels = map[string]string{v1alpha1.ScheduleLabel: "nightly"}
+	return b
+}
+
+func TestRestoreByScheduleKeepsWhatItMayChoose(t *testing.T) {
+	w := newWorld(t)
+	s, slow := newStore(t).initialized(), newStore(t).initialized()
+	s.backUp(plane.Cluster, w.scheduled("nightly-1"))
+	slow.backUp(plane.Cluster, w.backup("other"))
+	slow.holdingWrites.Store(true)
+	l := w.addLocation("default", s)
+	w.addLocation("slow", slow)
+	w.start(func(o *Options) { o.ConcurrentRestores = 1 })
+	w.create(w.restore("ahead", "other", testenv.Name("clone")))
+	slow.awaitHeld()
+	r := w.restore("undecided", "", testenv.Name("clone"))
+	r.Spec.ScheduleName = "nightly"
+	w.create(r)
+	w.awaitCondition(r, v1alpha1.ConditionReconciling, "Waiting")
+
+	s.backUp(plane.Cluster, w.scheduled("nightly-2"))
+	w.awaitSweep(l)
+	require.Equal(t, []string{"nightly-1", "nightly-2"}, s.backupNames())
+	slow.holdingWrites.Store(false)
+	w.awaitEnd(r, v1alpha1.PhaseCompleted)
+	w.awaitGone(w.backup("nightly-1"))
 }
 
 // A drill waits for its scratch namespaces to go, which takes a cluster with controllers.
@@ -254,11 +313,20 @@ func TestDrill(t *testing.T) {
 	w := newWorldIn(t, cluster, cluster.NamespaceName(t), cluster.NamespaceName(t))
 	l := w.addLocation("default", newStore(t))
 	w.start()
-	b := w.backup("nightly-1")
-	b.Labels = map[string]string{v1alpha1.ScheduleLabel: "nightly"}
+	b := w.scheduled("nightly-1")
 	w.create(&v1alpha1.Schedule{ObjectMeta: named(w.namespace, "nightly"), Spec: v1alpha1.ScheduleSpec{Schedule: "@daily", Paused: true}})
 	w.complete(b)
+	w.holdingNamespaces.Store(true)
 	w.patch(l, `{"spec":{"maintenance":{"drillSchedule":"@every 1s"}}}`)
+	require.Eventually(t, w.namespaceHeld.Load, patience, 10*time.Millisecond)
+
+	w.complete(w.scheduled("nightly-2"))
+	w.awaitSweep(l)
+	w.annotate(b, v1alpha1.DeleteAnnotation, `"true"`)
+	require.Contains(t, w.awaitCondition(b, v1alpha1.ConditionStalled, "DeleteRefused"), "the drill of location default is using it")
+
+	w.holdingNamespaces.Store(false)
 	w.await(l, func() bool { return conditionOf(l.Status.Observed, "Drilled").Status != "" })
 	require.Equal(t, "restored and compared nightly-1", conditionOf(l.Status.Observed, "Drilled").Message)
+	w.awaitGone(b)
 }

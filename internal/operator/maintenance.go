@@ -64,36 +64,50 @@ func (c *locations) copy(ctx context.Context, l *v1alpha1.BackupStorageLocation,
 
 // drill tries the newest Completed backup of each schedule that has backed this cluster up to the repository.
 func (c *locations) drill(ctx context.Context, l *v1alpha1.BackupStorageLocation, repo *repository.Repository) (string, error) {
-	catalog, err := c.readCatalog(ctx, l, repo)
 	var schedules v1alpha1.ScheduleList
-	if err := errors.Join(err, c.cached(ctx, &schedules)); err != nil {
+	if err := c.cached(ctx, &schedules); err != nil {
 		return "", err
 	}
-	env, options := c.Env, drill.Options{}
-	env.Repo = repo
-	location.FillDataPath(&options.DataPath, l.Spec)
 	var passed []string
 	var errs []error
 	for i := range schedules.Items {
-		b := catalog.newestGood(engine.Label(schedules.Items[i].Name))
-		if b == nil {
-			continue
-		}
-		env.Journal = engine.NewJournal(c.Log.With("location", l.Name, "task", metrics.Drill, "backup", b.Name).Handler())
-		result, err := drill.Run(ctx, env, string(b.UID), options)
-		if err == nil && !result.Passed() {
-			err = fmt.Errorf("%s; `cofferdam backup verify %s --restore` lists them", summary(&result.Status), b.Name)
-		}
-		if err != nil {
-			errs = append(errs, fmt.Errorf("backup %s: %w", b.Name, err))
-		} else {
-			passed = append(passed, b.Name)
+		if name, err := c.drillNewest(ctx, l, repo, engine.Label(schedules.Items[i].Name)); err != nil {
+			errs = append(errs, err)
+		} else if name != "" {
+			passed = append(passed, name)
 		}
 	}
 	if len(passed) == 0 {
 		return "no Schedule has a Completed backup here", errors.Join(errs...)
 	}
 	return "restored and compared " + usage.Enumerate(passed), errors.Join(errs...)
+}
+
+// drillNewest returns the name of the backup that passed, or "" if the schedule has none.
+// It reads the records anew, as drills take long, and only once the schedule's backups cannot expire.
+func (c *locations) drillNewest(ctx context.Context, l *v1alpha1.BackupStorageLocation, repo *repository.Repository, scheduleLabel string) (string, error) {
+	c.drills.note(l.Name, scheduleLabel, "")
+	defer c.drills.end(l.Name)
+	catalog, err := c.readCatalog(ctx, l, repo)
+	if err != nil {
+		return "", err
+	}
+	b := catalog.newestGood(scheduleLabel)
+	if b == nil {
+		return "", nil
+	}
+	c.drills.note(l.Name, scheduleLabel, b.Name)
+	env, options := c.Env, drill.Options{}
+	env.Repo, env.Journal = repo, engine.NewJournal(c.Log.With("location", l.Name, "task", metrics.Drill, "backup", b.Name).Handler())
+	location.FillDataPath(&options.DataPath, l.Spec)
+	result, err := drill.Run(ctx, env, string(b.UID), options)
+	if err == nil && !result.Passed() {
+		err = fmt.Errorf("%s; `cofferdam backup verify %s --restore` lists them", summary(&result.Status), b.Name)
+	}
+	if err != nil {
+		return "", fmt.Errorf("backup %s: %w", b.Name, err)
+	}
+	return b.Name, nil
 }
 
 func (c *catalog) newestGood(scheduleLabel string) *v1alpha1.Backup {

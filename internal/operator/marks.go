@@ -110,3 +110,6 @@ func (o *operator) ownership(locations []v1alpha1.BackupStorageLocation) func(*v
 		return recordOf(b) == "" || owners[b.Labels[v1alpha1.LocationLabel]].Owns(b)
 	}
 }
+
+// IsHoldRecorded reports whether a Backup's record, if it has one, agrees with the object on its hold.
+func IsHoldRecorded(b *v1alpha1.Backup) bool { return !isHoldPending(b) }

@@ -3,7 +3,6 @@ package operator
 import (
 	"context"
 	"net/http"
-	"runtime/debug"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -12,12 +11,8 @@ import (
 	runtimemetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
-	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/metrics"
 )
-
-// settleTime lets a burst of work end before its garbage is collected.
-const settleTime = 2 * time.Second
 
 func (o *operator) serveMetrics(m manager.Manager) error {
 	if o.Metrics == nil {
@@ -56,32 +51,4 @@ func (o *operator) state(ctx context.Context) (*metrics.State, error) {
 		Now: time.Now(), Backups: backups.Items, Restores: restores.Items, Schedules: schedules.Items, Locations: locations.Items,
 		Own: o.ownership(locations.Items), UncoveredClaims: o.coverage.uncovered(), UnreadableRecords: o.locations.unreadableRecords(),
 	}, nil
-}
-
-// bell wakes one listener, once however often it was rung.
-type bell chan struct{}
-
-func newBell() bell { return make(bell, 1) }
-
-func (b bell) ring() {
-	select {
-	case b <- struct{}{}:
-	default:
-	}
-}
-
-// giveBackMemory keeps an idle operator small: Go would hold on to a run's buffers for minutes.
-func (o *operator) giveBackMemory(ctx context.Context) error {
-	for {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-o.memory:
-		}
-		if kube.Sleep(ctx, settleTime) == nil && o.runs.idle() {
-			o.repos.dropCaches()
-			debug.FreeOSMemory() // This only moves pooled buffers aside,
-			debug.FreeOSMemory() // and this frees them.
-		}
-	}
 }

@@ -60,6 +60,8 @@ type Options struct {
 	HealthAddress string
 	LeaderElect   bool
 	VeleroMetrics bool
+	// Resting, unless nil, is told when there is nothing left to do but to sync, and when there is again.
+	Resting func(resting bool)
 
 	ConcurrentBackups, ConcurrentRestores int
 }
@@ -80,8 +82,10 @@ type operator struct {
 	runs      *runs
 	locations *locations
 	coverage  *coverage
+	drills    drills
 	// memory is rung after work that leaves much garbage.
-	memory bell
+	memory   bell
+	activity activity
 
 	// life ends when the operator stops or no longer leads. Work that outlasts a reconciliation belongs to it.
 	life    context.Context
@@ -92,7 +96,7 @@ type operator struct {
 func Run(ctx context.Context, options Options) error {
 	options.ConcurrentBackups = cmp.Or(options.ConcurrentBackups, DefaultConcurrentBackups)
 	options.ConcurrentRestores = cmp.Or(options.ConcurrentRestores, DefaultConcurrentRestores)
-	o := &operator{Options: options, memory: newBell()}
+	o := &operator{Options: options, memory: newBell(), activity: activity{tell: options.Resting}}
 	if err := o.meetCluster(ctx); err != nil {
 		return err
 	}
@@ -180,7 +184,10 @@ func slim(object any) (any, error) {
 // background starts work that outlasts a reconciliation, unless the operator is stopping.
 func (o *operator) background(work func()) {
 	if o.life.Err() == nil {
-		o.working.Go(work)
+		o.working.Go(func() {
+			defer o.activity.begin()()
+			work()
+		})
 	}
 }
 

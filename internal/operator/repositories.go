@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -126,6 +125,7 @@ func (p *repositories) openOrShare(ctx context.Context, l *v1alpha1.BackupStorag
 	}
 	p.forget(l.Name)
 	defer p.memory.ring()
+	defer p.activity.begin()()
 	opened, err := p.open(ctx, l, config)
 	if err != nil {
 		return nil, fmt.Errorf("location %s: %w", l.Name, err)
@@ -160,7 +160,7 @@ func (p *repositories) open(ctx context.Context, l *v1alpha1.BackupStorageLocati
 	if source, listErr := p.originalOf(ctx, l); source != "" || listErr != nil {
 		return nil, errors.Join(err, listErr)
 	}
-	if l.Status.RepositoryID != "" && l.Status.ObservedGeneration == l.Generation {
+	if l.Status.RepositoryID != "" && speaksOf(&l.Status, l) {
 		return nil, fmt.Errorf("%w at %s, where there was one: bring it back, or delete and create the location to start anew", repository.ErrNotInitialized, config)
 	}
 	if err := repository.Init(ctx, config); err != nil && !errors.Is(err, repository.ErrAlreadyInitialized) {
@@ -205,13 +205,7 @@ func (p *repositories) closeAll() {
 func (o *operator) originalOf(ctx context.Context, l *v1alpha1.BackupStorageLocation) (string, error) {
 	var all v1alpha1.BackupStorageLocationList
 	err := o.cached(ctx, &all)
-	i := slices.IndexFunc(all.Items, func(other v1alpha1.BackupStorageLocation) bool {
-		return other.Spec.Maintenance.CopyTo == l.Name && other.Name != l.Name
-	})
-	if i < 0 {
-		return "", err
-	}
-	return all.Items[i].Name, nil
+	return location.OriginalOf(all.Items, l.Name), err
 }
 
 // checkWritable refuses a location that only its users, or only copying, may change.

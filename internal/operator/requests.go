@@ -50,30 +50,20 @@ func (q backupRequests) delete(ctx context.Context, b *v1alpha1.Backup) error {
 	if recordOf(b) == "" {
 		return nil
 	}
-	var restores v1alpha1.RestoreList
-	if err := q.cached(ctx, &restores); err != nil {
+	switch user, err := q.userOf(ctx, b); {
+	case err != nil:
 		return err
-	}
-	if user := restoreUsing(restores.Items, b); user != "" {
-		return fmt.Errorf("restore %s is using it: wait for that, or cancel it", user)
+	case user != "":
+		return fmt.Errorf("%s is using it: try again when that has ended", user)
 	}
 	recorded := b.DeepCopy()
 	recorded.UID = types.UID(recordOf(b))
 	return q.writeTo(ctx, b, func(repo *repository.Repository) error { return q.deleteBackup(ctx, repo, b, recorded) })
 }
 
-// restoreUsing returns the name of an unfinished restore from a backup, or "".
-func restoreUsing(restores []v1alpha1.Restore, b *v1alpha1.Backup) string {
-	for i := range restores {
-		if r := &restores[i]; !r.Status.Phase.Final() && (r.Spec.BackupName == b.Name || r.Status.BackupName == b.Name) {
-			return r.Name
-		}
-	}
-	return ""
-}
-
 // deleteBackup deletes the record of b's UID, unless it is held. Warnings go to the Events of regarding.
 func (o *operator) deleteBackup(ctx context.Context, repo *repository.Repository, regarding client.Object, b *v1alpha1.Backup) error {
+	defer o.activity.begin()()
 	ctx, cancel := context.WithTimeout(ctx, deleteTimeout)
 	defer cancel()
 	env := o.Env

@@ -18,6 +18,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/policy"
 	"cofferdam.dev/cofferdam/internal/repository"
 	"cofferdam.dev/cofferdam/internal/restore"
+	"cofferdam.dev/cofferdam/internal/usage"
 )
 
 // surveyTimeout bounds finding out which namespaces a restore writes to.
@@ -222,9 +223,9 @@ func (w *restoreWork) perform(ctx context.Context, env engine.Env, l *v1alpha1.B
 	}
 	plan, err := restore.NewPlan(ctx, env, r)
 	if err != nil {
-		return nil, nil, err
+		return nil, nil, w.explain(ctx, err)
 	}
-	// From here on the backup does not expire, and a resumed restore keeps to it.
+	// From here on the schedule's other backups may expire, and a resumed restore keeps to this one.
 	_, err = editStatus(ctx, w.operator, live, func(live *v1alpha1.Restore) {
 		live.Status.BackupName, live.Status.RecordUID = r.Status.BackupName, r.Status.RecordUID
 	})
@@ -233,4 +234,14 @@ func (w *restoreWork) perform(ctx context.Context, env engine.Env, l *v1alpha1.B
 	}
 	report, err := plan.Apply(ctx)
 	return r, report, err
+}
+
+// explain tells why the repository lacks a backup that the user can see as an object.
+func (w *restoreWork) explain(ctx context.Context, err error) error {
+	var b v1alpha1.Backup
+	name := w.restore.Spec.BackupName
+	if name == "" || !errors.Is(err, repository.ErrNotFound) || w.live.Get(ctx, w.request(name).NamespacedName, &b) != nil || recordOf(&b) != "" {
+		return err
+	}
+	return usage.Errorf("backup %s is %s, so there is nothing to restore: make a Restore once its backup is Completed", name, cmp.Or(b.Status.Phase, v1alpha1.PhaseNew))
 }

@@ -236,6 +236,10 @@ func TestCancel(t *testing.T) {
 	w.create(waiting, deleted)
 	require.Contains(t, w.awaitCondition(waiting, v1alpha1.ConditionReconciling, "Waiting"), "in progress")
 	require.Equal(t, v1alpha1.PhaseNew, waiting.Status.Phase)
+	early := w.restore("early", working.Name, "anywhere")
+	w.create(early)
+	w.awaitEnd(early, v1alpha1.PhaseFailed)
+	require.Contains(t, early.Status.FailureReason, "backup a-working is InProgress")
 
 	for _, b := range []*v1alpha1.Backup{waiting, working} {
 		w.annotate(b, v1alpha1.CancelAnnotation, `"true"`)

@@ -87,6 +87,43 @@ func TestChoreThatFailedComesAgainEarly(t *testing.T) {
 	}
 }
 
+func TestWhatARestoreNeeds(t *testing.T) {
+	backup := func(name, schedule, recordName string) *v1alpha1.Backup {
+		b := &v1alpha1.Backup{ObjectMeta: named("", name)}
+		b.Labels, b.Annotations = map[string]string{v1alpha1.ScheduleLabel: schedule}, map[string]string{recordNameAnnotation: recordName}
+		return b
+	}
+	all := []*v1alpha1.Backup{backup("one-off", "", ""), backup("first", "nightly", ""), backup("second-1234", "nightly", "second")}
+	for r, want := range map[reader][]string{
+		{asked: "one-off"}:                      {"one-off"},
+		{schedule: "nightly"}:                   {"first", "second-1234"},
+		{schedule: "nightly", chosen: "first"}:  {"first"},
+		{schedule: "nightly", chosen: "second"}: {"second-1234"},
+	} {
+		var needed []string
+		for _, b := range all {
+			if r.needs(b) {
+				needed = append(needed, b.Name)
+			}
+		}
+		require.Equal(t, want, needed, "%+v", r)
+	}
+}
+
+func TestNoRestDuringWork(t *testing.T) {
+	var told []bool
+	a := activity{tell: func(resting bool) { told = append(told, resting) }}
+	a.settle()
+	a.settle()
+	endFirst, endSecond := a.begin(), a.begin()
+	endFirst()
+	a.settle()
+	require.Equal(t, []bool{true, false}, told)
+	endSecond()
+	a.settle()
+	require.Equal(t, []bool{true, false, true}, told)
+}
+
 func TestTrackerAddsUpTasksAndCaches(t *testing.T) {
 	m := metrics.New((&operator{}).stateOnceElected(nil), false)
 	tracker := newTracker(v1alpha1.RestoreKind, m)
