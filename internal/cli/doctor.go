@@ -3,10 +3,12 @@ package cli
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
 	"cofferdam.dev/cofferdam/internal/cli/render"
@@ -31,11 +33,24 @@ Exit status: 1 if a check failed, and 0 if there are only warnings.`,
 	format := addFormatFlag(cmd)
 	cmd.Flags().Var(flagvalue.Duration(func(d time.Duration) { patience = d }), "timeout", "how long to wait for a mover, and for the snapshot controller; 1m if unset")
 	a.settings.addMoverFlags(cmd.Flags())
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return a.doctor(cmd.Context(), *format, patience) }
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		return a.doctor(cmd.Context(), *format, patience, directFlags(cmd))
+	}
 	return cmd
 }
 
-func (a *app) doctor(ctx context.Context, format render.Format, patience time.Duration) error {
+// directFlags returns the flags of doctor that were given, and that say nothing to an operator.
+func directFlags(cmd *cobra.Command) (given []string) {
+	cmd.Flags().Visit(func(flag *pflag.Flag) {
+		own := cmd.InheritedFlags().Lookup(flag.Name) == nil && flag.Name != "output" && flag.Name != "timeout"
+		if own || slices.Contains([]string{"password-file", "cacert", "pod-endpoint", "image"}, flag.Name) {
+			given = append(given, "--"+flag.Name)
+		}
+	})
+	return given
+}
+
+func (a *app) doctor(ctx context.Context, format render.Format, patience time.Duration, directFlags []string) error {
 	repo, err := a.unlocatedConfig()
 	if err == nil && a.settings.repo != "" {
 		repo.Location, err = repository.ParseLocation(a.settings.repo)
@@ -45,7 +60,7 @@ func (a *app) doctor(ctx context.Context, format render.Format, patience time.Du
 	}
 	config := doctor.Config{
 		Connect: func() (*kube.Cluster, error) { return kube.Connect(a.settings.kube) },
-		Env:     a.engineEnv(), DataPath: a.settings.dataPath, Repo: repo, Location: a.settings.location, Patience: patience,
+		Env:     a.engineEnv(), DataPath: a.settings.dataPath, Repo: repo, Location: a.settings.location, Patience: patience, DirectFlags: directFlags,
 		DefaultRepo: func() (repository.Config, error) {
 			_, err := a.useDefaultRepository(ctx, &repo, false)
 			return repo, err

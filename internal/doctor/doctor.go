@@ -38,6 +38,7 @@ const (
 	CRDs               Name = "crds"
 	Operator           Name = "operator"
 	Location           Name = "location"
+	Maintenance        Name = "maintenance"
 	Bucket             Name = "bucket"
 	Key                Name = "key"
 	Image              Name = "image"
@@ -94,7 +95,9 @@ type Config struct {
 	DefaultRepo func() (repository.Config, error)
 	// Location, if set, is the only one of the operator's locations to check.
 	Location string
-	Patience time.Duration
+	// DirectFlags are those of the given flags that only direct mode has use for.
+	DirectFlags []string
+	Patience    time.Duration
 	// Found is told of each check as it is made.
 	Found func(Check)
 }
@@ -135,6 +138,10 @@ func Run(ctx context.Context, config Config) Report {
 func (d *doctor) checkDirect(ctx context.Context) {
 	if d.cluster != nil {
 		d.checkOwnRights(ctx)
+	}
+	if d.Location != "" {
+		d.of(Location, d.Location).fail("Leave out --storage-location, or else --repo and COFFERDAM_REPO, and give the operator's namespace with -n.",
+			"only the operator has locations, and this is direct mode")
 	}
 	config := d.Repo
 	if config.Location.IsZero() {

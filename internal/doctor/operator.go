@@ -4,16 +4,16 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/dynamic"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/install"
 	"cofferdam.dev/cofferdam/internal/location"
+	"cofferdam.dev/cofferdam/internal/metrics"
 	"cofferdam.dev/cofferdam/internal/usage"
 )
 
@@ -33,6 +33,10 @@ func (d *doctor) findOperator(ctx context.Context) *install.Installation {
 }
 
 func (d *doctor) checkOperator(ctx context.Context, operator *install.Installation) {
+	if len(d.DirectFlags) > 0 {
+		d.of(Operator, "settings").warn("Give --repo too, to check them in direct mode. `cofferdam install` changes the operator's.",
+			"these were not used, as the operator has its own: %s", usage.Enumerate(d.DirectFlags))
+	}
 	d.checkCRDs(ctx)
 	d.checkOperatorRights(ctx, operator)
 	found := d.of(Operator, "")
@@ -97,13 +101,7 @@ func (d *doctor) listLocations(ctx context.Context) ([]v1alpha1.BackupStorageLoc
 	if err != nil {
 		return nil, err
 	}
-	objects, err := client.Resource(v1alpha1.GroupVersion.WithResource("backupstoragelocations")).Namespace(d.Env.Namespace).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, err
-	}
-	var list v1alpha1.BackupStorageLocationList
-	err = runtime.DefaultUnstructuredConverter.FromUnstructured(objects.UnstructuredContent(), &list)
-	return list.Items, err
+	return location.List(ctx, client, d.Env.Namespace)
 }
 
 func (d *doctor) checkLocations(ctx context.Context, operator *install.Installation) {
@@ -115,13 +113,32 @@ func (d *doctor) checkLocations(ctx context.Context, operator *install.Installat
 	if _, err := location.Choose(all, d.Location); err != nil {
 		d.of(Location, d.Location).fail("See `cofferdam backup-location --help`.", "%v", err)
 	}
-	all = slices.DeleteFunc(all, func(l v1alpha1.BackupStorageLocation) bool { return l.Name != cmp.Or(d.Location, l.Name) })
 	for i := range all {
-		d.checkLocation(ctx, operator, &all[i])
+		if l := &all[i]; l.Name == cmp.Or(d.Location, l.Name) {
+			d.checkLocation(ctx, operator, l, location.OriginalOf(all, l.Name))
+			d.checkMaintenance(l)
+		}
 	}
 }
 
-func (d *doctor) checkLocation(ctx context.Context, operator *install.Installation, l *v1alpha1.BackupStorageLocation) {
+// checkMaintenance passes on what the operator has found. A failed verification or drill means that backups may not restore.
+func (d *doctor) checkMaintenance(l *v1alpha1.BackupStorageLocation) {
+	for _, task := range metrics.Tasks {
+		_, kind := task.Record(&l.Status)
+		verdict := meta.FindStatusCondition(l.Status.Conditions, kind)
+		if verdict == nil || verdict.Status != metav1.ConditionFalse {
+			continue
+		}
+		status := Warning
+		if task == metrics.Verify || task == metrics.Drill {
+			status = Failed
+		}
+		d.of(Maintenance, l.Name).is(status, "Mend the cause, with docs/maintenance.md. The operator tries again within 6 hours.", "the last %s failed: %s", task, verdict.Message)
+	}
+}
+
+// checkLocation takes the name of the location of which l is a copy, if it is one.
+func (d *doctor) checkLocation(ctx context.Context, operator *install.Installation, l *v1alpha1.BackupStorageLocation, original string) {
 	const remedy = "Correct it or its Secrets, with `cofferdam install` or `cofferdam backup-location set`."
 	found := d.of(Location, l.Name)
 	config, err := location.Config(ctx, d.cluster.Typed, l)
@@ -131,12 +148,16 @@ func (d *doctor) checkLocation(ctx context.Context, operator *install.Installati
 		return
 	case l.Status.Phase == "" || l.Status.ObservedGeneration < l.Generation || operator.Leader == nil:
 		found.warn("Wait a moment, or mend the operator.", "no working operator has tried it yet")
+	case l.Status.Phase == v1alpha1.LocationAvailable && l.Status.RepositoryID == "" && original != "":
+		found.ok("%s", l.Status.Message)
+	case l.Status.Phase == v1alpha1.LocationAvailable && l.Status.Message != "":
+		found.warn("See the operator's log, and `cofferdam repo verify --storage-location "+l.Name+"`.", "it is available, but %s", l.Status.Message)
 	case l.Status.Phase == v1alpha1.LocationAvailable:
 		found.ok("the operator's pod opened it; backups in it: %d", l.Status.Backups)
 	default:
 		found.fail(remedy, "the operator's pod cannot open it: %s", l.Status.Message)
 	}
-	t := target{location: l.Name, env: d.Env, dataPath: l.Spec.DataPath, unreachable: Warning}
+	t := target{location: l.Name, original: original, env: d.Env, dataPath: l.Spec.DataPath, unreachable: Warning}
 	t.env.Image, t.env.KubeletDir, t.env.PodEndpoint = operator.Image, operator.KubeletDir, config.Location.Endpoint()
 	if err == nil {
 		t.config, err = location.FromOutside(config, l.Spec)

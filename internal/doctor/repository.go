@@ -21,6 +21,8 @@ const probePrefix = "cofferdam-doctor-"
 type target struct {
 	// location is empty in direct mode.
 	location string
+	// original is the location of which this one is kept as a copy, if any.
+	original string
 	config   repository.Config
 	env      engine.Env
 	dataPath v1alpha1.DataPath
@@ -47,7 +49,7 @@ func (d *doctor) checkRepository(ctx context.Context, t target) {
 		return
 	}
 	defer func() { _ = repo.Close(ctx) }() // nothing was written through it
-	if !t.config.ReadOnly {
+	if !t.config.ReadOnly && t.config.Location.AsOf().IsZero() {
 		d.checkWriting(ctx, root, t)
 	}
 	t.env.Cluster, t.env.Repo = d.cluster, repo
@@ -89,6 +91,10 @@ func (d *doctor) checkKey(ctx context.Context, t target) *repository.Repository 
 		found.ok("it opens the repository")
 	case errors.Is(err, repository.ErrWrongKey):
 		found.fail(remedy, "it is not the key of the repository at %s", t.config)
+	case errors.Is(err, repository.ErrNotInitialized) && t.original != "":
+		found.skip("location " + t.original + " has not been copied to it yet")
+	case errors.Is(err, repository.ErrNotInitialized) && t.location != "":
+		found.fail("Check the prefix. If the repository has vanished, bring it back, or delete and create the location to start anew.", "there is no repository at %s", t.config)
 	case errors.Is(err, repository.ErrNotInitialized):
 		found.fail("Check the prefix, or make a repository with `cofferdam repo init`.", "there is no repository at %s", t.config)
 	default:

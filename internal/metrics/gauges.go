@@ -26,6 +26,9 @@ const (
 	Drill  Task = "drill"
 )
 
+// Tasks lists them.
+var Tasks = []Task{Prune, Verify, Copy, Drill}
+
 // Record returns where a location's status tells of the task, and the type of the condition that says how it last went.
 func (t Task) Record(status *v1alpha1.BackupStorageLocationStatus) (record *v1alpha1.Chore, condition string) {
 	switch t {
@@ -203,7 +206,7 @@ func (s scrape) maintenance() {
 	)
 	for i := range s.Locations {
 		l := &s.Locations[i]
-		for _, task := range []Task{Prune, Verify, Copy, Drill} {
+		for _, task := range Tasks {
 			record, condition := task.Record(&l.Status)
 			if record.LastSuccess != nil {
 				timestamp(float64(record.LastSuccess.Unix()), l.Name, string(task))

@@ -106,7 +106,8 @@ func storeAhead(r *http.Response) error {
 func findFaultsInDirectMode(u *user) {
 	t, direct := u.t, u.direct()
 	require.Contains(t, u.exits(1, "doctor"), "Give --repo")
-	report := direct.doctor(1)
+	report := direct.doctor(1, "--storage-location", "offsite")
+	requireFound(t, report, doctor.Location, doctor.Failed, "this is direct mode")
 	require.Equal(t, doctor.DirectMode, report.Mode)
 	requireFound(t, report, doctor.Nodes, doctor.Failed, "no Linux node is ready")
 	requireFound(t, report, doctor.Key, doctor.Failed, "repo init")
@@ -133,6 +134,9 @@ func findFaultsInDirectMode(u *user) {
 	requireFound(t, report, doctor.Cluster, doctor.Failed, "kubectl get namespaces")
 	requireFound(t, report, doctor.Bucket, doctor.Failed, "only restores will work")
 	direct.withStore(refuse(http.MethodDelete)).requireFinding(1, doctor.Bucket, doctor.Warning, "no backup will expire")
+	past := direct.with("COFFERDAM_REPO=" + u.bucket.URL() + "&as-of=" + time.Now().UTC().Format(time.RFC3339Nano)).doctor(1)
+	requireFound(t, past, doctor.Key, doctor.OK, "")
+	require.False(t, slices.ContainsFunc(past.Checks, func(c doctor.Check) bool { return c.Name == doctor.Bucket && c.Status != doctor.OK }), "the past is not to be written")
 	direct.with("COFFERDAM_PASSWORD=another").requireFinding(1, doctor.Key, doctor.Failed, "not the key")
 	direct.with("COFFERDAM_PASSWORD=").requireFinding(1, doctor.Key, doctor.Failed, "no key")
 	direct.with("AWS_SECRET_ACCESS_KEY=mistyped").requireFinding(1, doctor.Bucket, doctor.Failed, "Check the credentials")
@@ -146,6 +150,10 @@ func findFaultsInDirectMode(u *user) {
 func findFaultsInOperatorMode(u *user) {
 	t := u.t
 	u.direct().ok("install --image cofferdam:1")
+	u.direct().ok("backup-location create spare")
+	u.ok("backup-location set default --copy-to spare")
+	u.kubectl(`patch cdlocation default --subresource=status --type=merge -p {"status":{"conditions":[%s]}}`,
+		`{"type":"Verified","status":"False","reason":"Failed","message":"damage","lastTransitionTime":"2025-01-01T00:00:00Z"}`)
 	u.cluster.InstallSnapshotCRDs(t)
 	u.ageCRD()
 	u.kubectl("delete clusterrolebinding/cofferdam-operator-%s secret/cofferdam-key", u.namespace)
@@ -161,7 +169,10 @@ func findFaultsInOperatorMode(u *user) {
 	u.cluster.Kubectl(t, fmt.Sprintf("---\n{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: hasty, namespace: kube-node-lease}, spec: {renewTime: %q}}",
 		time.Now().Add(time.Hour).UTC().Format("2006-01-02T15:04:05.000000Z")), "create", "--validate=false", "-f", "-")
 
-	report := u.doctor(1, "--timeout", "1s")
+	report := u.doctor(1, "--timeout", "1s", "--image", "other:1")
+	requireFound(t, report, doctor.Operator, doctor.Warning, "has its own: --image Give")
+	requireFound(t, report, doctor.Maintenance, doctor.Failed, "the last verify failed: damage")
+	requireFound(t, report, doctor.Key, doctor.Skipped, "spare: location default has not been copied to it yet")
 	require.Equal(t, doctor.OperatorMode, report.Mode)
 	requireFound(t, report, doctor.Operator, doctor.Failed, "no backup will run")
 	requireFound(t, report, doctor.CRDs, doctor.Warning, "command: schedules.cofferdam.dev Use")
