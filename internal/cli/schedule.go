@@ -143,6 +143,9 @@ func (a *app) createSchedule(ctx context.Context, s *v1alpha1.Schedule) error {
 	if keepsOf(s.Spec) == keepsEverything {
 		a.meter.Noticef("Its backups never expire: to change that, use cofferdam schedule set with --ttl or a --keep rule.")
 	}
+	if err := op.CheckSelection(ctx, s.Spec.Template); usage.Is(err) { // What it names may be made before the first backup.
+		a.meter.Noticef("Warning: as the cluster is now, its backups would fail: %v", err)
+	}
 	a.warnIfDown(ctx, op)
 	return nil
 }
@@ -186,7 +189,7 @@ func scheduleRows(s *v1alpha1.Schedule, backups int) [][]string {
 		[]string{"Paused:", strconv.FormatBool(s.Spec.Paused)},
 		[]string{"Keeps:", keepsOf(s.Spec)},
 		[]string{"Backups:", render.Number(backups)},
-		[]string{"Last backup:", strings.TrimSpace(timeOr(status.LastBackup, "never") + " " + status.LastBackupName)},
+		[]string{"Last due:", strings.TrimSpace(timeOr(status.LastBackup, "never") + " " + status.LastBackupName)},
 		[]string{"Last good backup:", timeOr(status.LastSuccessfulBackup, "never")},
 		[]string{"Last skipped:", timeOr(status.LastSkipped, "")},
 		[]string{"Next backup:", timeOr(status.NextBackup, "")})

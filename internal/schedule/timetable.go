@@ -61,23 +61,30 @@ func parseWords(words []string) (Timetable, error) {
 	}
 	// In lower case nothing looks like a time zone to the parser, which panics on some.
 	text := strings.ToLower(strings.Join(words, " "))
+	if interval, isInterval := strings.CutPrefix(text, "@every "); isInterval {
+		return parseInterval(interval)
+	}
 	parsed, err := cron.ParseStandard(text)
 	if err != nil {
 		return Timetable{}, err
 	}
-	fields, isCron := parsed.(*cron.SpecSchedule)
-	if !isCron {
-		every, err := time.ParseDuration(strings.TrimPrefix(text, "@every "))
-		if err == nil && every < time.Second {
-			err = usage.Errorf("the interval is under a second")
-		}
-		return Timetable{every: every.Truncate(time.Second)}, err
-	}
+	fields := parsed.(*cron.SpecSchedule) // Only @every gives another type.
 	fields.Location = time.UTC
 	if fields.Minute == 0 || fields.Next(time.Unix(0, 0)).IsZero() {
 		return Timetable{}, usage.Errorf("that time never comes")
 	}
 	return Timetable{fields: *fields}, nil
+}
+
+func parseInterval(text string) (Timetable, error) {
+	every, err := time.ParseDuration(text)
+	switch {
+	case err != nil:
+		return Timetable{}, usage.Errorf("write the interval in h, m and s, so that two days are 48h")
+	case every < time.Second:
+		return Timetable{}, usage.Errorf("the interval is under a second")
+	}
+	return Timetable{every: every.Truncate(time.Second)}, nil
 }
 
 func sundayAsZero(field string) string {

@@ -66,7 +66,7 @@ func TestParseRefuses(t *testing.T) {
 		{"0 0 30 2 *", "", "never comes"},
 		{", * * * *", "", "never comes"},
 		{"@every 0s", "", "under a second"},
-		{"@every 1d", "", "unknown unit"},
+		{"@every 1d", "", "two days are 48h"},
 		{"@every", "", "unrecognized"},
 		{"TZ=UTC", "", "five cron fields"},
 		{"TZ=UTC TZ=UTC", "", "five cron fields"},

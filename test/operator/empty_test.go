@@ -20,6 +20,7 @@ func TestOnAClusterWithoutNodes(t *testing.T) {
 		{"Helm", installAndUpgradeWithHelm},
 		{"upgrades keep settings", upgradeKeepingSettings},
 		{"upgrades guard the key", upgradeGuardingSecrets},
+		{"other locations", installBesideOtherLocations},
 		{"both parts", installBothParts},
 		{"a namespace of the user's", adoptANamespace},
 		{"doctor in direct mode", findFaultsInDirectMode},
@@ -114,6 +115,28 @@ func upgradeGuardingSecrets(u *user) {
 	u.ok("install --no-secret")
 	rotated.ok("install")
 	require.NotContains(t, u.kubectl(locationSpec), "credential")
+}
+
+func installBesideOtherLocations(u *user) {
+	const defaults = "get cdlocation -o jsonpath={.items[?(@.spec.default==true)].metadata.name}"
+	t, direct := u.t, u.direct()
+	u.ok("install --image cofferdam:1 --no-default-backup-location")
+	direct.ok("backup-location create main --default")
+	require.Contains(t, direct.exits(2, "install"), "beside the installed ones")
+	require.Contains(t, direct.ok("install --repo %s", u.bucket.URL()), "Location main stays the default")
+	require.Equal(t, "main", u.kubectl(defaults))
+
+	u.ok("backup-location set default --default")
+	u.ok("backup-location create sharer --provider aws --bucket other --config s3Url=%s", u.bucket.Endpoint)
+	u.with("COFFERDAM_POD_ENDPOINT=http://stray.test").ok("install --secret-file %s", u.credentialsFile())
+	require.Equal(t, "default", u.kubectl(defaults))
+	require.NotContains(t, u.kubectl(locationSpec), "stray")
+	require.Equal(t, "credentials cloud", u.kubectl("get cdlocation main sharer -o jsonpath={..credential.key}"))
+
+	require.Contains(t, u.exits(2, "backup-location set main --copy-to main"), "onto itself")
+	require.Contains(t, u.ok("backup-location set main --copy-to shaer"), `did you mean "sharer"`)
+	require.Contains(t, u.ok("schedule create typo --schedule @daily --include-namespaces kube-pubilc"), `did you mean "kube-public"`)
+	require.NotContains(t, u.ok("schedule create sound --schedule @daily --include-namespaces kube-public"), "would fail")
 }
 
 func installBothParts(u *user) {
