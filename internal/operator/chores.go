@@ -3,6 +3,7 @@ package operator
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -66,7 +67,7 @@ func (c *locations) choresOf(ctx context.Context, l *v1alpha1.BackupStorageLocat
 	}
 	prunes := m.PruneSchedule != "" || meta.IsStatusConditionTrue(l.Status.Conditions, conditionUsed)
 	return []chore{
-		{metrics.Verify, when(true, m.VerifySchedule, weekly), verify},
+		{metrics.Verify, when(true, m.VerifySchedule, weekly), c.verify},
 		{metrics.Prune, when(prunes && c.checkWritable(ctx, l) == nil, m.PruneSchedule, daily), c.prune},
 		{metrics.Copy, when(m.CopyTo != "", m.CopySchedule, daily), c.copy},
 		{metrics.Drill, when(true, m.DrillSchedule, never), c.drill},
@@ -181,6 +182,14 @@ func (c *locations) perform(ctx context.Context, l *v1alpha1.BackupStorageLocati
 	if err != nil && ctx.Err() != nil {
 		log.Info("maintenance was interrupted, and will start again")
 		_ = edit(func(record *v1alpha1.Chore, _ conditions) { *record = *before }) // Failing that, it counts as killed.
+		return
+	}
+	if errors.Is(err, errNothingToDrill) {
+		log.Info("maintenance ended", "outcome", "Skipped", "summary", err.Error())
+		_ = edit(func(record *v1alpha1.Chore, conditions conditions) { // As above.
+			record.Message = err.Error()
+			conditions.remove(kind)
+		})
 		return
 	}
 	outcome := "Succeeded"

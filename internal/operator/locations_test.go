@@ -262,7 +262,7 @@ func TestMaintenance(t *testing.T) {
 	w.awaitMetrics(`cofferdam_maintenance_failing{location="default",task="verify"} 1`)
 }
 
-func TestChoreThatKilledTheOperatorCountsAsFailed(t *testing.T) {
+func TestChoresClaimNoMoreThanTheyDid(t *testing.T) {
 	w := newWorld(t)
 	s := newStore(t).initialized()
 	l := w.addLocation("default", s, func(spec *v1alpha1.BackupStorageLocationSpec) { spec.Maintenance.PruneSchedule = "@daily" })
@@ -272,6 +272,17 @@ func TestChoreThatKilledTheOperatorCountsAsFailed(t *testing.T) {
 	w.awaitMetrics(`cofferdam_maintenance_failing{location="default",task="prune"} 1`)
 	s.holdingWrites.Store(false)
 	w.awaitMetrics(`cofferdam_maintenance_failing{location="default",task="prune"} 0`)
+
+	s.backUp(plane.Cluster, w.backup("newer"))
+	record, err := s.open().Backup(t.Context(), "newer")
+	require.NoError(t, err)
+	record.FormatVersion++
+	require.NoError(t, s.open().PutBackup(t.Context(), record, nil))
+	w.patch(l, `{"spec":{"maintenance":{"verifySchedule":"@every 2s","drillSchedule":"@every 2s"}}}`)
+	w.await(l, func() bool { return strings.Contains(l.Status.Verify.Message, "; warning: ") })
+	w.await(l, func() bool { return l.Status.Drill.Message == errNothingToDrill.Error() })
+	require.Nil(t, l.Status.Drill.LastSuccess)
+	require.Empty(t, conditionOf(l.Status.Observed, "Drilled"))
 }
 
 func (w *world) scheduled(name string) *v1alpha1.Backup {

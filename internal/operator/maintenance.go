@@ -1,6 +1,7 @@
 package operator
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,12 +18,15 @@ import (
 	"cofferdam.dev/cofferdam/internal/usage"
 )
 
-func verify(ctx context.Context, l *v1alpha1.BackupStorageLocation, repo *repository.Repository) (string, error) {
+// errNothingToDrill is neither a success nor a failure.
+var errNothingToDrill = errors.New("nothing was tried: no Schedule has a Completed backup here")
+
+func (c *locations) verify(ctx context.Context, l *v1alpha1.BackupStorageLocation, repo *repository.Repository) (string, error) {
 	result, err := repo.Verify(ctx, repository.VerifyOptions{ReadDataPercent: l.Spec.Maintenance.ReadDataPercent})
 	if err != nil {
 		return "", err
 	}
-	return result.Summary(), result.Err()
+	return c.passOn(l, metrics.Verify, result.Summary(), result.Warnings), result.Err()
 }
 
 func (c *locations) prune(ctx context.Context, l *v1alpha1.BackupStorageLocation, repo *repository.Repository) (string, error) {
@@ -78,7 +82,7 @@ func (c *locations) drill(ctx context.Context, l *v1alpha1.BackupStorageLocation
 		}
 	}
 	if len(passed) == 0 {
-		return "no Schedule has a Completed backup here", errors.Join(errs...)
+		return "", cmp.Or(errors.Join(errs...), errNothingToDrill)
 	}
 	return "restored and compared " + usage.Enumerate(passed), errors.Join(errs...)
 }
