@@ -24,6 +24,9 @@ func Files(ctx context.Context, env engine.Env, backup *v1alpha1.Backup, dir str
 	}
 	return perform(ctx, env, backup, func(r *run, ctx context.Context) error {
 		backup.Status.Directory = dir
+		if here, err := repository.ParseLocation(dir); err == nil && here.Holds(env.Repo.Config().Location) {
+			r.report.Warnings = append(r.report.Warnings, "the repository lies in this directory, so each backup stores it again: move it elsewhere")
+		}
 		task := env.Reporter().Start("files", progress.Bytes)
 		result, err := filetree.Backup(ctx, env.Repo, dir, filetree.BackupOptions{
 			Source:   repository.Source{Kind: repository.SourceFiles, Cluster: env.ClusterName, Name: dir},

@@ -121,17 +121,15 @@ func describeCommand[T metav1.Object](a *app, noun, short string, list lister[T]
 	return cmd
 }
 
-// describeEach puts a blank line between descriptions.
-func (a *app) describeEach(names []string, describe func(name string) error) error {
+// describeEach puts a blank line between descriptions. One that fails does not hide the rest.
+func (a *app) describeEach(names []string, describe func(name string) error) (err error) {
 	for i, name := range names {
 		if i > 0 {
 			a.out.Blank()
 		}
-		if err := describe(name); err != nil {
-			return err
-		}
+		err = errors.Join(err, describe(name))
 	}
-	return nil
+	return err
 }
 
 func (a *app) backupDescribeCommand() *cobra.Command {

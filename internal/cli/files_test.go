@@ -142,3 +142,23 @@ func TestOverwriteSparesTheRepositoryAndItsKey(t *testing.T) {
 	s.ok("files", "restore", "monday", filepath.Dir(repo), "--overwrite", "--path", "a")
 	require.Equal(t, "1", readFile(t, alias, "a"))
 }
+
+func TestARepositoryInTheWrongPlaceIsNamed(t *testing.T) {
+	t.Parallel()
+	s := newShell(t).withRepository()
+	s.refuses("name a directory", "repo", "init", "--repo", tempFile(t, "notes"))
+
+	require.NotContains(t, s.ok("files", "backup", t.TempDir(), "--name", "apart", "-o", "json"), "stores it again")
+	require.Contains(t, s.ok("files", "backup", filepath.Dir(s.env["COFFERDAM_REPO"]), "--name", "within", "-o", "json"), "stores it again")
+}
+
+func TestDescribeGoesOnPastAFailure(t *testing.T) {
+	t.Parallel()
+	s := newShell(t).withRepository()
+	s.ok("files", "backup", t.TempDir(), "--name", "monday")
+
+	described := s.exits(exitUsage, "backup", "describe", "sunday", "monday")
+
+	require.Contains(t, described.stdout, "monday")
+	require.Contains(t, described.stderr, `"sunday"`)
+}

@@ -10,9 +10,12 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 
 	"github.com/kopia/kopia/repo/blob"
 	"github.com/kopia/kopia/repo/blob/sharded"
+
+	"cofferdam.dev/cofferdam/internal/usage"
 )
 
 // Directory is a Store in kopia's layout for file systems. Unlike kopia's own it syncs
@@ -35,6 +38,9 @@ func OpenDirectory(root string) (*Directory, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		d.fresh = true
 		return d, nil
+	}
+	if errors.Is(err, syscall.ENOTDIR) {
+		return nil, usage.Errorf("it is a file, or lies below one: name a directory")
 	}
 	if err != nil {
 		return nil, fileError(err)
