@@ -125,7 +125,7 @@ func Matches(pattern, text string) error {
 	return nil
 }
 
-// RunAtOnce, in a TestMain, lets n tests run at once however few processors there are.
+// RunAtOnce lets n tests run at once however few processors there are. Call it in a TestMain.
 // It suits tests that wait more than they compute. A -parallel flag still wins.
 func RunAtOnce(n int) {
 	if err := flag.Set("test.parallel", strconv.Itoa(n)); err != nil {
