@@ -160,21 +160,22 @@ func (b *bench) addPods(ctx context.Context, count int) error {
 	return group.Wait()
 }
 
-// watchMemory reads a process's resident size every second, in MiB.
-func watchMemory(ctx context.Context, pid int, length time.Duration) (readings []float64, err error) {
+// watchMemory reads a process's resident size every second, in MiB, and how much of that is not mapped from files.
+func watchMemory(ctx context.Context, pid int, length time.Duration) (readings, anonymous []float64, err error) {
+	mebibytes := func(pages int) float64 { return float64(pages*os.Getpagesize()) / (1 << 20) }
 	for pause := settleTime; len(readings) < int(length/time.Second); pause = time.Second {
 		if err := kube.Sleep(ctx, pause); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		statm, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", pid))
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
-		var size, resident int
-		if _, err := fmt.Sscan(string(statm), &size, &resident); err != nil {
-			return nil, err
+		var size, resident, mapped int
+		if _, err := fmt.Sscan(string(statm), &size, &resident, &mapped); err != nil {
+			return nil, nil, err
 		}
-		readings = append(readings, float64(resident*os.Getpagesize())/(1<<20))
+		readings, anonymous = append(readings, mebibytes(resident)), append(anonymous, mebibytes(resident-mapped))
 	}
-	return readings, nil
+	return readings, anonymous, nil
 }

@@ -60,8 +60,8 @@ func run(o options) (err error) {
 	if err != nil {
 		return err
 	}
-	fmt.Println("| Backups | Pods | Start to all mirrored | Small backup, operator | Same, command line | Ratio | Idle RSS, median | Idle RSS, highest |")
-	fmt.Println("|--:|--:|--:|--:|--:|--:|--:|--:|")
+	fmt.Println("| Backups | Pods | Start to all mirrored | Small backup, operator | Same, command line | Ratio | Idle RSS, median | Idle RSS, highest | Anonymous, highest |")
+	fmt.Println("|--:|--:|--:|--:|--:|--:|--:|--:|--:|")
 	if err := b.row(ctx, "empty", 0, 0); err != nil {
 		return err
 	}
@@ -95,12 +95,12 @@ func (b *bench) row(ctx context.Context, name string, backups, pods int) (err er
 		}
 		operated, direct = append(operated, first), append(direct, second)
 	}
-	memory, err := watchMemory(ctx, operator.Process.Pid, b.idle)
+	memory, anonymous, err := watchMemory(ctx, operator.Process.Pid, b.idle)
 	if err != nil {
 		return err
 	}
-	fmt.Printf("| %d | %d | %.1f s | %.2f s | %.2f s | %.2f | %.0f MiB | %.0f MiB |\n", backups, pods, mirrored.Seconds(),
-		median(operated), median(direct), median(operated)/median(direct), median(memory), slices.Max(memory))
+	fmt.Printf("| %d | %d | %.1f s | %.2f s | %.2f s | %.2f | %.0f MiB | %.0f MiB | %.0f MiB |\n", backups, pods, mirrored.Seconds(),
+		median(operated), median(direct), median(operated)/median(direct), median(memory), slices.Max(memory), slices.Max(anonymous))
 	return nil
 }
 
