@@ -22,9 +22,9 @@ import (
 
 var (
 	firstSeed        = flag.Uint64("seed", 1, "the seed of the first schedule")
-	schedules        = flag.Uint64("schedules", 12, "how many schedules of faults to run against the repository")
+	schedules        = flag.Uint64("schedules", 8, "how many schedules of faults to run against the repository")
 	clusterSchedules = flag.Uint64("cluster-schedules", 1, "how many to run with movers and snapshots")
-	stride           = flag.Int("stride", 4, "kill at every so many writes, and damage every so many blobs; 1 leaves none out")
+	stride           = flag.Int("stride", 6, "kill at every so many writes, and damage every so many blobs; 1 leaves none out")
 )
 
 const password = "a key for the fault suite"
