@@ -36,12 +36,7 @@ type stream struct {
 func OpenBackup(ctx context.Context, repo *repository.Repository, name string) (*Backup, error) {
 	record, err := repo.Backup(ctx, name)
 	if errors.Is(err, repository.ErrNotFound) {
-		records, _ := repo.Backups(ctx) // only for a hint
-		var names []string
-		for _, other := range records {
-			names = append(names, other.Backup.Name)
-		}
-		return nil, usage.Errorf("backup %q: %w%s", name, repository.ErrNotFound, usage.Nearest(name, names))
+		return nil, notFound(ctx, "backup", name, repo.Backups, func(r repository.BackupRecord) string { return r.Backup.Name })
 	}
 	if err != nil {
 		return nil, err

@@ -8,7 +8,6 @@ import (
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/repository"
-	"cofferdam.dev/cofferdam/internal/usage"
 )
 
 const noReportYet = "the restore is running or was killed, so it has no report yet; running it again resumes it"
@@ -23,12 +22,7 @@ type Restore struct {
 func OpenRestore(ctx context.Context, repo *repository.Repository, name string) (*Restore, error) {
 	record, err := repo.Restore(ctx, name)
 	if errors.Is(err, repository.ErrNotFound) {
-		records, _ := repo.Restores(ctx) // only for a hint
-		var names []string
-		for _, other := range records {
-			names = append(names, other.Restore.Name)
-		}
-		return nil, usage.Errorf("restore %q: %w%s", name, repository.ErrNotFound, usage.Nearest(name, names))
+		return nil, notFound(ctx, "restore", name, repo.Restores, func(r repository.RestoreRecord) string { return r.Restore.Name })
 	}
 	if err != nil {
 		return nil, err
