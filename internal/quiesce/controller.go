@@ -10,11 +10,12 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/retry"
+
+	"cofferdam.dev/cofferdam/internal/kube"
 )
 
 const (
@@ -178,10 +179,7 @@ func (c *controller) change(ctx context.Context, edit func(now *controller) erro
 		}
 		return edit(now)
 	})
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
+	return kube.IgnoreNotFound(err)
 }
 
 // set writes the switches and the record of their prior state together.
