@@ -19,8 +19,8 @@ type DataPath struct {
 
 // Cache bounds the optional disk cache.
 type Cache struct {
-	// Limit is hard. Zero uses no disk at all.
-	Limit resource.Quantity `json:"limit,omitzero"`
+	// Limit is hard. Zero uses no disk at all, and so does none, unless a run's location has one.
+	Limit *resource.Quantity `json:"limit,omitempty"`
 	// MaxAge drops older entries. Zero keeps them until room is needed.
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:Pattern=`^(0|([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3})$`
@@ -31,6 +31,9 @@ type Cache struct {
 	NodeLimit resource.Quantity `json:"nodeLimit,omitzero"`
 }
 
+// Bytes returns Limit, or 0 for no cache.
+func (c Cache) Bytes() int64 { return valueOf(c.Limit) }
+
 // Transfer tunes one process that reads or writes the repository. Zero means the default.
 type Transfer struct {
 	Compression string `json:"compression,omitempty"`
@@ -39,8 +42,18 @@ type Transfer struct {
 	Parallelism int `json:"parallelism,omitempty"`
 	// MemoryBudget bounds buffers and plans, but not the repository's index.
 	MemoryBudget resource.Quantity `json:"memoryBudget,omitzero"`
-	// Bandwidth is in bytes a second, each way.
-	Bandwidth resource.Quantity `json:"bandwidth,omitzero"`
+	// Bandwidth is in bytes a second, each way. Zero is no limit, whatever a run's location has.
+	Bandwidth *resource.Quantity `json:"bandwidth,omitempty"`
+}
+
+// BytesPerSecond returns Bandwidth, or 0 for no limit.
+func (t Transfer) BytesPerSecond() int64 { return valueOf(t.Bandwidth) }
+
+func valueOf(size *resource.Quantity) int64 {
+	if size == nil {
+		return 0
+	}
+	return size.Value()
 }
 
 // Mover shapes the Jobs that move volume data.

@@ -118,7 +118,7 @@ func (s *settings) addTransferFlags(flags *pflag.FlagSet, veleroName string) {
 		f.Var(flagvalue.Count(&t.Parallelism), "parallelism", "workers in each process that moves data")
 		f.VarPF(flagvalue.Count(&t.Parallelism), veleroName, "", "").Hidden = true
 		f.Var(flagvalue.Size(&t.MemoryBudget), "memory-budget", "memory for buffers in each such process; "+render.Bytes(repository.DefaultMemoryBudget)+" if unset")
-		f.Var(flagvalue.Size(&t.Bandwidth), "bandwidth", "bytes a second, each way, in each such process")
+		f.Var(flagvalue.OptionalSize(&t.Bandwidth), "bandwidth", "bytes a second, each way, in each such process; 0 is no limit")
 	})
 }
 

@@ -9,7 +9,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -78,7 +77,7 @@ func (a *app) forgetEnvironment() {
 		s.caFile = ""
 	}
 	if !s.given("cache-limit") {
-		s.dataPath.Cache.Limit = resource.Quantity{}
+		s.dataPath.Cache.Limit = nil
 	}
 }
 

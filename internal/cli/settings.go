@@ -60,7 +60,7 @@ func (s *settings) addFlags(flags *pflag.FlagSet) {
 		f.Var(flagvalue.Word("URL", &s.podEndpoint), "pod-endpoint", "the store's address as pods reach it, where that differs")
 		f.Var(flagvalue.Word("REF", &s.image), "image", "the movers' image; see cofferdam image")
 		f.Var(flagvalue.Word("NAME", &s.clusterName), "cluster-name", `tells apart clusters that share a repository; "default" if unset`)
-		f.Var(flagvalue.Size(&cache.Limit), "cache-limit", "a hard limit on the disk cache; 0, the default, uses no disk")
+		f.Var(flagvalue.OptionalSize(&cache.Limit), "cache-limit", "a hard limit on the disk cache; 0, the default, uses no disk")
 		f.Var(flagvalue.Duration(func(d time.Duration) { cache.MaxAge.Duration = d }), "cache-max-age", "drop cache entries older than this")
 		f.Var(flagvalue.Path("DIR", &s.cacheDir), "cache-dir", "where this machine keeps its cache")
 		f.VarP(flagvalue.Word("NAME", &s.namespace), "namespace", "n", `Cofferdam's own namespace, not the one to back up; "cofferdam" if unset`)

@@ -20,7 +20,7 @@ func TestOneLargeFileHasATotalWhileItIsRead(t *testing.T) {
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data) // it never fails
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "database"), data, 0o600))
 	config := repositorytest.NewConfig(t)
-	config.Transfer.Bandwidth, config.Transfer.MemoryBudget = resource.MustParse("16Mi"), resource.MustParse("16Mi")
+	config.Transfer.Bandwidth, config.Transfer.MemoryBudget = new(resource.MustParse("16Mi")), resource.MustParse("16Mi")
 
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()

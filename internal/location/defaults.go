@@ -35,13 +35,13 @@ func FillDataPath(own *v1alpha1.DataPath, spec v1alpha1.BackupStorageLocationSpe
 	given := spec.DataPath.DeepCopy()
 	own.ItemOperationTimeout = cmp.Or(own.ItemOperationTimeout, given.ItemOperationTimeout)
 
-	fillSize(&own.Cache.Limit, given.Cache.Limit)
+	own.Cache.Limit = cmp.Or(own.Cache.Limit, given.Cache.Limit)
 	fillSize(&own.Cache.NodeLimit, given.Cache.NodeLimit)
 	own.Cache.MaxAge = cmp.Or(own.Cache.MaxAge, given.Cache.MaxAge)
 	own.Cache.StorageClass = cmp.Or(own.Cache.StorageClass, given.Cache.StorageClass)
 
 	fillSize(&own.Transfer.MemoryBudget, given.Transfer.MemoryBudget)
-	fillSize(&own.Transfer.Bandwidth, given.Transfer.Bandwidth)
+	own.Transfer.Bandwidth = cmp.Or(own.Transfer.Bandwidth, given.Transfer.Bandwidth)
 	own.Transfer.Compression = cmp.Or(own.Transfer.Compression, given.Transfer.Compression)
 	own.Transfer.Parallelism = cmp.Or(own.Transfer.Parallelism, given.Transfer.Parallelism)
 

@@ -1,6 +1,7 @@
 package location
 
 import (
+	"encoding/json"
 	"strings"
 	"testing"
 
@@ -125,7 +126,7 @@ func TestChoose(t *testing.T) {
 func TestFillBackupLeavesTheBackupsOwnChoices(t *testing.T) {
 	var spec v1alpha1.BackupStorageLocationSpec
 	spec.SnapshotVolumes, spec.SnapshotMoveData = new(true), new(false)
-	spec.Cache.Limit, spec.Transfer.Compression = resource.MustParse("1Gi"), "zstd"
+	spec.Cache.Limit, spec.Transfer.Compression = new(resource.MustParse("1Gi")), "zstd"
 	spec.SnapshotClasses = []v1alpha1.SnapshotClass{{Driver: "a", Class: "given"}, {Driver: "b", Class: "given"}, {Driver: "c", Class: "given"}}
 	b := &v1alpha1.Backup{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{classAnnotation + "b": "own"}}}
 	b.Spec.SnapshotVolumes, b.Spec.Transfer.Compression = new(false), "none"
@@ -159,4 +160,18 @@ func TestSetPodEndpoint(t *testing.T) {
 		SetPodEndpoint(&spec, "new")
 		require.Equal(t, c.want, spec.Config, name)
 	}
+}
+
+func TestARunTurnsOffTheLocationsCacheAndThrottleWithZero(t *testing.T) {
+	var spec v1alpha1.BackupStorageLocationSpec
+	spec.Cache.Limit, spec.Transfer.Bandwidth = new(resource.MustParse("10Gi")), new(resource.MustParse("1Mi"))
+	var given, stored v1alpha1.DataPath
+	given.Cache.Limit, given.Transfer.Bandwidth = new(resource.MustParse("0")), new(resource.MustParse("0"))
+	text, err := json.Marshal(given)
+	require.NoError(t, err)
+	require.NoError(t, json.Unmarshal(text, &stored))
+
+	FillDataPath(&stored, spec)
+	require.Zero(t, stored.Cache.Bytes())
+	require.Zero(t, stored.Transfer.BytesPerSecond())
 }

@@ -80,8 +80,8 @@ func (c Config) withDefaults() Config {
 	mover, cache := &c.DataPath.Mover, &c.DataPath.Cache
 	mover.PerNode = cmp.Or(mover.PerNode, DefaultPerNode)
 	mover.StartTimeout.Duration = cmp.Or(mover.StartTimeout.Duration, DefaultStartTimeout)
-	if cache.NodeLimit.Sign() > 0 && cache.Limit.Cmp(cache.NodeLimit) > 0 {
-		cache.Limit = cache.NodeLimit
+	if cache.NodeLimit.Sign() > 0 && cache.Bytes() > cache.NodeLimit.Value() {
+		cache.Limit = new(cache.NodeLimit)
 	}
 	if c.Progress == nil {
 		c.Progress = progress.Discard{}
@@ -164,9 +164,9 @@ func (c Config) repositoryForPods(ctx context.Context, repo *repository.Reposito
 	config.Transfer, config.CacheDir = c.DataPath.Transfer, ""
 	// The kubelet evicts a pod whose volume outgrows its limit, and counts whole blocks and
 	// directories where the cache counts bytes.
-	limit := c.DataPath.Cache.Limit.Value()
+	limit := c.DataPath.Cache.Bytes()
 	limit = max(limit-limit/10, min(limit, smallestCache))
-	config.Cache = v1alpha1.Cache{Limit: *resource.NewQuantity(limit, resource.BinarySI), MaxAge: c.DataPath.Cache.MaxAge}
+	config.Cache = v1alpha1.Cache{Limit: resource.NewQuantity(limit, resource.BinarySI), MaxAge: c.DataPath.Cache.MaxAge}
 	if memory := c.DataPath.Mover.Resources.Limits.Memory().Value(); memory > 0 && config.Transfer.MemoryBudget.IsZero() {
 		budget := min(max(memory/4, smallestBudget), repository.DefaultMemoryBudget)
 		config.Transfer.MemoryBudget = *resource.NewQuantity(budget, resource.BinarySI)

@@ -50,7 +50,7 @@ func (f *fixture) orphan(mover *corev1.Pod) {
 
 func TestOrphaningDeleteNeitherDoublesTheTransferNorLeaksThePod(t *testing.T) {
 	f := newFixture(t)
-	f.config.DataPath.Transfer.Bandwidth = resource.MustParse("384Ki")
+	f.config.DataPath.Transfer.Bandwidth = new(resource.MustParse("384Ki"))
 	runner, count := f.start(), f.countMovers()
 	wait := f.backUp(t.Context(), runner, f.filledClaim("data", bigFile))
 	f.awaitMoving()
@@ -128,7 +128,7 @@ func TestNextProcessAdoptsTheRestoreOfAKilledOne(t *testing.T) {
 func TestProcessThatIsTakenOverLeavesItsMoversAndAFreshCopyEndsThem(t *testing.T) {
 	f := newFixture(t)
 	f.useBucket()
-	f.config.DataPath.Transfer.Bandwidth = resource.MustParse("32Ki")
+	f.config.DataPath.Transfer.Bandwidth = new(resource.MustParse("32Ki"))
 	claim := f.filledClaim("data", bigFile)
 	earlier, err := Start(t.Context(), f.config)
 	require.NoError(t, err)
@@ -136,7 +136,7 @@ func TestProcessThatIsTakenOverLeavesItsMoversAndAFreshCopyEndsThem(t *testing.T
 	f.awaitMoving()
 	mover := f.moverPod()
 
-	f.config.DataPath.Transfer.Bandwidth = resource.Quantity{}
+	f.config.DataPath.Transfer.Bandwidth = nil
 	later := f.start()
 	_, err = wait()
 	require.ErrorIs(t, err, errTakenOver)
@@ -163,7 +163,7 @@ func TestAbandonRemovesWhatAKilledRunLeft(t *testing.T) {
 
 func TestTransferThatOutlastsItsTimeoutFailsAndIsNotRepeated(t *testing.T) {
 	f := newFixture(t)
-	f.config.DataPath.Transfer.Bandwidth = resource.MustParse("32Ki")
+	f.config.DataPath.Transfer.Bandwidth = new(resource.MustParse("32Ki"))
 	f.config.DataPath.ItemOperationTimeout = &metav1.Duration{Duration: 2 * time.Second}
 	outcomes, err := f.backUp(t.Context(), f.start(), f.filledClaim("data", bigFile))()
 	require.NoError(t, err)

@@ -29,7 +29,7 @@ func TestStartRefusesWhatCannotWork(t *testing.T) {
 		"--pod-endpoint":       func(c *Config) { c.PodEndpoint = "" },
 		"--include-namespaces": func(c *Config) { c.Namespace = f.namespace },
 		"absolute":             func(c *Config) { c.KubeletDir = "kubelet" },
-		"cache limit":          func(c *Config) { c.DataPath.Cache.Limit = resource.MustParse("500m") },
+		"cache limit":          func(c *Config) { c.DataPath.Cache.Limit = new(resource.MustParse("500m")) },
 	} {
 		config := f.config
 		spoil(&config)

@@ -120,7 +120,7 @@ func (f *fixture) useBucket() *testenv.Bucket {
 }
 
 // slowDown makes each megabyte take two seconds, which leaves time to interfere.
-func (f *fixture) slowDown() { f.config.DataPath.Transfer.Bandwidth = resource.MustParse("512Ki") }
+func (f *fixture) slowDown() { f.config.DataPath.Transfer.Bandwidth = new(resource.MustParse("512Ki")) }
 
 // start returns a Runner that must leave nothing behind.
 func (f *fixture) start() *Runner {

@@ -32,7 +32,7 @@ func (r *Runner) moverPods() coreclient.PodInterface {
 }
 
 func (r *Runner) cacheFor(o order) *resource.Quantity {
-	if !o.movesData() {
+	if !o.movesData() || r.config.DataPath.Cache.Limit == nil {
 		return &resource.Quantity{}
 	}
 	return new(r.config.DataPath.Cache.Limit.DeepCopy())
@@ -96,7 +96,7 @@ func (r *Runner) newSecret(ctx context.Context, job *batchv1.Job, o order) (*cor
 		}
 		repo.ReadOnly = task.Operation != agent.Backup
 		if r.cacheFor(o).IsZero() {
-			repo.Cache.Limit = resource.Quantity{}
+			repo.Cache.Limit = nil
 		} else {
 			repo.CacheDir = agent.CacheDir
 		}

@@ -143,7 +143,7 @@ func TestLiveRunOfTheSameNameIsLeftAloneAndKeepsItsPodsAlive(t *testing.T) {
 
 func TestSecondRunMayNotWriteToTheSameClaim(t *testing.T) {
 	f := newFixture(t)
-	f.config.DataPath.Transfer.Bandwidth = resource.MustParse("32Ki")
+	f.config.DataPath.Transfer.Bandwidth = new(resource.MustParse("32Ki"))
 	group := into(f.filledClaim("data", "true"), f.snapshot("file", randomBytes(8<<20)))
 	one := f.start()
 	f.config.Run.Name = "rival"
@@ -179,7 +179,7 @@ func TestNodeLimitsHoldAcrossRuns(t *testing.T) {
 	for name, limit := range map[string]func(*Config){
 		"movers": func(c *Config) { c.DataPath.Mover.PerNode = 1 },
 		"cache": func(c *Config) {
-			c.DataPath.Cache.Limit, c.DataPath.Cache.NodeLimit = resource.MustParse("64Mi"), resource.MustParse("100Mi")
+			c.DataPath.Cache.Limit, c.DataPath.Cache.NodeLimit = new(resource.MustParse("64Mi")), resource.MustParse("100Mi")
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -199,7 +199,7 @@ func TestMoverHasItsSettingsAndOnlyItsSecretHasTheKey(t *testing.T) {
 	f := newFixture(t)
 	bucket := f.useBucket()
 	f.slowDown()
-	f.config.DataPath.Cache.Limit = resource.MustParse("32Mi")
+	f.config.DataPath.Cache.Limit = new(resource.MustParse("32Mi"))
 	settings := &f.config.DataPath.Mover
 	settings.Resources.Limits = corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("500M")}
 	settings.Tolerations = []corev1.Toleration{{Key: "backup", Operator: corev1.TolerationOpExists}}
@@ -254,7 +254,7 @@ func (w *cacheWatcher) UpdateCache(use progress.CacheUse) { w.last = use }
 
 func TestCacheCanHaveAVolumeOfItsOwn(t *testing.T) {
 	f := newFixture(t)
-	f.config.DataPath.Cache.Limit, f.config.DataPath.Cache.StorageClass = resource.MustParse("48Mi"), f.class
+	f.config.DataPath.Cache.Limit, f.config.DataPath.Cache.StorageClass = new(resource.MustParse("48Mi")), f.class
 	caches := func() string {
 		return f.Kubectl(t, "", "get", "pvc", "-n", f.config.Namespace, "-o", "jsonpath={.items[*].spec.resources.requests.storage}")
 	}

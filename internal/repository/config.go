@@ -103,19 +103,22 @@ func ValidateDataPath(cache v1alpha1.Cache, transfer v1alpha1.Transfer) error {
 	_, err := parseCompression(transfer.Compression)
 	return cmp.Or(err,
 		checkSize("cache limit", cache.Limit, minCacheLimit),
-		checkSize("node cache limit", cache.NodeLimit, minCacheLimit),
-		checkSize("memory budget", transfer.MemoryBudget, minMemoryBudget),
+		checkSize("node cache limit", &cache.NodeLimit, minCacheLimit),
+		checkSize("memory budget", &transfer.MemoryBudget, minMemoryBudget),
 		checkSize("bandwidth", transfer.Bandwidth, minBandwidth))
 }
 
 // checkSize catches, among others, "500m", which is half a byte.
-func checkSize(what string, size resource.Quantity, least int64) error {
+func checkSize(what string, size *resource.Quantity, least int64) error {
+	if size == nil {
+		return nil
+	}
 	if size.CmpInt64(maxQuantity) > 0 {
-		return usage.Errorf("the %s of %s is too large", what, &size)
+		return usage.Errorf("the %s of %s is too large", what, size)
 	}
 	if !size.IsZero() && size.CmpInt64(least) < 0 {
 		return usage.Errorf("the %s of %s is too small: use 0, or at least %s (sizes are in bytes, as in 512Mi or 2Gi)",
-			what, &size, resource.NewQuantity(least, resource.BinarySI))
+			what, size, resource.NewQuantity(least, resource.BinarySI))
 	}
 	return nil
 }
@@ -132,7 +135,7 @@ func (c Config) ForPods(ctx context.Context) (Config, error) {
 }
 
 func (c Config) access() store.Access {
-	return store.Access{Credentials: c.Credentials, CABundle: c.CABundle, Bandwidth: c.Transfer.Bandwidth.Value()}
+	return store.Access{Credentials: c.Credentials, CABundle: c.CABundle, Bandwidth: c.Transfer.BytesPerSecond()}
 }
 
 // Workers is the number of goroutines that may compute at once.

@@ -17,7 +17,7 @@ import (
 // connect returns the store behind the disk cache, if there is to be one.
 func connect(ctx context.Context, config Config) (store.Store, error) {
 	s, err := reach(ctx, config)
-	if err != nil || config.Cache.Limit.IsZero() {
+	if err != nil || config.Cache.Bytes() == 0 {
 		return s, err
 	}
 	cached, err := withDiskCache(s, config)
@@ -30,16 +30,16 @@ func connect(ctx context.Context, config Config) (store.Store, error) {
 func reach(ctx context.Context, config Config) (store.Store, error) {
 	if config.Relay == nil {
 		if flat, isFlat := store.OpenIfFlat(config.Location, keyBlob.id); isFlat && config.Foreign {
-			return store.Pace(flat, config.Transfer.Bandwidth.Value()), nil
+			return store.Pace(flat, config.Transfer.BytesPerSecond()), nil
 		}
 		return store.Open(ctx, config.Location, config.access())
 	}
 	s, err := relay.Dial(config.Relay)
-	return store.Pace(s, config.Transfer.Bandwidth.Value()), err
+	return store.Pace(s, config.Transfer.BytesPerSecond()), err
 }
 
 func withDiskCache(s store.Store, config Config) (_ store.Store, err error) {
-	options := diskcache.Options{Dir: config.CacheDir, Limit: config.Cache.Limit.Value(), MaxAge: config.Cache.MaxAge.Duration}
+	options := diskcache.Options{Dir: config.CacheDir, Limit: config.Cache.Bytes(), MaxAge: config.Cache.MaxAge.Duration}
 	if options.Dir == "" {
 		if options.Dir, err = os.UserCacheDir(); err != nil {
 			return nil, err

@@ -15,6 +15,7 @@ import (
 	"github.com/kopia/kopia/repo/content"
 	"github.com/kopia/kopia/repo/object"
 	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/api/resource"
 )
 
 func TestPlanRanges(t *testing.T) {
@@ -232,7 +233,7 @@ func TestDiskCache(t *testing.T) {
 	requireHolds(t, r, id, want)
 	require.Empty(t, allBytes(t, config.CacheDir))
 
-	config.Cache.Limit.Set(minCacheLimit)
+	config.Cache.Limit = resource.NewQuantity(minCacheLimit, resource.BinarySI)
 	r = open(t, config)
 	requireHolds(t, r, id, want)
 	require.NoError(t, os.Remove(blobFiles(t, config, "p")[0]))

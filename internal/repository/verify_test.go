@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/api/resource"
 )
 
 // twoBackups share no data.
@@ -49,7 +50,7 @@ func TestVerifyNamesWhatIsLostAndTheNextBackupMendsIt(t *testing.T) {
 			w, ctx := twoBackups(t), t.Context()
 			// This client has read everything, and keeps it in memory and on disk.
 			w.config.CacheDir = t.TempDir()
-			w.config.Cache.Limit.Set(minCacheLimit)
+			w.config.Cache.Limit = resource.NewQuantity(minCacheLimit, resource.BinarySI)
 			warm := open(t, w.config)
 			requireRestores(t, warm, w.completed)
 			c.spoil(w)

@@ -222,8 +222,8 @@ func TestConfig(t *testing.T) {
 		"no PEM certificate":  func(c *Config) { c.CABundle = []byte("text") },
 		"unknown compression": func(c *Config) { c.Transfer.Compression = "rar" },
 		"parallelism is -1":   func(c *Config) { c.Transfer.Parallelism = -1 },
-		"500m is too small":   func(c *Config) { c.Cache.Limit = resource.MustParse("500m") },
-		"bandwidth of -1":     func(c *Config) { c.Transfer.Bandwidth.Set(-1) },
+		"500m is too small":   func(c *Config) { c.Cache.Limit = new(resource.MustParse("500m")) },
+		"bandwidth of -1":     func(c *Config) { c.Transfer.Bandwidth = resource.NewQuantity(-1, resource.BinarySI) },
 	} {
 		bad := good
 		spoil(&bad)

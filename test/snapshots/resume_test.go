@@ -35,7 +35,7 @@ func TestV4ResumeByUIDRedoesOnlyTheUnfinishedGroup(t *testing.T) {
 	require.NoError(t, err)
 	env := engine.Env{Cluster: cluster, Repo: repositorytest.New(t), Namespace: u.Home, Image: testenv.Image(t), ClusterName: "lab"}
 	b := &v1alpha1.Backup{ObjectMeta: metav1.ObjectMeta{Name: "resumed", UID: uuid.NewUUID()}}
-	b.Spec.IncludedNamespaces, b.Spec.Transfer.Bandwidth = []string{u.app}, resource.MustParse("64Ki")
+	b.Spec.IncludedNamespaces, b.Spec.Transfer.Bandwidth = []string{u.app}, new(resource.MustParse("64Ki"))
 	run := repository.Run{Kind: v1alpha1.BackupKind, UID: string(b.UID), Name: b.Name}
 
 	ctx, interrupt := context.WithCancel(t.Context())
@@ -60,7 +60,7 @@ func TestV4ResumeByUIDRedoesOnlyTheUnfinishedGroup(t *testing.T) {
 	require.ErrorIs(t, <-ended, context.Canceled)
 
 	started := b.Status.StartTimestamp
-	b.Spec.Transfer.Bandwidth = resource.Quantity{}
+	b.Spec.Transfer.Bandwidth = nil
 	report, err := backup.Run(t.Context(), env, b)
 	require.NoError(t, err)
 	require.Equal(t, v1alpha1.PhaseCompleted, b.Status.Phase)

@@ -73,7 +73,8 @@ spec:
                     anyOf:
                     - type: integer
                     - type: string
-                    description: Limit is hard. Zero uses no disk at all.
+                    description: Limit is hard. Zero uses no disk at all, and so does
+                      none, unless a run's location has one.
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                     x-kubernetes-int-or-string: true
                   maxAge:
@@ -599,7 +600,8 @@ spec:
                     anyOf:
                     - type: integer
                     - type: string
-                    description: Bandwidth is in bytes a second, each way.
+                    description: Bandwidth is in bytes a second, each way. Zero is
+                      no limit, whatever a run's location has.
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                     x-kubernetes-int-or-string: true
                   compression:
@@ -902,7 +904,8 @@ spec:
                     anyOf:
                     - type: integer
                     - type: string
-                    description: Limit is hard. Zero uses no disk at all.
+                    description: Limit is hard. Zero uses no disk at all, and so does
+                      none, unless a run's location has one.
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                     x-kubernetes-int-or-string: true
                   maxAge:
@@ -1209,7 +1212,8 @@ spec:
                     anyOf:
                     - type: integer
                     - type: string
-                    description: Bandwidth is in bytes a second, each way.
+                    description: Bandwidth is in bytes a second, each way. Zero is
+                      no limit, whatever a run's location has.
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                     x-kubernetes-int-or-string: true
                   compression:
@@ -1462,7 +1466,8 @@ spec:
                     anyOf:
                     - type: integer
                     - type: string
-                    description: Limit is hard. Zero uses no disk at all.
+                    description: Limit is hard. Zero uses no disk at all, and so does
+                      none, unless a run's location has one.
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                     x-kubernetes-int-or-string: true
                   maxAge:
@@ -1983,7 +1988,8 @@ spec:
                     anyOf:
                     - type: integer
                     - type: string
-                    description: Bandwidth is in bytes a second, each way.
+                    description: Bandwidth is in bytes a second, each way. Zero is
+                      no limit, whatever a run's location has.
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                     x-kubernetes-int-or-string: true
                   compression:
@@ -2289,7 +2295,8 @@ spec:
                         anyOf:
                         - type: integer
                         - type: string
-                        description: Limit is hard. Zero uses no disk at all.
+                        description: Limit is hard. Zero uses no disk at all, and
+                          so does none, unless a run's location has one.
                         pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                         x-kubernetes-int-or-string: true
                       maxAge:
@@ -2819,7 +2826,8 @@ spec:
                         anyOf:
                         - type: integer
                         - type: string
-                        description: Bandwidth is in bytes a second, each way.
+                        description: Bandwidth is in bytes a second, each way. Zero
+                          is no limit, whatever a run's location has.
                         pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                         x-kubernetes-int-or-string: true
                       compression:

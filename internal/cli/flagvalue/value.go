@@ -164,6 +164,14 @@ func parseDuration(text string) (time.Duration, error) {
 // Size is a Kubernetes quantity of bytes. "1GiB" reads as "1Gi".
 func Size(target *resource.Quantity) pflag.Value { return parsed("SIZE", target, parseSize) }
 
+// OptionalSize is Size for a setting in which 0 differs from none.
+func OptionalSize(target **resource.Quantity) pflag.Value {
+	return parsed("SIZE", target, func(text string) (*resource.Quantity, error) {
+		size, err := parseSize(text)
+		return &size, err
+	})
+}
+
 // A lower-case m is left out: to Kubernetes it means thousandths of a byte.
 var sizePattern = regexp.MustCompile(`^(\d+(?:\.\d+)?) ?([KMGTP]i|[kKMGTP])?B?$`)
 

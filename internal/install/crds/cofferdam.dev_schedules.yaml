@@ -108,7 +108,8 @@ spec:
                         anyOf:
                         - type: integer
                         - type: string
-                        description: Limit is hard. Zero uses no disk at all.
+                        description: Limit is hard. Zero uses no disk at all, and
+                          so does none, unless a run's location has one.
                         pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                         x-kubernetes-int-or-string: true
                       maxAge:
@@ -638,7 +639,8 @@ spec:
                         anyOf:
                         - type: integer
                         - type: string
-                        description: Bandwidth is in bytes a second, each way.
+                        description: Bandwidth is in bytes a second, each way. Zero
+                          is no limit, whatever a run's location has.
                         pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                         x-kubernetes-int-or-string: true
                       compression:

@@ -78,7 +78,7 @@ func (b bucket) config(t *testing.T, prefix string) repository.Config {
 func openStore(t *testing.T, config repository.Config) store.Root {
 	t.Helper()
 	s, err := store.Open(t.Context(), config.Location, store.Access{
-		Credentials: config.Credentials, CABundle: config.CABundle, Bandwidth: config.Transfer.Bandwidth.Value(),
+		Credentials: config.Credentials, CABundle: config.CABundle, Bandwidth: config.Transfer.BytesPerSecond(),
 	})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, s.Close()) })

@@ -17,6 +17,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"cofferdam.dev/cofferdam/internal/repository"
 	"cofferdam.dev/cofferdam/internal/repository/relay"
@@ -303,7 +304,7 @@ func TestS3UploadDamagedInTransit(t *testing.T) {
 func TestBandwidthLimit(t *testing.T) {
 	t.Parallel()
 	for _, config := range []repository.Config{configAt(t, t.TempDir()), buckets["s3"](t).config(t, "")} {
-		config.Transfer.Bandwidth.Set(1 << 20)
+		config.Transfer.Bandwidth = resource.NewQuantity(1<<20, resource.BinarySI)
 		s, start := openStore(t, config), time.Now()
 		require.NoError(t, s.Put(t.Context(), packID("1"), store.Bytes(noise(512<<10))))
 		require.Greater(t, time.Since(start), 350*time.Millisecond)

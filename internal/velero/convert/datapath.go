@@ -20,7 +20,7 @@ func (c *converter) readRepositorySettings(m Manifest, document []byte) error {
 		return err
 	}
 	if settings.CacheLimitMB > 0 {
-		c.shared.Cache.Limit = *resource.NewQuantity(int64(settings.CacheLimitMB)<<20, resource.BinarySI)
+		c.shared.Cache.Limit = resource.NewQuantity(int64(settings.CacheLimitMB)<<20, resource.BinarySI)
 		c.notef(Check, m.String()+" cacheLimitMB", "it is now the hard limit cache.limit; restores need no cache, so it can be removed")
 	}
 	var known bool
