@@ -30,6 +30,17 @@ kind: BackupStorageLocation
 metadata: {name: default}
 spec: {provider: aws, default: true, objectStorage: {bucket: installed}, encryptionKey: {name: k, key: k}, mover: {perNode: 9}}`
 
+const locationNamedAWS = `
+apiVersion: velero.io/v1
+kind: BackupStorageLocation
+metadata: {name: aws}
+spec: {provider: aws, default: true, objectStorage: {bucket: %s}}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: repositories}
+data: {kopia: '{"cacheLimitMB": 1024}'}`
+
 func migrateConfiguration(t *testing.T, c *testenv.Cluster) {
 	u, file := newUser(t), samplePath(t, "convert", "testdata", "velero.yaml")
 	u.Export("KUBECONFIG=" + c.Kubeconfig)
@@ -80,4 +91,20 @@ func migrateConfiguration(t *testing.T, c *testenv.Cluster) {
 			require.Equal(t, v1alpha1.OutcomeUnchanged, outcome, name)
 		}
 	}
+
+	require.NoError(t, mover.EnsureNamespace(t.Context(), c.Client, "renamed"))
+	c.Kubectl(t, installedLocation, "create", "-n", "renamed", "-f", "-")
+	apply := func(status int, bucket string) (stdout, stderr string) {
+		return u.exits(status, "migrate", "config", "-n", "renamed", "--apply", "-f", u.File(fmt.Sprintf(locationNamedAWS, bucket)))
+	}
+	locations := func() string {
+		return c.Kubectl(t, "", "get", "backupstoragelocations.cofferdam.dev", "-n", "renamed", "-o",
+			`jsonpath={range .items[*]}{.metadata.name} {.spec.default} {.spec.cache.limit} {.metadata.annotations.cofferdam\.dev/adopt-backups-of};{end}`)
+	}
+	_, said = apply(2, "installed")
+	require.Contains(t, said, "the installed location default lies in a location of Velero's")
+	require.Equal(t, "default true  ;", locations())
+	printed, _ = apply(0, "theirs")
+	require.Contains(t, printed, "it stays the default in place of aws")
+	require.Equal(t, "aws  1Gi velero;default true 1Gi velero;", locations())
 }

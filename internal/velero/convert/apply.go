@@ -44,7 +44,15 @@ type applier struct {
 // that it leaves unset. Unless veleroNamespace is empty, the new locations' credentials are copied from there.
 func (c *Config) Apply(ctx context.Context, cluster *kube.Cluster, namespace, veleroNamespace string) ([]v1alpha1.ObjectResult, error) {
 	a := &applier{cluster: cluster, namespace: namespace, veleroNamespace: veleroNamespace}
-	if err := a.prepare(ctx); err != nil {
+	if err := a.readInstalled(ctx); err != nil {
+		return nil, err
+	}
+	for _, l := range a.installed {
+		if c.inVeleros(l.Spec) {
+			return nil, usage.Errorf("the repository of the installed location %s %s", l.Name, liesInVeleros)
+		}
+	}
+	if err := mover.EnsureNamespace(ctx, cluster.Typed, namespace); err != nil {
 		return nil, err
 	}
 	for _, configMap := range c.ConfigMaps {
@@ -52,6 +60,9 @@ func (c *Config) Apply(ctx context.Context, cluster *kube.Cluster, namespace, ve
 	}
 	for _, l := range c.Locations {
 		a.applyLocation(ctx, l.DeepCopy())
+		if l.Spec.Default {
+			a.completeDefault(ctx, l)
+		}
 	}
 	for _, s := range c.Schedules {
 		create(ctx, a, schedules, s, func(s *v1alpha1.Schedule) v1alpha1.ScheduleSpec { return s.Spec })
@@ -63,7 +74,7 @@ func (a *applier) path(r kube.Resource, name string) string {
 	return r.Path(r.Versions[0], a.namespace, name)
 }
 
-func (a *applier) prepare(ctx context.Context) error {
+func (a *applier) readInstalled(ctx context.Context) error {
 	objects, err := a.cluster.ListAll(ctx, a.path(locations, ""))
 	if apierrors.IsNotFound(err) {
 		return usage.Errorf("the cluster does not serve Cofferdam's Schedules and locations: run `cofferdam install` first")
@@ -78,7 +89,7 @@ func (a *applier) prepare(ctx context.Context) error {
 		}
 		a.installed = append(a.installed, l)
 	}
-	return mover.EnsureNamespace(ctx, a.cluster.Typed, a.namespace)
+	return nil
 }
 
 func (a *applier) record(r kube.Resource, name string, outcome v1alpha1.Outcome, message string, err error) {
@@ -117,7 +128,7 @@ func create[T, S any, P interface {
 
 func (a *applier) applyLocation(ctx context.Context, l *v1alpha1.BackupStorageLocation) {
 	if i := slices.IndexFunc(a.installed, func(other *v1alpha1.BackupStorageLocation) bool { return other.Name == l.Name }); i >= 0 {
-		a.complete(ctx, a.installed[i], l)
+		a.complete(ctx, a.installed[i], l, "it existed")
 		return
 	}
 	for _, ref := range []*v1alpha1.SecretKey{l.Spec.Credential, l.Spec.ObjectStorage.CACertRef} {
@@ -126,7 +137,7 @@ func (a *applier) applyLocation(ctx context.Context, l *v1alpha1.BackupStorageLo
 		}
 	}
 	// Two defaults would leave the cluster with none.
-	if slices.ContainsFunc(a.installed, func(other *v1alpha1.BackupStorageLocation) bool { return other.Spec.Default }) {
+	if a.installedDefault() != nil {
 		l.Spec.Default = false
 	}
 	create(ctx, a, locations, l, func(l *v1alpha1.BackupStorageLocation) v1alpha1.BackupStorageLocationSpec { return l.Spec })
@@ -134,6 +145,21 @@ func (a *applier) applyLocation(ctx context.Context, l *v1alpha1.BackupStorageLo
 		if _, err := location.Config(ctx, a.cluster.Typed, l); err != nil {
 			result.Message = "it cannot be used yet: " + err.Error()
 		}
+	}
+}
+
+func (a *applier) installedDefault() *v1alpha1.BackupStorageLocation {
+	if i := slices.IndexFunc(a.installed, func(l *v1alpha1.BackupStorageLocation) bool { return l.Spec.Default }); i >= 0 {
+		return a.installed[i]
+	}
+	return nil
+}
+
+// completeDefault gives an installed default of another name the settings of Velero's, since it gets that one's work.
+func (a *applier) completeDefault(ctx context.Context, converted *v1alpha1.BackupStorageLocation) {
+	if live := a.installedDefault(); live != nil && live.Name != converted.Name {
+		a.complete(ctx, live, converted, fmt.Sprintf("it stays the default in place of %s, for migrated backups and Schedules that name no location; "+
+			"it gains that one's settings", converted.Name))
 	}
 }
 
@@ -155,7 +181,7 @@ func (a *applier) copySecret(ctx context.Context, name string) {
 }
 
 // complete gives a location that exists what it leaves unset.
-func (a *applier) complete(ctx context.Context, live, converted *v1alpha1.BackupStorageLocation) {
+func (a *applier) complete(ctx context.Context, live, converted *v1alpha1.BackupStorageLocation, why string) {
 	wanted := live.DeepCopy()
 	location.FillDataPath(&wanted.Spec.DataPath, converted.Spec)
 	if wanted.Spec.Maintenance.PruneSchedule == "" {
@@ -175,5 +201,8 @@ func (a *applier) complete(ctx context.Context, live, converted *v1alpha1.Backup
 	if err == nil {
 		_, err = a.cluster.Patch(ctx, a.path(locations, live.Name), types.MergePatchType, patch, asMigration)
 	}
-	a.record(locations, live.Name, v1alpha1.OutcomeUpdated, "it existed, and keeps its repository and credentials", err)
+	if err == nil {
+		*live = *wanted // The default can be completed twice.
+	}
+	a.record(locations, live.Name, v1alpha1.OutcomeUpdated, why+", and keeps its repository and credentials", err)
 }

@@ -59,6 +59,9 @@ type Config struct {
 	Locations  []*v1alpha1.BackupStorageLocation
 	Schedules  []*v1alpha1.Schedule
 	Notes      []Note
+
+	// occupied are Velero's locations.
+	occupied []repository.Location
 }
 
 // Objects returns all that is to be created, each after what it refers to.

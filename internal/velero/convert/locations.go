@@ -21,6 +21,8 @@ import (
 // ownSuffix makes a prefix or bucket beside Velero's. Any other folder in its own makes its location Unavailable.
 const ownSuffix = "-cofferdam"
 
+const liesInVeleros = "lies in a location of Velero's, which Velero then takes for unavailable: give it a prefix or bucket of its own"
+
 type locationSpec struct {
 	Provider      string                 `json:"provider"`
 	ObjectStorage v1alpha1.ObjectStorage `json:"objectStorage"`
@@ -62,7 +64,7 @@ func (c *converter) convertLocations(manifests []Manifest) error {
 			c.notef(NotConverted, m.String(), "%v", err)
 			continue
 		}
-		all = append(all, l)
+		all, c.occupied = append(all, l), append(c.occupied, l.url)
 	}
 	chosen := slices.IndexFunc(all, func(l theirs) bool { return l.spec.Default })
 	if chosen < 0 {
@@ -70,7 +72,7 @@ func (c *converter) convertLocations(manifests []Manifest) error {
 	}
 	for i, l := range all {
 		l.spec.Default = i == chosen
-		if err := c.addLocation(l, all); err != nil {
+		if err := c.addLocation(l); err != nil {
 			return fmt.Errorf("%s: %w", l, err)
 		}
 	}
@@ -107,9 +109,9 @@ func unlessZero(d time.Duration) *metav1.Duration {
 	return &metav1.Duration{Duration: d}
 }
 
-func (c *converter) addLocation(l theirs, all []theirs) error {
+func (c *converter) addLocation(l theirs) error {
 	ours := &v1alpha1.BackupStorageLocation{TypeMeta: typeMeta(v1alpha1.BackupStorageLocationKind), ObjectMeta: c.meta(l.Manifest), Spec: l.spec}
-	if err := c.place(&ours.Spec, all); err != nil {
+	if err := c.place(&ours.Spec); err != nil {
 		return err
 	}
 	url, err := location.URL(ours.Spec)
@@ -145,21 +147,22 @@ func outside(l theirs) repository.Location {
 	return l.url
 }
 
+func (c *Config) inVeleros(spec v1alpha1.BackupStorageLocationSpec) bool {
+	url, err := location.URL(spec)
+	return err == nil && slices.ContainsFunc(c.occupied, func(theirs repository.Location) bool { return theirs.Holds(url) })
+}
+
 // place moves a spec from Velero's prefix to one that lies in none of Velero's locations.
-func (c *converter) place(spec *v1alpha1.BackupStorageLocationSpec, all []theirs) error {
-	inVeleros := func() bool {
-		url, err := location.URL(*spec)
-		return err == nil && slices.ContainsFunc(all, func(l theirs) bool { return l.url.Holds(url) })
-	}
+func (c *converter) place(spec *v1alpha1.BackupStorageLocationSpec) error {
 	storage := &spec.ObjectStorage
 	if spec.Default && !c.Repo.IsZero() && !c.Repo.IsDirectory() {
-		if err := c.placeAtRepo(spec); err != nil || !inVeleros() {
+		if err := c.placeAtRepo(spec); err != nil || !c.inVeleros(*spec) {
 			return err
 		}
-		return fmt.Errorf("--repo %s lies in a location of Velero's, which Velero then takes for unavailable: give it a prefix or bucket of its own", c.Repo)
+		return fmt.Errorf("--repo %s %s", c.Repo, liesInVeleros)
 	}
 	prefix := storage.Prefix
-	if storage.Prefix += ownSuffix; inVeleros() {
+	if storage.Prefix += ownSuffix; c.inVeleros(*spec) {
 		storage.Bucket, storage.Prefix = storage.Bucket+ownSuffix, prefix
 	}
 	return nil
