@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"strings"
 
-	"github.com/tidwall/gjson"
-
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/kube"
 )
@@ -22,11 +20,12 @@ const (
 
 // clues are what an archive's objects say of volumes. They share no memory with the objects.
 type clues struct {
+	budget *budget
 	claims map[objectKey]claim
 	// podClaims maps a pod's volumes to their claims.
 	podClaims map[podVolume]string
 	// optedIn are the volumes that pods asked Velero to copy, and restic those that say that restic did.
-	optedIn, restic []podVolume
+	optedIn, restic map[podVolume]bool
 	uploads         []dataUpload
 	snapshots       map[objectKey]volumeSnapshot
 	contents        map[string]v1alpha1.KeptSnapshot
@@ -54,9 +53,9 @@ type volumeSnapshot struct {
 	kept v1alpha1.KeptSnapshot
 }
 
-func newClues() *clues {
+func newClues(budget *budget) *clues {
 	return &clues{
-		claims: map[objectKey]claim{}, podClaims: map[podVolume]string{},
+		budget: budget, claims: map[objectKey]claim{}, podClaims: map[podVolume]string{}, optedIn: map[podVolume]bool{}, restic: map[podVolume]bool{},
 		snapshots: map[objectKey]volumeSnapshot{}, contents: map[string]v1alpha1.KeptSnapshot{},
 	}
 }
@@ -64,9 +63,16 @@ func newClues() *clues {
 // own returns a copy of bounded length.
 func own(text string) string { return strings.Clone(brief(text)) }
 
-func (c *clues) take(e entry) {
-	text := func(path string) string { return own(e.Get(path).Str) }
-	note := func(key string) string { return own(e.Annotation(key)) }
+func (c *clues) take(e entry) error {
+	cost := resultCost
+	keep := func(text string) string {
+		text = own(text)
+		cost += len(text)
+		return text
+	}
+	text := func(path string) string { return keep(e.Get(path).Str) }
+	note := func(key string) string { return keep(e.Annotation(key)) }
+	label := func(key string) string { return keep(e.Label(key)) }
 	switch key := (objectKey{e.Namespace, e.Name}); e.resource {
 	case kube.Claims:
 		c.claims[key] = claim{
@@ -74,10 +80,10 @@ func (c *clues) take(e entry) {
 			snapshot: note(snapshotNameMark), upload: note(dataUploadAnnotation),
 		}
 	case kube.Pods:
-		c.takePod(e.Object)
+		return c.takePod(e.Object)
 	case dataUploads:
 		c.uploads = append(c.uploads, dataUpload{
-			name: key.String(), backupUID: own(e.Label("velero.io/backup-uid")),
+			name: key.String(), backupUID: label("velero.io/backup-uid"),
 			claim: objectKey{text("spec.sourceNamespace"), text("spec.sourcePVC")},
 			mover: text("spec.datamover"), class: text("spec.csiSnapshot.snapshotClass"),
 			status: transferStatus{Phase: text("status.phase"), Snapshot: text("status.snapshotID"), Message: text("status.message")},
@@ -95,28 +101,33 @@ func (c *clues) take(e entry) {
 			Driver: text("spec.driver"), Handle: cmp.Or(text("status.snapshotHandle"), text("spec.source.snapshotHandle")),
 			Content: e.Name, RestoreSize: e.Get("status.restoreSize").Int(), GroupHandle: text("status.volumeGroupSnapshotHandle"),
 		}
-		kept.Labels, kept.Annotations = chosen(e.Label, managedByLabel), chosen(e.Annotation, secretAnnotation+"name", secretAnnotation+"namespace")
+		kept.Labels, kept.Annotations = chosen(label, managedByLabel), chosen(note, secretAnnotation+"name", secretAnnotation+"namespace")
 		c.contents[e.Name] = kept
+	default:
+		return nil
 	}
+	return c.budget.spend(cost)
 }
 
 // chosen returns the labels or annotations of these keys, or nil if none is set.
 func chosen(get func(key string) string, keys ...string) (marks map[string]string) {
 	for _, key := range keys {
-		if get(key) == "" {
+		value := get(key)
+		if value == "" {
 			continue
 		}
 		if marks == nil {
 			marks = map[string]string{}
 		}
-		marks[key] = own(get(key))
+		marks[key] = value
 	}
 	return marks
 }
 
-func (c *clues) takePod(pod kube.Object) {
+// takePod leaves the charge for a pod's volumes to costOf.
+func (c *clues) takePod(pod kube.Object) error {
 	at := func(volume string) podVolume { return podVolume{pod.Namespace, pod.Name, own(volume)} }
-	for _, volume := range pod.Get("spec.volumes").Array() {
+	for _, volume := range pod.Get("spec.volumes").ForEach {
 		name := volume.Get("name").Str
 		if claim := volume.Get("persistentVolumeClaim.claimName").Str; claim != "" {
 			c.podClaims[at(name)] = own(claim)
@@ -126,13 +137,16 @@ func (c *clues) takePod(pod kube.Object) {
 	}
 	for name := range strings.SplitSeq(pod.Annotation(optInAnnotation), ",") {
 		if c.podClaims[at(name)] != "" {
-			c.optedIn = append(c.optedIn, at(name))
+			c.optedIn[at(name)] = true
 		}
 	}
-	pod.Meta("annotations").ForEach(func(key, _ gjson.Result) bool {
-		if volume, found := strings.CutPrefix(key.Str, resticAnnotation); found {
-			c.restic = append(c.restic, at(volume))
+	for key := range pod.Meta("annotations").ForEach {
+		if volume, found := strings.CutPrefix(key.Str, resticAnnotation); found && !c.restic[at(volume)] {
+			if err := c.budget.spend(resultCost + len(pod.Name) + len(volume)); err != nil {
+				return err
+			}
+			c.restic[at(volume)] = true
 		}
-		return true
-	})
+	}
+	return nil
 }

@@ -80,7 +80,8 @@ func (i *importer) readObjects(ctx context.Context, writer *archive.Writer) (cap
 	if err != nil {
 		return 0, err
 	}
-	objects, clues := newObjects(writer), newClues()
+	budget := newBudget()
+	objects, clues := newObjects(writer, budget), newClues(budget)
 	defer objects.abort()
 	var done int64
 	err = i.bucket.unpack(ctx, i.source.folder, archiveFile, func(in io.Reader) error {
@@ -99,7 +100,7 @@ func (i *importer) readObjects(ctx context.Context, writer *archive.Writer) (cap
 	if err != nil {
 		return 0, err
 	}
-	i.report.Volumes = findVolumes(i.source, side, clues)
+	i.report.Volumes = findVolumes(i.source, side, clues, i.report.Objects)
 	i.report.Warnings = slices.Concat(i.report.Warnings, side.results.Errors.lines("error"), side.results.Warnings.lines("warning"))
 	if captured, err = objects.finish(ctx, &i.report); err == nil && captured == 0 {
 		i.report.Warnings = append(i.report.Warnings, "the backup holds no object")
@@ -113,7 +114,9 @@ func takeEntry(ctx context.Context, objects *objects, clues *clues, e entry) (is
 		return false, err
 	}
 	if e.preferred {
-		clues.take(e)
+		if err := clues.take(e); err != nil {
+			return true, err
+		}
 	}
 	if isBookkeeping(e) {
 		return true, nil
@@ -130,13 +133,16 @@ func (i *importer) checkAgainst(resourceList map[string][]string, objects *objec
 		i.report.Warnings = append(i.report.Warnings, "the backup has no resource list, so only its checksum vouches for the archive")
 		return nil
 	}
-	missing, unlisted := objects.compare(resourceList)
+	name := i.source.folder
+	missing, unlisted, err := objects.compare(resourceList)
+	if err != nil {
+		return fmt.Errorf("%s: %w", name+resourceListFile, err)
+	}
 	if len(missing) > 0 && i.source.phase() == v1alpha1.PhaseCompleted {
 		var names []string
 		for _, object := range missing {
 			names = append(names, object.String())
 		}
-		name := i.source.folder
 		return fmt.Errorf("%s: %w", name+archiveFile, invalidf("it lacks what Velero's list has: %s; to use the rest, work on a copy of the bucket without %s",
 			usage.Enumerate(names), name+resourceListFile))
 	}

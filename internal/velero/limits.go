@@ -15,8 +15,8 @@ const (
 	maxLogBytes      = 32 << 20
 	maxArchiveBytes  = 64 << 30
 	maxEntries       = 4_000_000
-	// maxLists counts the pairs of resource and API version in an archive.
-	maxLists = 10_000
+	// maxRetainedBytes bounds what stays in memory while an archive is imported and restored.
+	maxRetainedBytes = 1 << 30
 
 	// A document's depth, its values, and the items of its outermost list or object.
 	maxDepth   = 512
@@ -33,6 +33,28 @@ var ErrInvalid = errors.New("it is damaged or not as Velero writes it")
 
 func invalidf(format string, args ...any) error {
 	return fmt.Errorf("%w: %w", ErrInvalid, fmt.Errorf(format, args...))
+}
+
+// What a budget is charged, beyond the length of the text that is kept.
+const (
+	// itemCost is for an entry in a map or a list.
+	itemCost = 128
+	// resultCost is for what becomes a line of the report and of the log.
+	resultCost = 2 << 10
+	// listCost is for the open stream of one resource at one version.
+	listCost = 256 << 10
+)
+
+// budget is what is left of maxRetainedBytes.
+type budget struct{ left int64 }
+
+func newBudget() *budget { return &budget{maxRetainedBytes} }
+
+func (b *budget) spend(bytes int) error {
+	if b.left -= int64(bytes); b.left < 0 {
+		return invalidf("the backup's names and references need more than the limit of %d MiB of memory", maxRetainedBytes>>20)
+	}
+	return nil
 }
 
 // decodeJSON reads to the end of in, so that a checksum there is met.

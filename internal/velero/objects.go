@@ -8,8 +8,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tidwall/gjson"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/archive"
@@ -32,11 +34,12 @@ type objects struct {
 	// writer is nil in a dry run.
 	writer   *archive.Writer
 	runBytes int
+	budget   *budget
 
 	resources map[schema.GroupResource]*resource
 	// definitions hold the names that custom resources go by.
-	definitions  map[string]kube.Resource
-	lists, bytes int
+	definitions map[string]kube.Resource
+	bytes       int
 }
 
 type resource struct {
@@ -51,12 +54,17 @@ type list struct {
 	version   string
 	seen      map[objectKey]bool
 	preferred int
-	waiting   []kube.Object
-	streams   *archive.Streams
+	// largest is the size of the largest object, for which streams keeps a buffer.
+	largest int
+	waiting []kube.Object
+	streams *archive.Streams
 }
 
-func newObjects(writer *archive.Writer) *objects {
-	return &objects{writer: writer, runBytes: defaultRunBytes, resources: map[schema.GroupResource]*resource{}, definitions: map[string]kube.Resource{}}
+func newObjects(writer *archive.Writer, budget *budget) *objects {
+	return &objects{
+		writer: writer, runBytes: defaultRunBytes, budget: budget,
+		resources: map[schema.GroupResource]*resource{}, definitions: map[string]kube.Resource{},
+	}
 }
 
 // note records that the archive has an entry. It returns nil for a further copy of one.
@@ -74,8 +82,8 @@ func (o *objects) note(e entry) (*list, error) {
 	}
 	l := r.versions[e.version]
 	if l == nil {
-		if o.lists++; o.lists > maxLists {
-			return nil, invalidf("the archive has more than the limit of %d kinds and versions", maxLists)
+		if err := o.budget.spend(listCost); err != nil {
+			return nil, err
 		}
 		l = &list{version: e.version, seen: map[objectKey]bool{}}
 		r.versions[e.version] = l
@@ -84,6 +92,10 @@ func (o *objects) note(e entry) (*list, error) {
 	if l.seen[key] {
 		return nil, nil
 	}
+	if err := o.budget.spend(costOf(e) + max(len(e.JSON)-l.largest, 0)); err != nil {
+		return nil, err
+	}
+	l.largest = max(l.largest, len(e.JSON))
 	if l.seen[key] = true; e.preferred {
 		l.preferred++
 	}
@@ -93,11 +105,29 @@ func (o *objects) note(e entry) (*list, error) {
 	return l, nil
 }
 
+// costOf covers an object's name, and the references to owners and claims that the clues and a restore keep.
+func costOf(e entry) int {
+	item := itemCost + len(e.Namespace) + len(e.Name)
+	lists := []gjson.Result{e.Meta("ownerReferences"), e.PodSpec(e.resource).Get("volumes")}
+	if e.resource == kube.StatefulSets {
+		lists = append(lists, e.Get("spec.volumeClaimTemplates"))
+	}
+	cost := item
+	for _, list := range lists {
+		for _, reference := range list.ForEach {
+			cost += item + len(reference.Raw)
+		}
+	}
+	return cost
+}
+
 // store adds the object of an entry that was noted to its list.
 func (o *objects) store(ctx context.Context, l *list, e entry) error {
 	o.resources[e.resource].all[objectKey{e.Namespace, e.Name}] = true
 	if e.resource == kube.CRDs {
-		o.define(e.Object)
+		if err := o.define(e.Object); err != nil {
+			return err
+		}
 	}
 	if o.writer == nil {
 		return nil
@@ -117,15 +147,18 @@ func (o *objects) store(ctx context.Context, l *list, e entry) error {
 	return nil
 }
 
-func (o *objects) define(crd kube.Object) {
-	definition, err := kube.Decode[struct {
-		Spec struct {
-			Names kube.Resource `json:"names"`
-		} `json:"spec"`
-	}](crd)
-	if err == nil { // They are only a convenience.
-		o.definitions[crd.Name] = definition.Spec.Names
+func (o *objects) define(crd kube.Object) error {
+	names := crd.Get("spec.names")
+	distinct := func(field string) []string {
+		words := sets.New[string]()
+		for _, word := range names.Get(field).ForEach {
+			words.Insert(own(word.Str))
+		}
+		return sets.List(words.Delete(""))
 	}
+	definition := kube.Resource{Singular: own(names.Get("singular").Str), ShortNames: distinct("shortNames"), Categories: distinct("categories")}
+	o.definitions[crd.Name] = definition
+	return o.budget.spend(len(names.Raw) + itemCost*(1+len(definition.ShortNames)+len(definition.Categories)))
 }
 
 func (o *objects) flush(ctx context.Context, r *resource, l *list) error {
@@ -201,7 +234,7 @@ func failedObject(resource string, key objectKey, reason v1alpha1.Reason, messag
 }
 
 // compare returns what Velero's resource list has and the archive lacks, and the stored objects that the list lacks.
-func (o *objects) compare(resourceList map[string][]string) (missing []v1alpha1.ObjectResult, unlisted []string) {
+func (o *objects) compare(resourceList map[string][]string) (missing []v1alpha1.ObjectResult, unlisted []string, err error) {
 	listed := map[schema.GroupKind]map[objectKey]bool{}
 	for text, names := range resourceList {
 		cut := strings.LastIndexByte(text, '/')
@@ -213,6 +246,11 @@ func (o *objects) compare(resourceList map[string][]string) (missing []v1alpha1.
 			key := objectKey{name: name}
 			if namespace, name, namespaced := strings.Cut(name, "/"); namespaced {
 				key = objectKey{namespace, name}
+			}
+			if !listed[kind][key] {
+				if err := o.budget.spend(itemCost); err != nil {
+					return nil, nil, err
+				}
 			}
 			listed[kind][key] = true
 		}
@@ -231,9 +269,12 @@ func (o *objects) compare(resourceList map[string][]string) (missing []v1alpha1.
 	for kind, keys := range listed {
 		guess, _ := meta.UnsafeGuessKindToResource(kind.WithVersion(""))
 		for key := range keys {
+			if err := o.budget.spend(resultCost + len(kind.Group) + len(kind.Kind) + len(key.namespace) + len(key.name)); err != nil {
+				return nil, nil, err
+			}
 			missing = append(missing, failedObject(brief(cmp.Or(plurals[kind], guess.GroupResource().String())),
 				objectKey{brief(key.namespace), brief(key.name)}, v1alpha1.ReasonIncomplete, "Velero selected it, and failed to store it"))
 		}
 	}
-	return missing, unlisted
+	return missing, unlisted, nil
 }

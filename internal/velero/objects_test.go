@@ -94,10 +94,10 @@ func TestALargeArchiveIsStoredInRuns(t *testing.T) {
 	rand.New(rand.NewPCG(3, 4)).Shuffle(len(files), func(i, j int) { files[i], files[j] = files[j], files[i] })
 	writer, err := archive.NewWriter(ctx, s.repo)
 	require.NoError(t, err)
-	objects := newObjects(writer)
+	objects := newObjects(writer, newBudget())
 	objects.runBytes = 10_000
 	require.NoError(t, readTarball(bytes.NewReader(tarOf(t, files...)), func(e entry) error {
-		_, err := takeEntry(ctx, objects, newClues(), e)
+		_, err := takeEntry(ctx, objects, newClues(objects.budget), e)
 		require.Less(t, objects.bytes, objects.runBytes)
 		return err
 	}))
@@ -124,7 +124,7 @@ func TestVelerosOwnMarksAreUndone(t *testing.T) {
 				`"spec":{"selector":{"matchLabels":{"velero.io/dynamic-pv-restore":"x"}},"volumeName":"pv"}`)),
 		stored("pods", object("v1", "Pod", "shop", "p",
 			`,"annotations":{"backup.velero.io/backup-volumes":"v"},"labels":{"velero.io/backup-name":"older"}},"spec":{"initContainers":[`+
-				`{"name":"restore-wait","volumeMounts":[{"mountPath":"/restores/v"}]},{"name":"setup"}]}`)),
+				`{"name":"setup"},{"name":"restore-wait","volumeMounts":[{"mountPath":"/restores/v"}]}]}`)),
 		stored("pods", object("v1", "Pod", "shop", "own", `},"spec":{"initContainers":[{"name":"restore-wait"}]}`)),
 		stored("datauploads.velero.io", object("velero.io/v2alpha1", "DataUpload", "velero", "u", "")),
 		stored("volumesnapshots.snapshot.storage.k8s.io", object("snapshot.storage.k8s.io/v1", "VolumeSnapshot", "shop", "velero-c", `,"labels":{"velero.io/backup-name":"b"}}`)),
@@ -248,6 +248,55 @@ func TestHostileArchivesAreRefused(t *testing.T) {
 	require.ErrorContains(t, decodeJSON(endless(' '), 4<<20, &huge), "more than the limit of 4 MiB")
 }
 
+func TestWhatIsRetainedIsCharged(t *testing.T) {
+	t.Parallel()
+	// many repeats a pattern, in which # stands for a count.
+	many := func(pattern string) string {
+		items := make([]string, 10_000)
+		for i := range items {
+			items[i] = strings.ReplaceAll(pattern, "#", fmt.Sprint(i))
+		}
+		return strings.Join(items, ",")
+	}
+	pod := func(rest string) []file { return stored("pods", object("v1", "Pod", "shop", "p", rest)) }
+	crd := func(names string) []file {
+		return stored("customresourcedefinitions.apiextensions.k8s.io", object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", "c", `},"spec":{"names":{`+names+`}}`))
+	}
+	take := func(files []file, list ...string) error {
+		budget := &budget{1 << 20}
+		objects, clues := newObjects(nil, budget), newClues(budget)
+		err := readTarball(bytes.NewReader(tarOf(t, files...)), func(e entry) error {
+			_, err := takeEntry(t.Context(), objects, clues, e)
+			return err
+		})
+		if err == nil {
+			require.LessOrEqual(t, len(clues.optedIn), 1)
+			_, _, err = objects.compare(map[string][]string{"v1/Secret": list})
+		}
+		return err
+	}
+	require.NoError(t, take(slices.Concat(crd(`"shortNames":[`+many(`"a"`)+`]`), pod(`,"annotations":{"backup.velero.io/backup-volumes":"`+many("a")+`",`+
+		many(`"snapshot.velero.io/a":""`)+`}},"spec":{"volumes":[{"name":"a","ephemeral":{}}]}`))), "a repeat is kept once")
+
+	var kinds, claims []file
+	for i := range 500 {
+		claims = append(claims, claimFiles(fmt.Sprint("c", i), "")[0])
+		kinds = append(kinds, stored(fmt.Sprint("k", i), object("v1", "K", "", "k", ""))[0])
+	}
+	for name, err := range map[string]error{
+		"kinds": take(kinds), "claims": take(claims),
+		"volumes":     take(pod(`},"spec":{"volumes":[` + many(`{"name":"v#","ephemeral":{}}`) + `]}`)),
+		"restic":      take(pod(`,"annotations":{` + many(`"snapshot.velero.io/v#":""`) + `}}`)),
+		"owners":      take(pod(`,"ownerReferences":[` + many("0") + `]}`)),
+		"short names": take(crd(`"shortNames":[` + many(`"s#"`) + `]`)),
+		"categories":  take(crd(`"categories":[` + many(`"c#"`) + `]`)),
+		"missing":     take(nil, strings.Split(many("s#"), ",")[:1000]...),
+	} {
+		require.ErrorIs(t, err, ErrInvalid, name)
+		require.ErrorContains(t, err, "MiB of memory", name)
+	}
+}
+
 type endless byte
 
 func (e endless) Read(p []byte) (int, error) {
@@ -267,7 +316,8 @@ func FuzzReader(f *testing.F) {
 	f.Add(tarOf(f, configMap("a", "b")...), []byte(`{"v1/ConfigMap":["a/b","c"],"":[""]}`))
 	f.Add(tarOf(f, file{name: "../x", kind: tar.TypeLink}), []byte(`[{"pvcName":"c","pvcNamespace":"a","backupMethod":"CSISnapshot"}]`))
 	f.Fuzz(func(t *testing.T, unpacked, sideFile []byte) {
-		objects, clues := newObjects(nil), newClues()
+		budget := newBudget()
+		objects, clues := newObjects(nil, budget), newClues(budget)
 		err := readTarball(bytes.NewReader(unpacked), func(e entry) error {
 			require.True(t, kube.ValidName(e.Name))
 			require.NotContains(t, e.resource.String()+e.version+e.Namespace, "/")
@@ -291,8 +341,11 @@ func FuzzReader(f *testing.F) {
 			}
 		}
 		require.NotEmpty(t, d.backup().UID)
-		objects.compare(side.resourceList)
-		for _, volume := range findVolumes(d, side, clues) {
+		missing, _, err := objects.compare(side.resourceList)
+		if err != nil {
+			require.ErrorIs(t, err, ErrInvalid)
+		}
+		for _, volume := range findVolumes(d, side, clues, missing) {
 			require.Equal(t, volume.Outcome == v1alpha1.OutcomeCaptured, volume.Snapshot != "" || volume.Kept != nil, "%+v", volume)
 		}
 	})

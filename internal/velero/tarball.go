@@ -2,6 +2,7 @@ package velero
 
 import (
 	"archive/tar"
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -116,7 +117,7 @@ func parseEntry(path []string, text []byte) (entry, error) {
 	if err := checkShape(text); err != nil {
 		return entry{}, err
 	}
-	body := strings.TrimSpace(string(text))
+	body := string(bytes.TrimSpace(text)) // Trimmed after the copy, it would keep its padding in memory.
 	if !strings.HasPrefix(body, "{") || !gjson.Valid(body) {
 		return entry{}, invalidf("it is not a JSON object")
 	}

@@ -61,9 +61,9 @@ func undo(e entry) (kube.Object, error) {
 			paths = append(paths, "spec.selector")
 		}
 	case kube.Pods:
-		for i, container := range e.Get("spec.initContainers").Array() {
+		for i, container := range e.Get("spec.initContainers").ForEach {
 			if isRestoreWait(container) {
-				paths = append(paths, fmt.Sprintf("spec.initContainers.%d", i))
+				paths = append(paths, fmt.Sprintf("spec.initContainers.%d", i.Int()))
 				break
 			}
 		}

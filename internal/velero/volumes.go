@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/kube"
 )
 
 const restoreWithVelero = "restore it with Velero, and back the result up with Cofferdam"
@@ -23,7 +24,7 @@ type volumeFinder struct {
 
 // findVolumes returns a result for each claim, and for each other volume that Velero copied.
 // A Snapshot in them is one of Velero's, and has not been looked for.
-func findVolumes(d *description, side *sideFiles, c *clues) []v1alpha1.VolumeResult {
+func findVolumes(d *description, side *sideFiles, c *clues, missing []v1alpha1.ObjectResult) []v1alpha1.VolumeResult {
 	f := &volumeFinder{clues: c, backup: d, side: side, found: map[string]v1alpha1.VolumeResult{}}
 	// The first to speak of a volume decides, unless a later one has data. Velero's own restore trusts them in this order.
 	f.fromPodVolumeBackups()
@@ -32,6 +33,7 @@ func findVolumes(d *description, side *sideFiles, c *clues) []v1alpha1.VolumeRes
 	f.fromVolumeInfos()
 	f.fromCloudSnapshots()
 	f.withoutData()
+	f.ofMissingClaims(missing)
 	return slices.SortedFunc(maps.Values(f.found), func(a, b v1alpha1.VolumeResult) int { return cmp.Compare(a.String(), b.String()) })
 }
 
@@ -86,9 +88,13 @@ func transferred(v v1alpha1.VolumeResult, status transferStatus) v1alpha1.Volume
 	}
 }
 
-func fileSystemBackup(v v1alpha1.VolumeResult, uploader string, status transferStatus) v1alpha1.VolumeResult {
+func liveCopy(v v1alpha1.VolumeResult) v1alpha1.VolumeResult {
 	v.Method, v.Rule = v1alpha1.VolumeMethodLiveCopy, "Velero's file-system backup"
-	if v = transferred(v, status); v.Snapshot != "" && uploader != "kopia" {
+	return v
+}
+
+func fileSystemBackup(v v1alpha1.VolumeResult, uploader string, status transferStatus) v1alpha1.VolumeResult {
+	if v = transferred(liveCopy(v), status); v.Snapshot != "" && uploader != "kopia" {
 		return failed(v, v1alpha1.ReasonUnsupported, "its data is in a %.40s repository, which Cofferdam cannot read: %s", cmp.Or(uploader, "restic"), restoreWithVelero)
 	}
 	return v
@@ -127,7 +133,7 @@ func (f *volumeFinder) fromPodVolumeBackups() {
 		v := f.ofPod(at, cmp.Or(b.Metadata.Annotations.Claim, byUID[b.Spec.Tags.ClaimUID]))
 		f.add(fileSystemBackup(v, b.Spec.Uploader, b.Status))
 	}
-	for _, at := range f.restic {
+	for at := range f.restic {
 		f.add(fileSystemBackup(f.ofPod(at, ""), "", transferStatus{Phase: "Completed", Snapshot: resticAnnotation}))
 	}
 }
@@ -176,10 +182,13 @@ func (f *volumeFinder) fromVolumeInfos() {
 		}
 		v, status := ofClaim(key), transferStatus{Phase: "Completed", Snapshot: cmp.Or(info.PodVolume.Snapshot, info.Movement.Snapshot)}
 		switch {
+		case info.Method == "PodVolumeBackup":
+			if info.outcome() == v1alpha1.OutcomeFailed {
+				status.Phase = "Failed"
+			}
+			f.add(fileSystemBackup(v, info.PodVolume.Uploader, status))
 		case info.outcome() == v1alpha1.OutcomeFailed:
 			f.add(failed(v, v1alpha1.ReasonVolumeFailed, "Velero failed to save its data: see the backup's log"))
-		case info.Method == "PodVolumeBackup":
-			f.add(fileSystemBackup(v, info.PodVolume.Uploader, status))
 		case info.Method == "CSISnapshot" && info.Moved:
 			f.add(movedSnapshot(v, info.Movement.Mover, status))
 		case info.Method == "CSISnapshot":
@@ -210,30 +219,55 @@ func (f *volumeFinder) fromCloudSnapshots() {
 
 // withoutData tells the claims that Velero passed over from those whose data should be there and is not.
 func (f *volumeFinder) withoutData() {
-	reasons, asked := map[objectKey]string{}, map[objectKey]string{}
+	reasons, asked := map[objectKey]skipReasons{}, map[objectKey]string{}
 	for _, info := range f.side.volumes {
 		if info.Skipped {
-			reasons[objectKey{info.Namespace, info.Claim}] = cmp.Or(brief(strings.TrimSuffix(info.SkippedReason, ";")), "it gave no reason")
+			reasons[objectKey{info.Namespace, info.Claim}] = skipReasons(info.SkippedReason)
 		}
 	}
-	for _, at := range f.optedIn {
+	for at := range f.optedIn {
 		asked[objectKey{at.namespace, f.podClaims[at]}] = at.pod
 	}
 	for key, claim := range f.claims {
-		switch v := ofClaim(key); {
+		switch v, why := ofClaim(key), reasons[key]; {
 		case f.known(key):
 		case claim.volume == "":
 			f.add(skipped(v, v1alpha1.ReasonNotBound, "the claim had no volume yet, and so no data"))
 		case claim.upload != "" || claim.snapshot != "":
 			f.add(failed(v, v1alpha1.ReasonVolumeFailed, "Velero took a snapshot of it, and the backup does not say where that went"))
-		case reasons[key] != "":
-			f.add(skipped(v, v1alpha1.ReasonNoData, "Velero saved nothing of it: "+reasons[key]))
-		case asked[key] != "":
-			f.add(failed(v, v1alpha1.ReasonVolumeFailed, "pod %s asked for a file-system backup of it, and Velero recorded none", asked[key]))
-		case f.backup.phase() != v1alpha1.PhaseCompleted:
-			f.add(failed(v, v1alpha1.ReasonVolumeFailed, "Velero saved nothing of it, in a backup that had errors"))
+		case why.copyFailed():
+			f.add(failed(liveCopy(v), v1alpha1.ReasonVolumeFailed, "Velero could not make its file-system backup%s", why.suffix()))
+		case asked[key] != "" && !why.byPolicy():
+			f.add(failed(liveCopy(v), v1alpha1.ReasonVolumeFailed, "pod %s asked for a file-system backup of it, and Velero recorded none%s", asked[key], why.suffix()))
+		case f.backup.phase() != v1alpha1.PhaseCompleted && !why.byPolicy() && !why.optedOut():
+			f.add(failed(v, v1alpha1.ReasonVolumeFailed, "Velero saved nothing of it, in a backup that had errors%s", why.suffix()))
 		default:
-			f.add(skipped(v, v1alpha1.ReasonNoData, "Velero saved nothing of it"))
+			f.add(skipped(v, v1alpha1.ReasonNoData, "Velero saved nothing of it"+why.suffix()))
 		}
 	}
+}
+
+// ofMissingClaims covers the claims that Velero listed and did not store, as it does when their snapshot fails.
+func (f *volumeFinder) ofMissingClaims(missing []v1alpha1.ObjectResult) {
+	for _, object := range missing {
+		if object.Resource == kube.Claims.String() {
+			f.add(failed(ofClaim(objectKey{object.Namespace, object.Name}), v1alpha1.ReasonVolumeFailed, "Velero failed to back it up: see the backup's log"))
+		}
+	}
+}
+
+// skipReasons is a list of "METHOD: REASON;". Velero calls a volume skipped whether that was wanted or not.
+type skipReasons string
+
+func (r skipReasons) byPolicy() bool { return strings.Contains(string(r), "resource polic") }
+
+func (r skipReasons) optedOut() bool { return strings.Contains(string(r), "podvolume: opted out") }
+
+// copyFailed reports whether Velero chose a file-system backup, and then did not start it.
+func (r skipReasons) copyFailed() bool {
+	return strings.Contains(string(r), "podvolume: ") && !r.optedOut() && !r.byPolicy()
+}
+
+func (r skipReasons) suffix() string {
+	return strings.TrimSuffix(": "+brief(strings.TrimSuffix(string(r), ";")), ": ")
 }

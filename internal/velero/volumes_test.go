@@ -54,7 +54,8 @@ func TestEveryFateOfAVolumeIsNamed(t *testing.T) {
 
 	const kopia = `,"uploaderType":"kopia"`
 	files := slices.Concat(
-		stored("pods", object("v1", "Pod", "shop", "web", `,"annotations":{"backup.velero.io/backup-volumes":"a,scratch"}},"spec":{"volumes":[`+
+		stored("pods", object("v1", "Pod", "shop", "web", `,"annotations":{"backup.velero.io/backup-volumes":"a,c,d,scratch"}},"spec":{"volumes":[`+
+			`{"name":"c","persistentVolumeClaim":{"claimName":"host-path"}},{"name":"d","persistentVolumeClaim":{"claimName":"overruled"}},`+
 			`{"name":"a","persistentVolumeClaim":{"claimName":"asked"}},{"name":"b","persistentVolumeClaim":{"claimName":"by-pod"}},{"name":"scratch","emptyDir":{}}]}`)),
 		uploadFiles("moved", "", done), uploadFiles("move-failed", "", `"phase":"Failed","message":"no room"`), uploadFiles("third-party", `,"datamover":"acme"`, done),
 		claimFiles("upload-lost", `"velero.io/data-upload-name":"velero/gone"`), claimFiles("kept", `"velero.io/volume-snapshot-name":"velero-kept"`),
@@ -64,7 +65,7 @@ func TestEveryFateOfAVolumeIsNamed(t *testing.T) {
 			`,"labels":{"velero.io/backup-name":"b","snapshot.storage.kubernetes.io/managed-by":"node1"}},"spec":{"driver":"disk"},"status":{"snapshotHandle":"h","restoreSize":7}`)),
 		stored("persistentvolumeclaims", object("v1", "PersistentVolumeClaim", "shop", "pending", "")),
 	)
-	for _, name := range strings.Fields("copied by-uid by-pod second-try restic old-restic copy-failed was-empty snapshot-lost cloud old-cloud asked skipped ignored") {
+	for _, name := range strings.Fields("copied by-uid by-pod second-try restic old-restic copy-failed was-empty snapshot-lost cloud old-cloud asked skipped ignored no-agent host-path overruled") {
 		files = append(files, claimFiles(name, "")...)
 	}
 	s.backup("b", "Completed", files...)
@@ -78,6 +79,9 @@ func TestEveryFateOfAVolumeIsNamed(t *testing.T) {
 		podVolumeBackupOf("x", "snapshot-lost", kopia, `"phase":"Completed","snapshotID":"0123"`),
 	}, ",")+"]")
 	s.side("b", volumeInfoFile, `[{"pvcNamespace":"shop","pvcName":"cloud","backupMethod":"NativeSnapshot","nativeSnapshotInfo":{"snapshotHandle":"snap-1"}},
+		{"pvcNamespace":"shop","pvcName":"no-agent","skipped":true,"skippedReason":"podvolume: encountered a problem with backing up the PVC of pod shop/db: no agent;"},
+		{"pvcNamespace":"shop","pvcName":"host-path","skipped":true,"skippedReason":"volumeSnapshot: not satisfy the criteria;"},
+		{"pvcNamespace":"shop","pvcName":"overruled","skipped":true,"skippedReason":"any: skipped due to resource policy ;"},
 		{"pvcNamespace":"shop","pvcName":"skipped","skipped":true,"skippedReason":"by policy;"}]`)
 	s.side("b", cloudFile, `[{"spec":{"persistentVolumeName":"pv-old-cloud"},"status":{"providerSnapshotID":"snap-2"}}]`)
 
@@ -93,7 +97,8 @@ func TestEveryFateOfAVolumeIsNamed(t *testing.T) {
 		"copy-failed": "Failed .*the pod went", "move-failed": "Failed .*no room", "upload-lost": "Failed .*does not say where",
 		"asked": "Failed .*pod web asked for a file-system backup", "was-empty": "Skipped .* NoData .*was empty",
 		"skipped": "Skipped .* NoData Velero saved nothing of it: by policy$", "ignored": "Skipped .* NoData Velero saved nothing of it$",
-		"pending": "Skipped .* NotBound",
+		"pending": "Skipped .* NotBound", "overruled": "Skipped .* NoData .*resource policy",
+		"no-agent": "Failed LiveCopy .*shop/db: no agent$", "host-path": "Failed LiveCopy .*pod web asked",
 	}
 	require.Len(t, b.report.Volumes, len(want))
 	for name, pattern := range want {
@@ -108,9 +113,15 @@ func TestEveryFateOfAVolumeIsNamed(t *testing.T) {
 	require.Equal(t, &v1alpha1.KeptSnapshot{Driver: "disk", Handle: "h", Content: "content", RestoreSize: 7, Labels: map[string]string{managedByLabel: "node1"}},
 		b.volume(t, "shop/kept").Kept)
 
-	s.backup("errors", "PartiallyFailed", claimFiles("ignored", "")...)
+	s.backup("errors", "PartiallyFailed", slices.Concat(claimFiles("ignored", ""), claimFiles("unexplained", ""), claimFiles("opted-out", ""))...)
+	s.side("errors", resourceListFile, `{"v1/PersistentVolumeClaim":["shop/ignored","shop/unexplained","shop/opted-out","shop/dropped"]}`)
+	s.side("errors", volumeInfoFile, `[{"pvcNamespace":"shop","pvcName":"unexplained","skipped":true,"skippedReason":"volumeSnapshot: not satisfy the criteria;"},
+		{"pvcNamespace":"shop","pvcName":"opted-out","skipped":true,"skippedReason":"podvolume: opted out due to annotation in pod web;"}]`)
 	s.migrate("errors")
-	require.Equal(t, v1alpha1.OutcomeFailed, read(t, s.repo, "errors").volume(t, "shop/ignored").Outcome, "the error may have been its own")
+	b = read(t, s.repo, "errors")
+	for name, outcome := range map[string]v1alpha1.Outcome{"ignored": "Failed", "unexplained": "Failed", "dropped": "Failed", "opted-out": "Skipped"} {
+		require.Equal(t, outcome, b.volume(t, "shop/"+name).Outcome, name)
+	}
 }
 
 func TestMigrationCanBeRunAgain(t *testing.T) {
