@@ -70,8 +70,10 @@ type RestoreSpec struct {
 	PreserveNodePorts *bool `json:"preserveNodePorts,omitempty"`
 	// RestoreStatus chooses the resources whose status is restored. Unset means custom resources.
 	RestoreStatus *StatusSelection `json:"restoreStatus,omitempty"`
-	// RestorePVs, when false, creates claims without filling them.
+	// RestorePVs, when false, restores no data that came from a snapshot. Live copies are still restored.
 	RestorePVs *bool `json:"restorePVs,omitempty"`
+	// SkipVolumeData creates claims without filling them.
+	SkipVolumeData bool `json:"skipVolumeData,omitempty"`
 	// ReattachVolumes binds claims to the disks that they had, instead of new ones.
 	ReattachVolumes bool `json:"reattachVolumes,omitempty"`
 

@@ -96,7 +96,8 @@ func (f *restoreFlags) add(cmd *cobra.Command) {
 	flags.BoolVar(&f.details, "details", false, "list every object's outcome")
 	flags.Var(flagvalue.Enum("POLICY", &spec.ExistingResourcePolicy, v1alpha1.ExistingResourceNone, v1alpha1.ExistingResourceUpdate),
 		"existing-resource-policy", "for an object that exists and differs: none leaves it, update replaces it")
-	addOptionalSwitch(flags, &spec.RestorePVs, "restore-volumes", "with =false, create claims without filling them")
+	flags.BoolVar(&spec.SkipVolumeData, "skip-volume-data", false, "create claims without filling them")
+	addOptionalSwitch(flags, &spec.RestorePVs, "restore-volumes", "with =false, restore no data from snapshots; live copies are still restored")
 	flags.BoolVar(&spec.ReattachVolumes, "reattach-volumes", false, "bind claims to the disks that they had, instead of new ones")
 	flags.BoolVar(&f.inPlace, "in-place", false, "overwrite the data of existing claims, stopping their workloads meanwhile; restores no objects")
 	flags.BoolVar(&f.scope.ReplaceLost, "replace-lost", false, "replace node-local claims whose node is gone, and fill them from their last backup")
@@ -163,31 +164,37 @@ func (a *app) createRestore(ctx context.Context, f *restoreFlags) error {
 	if a.settings.veleroRepo == "" {
 		return a.withRepository(ctx, writeUnless(f.dryRun), run)
 	}
-	name, err := a.veleroBackupToRestore(ctx, f.restore.Spec)
-	if err != nil {
+	if err := a.pinVeleroBackup(ctx, &f.restore.Spec); err != nil {
 		return err
 	}
 	a.borrowImage(ctx, cluster)
-	return a.withVelero(ctx, []string{name}, run)
+	return a.withVelero(ctx, []string{f.restore.Spec.BackupName}, run)
 }
 
-// veleroBackupToRestore names the one backup of Velero's that has to be read.
-func (a *app) veleroBackupToRestore(ctx context.Context, spec v1alpha1.RestoreSpec) (string, error) {
+// pinVeleroBackup replaces a schedule with the backup that it stands for. The engine must not choose
+// again, since the import can give that backup a worse phase than Velero did.
+func (a *app) pinVeleroBackup(ctx context.Context, spec *v1alpha1.RestoreSpec) error {
 	if spec.BackupName != "" {
-		return spec.BackupName, nil
+		return nil
 	}
 	if spec.ScheduleName == "" {
-		return "", usage.Errorf("name Velero's backup with --from-backup")
+		return usage.Errorf("name Velero's backup with --from-backup")
 	}
 	backups, err := a.listBackups(ctx, choice{})
 	if err != nil {
-		return "", err
+		return err
 	}
-	b, err := restore.NewestOfSchedule(backups, spec, a.engineEnv().ClusterName)
+	for _, b := range backups {
+		if b.Status.Phase == phaseUnreadable {
+			a.meter.Noticef("Warning: backup %s cannot be read, and was passed over: %s", b.Name, b.Status.FailureReason)
+		}
+	}
+	b, err := restore.NewestOfSchedule(backups, *spec, a.engineEnv().ClusterName)
 	if err != nil {
-		return "", err
+		return err
 	}
-	return b.Name, nil
+	spec.BackupName, spec.ScheduleName, spec.AllowPartiallyFailed = b.Name, "", false
+	return nil
 }
 
 func (a *app) runRestore(ctx context.Context, cluster *kube.Cluster, repo *repository.Repository, f *restoreFlags) error {

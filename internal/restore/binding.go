@@ -111,7 +111,7 @@ func describeClass(class, provisioner string) string {
 func (s *storage) reattach(v *volume, disk *corev1.PersistentVolume) {
 	switch {
 	case v.fill && v.saved.Block:
-		v.fail("filling the old block volume %s would overwrite it: add --restore-volumes=false to use it as it is", v.oldName)
+		v.fail("filling the old block volume %s would overwrite it: add --skip-volume-data to use it as it is", v.oldName)
 	case disk == nil && v.old == nil:
 		v.fail("its old volume %s is neither in the cluster nor among the objects to restore", v.oldName)
 	case disk == nil:

@@ -175,7 +175,7 @@ func (r *run) move(ctx context.Context, groups []mover.Group) error {
 	return r.runMovers(ctx, r.toHold(), groups, func(v *volume, outcome mover.Outcome) {
 		switch {
 		case errors.Is(outcome.Err, filetree.ErrNotEmpty):
-			v.fail("%v. Nothing was overwritten: --in-place replaces the data, and --restore-volumes=false keeps it", outcome.Err)
+			v.fail("%v. Nothing was overwritten: --in-place replaces the data, and --skip-volume-data keeps it", outcome.Err)
 		case outcome.Err != nil:
 			v.fail("%s", r.explainFailure(outcome))
 		case v.fill:

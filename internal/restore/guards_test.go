@@ -82,7 +82,7 @@ func TestUnfilledClaimIsNeverTakenForData(t *testing.T) {
 	withData := func(spec *v1alpha1.BackupSpec) { spec.SkipVolumeData = false }
 	require.Equal(t, v1alpha1.ReasonIncomplete, s.source.tryBackup("later", withData).is(v1alpha1.PhasePartiallyFailed).Report.Volumes[0].Reason)
 	s.source.tryRestore().is(v1alpha1.PhasePartiallyFailed).expect("deployments.apps/$ns/web", failed, v1alpha1.ReasonVolumeFailed)
-	s.source.restore(func(spec *v1alpha1.RestoreSpec) { spec.RestorePVs = new(false) })
+	s.source.restore(func(spec *v1alpha1.RestoreSpec) { spec.SkipVolumeData = true })
 	require.Empty(t, s.source.get("persistentvolumeclaims/$ns/data").Annotation("cofferdam.dev/unfilled"))
 }
 

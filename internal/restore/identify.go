@@ -189,8 +189,11 @@ func NewestOfSchedule(backups []*v1alpha1.Backup, spec v1alpha1.RestoreSpec, clu
 	case len(clusters) == 1:
 		return newest[clusters[0]], nil
 	case len(clusters) > 1:
-		return nil, usage.Errorf("the clusters %s each have a schedule %q: choose one with --cluster-name, or a backup with --from-backup",
-			usage.Enumerate(clusters), spec.ScheduleName)
+		var choices []string
+		for _, cluster := range clusters {
+			choices = append(choices, fmt.Sprintf("%s (of %s)", newest[cluster].Name, cluster))
+		}
+		return nil, usage.Errorf("several clusters have a schedule %q: give --from-backup one of their newest, %s", spec.ScheduleName, usage.Enumerate(choices))
 	case slices.Contains(schedules, engine.Label(spec.ScheduleName)):
 		return nil, usage.Errorf("schedule %q has no Completed backup; --allow-partially-failed takes one that lacks something", spec.ScheduleName)
 	}

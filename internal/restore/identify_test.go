@@ -82,5 +82,5 @@ func TestClustersThatShareAScheduleAreNotConfused(t *testing.T) {
 		require.Equal(t, want, b.Name)
 	}
 	_, err := restore.NewestOfSchedule(backups, v1alpha1.RestoreSpec{ScheduleName: "nightly"}, "new")
-	require.ErrorContains(t, err, "--cluster-name")
+	require.ErrorContains(t, err, "--from-backup one of their newest, good (of east), other (of west)")
 }

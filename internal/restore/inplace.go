@@ -28,6 +28,11 @@ func (r *run) restoreInPlace(ctx context.Context) error {
 	if err := r.chooseInPlace(ctx); err != nil {
 		return err
 	}
+	if len(r.restore.Spec.InPlace.Volumes) == 0 {
+		if err := r.settleStrays(ctx); err != nil {
+			return err
+		}
+	}
 	volumes := map[string][]*volume{}
 	for _, v := range r.toFill() {
 		volumes[v.result.Namespace] = append(volumes[v.result.Namespace], v)

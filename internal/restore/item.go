@@ -94,6 +94,8 @@ type contents struct {
 	owners map[types.UID]*item
 	// users lists, for each claim, the pods and workloads that mount it.
 	users map[*item][]*item
+	// strays are the selected volumes that have no claim in the backup.
+	strays []stray
 	// formerPods lists, for each workload, those of its saved pods that may have had hooks of their own.
 	formerPods map[*item][]formerPod
 

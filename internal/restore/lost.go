@@ -77,7 +77,7 @@ func chooseBackupOfLost(ctx context.Context, env engine.Env, spec *v1alpha1.Rest
 			return err
 		}
 	}
-	return usage.Errorf("no backup of cluster %q has a copy of all the data of %s: check --cluster-name, or name a backup with --from-backup",
+	return usage.Errorf("no backup of cluster %q has a copy of all the data of %s: name a backup with --from-backup",
 		env.ClusterName, usage.Enumerate(spec.InPlace.Volumes))
 }
 

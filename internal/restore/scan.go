@@ -25,6 +25,8 @@ type scanner struct {
 	byUID      map[types.UID]*item
 	references []reference
 	claimUses  []claimUse
+	// storedClaims has the backup's claims, selected or not.
+	storedClaims map[pick.Key]bool
 	// selectorServices have their Endpoints made for them.
 	selectorServices map[pick.Key]bool
 	withoutHistory   map[*item]bool
@@ -47,9 +49,9 @@ func (p *Plan) scan(ctx context.Context, resources []kube.Resource, filter *poli
 			byName: map[schema.GroupResource]*kind{}, owners: map[types.UID]*item{}, users: map[*item][]*item{},
 		},
 		edits: p.edits, specHasHooks: len(p.restore.Spec.Hooks.Resources) > 0,
-		byUID: map[types.UID]*item{}, selectorServices: map[pick.Key]bool{}, withoutHistory: map[*item]bool{},
+		byUID: map[types.UID]*item{}, selectorServices: map[pick.Key]bool{}, withoutHistory: map[*item]bool{}, storedClaims: map[pick.Key]bool{},
 	}
-	picker := pick.New(filter, resources)
+	picker := pick.New(filter, withServed(resources, p.catalog))
 	for _, round := range pick.Rounds(resources) {
 		for _, resource := range round {
 			if wanted, _ := picker.Wants(resource); !wanted {
@@ -58,6 +60,9 @@ func (p *Plan) scan(ctx context.Context, resources []kube.Resource, filter *poli
 			k := &kind{captured: resource, name: resource.GroupResource(), items: map[pick.Key]*item{}}
 			label := resource.String()
 			err := p.backup.Read(ctx, resource, resource.Versions[0], filter.Namespace, func(obj kube.Object) error {
+				if k.name == kube.Claims {
+					s.storedClaims[pick.KeyOf(obj)] = true
+				}
 				if picker.Picks(resource, obj) {
 					picker.Take(resource, obj)
 					s.add(k, label, obj)
@@ -73,6 +78,7 @@ func (p *Plan) scan(ctx context.Context, resources []kube.Resource, filter *poli
 			}
 		}
 	}
+	s.findStrays(p.saved, p.catalog, picker)
 	s.linkOwners()
 	s.linkClaims()
 	s.leaveToControllers()
@@ -122,15 +128,19 @@ func (s *scanner) linkOwners() {
 }
 
 func (s *scanner) linkClaims() {
-	byStem := map[pick.Key][]*item{}
-	for _, claim := range s.where(func(it *item) bool { return it.is(kube.Claims) }) {
+	claims := s.where(func(it *item) bool { return it.is(kube.Claims) })
+	for _, stray := range s.strays {
+		claims = append(claims, stray.standIn)
+	}
+	byName, byStem := map[pick.Key]*item{}, map[pick.Key][]*item{}
+	for _, claim := range claims {
 		stem := pick.Key{Namespace: claim.key.Namespace, Name: pick.ClaimStem(claim.key.Name)}
-		byStem[stem] = append(byStem[stem], claim)
+		byName[claim.key], byStem[stem] = claim, append(byStem[stem], claim)
 	}
 	for _, use := range s.claimUses {
 		namespace := use.user.key.Namespace
 		for _, name := range use.claims.Names {
-			if claim := s.find(kube.Claims, pick.Key{Namespace: namespace, Name: name}); claim != nil {
+			if claim := byName[pick.Key{Namespace: namespace, Name: name}]; claim != nil {
 				s.users[claim] = append(s.users[claim], use.user)
 			}
 		}

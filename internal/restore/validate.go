@@ -74,7 +74,8 @@ func validateInPlace(spec v1alpha1.RestoreSpec) error {
 	}
 	var clashes []string
 	for flag, set := range map[string]bool{
-		"--restore-volumes=false":    !restoresVolumes(spec),
+		"--restore-volumes=false":    !restoresSnapshots(spec),
+		"--skip-volume-data":         spec.SkipVolumeData,
 		"--reattach-volumes":         spec.ReattachVolumes,
 		"--existing-resource-policy": spec.ExistingResourcePolicy == v1alpha1.ExistingResourceUpdate,
 		"--storage-class-mappings":   len(spec.StorageClassMapping) > 0,
@@ -92,7 +93,7 @@ func validateInPlace(spec v1alpha1.RestoreSpec) error {
 	return nil
 }
 
-func restoresVolumes(spec v1alpha1.RestoreSpec) bool {
+func restoresSnapshots(spec v1alpha1.RestoreSpec) bool {
 	return spec.RestorePVs == nil || *spec.RestorePVs
 }
 

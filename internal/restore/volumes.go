@@ -112,7 +112,7 @@ func (r *run) planVolumes(ctx context.Context) error {
 			it.set(v1alpha1.OutcomeSkipped, v1alpha1.ReasonNotRequested, "it is a provisioned disk whose claim is not being restored; --reattach-volumes restores it")
 		}
 	}
-	return nil
+	return r.settleStrays(ctx)
 }
 
 // claimlessResults lists the data that has no claim to go back into.
@@ -220,11 +220,22 @@ func (r *run) readOldVolumes(ctx context.Context) (map[string]*corev1.Persistent
 	})
 }
 
+// whyDeclined names the option that turns down a volume's data, if one does.
+func (r *run) whyDeclined(saved v1alpha1.VolumeResult) string {
+	switch spec := r.restore.Spec; {
+	case spec.SkipVolumeData:
+		return "--skip-volume-data was given"
+	case !restoresSnapshots(spec) && saved.Method != v1alpha1.VolumeMethodLiveCopy:
+		return "--restore-volumes=false restores only live copies"
+	}
+	return ""
+}
+
 // chooseData sets fill or clone, or gives the volume its outcome.
 func (r *run) chooseData(v *volume) {
-	switch {
+	switch declined := r.whyDeclined(v.saved); {
 	case v.live != nil && !unfilled(v.live):
-		if v.saved.Snapshot == "" && !v.isKept() || !restoresVolumes(r.restore.Spec) {
+		if v.saved.Snapshot == "" && !v.isKept() || declined != "" {
 			v.set(v1alpha1.OutcomeSkipped, v1alpha1.ReasonClaimExists, "the claim exists, and there is no data to restore")
 			return
 		}
@@ -237,8 +248,8 @@ func (r *run) chooseData(v *volume) {
 			wayOut = "only a new claim can be made from a kept snapshot"
 		}
 		v.set(v1alpha1.OutcomeLeft, v1alpha1.ReasonClaimExists, "the claim exists, so its data was left as it is; "+wayOut)
-	case !restoresVolumes(r.restore.Spec):
-		v.set(v1alpha1.OutcomeSkipped, v1alpha1.ReasonNotRequested, "--restore-volumes=false was given")
+	case declined != "":
+		v.set(v1alpha1.OutcomeSkipped, v1alpha1.ReasonNotRequested, declined)
 	case v.saved.Snapshot != "":
 		v.fill = true
 	case v.isKept() && r.restore.Spec.ReattachVolumes && v.live == nil:
@@ -246,9 +257,9 @@ func (r *run) chooseData(v *volume) {
 	case v.isKept():
 		v.clone = true
 	case v.live != nil:
-		v.fail("an earlier restore left it unfilled, and this backup has no data for it; --restore-volumes=false accepts it as it is")
+		v.fail("an earlier restore left it unfilled, and this backup has no data for it; --skip-volume-data accepts it as it is")
 	case v.saved.Outcome == v1alpha1.OutcomeFailed && !r.restore.Spec.ReattachVolumes:
-		v.failUncaptured("; --restore-volumes=false restores the claim empty")
+		v.failUncaptured("; --skip-volume-data restores the claim empty")
 	default:
 		v.skipUncaptured()
 	}

@@ -1952,8 +1952,8 @@ spec:
                 - message: exactly one of the fields in [name inline] must be set
                   rule: (has(self.name)?1:0)+(has(self.inline)?1:0) == 1
               restorePVs:
-                description: RestorePVs, when false, creates claims without filling
-                  them.
+                description: RestorePVs, when false, restores no data that came from
+                  a snapshot. Live copies are still restored.
                 type: boolean
               restoreStatus:
                 description: RestoreStatus chooses the resources whose status is restored.
@@ -1972,6 +1972,9 @@ spec:
                 description: ScheduleName stands for that schedule's newest Completed
                   backup.
                 type: string
+              skipVolumeData:
+                description: SkipVolumeData creates claims without filling them.
+                type: boolean
               storageClassMapping:
                 additionalProperties:
                   type: string
