@@ -1,29 +1,116 @@
 package kube
 
 import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
 	"net/http"
+	"net/url"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	oldstream "k8s.io/apimachinery/pkg/util/httpstream" //nolint:staticcheck // spdy.Upgrader is declared with it
+	protocol "k8s.io/apimachinery/pkg/util/remotecommand"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/remotecommand"
+	"k8s.io/client-go/transport/spdy"
 	"k8s.io/streaming/pkg/httpstream"
 )
 
-// Executor prepares a command in a pod. It prefers WebSockets and falls back to SPDY, as kubectl does.
-func (c *Cluster) Executor(namespace, pod string, options corev1.PodExecOptions) (remotecommand.Executor, error) {
+// ErrCutOff means that nothing is known of a command's end. It may still be running.
+var ErrCutOff = errors.New("the connection to the command broke")
+
+func (c *Cluster) execTarget(namespace, pod string, options corev1.PodExecOptions) (*rest.Config, *url.URL) {
 	config := rest.CopyConfig(c.REST)
 	config.Timeout = 0
-	url := c.raw.Post().Namespace(namespace).Resource("pods").Name(pod).SubResource("exec").VersionedParams(&options, scheme.ParameterCodec).URL()
-	websocket, err := remotecommand.NewWebSocketExecutor(config, http.MethodGet, url.String())
+	return config, c.raw.Post().Namespace(namespace).Resource("pods").Name(pod).SubResource("exec").VersionedParams(&options, scheme.ParameterCodec).URL()
+}
+
+// Executor prepares a command in a pod. It prefers WebSockets and falls back to SPDY, as kubectl does.
+// A broken connection may pass for success, so it is for commands whose output shows that they finished.
+func (c *Cluster) Executor(namespace, pod string, options corev1.PodExecOptions) (remotecommand.Executor, error) {
+	config, target := c.execTarget(namespace, pod, options)
+	primary, err := remotecommand.NewWebSocketExecutor(config, http.MethodGet, target.String())
 	if err != nil {
 		return nil, err
 	}
-	spdy, err := remotecommand.NewSPDYExecutor(config, http.MethodPost, url)
+	secondary, err := remotecommand.NewSPDYExecutor(config, http.MethodPost, target)
 	if err != nil {
 		return nil, err
 	}
-	return remotecommand.NewFallbackExecutor(websocket, spdy, func(err error) bool {
+	return remotecommand.NewFallbackExecutor(primary, secondary, func(err error) bool {
 		return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err)
 	})
+}
+
+// Exec runs a command in a pod, and returns nil only if the container runtime reported its success.
+//
+// It avoids version 5 of the WebSocket protocol, which the API server translates: that reports
+// success when its own connection to the node breaks. Version 4 reaches the runtime as it is.
+func (c *Cluster) Exec(ctx context.Context, namespace, pod, container string, command []string, output io.Writer) error {
+	config, target := c.execTarget(namespace, pod, corev1.PodExecOptions{Container: container, Command: command, Stdout: true, Stderr: true})
+	transport, upgrader, err := spdy.RoundTripperFor(config)
+	if err != nil {
+		return err
+	}
+	strict := &strictUpgrader{Upgrader: upgrader}
+	primary, err := remotecommand.NewSPDYExecutorForProtocols(transport, strict, http.MethodPost, target, protocol.StreamProtocolV4Name)
+	if err != nil {
+		return err
+	}
+	secondary, err := remotecommand.NewWebSocketExecutorForProtocols(config, http.MethodGet, target.String(), protocol.StreamProtocolV4Name)
+	if err != nil {
+		return err
+	}
+	either, err := remotecommand.NewFallbackExecutor(primary, secondary, func(error) bool { return !strict.connected })
+	if err != nil {
+		return err
+	}
+	err = either.StreamWithContext(ctx, remotecommand.StreamOptions{Stdout: output, Stderr: output})
+	if err != nil && (strings.HasPrefix(err.Error(), "error reading from error stream") || strings.HasPrefix(err.Error(), "error stream protocol error")) {
+		return fmt.Errorf("%w (%w)", ErrCutOff, err)
+	}
+	return err
+}
+
+// strictUpgrader makes connections on which a missing status is an error. client-go takes it for success.
+type strictUpgrader struct {
+	spdy.Upgrader
+
+	connected bool
+}
+
+func (u *strictUpgrader) NewConnection(response *http.Response) (oldstream.Connection, error) {
+	connection, err := u.Upgrader.NewConnection(response)
+	if err != nil {
+		return nil, err
+	}
+	u.connected = true
+	return strictConnection{connection}, nil
+}
+
+type strictConnection struct{ oldstream.Connection }
+
+func (c strictConnection) CreateStream(headers http.Header) (oldstream.Stream, error) {
+	stream, err := c.Connection.CreateStream(headers)
+	if err != nil || headers.Get(corev1.StreamType) != corev1.StreamTypeError {
+		return stream, err
+	}
+	return &statusStream{Stream: stream}, nil
+}
+
+type statusStream struct {
+	oldstream.Stream
+
+	begun bool
+}
+
+func (s *statusStream) Read(p []byte) (int, error) {
+	n, err := s.Stream.Read(p)
+	if s.begun = s.begun || n > 0; !s.begun && errors.Is(err, io.EOF) {
+		err = io.ErrUnexpectedEOF
+	}
+	return n, err
 }
