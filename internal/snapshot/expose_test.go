@@ -1,6 +1,8 @@
 package snapshot
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -47,4 +49,33 @@ func TestASpareVolumeNeitherPassesForTheSnapshotNorIsErased(t *testing.T) {
 	require.ErrorContains(t, e.Verify(ctx), name+", which was waiting")
 	require.NoError(t, e.origin.removeClaim(ctx, e.claim()))
 	require.Equal(t, corev1.PersistentVolumeReclaimRetain, spare().Spec.PersistentVolumeReclaimPolicy)
+}
+
+func TestAVolumeThatCameAfterItsClaimHadGoneIsReclaimed(t *testing.T) {
+	t.Parallel()
+	testenv.Need(t, testenv.Controllers)
+	ctx, c, home := t.Context(), testenv.Shared(t), testenv.Name("home")
+	const template = `{apiVersion: v1, kind: PersistentVolume, metadata: {name: %[1]s-%[2]s, labels: {home: %[1]s}, annotations: {%[3]s}}, spec: {
+  capacity: {storage: 1Mi}, accessModes: [ReadWriteOnce], persistentVolumeReclaimPolicy: Retain,
+  csi: {driver: absent.example, volumeHandle: x}, claimRef: {namespace: %[4]s, name: %[5]s, uid: gone}}}`
+	provisioned := provisionedAnnotation + ": absent.example"
+	var manifests []string
+	for name, v := range map[string]struct{ annotations, namespace, claim string }{
+		"stray":   {provisioned, home, newName()},
+		"spare":   {provisioned + ", " + matchedAnnotation + `: "yes"`, home, newName()},
+		"static":  {"", home, newName()},
+		"users":   {provisioned, home, "data"},
+		"foreign": {provisioned, home + "-2", newName()},
+	} {
+		manifests = append(manifests, "---\n"+fmt.Sprintf(template, home, name, v.annotations, v.namespace, v.claim))
+	}
+	c.Kubectl(t, strings.Join(manifests, "\n"), "create", "-f", "-")
+	defer c.Kubectl(t, "", "delete", "pv", "-l", "home="+home, "--wait=false")
+	c.Kubectl(t, "", "wait", "pv", "-l", "home="+home, "--for=jsonpath={.status.phase}=Released", "--timeout=2m")
+
+	cluster, err := kube.New(c.REST)
+	require.NoError(t, err)
+	require.NoError(t, client{cluster}.reclaimStrays(ctx, home))
+	doomed := c.Kubectl(t, "", "get", "pv", "-l", "home="+home, "-o", `jsonpath={.items[?(@.spec.persistentVolumeReclaimPolicy=="Delete")].metadata.name}`)
+	require.Equal(t, home+"-stray", doomed)
 }

@@ -128,14 +128,13 @@ func (c client) removeClaim(ctx context.Context, r ref) error {
 	if err := c.awaitGone(ctx, r); err != nil || bound != "" {
 		return err
 	}
-	// A provisioner may have been at work. This is the name that they give.
+	// A provisioner may have been at work. This is the name that they give. A later run finds one that takes longer.
 	return c.reclaim(ctx, "pvc-"+string(claim.UID()), claim)
 }
 
 // reclaim sees to it that a volume goes with a claim that it was made for, and outlives one that it only happened to fit.
 func (c client) reclaim(ctx context.Context, name string, claim kube.Object) error {
-	r := volumes.named("", name)
-	volume, err := c.find(ctx, r)
+	volume, err := c.find(ctx, volumes.named("", name))
 	if err != nil || volume.Get("spec.claimRef.uid").Str != string(claim.UID()) {
 		return err
 	}
@@ -143,8 +142,12 @@ func (c client) reclaim(ctx context.Context, name string, claim kube.Object) err
 	if MadeFor(volume, claim) {
 		policy = corev1.PersistentVolumeReclaimDelete
 	}
+	return c.setReclaimPolicy(ctx, volume, policy)
+}
+
+func (c client) setReclaimPolicy(ctx context.Context, volume kube.Object, policy corev1.PersistentVolumeReclaimPolicy) (err error) {
 	if volume.Get("spec.persistentVolumeReclaimPolicy").Str != string(policy) {
-		_, err = c.merge(ctx, r, "", fmt.Appendf(nil, `{"spec":{"persistentVolumeReclaimPolicy":%q}}`, policy))
+		_, err = c.merge(ctx, volumes.named("", volume.Name), "", fmt.Appendf(nil, `{"spec":{"persistentVolumeReclaimPolicy":%q}}`, policy))
 	}
 	return err
 }

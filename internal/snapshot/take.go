@@ -61,6 +61,9 @@ func Start(ctx context.Context, config Config) *Taker {
 	t.sparedSome = spared
 	ctx, t.giveUp = context.WithCancel(ctx)
 	t.sweeping.Go(func() { t.sweep(ctx, litter, err) })
+	if len(familiesIn(config.Catalog)) > 0 {
+		t.sweeping.Go(func() { t.sweep(ctx, nil, t.reclaimStrays(ctx, config.Owner.Namespace)) })
+	}
 	return t
 }
 

@@ -1,0 +1,50 @@
+package snapshot
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"cofferdam.dev/cofferdam/internal/kube"
+)
+
+const provisionedAnnotation = "pv.kubernetes.io/provisioned-by"
+
+// strayVolumes collects the volumes that were provisioned for temporary claims, and outlived them.
+type strayVolumes struct {
+	home  string
+	found []kube.Object
+}
+
+// Restart implements kube.PageSink.
+func (s *strayVolumes) Restart() { s.found = nil }
+
+// Page implements kube.PageSink.
+func (s *strayVolumes) Page(objects []kube.Object) error {
+	for _, volume := range objects {
+		ours := Ours(kube.PersistentVolumes, volume) && volume.Get("spec.claimRef.namespace").Str == s.home
+		if ours && volume.Get("status.phase").Str == string(corev1.VolumeReleased) &&
+			volume.Annotation(provisionedAnnotation) != "" && volume.Annotation(matchedAnnotation) == "" {
+			s.found = append(s.found, volume)
+		}
+	}
+	return nil
+}
+
+// reclaimStrays has the volumes deleted that came only after their temporary claims had gone, and so have no mark of ours.
+func (c client) reclaimStrays(ctx context.Context, home string) error {
+	strays := &strayVolumes{home: home}
+	if err := c.List(ctx, volumes.collection(""), strays); apierrors.IsForbidden(err) {
+		return nil // backups need no such right
+	} else if err != nil {
+		return fmt.Errorf("list %s: %w", volumes, err)
+	}
+	var errs []error
+	for _, volume := range strays.found {
+		errs = append(errs, c.setReclaimPolicy(ctx, volume, corev1.PersistentVolumeReclaimDelete))
+	}
+	return errors.Join(errs...)
+}
