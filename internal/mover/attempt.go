@@ -26,7 +26,7 @@ func (r *Runner) move(ctx context.Context, o order) (agent.Event, error) {
 	if o.store != nil {
 		o.account, o.work.Relayed = o.store.account.Load(), o.store.relayed()
 	}
-	job, err := r.book(ctx, o)
+	job, err := r.book(ctx, o, r.bookingFor(o))
 	if err != nil {
 		return agent.Event{}, err
 	}
@@ -35,7 +35,7 @@ func (r *Runner) move(ctx context.Context, o order) (agent.Event, error) {
 		return agent.Event{}, c.abort(ctx, err)
 	}
 	finished, err := c.finish(ctx, o)
-	return finished, r.judgeAccess(ctx, o, launched, err)
+	return finished, onNode(c.pod, r.judgeAccess(ctx, o, launched, err))
 }
 
 // launch gives a suspended Job its Secret, and lets it start.

@@ -31,7 +31,8 @@ func (r *Runner) Backup(ctx context.Context, volumes []Volume, pods *podindex.In
 			Runner: r, volume: volume, outcome: &outcomes[i], release: r.views.reserve(volume.namespace()),
 			stuck: map[types.UID]string{}, hollow: map[types.UID]bool{},
 		}
-		node := c.locate(pods)
+		var node string
+		node, c.listed = r.locate(volume, pods)
 		byNode[node] = append(byNode[node], c)
 	}
 	var workers sync.WaitGroup
@@ -45,7 +46,7 @@ func (r *Runner) Backup(ctx context.Context, volumes []Volume, pods *podindex.In
 					if admitted {
 						defer lane.Release(1)
 					}
-					if *c.outcome = c.volume.outcome(c.run(ctx)); r.dooms(c.outcome.Err) {
+					if *c.outcome = c.volume.outcome(c.run(ctx)); r.dooms(ctx, c.outcome.Err) {
 						abort(c.outcome.Err)
 					}
 				})
@@ -83,18 +84,24 @@ type capture struct {
 	losses int
 }
 
-// locate returns the node on which the volume will probably be read, or "".
-func (c *capture) locate(pods *podindex.Index) string {
-	switch claim := c.volume.Claim; {
+// NodeOf returns the node on which a volume will probably be backed up, or "".
+func (r *Runner) NodeOf(v Volume, pods *podindex.Index) string {
+	node, _ := r.locate(v, pods)
+	return node
+}
+
+// locate also returns the pod, if there is one, that has a workload's claim mounted.
+func (r *Runner) locate(v Volume, pods *podindex.Index) (node string, user *corev1.Pod) {
+	switch claim := v.Claim; {
 	case claim == nil:
-		return c.volume.Pod.Spec.NodeName
-	case claim.Namespace == c.config.Namespace:
-		return c.volume.Node
+		return v.Pod.Spec.NodeName, nil
+	case claim.Namespace == r.config.Namespace:
+		return v.Node, nil
 	default:
-		if c.listed = first(applications(pods.ByClaim(claim.Namespace, claim.Name), claim.Name), hasMounted); c.listed != nil {
-			return c.listed.Spec.NodeName
+		if user = first(applications(pods.ByClaim(claim.Namespace, claim.Name), claim.Name), hasMounted); user != nil {
+			node = user.Spec.NodeName
 		}
-		return ""
+		return node, user
 	}
 }
 

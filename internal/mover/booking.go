@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"cofferdam.dev/cofferdam/internal/mover/agent"
 	"cofferdam.dev/cofferdam/internal/mover/mark"
 )
 
@@ -30,28 +32,66 @@ type booking struct {
 	// Reads or Writes is the UID of the mover's claim. A writer shares it with no other mover.
 	Reads  types.UID `json:"reads,omitempty"`
 	Writes types.UID `json:"writes,omitempty"`
+	// Turn names the Turn that a mover has. Seats, on a Job that never starts, is for how many of
+	// that Turn's movers it keeps room.
+	Turn  string `json:"turn,omitempty"`
+	Seats int    `json:"seats,omitempty"`
 }
 
 // fits reports whether every mover on the node, this one included, keeps within its limits.
 func (b booking) fits(others []booking) bool {
-	all, cache := []booking{b}, b.Cache
+	all := []booking{b}
 	for _, other := range others {
 		if b.excludes(other) || other.excludes(b) {
 			return false
 		}
 		if other.Node == b.Node {
-			all, cache = append(all, other), cache+other.Cache
+			all = append(all, other)
 		}
 	}
-	if b.Node == "" && b.Choices > 0 {
-		return len(others) < b.Choices*b.PerNode
+	if b.Node == "" {
+		return b.Choices == 0 || len(seated(others)) < b.Choices*b.PerNode
 	}
+	if b.Turn != "" && b.Seats == 0 {
+		switch own := slices.IndexFunc(all, func(other booking) bool { return other.Turn == b.Turn && other.Seats > 0 }); {
+		case own < 0:
+			// It was expected elsewhere. Two Turns must not wait for each other's empty seats.
+			all = slices.DeleteFunc(all, func(other booking) bool { return other.Seats > 0 })
+		case all[own].emptySeats(all) >= 0:
+			return true
+		}
+	}
+	all = seated(all)
+	var cache int64
 	for _, each := range all {
-		if b.Node != "" && (len(all) > each.PerNode || (each.NodeCacheLimit > 0 && cache > each.NodeCacheLimit)) {
-			return false
+		cache += each.Cache
+	}
+	return !slices.ContainsFunc(all, func(each booking) bool {
+		return len(all) > each.PerNode || (each.NodeCacheLimit > 0 && cache > each.NodeCacheLimit)
+	})
+}
+
+// emptySeats is negative if the Turn has more movers on the node than it booked.
+func (b booking) emptySeats(all []booking) int {
+	empty := b.Seats
+	for _, other := range all {
+		if other.Turn == b.Turn && other.Node == b.Node && other.Seats == 0 {
+			empty--
 		}
 	}
-	return true
+	return empty
+}
+
+// seated returns one booking for each mover, and one for each empty seat.
+func seated(all []booking) (each []booking) {
+	for _, b := range all {
+		count := 1
+		if b.Seats > 0 {
+			count = max(0, b.emptySeats(all))
+		}
+		each = append(each, slices.Repeat([]booking{b}, count)...)
+	}
+	return each
 }
 
 func (b booking) excludes(other booking) bool {
@@ -60,12 +100,19 @@ func (b booking) excludes(other booking) bool {
 
 // bookings queues this run's movers by node, so that they do not race each other.
 type bookings struct {
-	queues sync.Map // node name to chan struct{}
+	queues sync.Map // queueKey to chan struct{}
 	freed  signal
 }
 
-func (b *bookings) queue(ctx context.Context, node string) (leave func(), err error) {
-	value, _ := b.queues.LoadOrStore(node, make(chan struct{}, 1))
+// queueKey keeps the movers of a Turn out of the queue of those that wait for its room.
+type queueKey struct{ node, turn string }
+
+func (b *bookings) queue(ctx context.Context, want booking) (leave func(), err error) {
+	key := queueKey{node: want.Node}
+	if want.Seats == 0 {
+		key.turn = want.Turn
+	}
+	value, _ := b.queues.LoadOrStore(key, make(chan struct{}, 1))
 	queue := value.(chan struct{})
 	select {
 	case queue <- struct{}{}:
@@ -76,13 +123,12 @@ func (b *bookings) queue(ctx context.Context, node string) (leave func(), err er
 }
 
 // book waits for room on the mover's node, and returns its Job, still suspended.
-func (r *Runner) book(ctx context.Context, o order) (job *batchv1.Job, err error) {
-	leave, err := r.bookings.queue(ctx, o.place.node)
+func (r *Runner) book(ctx context.Context, o order, want booking) (job *batchv1.Job, err error) {
+	leave, err := r.bookings.queue(ctx, want)
 	if err != nil {
 		return nil, err
 	}
 	defer leave()
-	want := r.bookingFor(o)
 	tell := sync.OnceFunc(func() { r.log().Info("waiting for another mover to finish", "node", want.Node, "volume", o.work.Label) })
 	err = r.bookings.freed.until(ctx, func() (bool, error) {
 		if job, err = r.tryBooking(ctx, o, want); job == nil && err == nil {
@@ -165,9 +211,13 @@ func (r *Runner) hasRoom(ctx context.Context, want booking, self types.UID) (boo
 	return want.fits(others), nil
 }
 
-// holdsBooking is false for a Job that has ended, or whose maker died before starting it.
+// holdsBooking is false for a Job that has ended, or whose maker died while it was suspended.
 func (r *Runner) holdsBooking(job *batchv1.Job) bool {
-	if isSuspended(job) && r.lease.now().Sub(job.CreationTimestamp.Time) > 2*requestTimeout {
+	seen, err := time.Parse(time.RFC3339, job.Annotations[mark.Heartbeat])
+	if err != nil {
+		seen = job.CreationTimestamp.Time
+	}
+	if isSuspended(job) && r.lease.now().Sub(seen) > 2*requestTimeout {
 		return false
 	}
 	return jobEnd(job) == nil
@@ -190,7 +240,11 @@ func jobEnd(job *batchv1.Job) *batchv1.JobCondition {
 }
 
 func (r *Runner) bookingFor(o order) booking {
+	if o.task.Operation == agent.Probe {
+		return booking{PerNode: r.config.DataPath.Mover.PerNode} // it takes no room, and a Turn may be waiting for it
+	}
 	b := booking{
+		Turn:           o.turn,
 		Node:           o.place.node,
 		Choices:        o.place.choices,
 		Cache:          r.cacheFor(o).Value(),

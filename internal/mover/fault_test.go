@@ -1,10 +1,15 @@
 package mover
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -53,6 +58,55 @@ func TestImageThatCannotBePulledEndsTheRun(t *testing.T) {
 	_, err := f.backUp(t.Context(), f.start(), f.filledClaim("one", "true"), f.filledClaim("two", "true"))()
 	require.ErrorContains(t, err, "cannot pull the mover image 127.0.0.1:1/none:1")
 	require.ErrorIs(t, err, ErrImage)
+}
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(request *http.Request) (*http.Response, error) { return f(request) }
+
+// tamper lets a test change the Runner's requests, which are then in JSON.
+func (f *fixture) tamper(change func(*http.Request)) {
+	f.config.REST = rest.CopyConfig(f.config.REST)
+	f.config.REST.ContentType = "application/json"
+	f.config.REST.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return roundTripper(func(request *http.Request) (*http.Response, error) {
+			change(request)
+			return next.RoundTrip(request)
+		})
+	})
+}
+
+func TestV10NodeThatCannotPullTheImageFailsOnlyItsVolume(t *testing.T) {
+	f := newFixture(t)
+	f.tamper(func(request *http.Request) {
+		if request.Method != http.MethodPost || !strings.HasSuffix(request.URL.Path, "/jobs") {
+			return
+		}
+		body, _ := io.ReadAll(request.Body)
+		if bytes.Contains(body, []byte(strconv.Quote(f.nodes[0]))) {
+			body = bytes.ReplaceAll(body, []byte(f.config.Image), []byte("127.0.0.1:1/none:1"))
+		}
+		request.Body, request.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
+	})
+	outcomes, err := f.backUp(t.Context(), f.start(), f.filledClaim("data", "true"))()
+	require.NoError(t, err, "though no other volume has shown that the image works")
+	require.ErrorContains(t, outcomes[0].Err, "node "+f.nodes[0]+" cannot pull")
+}
+
+func TestMoverThatShowsNoProgressIsStoppedAndNotReplaced(t *testing.T) {
+	f := newFixture(t)
+	f.tamper(func(request *http.Request) {
+		if strings.HasSuffix(request.URL.Path, "/log") {
+			<-request.Context().Done()
+		}
+	})
+	runner := f.start()
+	runner.stallPatience = time.Second
+	outcomes, err := f.backUp(t.Context(), runner, f.filledClaim("data", "true"))()
+	require.NoError(t, err)
+	require.ErrorIs(t, outcomes[0].Err, errStalled)
+	require.Len(t, f.moving, 1)
+	require.Empty(t, f.objects(mark.Component+"="+mark.Mover))
 }
 
 func TestImageOfAnotherProgramIsNamed(t *testing.T) {

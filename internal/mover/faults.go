@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
@@ -63,8 +64,21 @@ func imagef(format string, args ...any) error {
 	return setupError{imageError{fmt.Errorf(format, args...)}}
 }
 
-// dooms reports whether err, from one volume, would be that of all the others too.
-func (r *Runner) dooms(err error) bool { return errors.As(err, &setupError{}) && !r.proven.Load() }
+// nodeError is a setupError that only one node is known to have.
+type nodeError struct {
+	error
+	node string
+}
+
+func (e nodeError) Unwrap() error { return e.error }
+
+// onNode notes where a pod met a setupError.
+func onNode(pod *corev1.Pod, err error) error {
+	if pod == nil || !isScheduled(pod) || !errors.As(err, &setupError{}) {
+		return err
+	}
+	return nodeError{err, pod.Spec.NodeName}
+}
 
 // retry repeats an attempt that met a transient fault. The error it returns is final.
 func retry[T any](ctx context.Context, log *slog.Logger, attempt func() (T, error)) (T, error) {

@@ -36,6 +36,7 @@ type follower struct {
 	startRelay func(executable string)
 	lastLine   time.Time // zero until the first
 	finished   *agent.Event
+	headway    headway
 }
 
 // follow returns the last event of a mover whose container has started.
@@ -64,6 +65,11 @@ func (c *control) follow(ctx context.Context, o order, task progress.Task) (agen
 		}
 		cancel(err)
 	})
+	helpers.Go(func() {
+		if f.headway.stalls(following, r.stallPatience) {
+			cancel(fmt.Errorf("%w on node %s; does the volume's storage still answer?", errStalled, pod.Spec.NodeName))
+		}
+	})
 
 	err := f.readToEnd(following)
 	switch {
@@ -89,6 +95,8 @@ func (f *follower) readToEnd(ctx context.Context) error {
 		switch {
 		case f.finished != nil, hasEnded(now) && (err == nil || !succeeded(now)):
 			return nil
+		case ctx.Err() != nil:
+			return context.Cause(ctx)
 		case err != nil && f.lastLine.IsZero() && time.Since(start) > firstLogPatience:
 			return setupf("cannot read the mover's log, which carries its result: %w", err)
 		case err != nil && !f.lastLine.IsZero() && time.Since(f.lastLine) > laterLogPatience:
@@ -127,6 +135,7 @@ func (f *follower) read(ctx context.Context) error {
 }
 
 func (f *follower) handle(event agent.Event) {
+	f.headway.note(event)
 	switch event.Type {
 	case agent.Started:
 		if f.order.relayed() {

@@ -211,7 +211,7 @@ func (r *Runner) awaitHolder(ctx context.Context, created *corev1.Pod, h holding
 		case hasMounted(pod):
 			return true, nil
 		case !isLive(pod):
-			return false, r.explainHolderEnd(pod)
+			return false, onNode(pod, r.explainHolderEnd(pod))
 		}
 		if h.yield != nil {
 			if err := h.yield(pod); err != nil {

@@ -200,7 +200,7 @@ func (r *Runner) awaitLegacies(ctx context.Context, w work, fresh bool) (found i
 		switch {
 		case errors.Is(l.err, ErrNotEnded):
 			return inheritance{settled: true, err: l.err}
-		case wanted && (l.err == nil || errors.Is(l.err, errTooSlow)):
+		case wanted && (l.err == nil || errors.Is(l.err, errTooSlow) || errors.Is(l.err, errStalled)):
 			found = inheritance{settled: true, result: l.result, err: l.err}
 		case wanted:
 			found.begun = found.begun || l.progressed.Load()

@@ -245,7 +245,7 @@ func (r *Runner) putOffExpiry(ctx context.Context) error {
 	for i := range jobs.Items {
 		errs = append(errs, r.extendDeadline(ctx, &jobs.Items[i]))
 	}
-	beat := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, mark.Heartbeat, r.lease.now().UTC().Format(time.RFC3339))
+	beat := r.heartbeat()
 	for _, namespace := range r.lease.holderNamespaces() {
 		pods := r.client.CoreV1().Pods(namespace)
 		holders, err := pods.List(ctx, holdersOf(r.id))
@@ -259,6 +259,11 @@ func (r *Runner) putOffExpiry(ctx context.Context) error {
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// heartbeat returns the patch that shows an object to be wanted still.
+func (r *Runner) heartbeat() []byte {
+	return fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, mark.Heartbeat, r.lease.now().UTC().Format(time.RFC3339))
 }
 
 func (r *Runner) extendDeadline(ctx context.Context, job *batchv1.Job) error {

@@ -58,6 +58,10 @@ type Runner struct {
 	// proven is set once a mover has opened the repository. From then on a fault that would
 	// doom every volume is known to be that of one node or one moment.
 	proven atomic.Bool
+	// canvassed asks other nodes, once, whether they share the fault of one.
+	canvassed sync.Once
+	// stallPatience is how long a mover may show no sign of work.
+	stallPatience time.Duration
 
 	removals  sync.WaitGroup
 	closeOnce sync.Once
@@ -82,7 +86,7 @@ func Start(ctx context.Context, config Config) (*Runner, error) {
 	}
 	r := &Runner{
 		config: config, client: client, id: runnerID(config.Run), stores: stores{byRepo: map[*repository.Repository]*store{}},
-		slots: semaphore.NewWeighted(MaxMovers), holders: semaphore.NewWeighted(MaxHolders),
+		slots: semaphore.NewWeighted(MaxMovers), holders: semaphore.NewWeighted(MaxHolders), stallPatience: stallPatience,
 	}
 	if !config.LeaseOnly {
 		if _, err := r.storeOf(ctx, config.Repo); err != nil {
@@ -182,22 +186,6 @@ func Alive(ctx context.Context, client kubernetes.Interface, namespace string, r
 	}
 	alive, _ := r.showsLife(ctx, found)
 	return alive
-}
-
-// Probe has one mover open the repository, which proves the image and the way to the store.
-func (r *Runner) Probe(ctx context.Context) error {
-	ctx, cancel := r.whileHeld(ctx)
-	defer cancel(nil)
-	nodes, err := r.linuxNodes(ctx, 100)
-	if err != nil {
-		return err
-	}
-	probe := order{task: agent.Task{Operation: agent.Probe}, place: place{tolerations: probeTolerations(nodes.Items)}}
-	if probe.store, err = r.storeOf(ctx, r.config.Repo); err != nil {
-		return err
-	}
-	_, err = retry(ctx, r.log(), func() (agent.Event, error) { return r.move(ctx, probe) })
-	return err
 }
 
 // forStreams copies a configuration for watches, logs and many small requests.

@@ -19,6 +19,8 @@ type order struct {
 	store *store
 	// account, if set, signs the mover in to the store.
 	account *corev1.ServiceAccount
+	// turn is the ID of the volume's Turn, if it has one.
+	turn string
 	// progressed, if set, is called each time that the mover reports progress.
 	progressed func()
 }
@@ -59,7 +61,7 @@ func (v Volume) workFor(operation agent.Operation) work {
 // orderFor returns all of an order but its place.
 func (r *Runner) orderFor(ctx context.Context, v Volume, task agent.Task) (order, error) {
 	store, err := r.storeOf(ctx, v.Repo)
-	return order{task: task, work: v.workFor(task.Operation), claim: v.Claim, store: store}, err
+	return order{task: task, work: v.workFor(task.Operation), claim: v.Claim, store: store, turn: v.Turn.id}, err
 }
 
 func (o order) writes() bool { return o.task.Operation == agent.Restore }

@@ -22,7 +22,7 @@ func (r *Runner) Restore(ctx context.Context, groups []Group, done func(Outcome)
 	atLarge := r.dropOtherLegacies(subjectsOf(groups))
 	var mu sync.Mutex
 	report := func(outcome Outcome) {
-		if r.dooms(outcome.Err) {
+		if r.dooms(ctx, outcome.Err) {
 			abort(outcome.Err)
 		}
 		mu.Lock()

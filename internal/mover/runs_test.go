@@ -199,3 +199,30 @@ func TestNodeLimitsHoldAcrossRuns(t *testing.T) {
 		})
 	}
 }
+
+func TestATurnKeepsItsRoomFromOtherRuns(t *testing.T) {
+	f := newFixture(t)
+	f.config.DataPath.Mover.PerNode = 1
+	claim := f.filledClaim("data", "true")
+	f.startPod(testenv.IdlePod(f.namespace, "app", claim))
+	one := f.start()
+	f.config.Run.Name = "other"
+	two, both, pods := f.start(), volumes(claim, claim), f.index()
+
+	turn, release, err := one.AwaitTurn(t.Context(), both, pods)
+	require.NoError(t, err)
+	granted := make(chan error, 1)
+	go func() {
+		_, release, err := two.AwaitTurn(t.Context(), both, pods)
+		if err == nil {
+			release()
+		}
+		granted <- err
+	}()
+	list := volumes(claim)
+	list[0].Turn = turn
+	f.succeeded(one.Backup(t.Context(), list, pods))
+	require.Empty(t, granted)
+	release()
+	require.NoError(t, <-granted)
+}

@@ -2,7 +2,10 @@ package mover
 
 import (
 	"math/rand/v2"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -116,4 +119,36 @@ func TestPrivateSelectorsMatchHoldersAsTheOriginalsMatchWorkloads(t *testing.T) 
 		require.False(t, matches(privateSelector(selector, "us"), workload.Labels))
 		require.False(t, matches(privateSelector(selector, "them"), holder.Labels))
 	}
+}
+
+func TestSeatsAreKeptForTheirTurn(t *testing.T) {
+	stranger := booking{Node: "a", PerNode: 3}
+	seats, guest, lost := stranger, stranger, stranger
+	seats.Turn, seats.Seats, guest.Turn, lost.Turn = "ours", 2, "ours", "theirs"
+	require.True(t, seats.fits([]booking{stranger}))
+	require.False(t, seats.fits([]booking{stranger, stranger}))
+	require.False(t, stranger.fits([]booking{seats, stranger}))
+	require.True(t, stranger.fits([]booking{seats, guest, guest}), "a mover in its seat counts once")
+	require.True(t, guest.fits([]booking{seats, guest, stranger, stranger}), "even if the scheduler has overfilled the node")
+	require.False(t, guest.fits([]booking{seats, guest, guest, stranger}))
+	require.True(t, lost.fits([]booking{seats, stranger}))
+}
+
+func TestOnlyNewBytesOrPulsesKeepAMoverFromStalling(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var h headway
+		var stalled atomic.Bool
+		go func() { stalled.Store(h.stalls(t.Context(), stallPatience)) }()
+		events := []agent.Event{{Done: 1}, {Pulse: 1}, {Pulse: 2}, {Done: 2}}
+		for _, event := range events {
+			h.note(event)
+			time.Sleep(stallPatience * 2 / 3)
+			require.False(t, stalled.Load())
+		}
+		for _, event := range events {
+			h.note(event)
+			time.Sleep(stallPatience / 8)
+		}
+		require.True(t, stalled.Load())
+	})
 }

@@ -30,6 +30,8 @@ type Volume struct {
 	Source repository.Source
 	// Fresh refuses a copy that an earlier process of the run began.
 	Fresh bool
+	// Turn, if set, has kept room for the backup's mover.
+	Turn Turn
 
 	// Snapshot, Paths and Overwrite are for a restore. A Volume without a Snapshot is only
 	// mounted, so that it is placed with the rest of its Group, and has no Outcome.

@@ -57,6 +57,9 @@ func Main(ctx context.Context, args []string) int {
 }
 
 func run(ctx context.Context, out *reporter) error {
+	pulsing, stop := context.WithCancel(ctx)
+	defer stop()
+	go pulse(pulsing, out)
 	task, err := readTask(filepath.Join(TaskDir, TaskFile))
 	var finished Event
 	if err == nil {

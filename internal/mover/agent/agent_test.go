@@ -1,15 +1,20 @@
 package agent
 
 import (
+	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
+	"os/signal"
 	"path/filepath"
+	"regexp"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"cofferdam.dev/cofferdam/internal/filetree"
 )
@@ -69,4 +74,28 @@ func TestHolderEndsOnlyOnceItsHeartbeatStops(t *testing.T) {
 		}
 		require.WithinRange(t, <-ended, last.Add(HolderPatience), last.Add(HolderPatience+time.Minute))
 	})
+}
+
+func TestOnlyASystemCallThatDoesNotReturnStopsThePulse(t *testing.T) {
+	_, stop := signal.NotifyContext(t.Context(), os.Interrupt)
+	defer stop()
+	// The runtime counts in minutes, so real stacks are aged.
+	after := func(minutes string, dump []byte) []byte {
+		return regexp.MustCompile(`(?m)^(goroutine \d+ \[[^],]+)`).ReplaceAll(dump, []byte("$1, "+minutes+" minutes"))
+	}
+	require.False(t, isBlocked(after("9999", goroutines())), "waiting for anything but the kernel")
+
+	var pipe [2]int
+	require.NoError(t, unix.Pipe(pipe[:]))
+	defer func() { require.NoError(t, errors.Join(unix.Close(pipe[1]), unix.Close(pipe[0]))) }()
+	go func() { _, _ = unix.Read(pipe[0], make([]byte, 1)) }()
+	var dump []byte
+	require.Eventually(t, func() bool {
+		dump = goroutines()
+		return isBlocked(after("30", dump))
+	}, time.Minute, 10*time.Millisecond)
+	require.False(t, isBlocked(after("29", dump)))
+	dump = bytes.ReplaceAll(dump, []byte("unix.Read("), []byte("unix.Syncfs("))
+	require.False(t, isBlocked(after("359", dump)))
+	require.True(t, isBlocked(after("360", dump)))
 }

@@ -78,6 +78,8 @@ const (
 	Started  EventType = "started"
 	Opened   EventType = "opened"
 	Progress EventType = "progress"
+	// Working comes every minute, at any stage, unless the mover is blocked.
+	Working  EventType = "working"
 	Finished EventType = "finished"
 )
 
@@ -89,6 +91,8 @@ type Event struct {
 	// Done and Total, on Progress, count bytes.
 	Done  int64 `json:"done,omitempty"`
 	Total int64 `json:"total,omitempty"`
+	// Pulse, on Working, is higher each time.
+	Pulse int64 `json:"pulse,omitempty"`
 	// Cache is set on Progress and Finished, if the mover has one.
 	Cache progress.CacheUse `json:"cache,omitzero"`
 	// Result, Empty and Failure are set on Finished.

@@ -42,6 +42,6 @@ const (
 	HolderNamespaces = "cofferdam.dev/holder-namespaces"
 	// ReservedNamespaces lists, on a Lease, where its runner may have stopped workloads.
 	ReservedNamespaces = "cofferdam.dev/reserved-namespaces"
-	// Heartbeat changes on a holder for as long as its runner lives.
+	// Heartbeat changes on a holder, and on a Job that keeps room for movers, for as long as its runner lives.
 	Heartbeat = "cofferdam.dev/heartbeat"
 )
