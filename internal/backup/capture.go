@@ -13,6 +13,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/hook"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/mover"
+	"cofferdam.dev/cofferdam/internal/pick"
 	"cofferdam.dev/cofferdam/internal/repository"
 )
 
@@ -71,7 +72,7 @@ func (c *volumeCapture) betweenHooks(ctx context.Context, g *group, snapshots []
 	release()
 	switch err := outcome.Err; {
 	case err == nil:
-		c.markQuiesced(g, outcome.Quiesced)
+		c.markQuiesced(g, outcome)
 	case tried || kube.Fatal(ctx, err):
 		return nil, err
 	default:
@@ -91,40 +92,43 @@ func (c *volumeCapture) betweenHooks(ctx context.Context, g *group, snapshots []
 
 // awaitTurn returns once a group can be captured without waiting for others.
 func (c *volumeCapture) awaitTurn(ctx context.Context, g *group) (release func(), err error) {
+	var orders []mover.Volume
 	var nodes []string
 	for _, v := range g.live() {
-		nodes = append(nodes, c.nodeOf(v))
+		order := c.liveOrder(g, v)
+		orders, nodes = append(orders, order), append(nodes, c.movers.NodeOf(order, c.pods))
 	}
-	if len(nodes) > 0 {
-		return c.lanes.acquire(ctx, nodes...)
+	if len(orders) == 0 {
+		return func() { c.frozen.Release(1) }, c.frozen.Acquire(ctx, 1)
 	}
-	return func() { c.frozen.Release(1) }, c.frozen.Acquire(ctx, 1)
+	leaveLanes, err := c.lanes.acquire(ctx, nodes...)
+	if err != nil {
+		return nil, err
+	}
+	var endTurn func()
+	if g.turn, endTurn, err = c.movers.AwaitTurn(ctx, orders, c.pods); err != nil {
+		leaveLanes()
+		return nil, err
+	}
+	return func() {
+		endTurn()
+		leaveLanes()
+	}, nil
 }
 
 // markQuiesced passes over a volume that is in the group only because its pods share another.
-func (c *volumeCapture) markQuiesced(g *group, quiesced bool) {
-	prepared := map[hook.Pod]bool{}
-	for _, set := range g.hooks {
-		prepared[set.Pod] = len(set.Pre) > 0
+func (c *volumeCapture) markQuiesced(g *group, outcome hook.Outcome) {
+	prepared := map[pick.Key]bool{}
+	for _, result := range outcome.Results {
+		if result.Stage == v1alpha1.HookStagePre && result.Outcome == v1alpha1.OutcomeRan {
+			prepared[pick.Key{Namespace: result.Namespace, Name: result.Pod}] = true
+		}
 	}
 	for _, v := range g.volumes {
 		hasData := v.captured() || v.result.Snapshot != ""
-		v.result.Quiesced = quiesced && hasData && slices.ContainsFunc(v.users(c.pods), func(pod *corev1.Pod) bool { return prepared[hook.PodOf(pod)] })
+		v.result.Quiesced = outcome.Quiesced && hasData &&
+			slices.ContainsFunc(v.users(c.pods), func(pod *corev1.Pod) bool { return prepared[pick.Key{Namespace: pod.Namespace, Name: pod.Name}] })
 	}
-}
-
-// nodeOf returns the node on which a live copy will probably be made, or "".
-func (c *volumeCapture) nodeOf(v *volume) string {
-	var oldest *corev1.Pod
-	for _, pod := range v.users(c.pods) {
-		if pod.Status.Phase == corev1.PodRunning && (oldest == nil || pod.CreationTimestamp.Before(&oldest.CreationTimestamp)) {
-			oldest = pod
-		}
-	}
-	if oldest == nil {
-		return ""
-	}
-	return oldest.Spec.NodeName
 }
 
 // atOnce does what must lie between a group's hooks.
@@ -142,13 +146,17 @@ func (c *volumeCapture) atOnce(ctx context.Context, g *group, snapshots []*taken
 	return all.Wait()
 }
 
-func (c *volumeCapture) copyLive(ctx context.Context, g *group, v *volume) error {
+func (c *volumeCapture) liveOrder(g *group, v *volume) mover.Volume {
 	// A copy that an earlier attempt began was not made between this attempt's hooks.
-	order := mover.Volume{Claim: v.claim, Pod: v.pod, PodVolume: v.result.Volume, Fresh: len(g.hooks) > 0}
+	return c.orderFor(v, mover.Volume{Claim: v.claim, Pod: v.pod, PodVolume: v.result.Volume, Fresh: len(g.hooks) > 0, Turn: g.turn})
+}
+
+func (c *volumeCapture) copyLive(ctx context.Context, g *group, v *volume) error {
+	order := c.liveOrder(g, v)
 	if len(g.hooks) > 0 {
 		return c.move(ctx, v, order) // the group has its lanes
 	}
-	release, err := c.lanes.acquire(ctx, c.nodeOf(v))
+	release, err := c.lanes.acquire(ctx, c.movers.NodeOf(order, c.pods))
 	if err != nil {
 		return err
 	}
@@ -160,13 +168,18 @@ func (c *volumeCapture) copyLive(ctx context.Context, g *group, v *volume) error
 	return nil
 }
 
-// move has a mover copy what order names, and makes that v's data.
-func (c *volumeCapture) move(ctx context.Context, v *volume, order mover.Volume) error {
+// orderFor completes an order whose data is to be v's.
+func (c *volumeCapture) orderFor(v *volume, order mover.Volume) mover.Volume {
 	order.Label = v.result.String()
 	order.Source = repository.Source{
 		Kind: repository.SourceVolume, Cluster: c.env.ClusterName, Namespace: v.result.Namespace,
 		Name: path.Join(v.result.Claim, v.result.Pod, v.result.Volume),
 	}
+	return order
+}
+
+// move has a mover copy what order names, and makes that v's data.
+func (c *volumeCapture) move(ctx context.Context, v *volume, order mover.Volume) error {
 	outcomes, err := c.movers.Backup(ctx, []mover.Volume{order}, c.pods)
 	if err != nil {
 		return err

@@ -2,7 +2,6 @@ package backup
 
 import (
 	"cmp"
-	"fmt"
 	"math"
 	"slices"
 	"strings"
@@ -13,6 +12,7 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/hook"
 	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/mover"
 	"cofferdam.dev/cofferdam/internal/podindex"
 	"cofferdam.dev/cofferdam/internal/policy"
 )
@@ -26,6 +26,8 @@ type group struct {
 	volumes []*volume
 	hooks   []hook.Set
 	rank    int
+	// turn is set before its hooks, if it has live copies.
+	turn mover.Turn
 }
 
 // shots returns each of the group's snapshots once.
@@ -164,20 +166,16 @@ func (s *scope) rank(name schema.GroupResource, namespace, object string) int {
 	return unranked
 }
 
-// idleHooks warns of the spec's hooks that run nowhere, since their author counts on a quiesced application.
-func idleHooks(spec v1alpha1.BackupHooks, sets []hook.Set) (warnings []string) {
-	used := map[string]bool{}
-	for _, set := range sets {
-		for _, h := range slices.Concat(set.Pre, set.Post) {
-			used[h.Name] = true
-		}
-	}
+func idleHooks(spec v1alpha1.BackupHooks, sets []hook.Set) []string {
+	var names []string
 	for _, rule := range spec.Resources {
-		if !used[rule.Name] {
-			warnings = append(warnings, fmt.Sprintf("the hook %q runs in no pod: it selects none of this backup's, or their annotations replace it", rule.Name))
-		}
+		names = append(names, rule.Name)
 	}
-	return warnings
+	var given []hook.Hook
+	for _, set := range sets {
+		given = append(append(given, set.Pre...), set.Post...)
+	}
+	return hook.IdleRules(names, given)
 }
 
 // hooks returns those of every group.

@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -24,10 +25,12 @@ type snapshotPlanner struct {
 	chooser *snapshot.Chooser
 	// provisioners is by StorageClass, and nil if they need not or may not be listed.
 	provisioners map[string]string
+	// ungrouped says, by namespace and value of the group label, why claims got no group snapshot.
+	ungrouped map[pick.Key]string
 }
 
 func (c *objectCapture) planSnapshots(ctx context.Context, volumes []*volume) error {
-	p := &snapshotPlanner{objectCapture: c, method: v1alpha1.VolumeMethodSnapshotCopy}
+	p := &snapshotPlanner{objectCapture: c, method: v1alpha1.VolumeMethodSnapshotCopy, ungrouped: map[pick.Key]string{}}
 	if !ptr.Deref(c.backup.Spec.SnapshotMoveData, true) {
 		p.method = v1alpha1.VolumeMethodKeptSnapshot
 	}
@@ -43,18 +46,18 @@ func (c *objectCapture) planSnapshots(ctx context.Context, volumes []*volume) er
 			candidates = append(candidates, v)
 		}
 	}
-	if len(candidates) == 0 {
-		return nil
+	if len(candidates) > 0 {
+		if err := p.readClasses(ctx); err != nil {
+			return err
+		}
+		p.planGroups(candidates, volumes)
 	}
-	if err := p.readClasses(ctx); err != nil {
-		return err
-	}
-	p.planGroups(candidates, volumes)
 	for _, v := range candidates {
 		if v.undecided() {
 			p.planSingle(v)
 		}
 	}
+	p.warnOfSplitGroups(volumes)
 	return nil
 }
 
@@ -192,11 +195,35 @@ func (p *snapshotPlanner) planGroup(key pick.Key, members []*volume, drivers map
 		}
 	}
 	for _, v := range members {
-		if v.warn(choice.Warnings...); choice.Class == "" {
-			v.warn(fmt.Sprintf("the claims with the label %s=%s are captured one by one, not as a group: %s", p.groupLabel, key.Name, choice.Rule))
+		v.warn(choice.Warnings...)
+	}
+	if choice.Class == "" {
+		p.ungrouped[key] = choice.Rule
+	} else {
+		p.shoot(members, choice, key.Name)
+	}
+}
+
+// warnOfSplitGroups finds the claims that ask to be captured at one moment, and will not be.
+func (p *snapshotPlanner) warnOfSplitGroups(all []*volume) {
+	byLabel := map[pick.Key][]*volume{}
+	for _, v := range all {
+		leftOut := v.result.Reason == v1alpha1.ReasonPolicy || v.result.Reason == v1alpha1.ReasonOptedOut
+		if value := v.claim.Labels[p.groupLabel]; value != "" && !leftOut {
+			key := pick.Key{Namespace: v.claim.Namespace, Name: value}
+			byLabel[key] = append(byLabel[key], v)
 		}
 	}
-	if choice.Class != "" {
-		p.shoot(members, choice, key.Name)
+	for key, siblings := range byLabel {
+		why := p.ungrouped[key]
+		if i := slices.IndexFunc(siblings, func(v *volume) bool { return v.shot == nil }); i >= 0 && why == "" {
+			odd := siblings[i].result
+			why = fmt.Sprintf("claim %s is not captured from a snapshot (%s)", odd.Claim, cmp.Or(odd.Message, odd.Rule))
+		}
+		for _, v := range siblings {
+			if why != "" && len(siblings) > 1 && v.captured() {
+				v.warn(fmt.Sprintf("the claims with the label %s=%s are not captured as one group: %s", p.groupLabel, key.Name, why))
+			}
+		}
 	}
 }

@@ -37,10 +37,13 @@ func liveVolume(name string) *volume {
 
 func TestAHookThatRunsNowhereIsReported(t *testing.T) {
 	var spec v1alpha1.BackupHooks
-	require.NoError(t, json.Unmarshal([]byte(`{"resources": [{"name": "flush"}, {"name": "typo"}]}`), &spec))
-	warnings := idleHooks(spec, []hook.Set{{Post: []hook.Hook{{Name: "flush"}}}})
-	require.Len(t, warnings, 1)
-	require.Contains(t, warnings[0], `"typo" runs in no pod`)
+	const pre, elsewhere = `"pre": [{"exec": {"command": ["sync"]}}]`, `"includedNamespaces": ["typo"]`
+	text := fmt.Sprintf(`{"resources": [{%[1]s}, {%[1]s, %[2]s}, {"name": "flush", %[1]s}, {"name": "flush", %[1]s, %[2]s}]}`, pre, elsewhere)
+	require.NoError(t, json.Unmarshal([]byte(text), &spec))
+	warnings := idleHooks(spec, []hook.Set{hook.ForBackup(spec, testenv.IdlePod("shop", "db"))})
+	require.Len(t, warnings, 2)
+	require.Contains(t, warnings[0], `item 2 of the hooks' resources runs in no pod`)
+	require.Contains(t, warnings[1], `item 4 of the hooks' resources ("flush") runs in no pod`)
 }
 
 func TestAPreviewFailsTheVolumesOfAGroupWithAMalformedHook(t *testing.T) {
@@ -233,6 +236,10 @@ func TestPreviewDecidesFromListsAlone(t *testing.T) {
 		addClaim(t.Context(), c, "no-snapshots", "plain.example", "fast", nil),
 		addClaim(t.Context(), c, "demanding", "plain.example", "fast", map[string]string{"how": "snapshot"}),
 		addClaim(t.Context(), c, "plugin", "disk.example", "fast", map[string]string{"how": "custom"}),
+		addClaim(t.Context(), c, "data", "disk.example", "fast", map[string]string{"velero.io/volume-group": "split"}),
+		addClaim(t.Context(), c, "log", "disk.example", "", map[string]string{"velero.io/volume-group": "split"}),
+		addClaim(t.Context(), c, "wanted", "disk.example", "fast", map[string]string{"velero.io/volume-group": "part"}),
+		addClaim(t.Context(), c, "unwanted", "disk.example", "fast", map[string]string{"velero.io/volume-group": "part", "how": "skip"}),
 		addClaim(t.Context(), c, "member-1", "disk.example", "fast", grouped),
 		addClaim(t.Context(), c, "member-2", "disk.example", "fast", grouped)))
 	testenv.Eventually(t, func() error {
@@ -261,7 +268,8 @@ func TestPreviewDecidesFromListsAlone(t *testing.T) {
 		b := &v1alpha1.Backup{ObjectMeta: metav1.ObjectMeta{Name: "plan"}}
 		b.Spec.IncludedNamespaces, b.Spec.ExcludedResources = []string{"default"}, excluded
 		b.Spec.ResourcePolicy = &v1alpha1.Document{Inline: `{version: v1, volumePolicies: [
-			{conditions: {pvcLabels: {how: snapshot}}, action: {type: snapshot}}, {conditions: {pvcLabels: {how: custom}}, action: {type: custom}}]}`}
+			{conditions: {pvcLabels: {how: snapshot}}, action: {type: snapshot}}, {conditions: {pvcLabels: {how: custom}}, action: {type: custom}},
+			{conditions: {pvcLabels: {how: skip}}, action: {type: skip}}]}`}
 		report, err := Preview(t.Context(), engine.Env{Cluster: cluster, Namespace: "cofferdam"}, b)
 		require.NoError(t, err)
 		require.Equal(t, v1alpha1.PhasePartiallyFailed, b.Status.Phase)
@@ -276,7 +284,10 @@ func TestPreviewDecidesFromListsAlone(t *testing.T) {
 			"no-snapshots": "Captured LiveCopy|the default: driver plain.example has no VolumeSnapshotClass",
 			"demanding":    "Failed |volumePolicies[0]||volumePolicies[0] asks for a snapshot, but driver plain.example has no",
 			"plugin":       "Failed |volumePolicies[1]||volumePolicies[1] has the action custom",
-			"member-1":     "Captured SnapshotCopy|the default|usual||[the claims with the label velero.io/volume-group=db are captured one by one",
+			"member-1":     "Captured SnapshotCopy|the default|usual||[the claims with the label velero.io/volume-group=db are not captured as one group",
+			"data":         "=split are not captured as one group: claim log is not captured from a snapshot (the default: its snapshot could not be read",
+			"log":          "=split are not captured as one group",
+			"wanted":       "Captured SnapshotCopy|the default|usual||[]",
 		} {
 			require.Contains(t, rows[claim], want)
 		}

@@ -94,7 +94,7 @@ func (c *volumeCapture) copySnapshot(ctx context.Context, v *volume, exposure *s
 	if err != nil {
 		return failAll(ctx, err, v)
 	}
-	if err := c.move(ctx, v, mover.Volume{Claim: claim, Node: node, Fresh: true}); err != nil || v.result.Snapshot == "" {
+	if err := c.move(ctx, v, c.orderFor(v, mover.Volume{Claim: claim, Node: node, Fresh: true})); err != nil || v.result.Snapshot == "" {
 		return err
 	}
 	return failAll(ctx, exposure.Verify(ctx), v)

@@ -13,7 +13,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/remotecommand"
 	"k8s.io/client-go/util/exec"
 	"k8s.io/klog/v2"
 
@@ -68,8 +67,18 @@ type attempt struct {
 	retry bool
 	// containerID changes when the container restarts.
 	containerID string
-	// overrun, if not nil, is closed when a command that was given up on ends.
+	// overrun, if not nil, is closed when a command that was given up on ends. One that was cut
+	// off is taken to end within its timeout.
 	overrun <-chan struct{}
+}
+
+func (a attempt) mayBeRunning() bool {
+	select {
+	case <-a.overrun:
+		return false
+	default:
+		return a.overrun != nil
+	}
 }
 
 func (e *Executor) try(ctx context.Context, pod Pod, h Hook) attempt {
@@ -107,23 +116,24 @@ func (e *Executor) send(ctx context.Context, pod Pod, h Hook, a *attempt, output
 		a.retry = true
 		return fmt.Errorf("container %s is not running", h.Container)
 	}
-	stream, err := e.cluster.Executor(pod.Namespace, pod.Name, corev1.PodExecOptions{Container: h.Container, Command: h.Command, Stdout: true, Stderr: true})
-	if err != nil {
-		return err
-	}
 	a.sent = true
-	ended := make(chan struct{})
+	hungUp, ended := make(chan struct{}), make(chan struct{})
 	var streamErr error
 	go func() {
 		defer close(ended)
-		streamErr = stream.StreamWithContext(e.streams, remotecommand.StreamOptions{Stdout: output, Stderr: output})
+		streamErr = e.cluster.Exec(e.streams, pod.Namespace, pod.Name, h.Container, h.Command, output)
+		close(hungUp)
+		if errors.Is(streamErr, kube.ErrCutOff) {
+			_ = kube.Sleep(e.streams, h.Timeout)
+		}
 	}()
-	if err := awaitEnd(ctx, ended, h.Timeout); err != nil {
-		a.overrun = ended
-		return fmt.Errorf("%w, and may still be running", err)
+	if err = awaitEnd(ctx, hungUp, h.Timeout); err == nil {
+		if a.retry, err = explain(streamErr, h); !errors.Is(err, kube.ErrCutOff) {
+			return err
+		}
 	}
-	a.retry, err = explain(streamErr, h)
-	return err
+	a.overrun = ended
+	return fmt.Errorf("%w, and may still be running", err)
 }
 
 func (e *Executor) lookUp(ctx context.Context, pod Pod) (*corev1.Pod, error) {
@@ -161,6 +171,8 @@ func explain(err error, h Hook) (retry bool, _ error) {
 	switch {
 	case err == nil:
 		return false, nil
+	case errors.Is(err, kube.ErrCutOff):
+		return true, err
 	case errors.As(err, &exit):
 		return false, fmt.Errorf("exit status %d", exit.ExitStatus())
 	case !strings.Contains(err.Error(), "error executing command in container"):

@@ -36,11 +36,16 @@ type Outcome struct {
 // group is one pass over pods that share claims.
 type group struct {
 	*Runner
-	members  []*member
-	deadline time.Duration
+	members []*member
+	// unprepared are the pods whose pre hooks were passed over.
+	unprepared []Set
+	deadline   time.Duration
 	// recorded is nil if nothing can be left frozen.
 	recorded *entry
-	results  []v1alpha1.HookResult
+	// owing is the debt that was recorded, and due when the guard takes it.
+	owing   debt
+	due     time.Time
+	results []v1alpha1.HookResult
 	// disturbed says that the capture cannot count on the pre hooks.
 	disturbed bool
 }
@@ -65,6 +70,7 @@ func (r *Runner) Around(ctx context.Context, pods []Set, capture func(context.Co
 		g.runPost(ctx)
 		return Outcome{Results: g.results, Err: firstOf(ctx, err)}
 	}
+	g.recordPreEnded(ctx)
 	captured := make(chan error, 1)
 	go func() { captured <- capture(ctx) }()
 	var err error
@@ -72,6 +78,7 @@ func (r *Runner) Around(ctx context.Context, pods []Set, capture func(context.Co
 	case err = <-captured:
 		g.runPost(ctx)
 		g.checkContainers(ctx)
+		g.checkUnprepared(ctx)
 	case <-window.Done():
 		g.disturbed = true
 		g.runPost(ctx)
@@ -113,22 +120,29 @@ func (r *Runner) newGroup(pods []Set) *group {
 
 // prepare refuses a group with a malformed hook, and records what it will owe.
 func (g *group) prepare(ctx context.Context) error {
+	g.passOverUnstarted(ctx)
 	var sets []Set
 	for _, m := range g.members {
 		sets = append(sets, m.Set)
 	}
 	if malformed, err := Refusal(sets); err != nil {
-		g.results = malformed
+		g.results = append(g.results, malformed...)
 		return err
 	}
 	if len(podsOwed(sets)) == 0 {
 		return nil
 	}
-	at, err := g.record(ctx, g.owed(true), g.deadline+guardGrace)
+	g.owing = g.owed(true)
+	for _, m := range g.members {
+		for _, h := range m.Pre {
+			g.owing.Late = max(g.owing.Late, h.Timeout)
+		}
+	}
+	at, err := g.record(ctx, g.owing, g.deadline+guardGrace)
 	if err != nil {
 		return firstOf(ctx, fmt.Errorf("%w: none was run, since the post hooks could not be recorded first: %w", ErrPreHook, err))
 	}
-	g.recorded = &at
+	g.recorded, g.due = &at, time.Now().Add(g.deadline+guardGrace)
 	return nil
 }
 
@@ -190,50 +204,22 @@ func (g *group) runPreIn(ctx context.Context, m *member, stopped *atomic.Bool) e
 // runPost runs the post hooks, also after cancellation.
 func (g *group) runPost(ctx context.Context) {
 	ctx = context.WithoutCancel(ctx)
-	g.watchStragglers(ctx)
 	due := g.owed(false)
 	if g.recorded == nil {
 		g.results = append(g.results, g.exec.pay(ctx, due, runPersistence).results...)
 		return
 	}
+	g.watchStragglers(ctx)
 	paid, ours := g.exec.discharge(ctx, *g.recorded, due)
+	if len(paid.results) == 0 && !ours && g.owing.Late > 0 {
+		// The guard paid, but perhaps before the last pre hook had ended.
+		paid = g.exec.pay(ctx, due, runPersistence)
+		g.exec.strike(ctx, entry{g.recorded.ledger, g.recorded.key, g.owing.oncePaid()}, due, paid)
+	}
 	g.results = append(g.results, paid.results...)
 	if !ours && !g.disturbed {
 		g.disturbed = true
 		g.failDeadline("this run lost touch with the cluster, where the post hooks may have been run before the capture had ended")
-	}
-}
-
-// watchStragglers runs a pod's post hooks once more if a pre hook that was given up on ends after
-// them, since it may have frozen the application only then.
-func (g *group) watchStragglers(ctx context.Context) {
-	for _, m := range g.members {
-		for _, a := range m.tries {
-			if a.overrun == nil || len(m.Post) == 0 || isClosed(a.overrun) {
-				continue
-			}
-			g.stragglers.Go(func() { g.undoLate(ctx, m.Set, a.overrun) })
-		}
-	}
-}
-
-func (r *Runner) undoLate(ctx context.Context, set Set, ended <-chan struct{}) {
-	if <-ended; r.exec.streams.Err() != nil {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.unsettled = append(r.unsettled, set.Pod.String())
-		return
-	}
-	r.config.Log.Warn("a pre hook ended late, so the post hooks are run again", "pod", set.Pod.String())
-	r.exec.pay(ctx, debt{Pods: []owed{{set.Pod, set.Post}}}, runPersistence)
-}
-
-func isClosed(channel <-chan struct{}) bool {
-	select {
-	case <-channel:
-		return true
-	default:
-		return false
 	}
 }
 
@@ -256,7 +242,7 @@ func (g *group) checkContainers(ctx context.Context) {
 
 // failDeadline reports that the group was thawed early, whatever its hooks' onError.
 func (g *group) failDeadline(message string) {
-	first := g.owed(true).Pods[0]
+	first := g.owing.Pods[0]
 	result := first.Hooks[0].Result(first.Pod, v1alpha1.OutcomeFailed, message)
 	result.OnError = v1alpha1.HookErrorFail
 	g.results = append(g.results, result)

@@ -158,10 +158,15 @@ func (g *guard) close(ctx context.Context) error {
 	switch {
 	case err != nil && !errors.Is(err, errNoLedger):
 		return fmt.Errorf("job %s/%s was left to remove itself: %w", g.config.Namespace, g.name, err)
-	case err == nil && len(debtsOf(object)) > 0:
-		return fmt.Errorf("post hooks are still owed: job %s/%s tries them for %s, and reports in the pods' events", g.config.Namespace, g.name, guardPersistence)
+	case err != nil || len(debtsOf(object)) == 0:
+		return g.remove(ctx)
 	}
-	return g.remove(ctx)
+	for _, d := range debtsOf(object) {
+		if d.State != debtLate {
+			return fmt.Errorf("post hooks are still owed: job %s/%s tries them for %s, and reports in the pods' events", g.config.Namespace, g.name, guardPersistence)
+		}
+	}
+	return nil
 }
 
 // remove deletes the guard's objects, and last the ledger through which a later run would find them.

@@ -38,6 +38,8 @@ type Hook struct {
 	// WaitTimeout and WaitForReady are for a restore.
 	WaitTimeout  time.Duration `json:"-"`
 	WaitForReady bool          `json:"-"`
+	// Rule counts the spec's resources from 1, and is 0 for an annotation.
+	Rule int `json:"-"`
 	// Fault says why the hook cannot be run as it was written.
 	Fault error `json:"-"`
 }

@@ -105,7 +105,7 @@ func (k *keeper) review(ctx context.Context, object *corev1.ConfigMap) (done boo
 		if ages[key] = k.debts[key]; ages[key] == nil {
 			ages[key] = &stillness{}
 		}
-		if overdue := ages[key].see(object.Data[key]) >= d.Within; overdue || dead {
+		if overdue := ages[key].see(object.Data[key]) >= d.Within; overdue || dead && d.State != debtLate {
 			k.take(ctx, entry{k.ledger, key, object.Data[key]}, d, object.Annotations[mark.Run])
 		}
 	}
@@ -131,7 +131,7 @@ func (k *keeper) take(ctx context.Context, at entry, d debt, run string) {
 			return // the Job's next pod starts over
 		}
 		k.announce(ctx, d, paid.results, run)
-		if err := k.ledger.swap(ctx, at.key, taken, ""); err != nil {
+		if err := k.ledger.swap(ctx, at.key, taken, d.oncePaid()); err != nil {
 			k.log.Warn("cannot strike out a debt", "cause", err.Error())
 		}
 	}()

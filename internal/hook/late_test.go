@@ -16,15 +16,13 @@ func TestWhatComesLateIsStillUndone(t *testing.T) {
 	t.Parallel()
 	c := testenv.Shared(t)
 	s := &stage{Cluster: c, t: t, config: Config{REST: c.REST, Namespace: c.NamespaceName(t), Image: testenv.Image(t)}}
-	pod := testenv.IdlePod(c.Namespace(t), "app")
-	pod.Labels, pod.Spec.SchedulingGates = map[string]string{"app": "app"}, []corev1.PodSchedulingGate{{Name: "example.com/later"}}
+	s.pod = s.gatedPod(c.Namespace(t), "app")
 	var err error
-	s.pod, err = c.Client.CoreV1().Pods(pod.Namespace).Create(t.Context(), pod, metav1.CreateOptions{})
-	require.NoError(t, err)
 	s.runner, err = Start(t.Context(), s.config, s.diarists(""))
 	require.NoError(t, err)
 
 	s.aTakeoverLeavesAnUnreachablePodToTheGuard()
+	s.aPreHookThatIsCutOffLeavesADebt()
 	s.closeWaitsForPreHooksAndNamesThoseThatStillRun()
 }
 
@@ -35,12 +33,29 @@ func (s *stage) aTakeoverLeavesAnUnreachablePodToTheGuard() {
 	object, err := first.ledger.read(ctx)
 	require.NoError(s.t, err)
 
-	require.NoError(s.t, s.runner.takeOver(ctx, s.runner.newGuard(first.name, nil), object))
+	require.NoError(s.t, s.runner.takeOver(ctx, s.runner.newGuard(first.name, nil), object, object.Data[guardBeatKey]))
 	require.Len(s.t, s.debts(), 1)
 
-	s.Kubectl(s.t, "", "patch", "pod", "-n", s.pod.Namespace, s.pod.Name, "--type=merge", "-p", `{"spec":{"schedulingGates":null}}`)
-	s.pod = s.ReadyPod(s.t, s.pod.Namespace, "app=app")
+	s.pod = s.ungate(s.pod)
 	s.awaitDiary("thaw")
+	s.awaitNoDebts()
+}
+
+// gatedPod makes a pod that starts only after ungate.
+func (s *stage) gatedPod(namespace, name string) *corev1.Pod {
+	pod := testenv.IdlePod(namespace, name)
+	pod.Labels, pod.Spec.SchedulingGates = map[string]string{"app": name}, []corev1.PodSchedulingGate{{Name: "example.com/later"}}
+	pod, err := s.Client.CoreV1().Pods(namespace).Create(s.t.Context(), pod, metav1.CreateOptions{})
+	require.NoError(s.t, err)
+	return pod
+}
+
+func (s *stage) ungate(pod *corev1.Pod) *corev1.Pod {
+	s.Kubectl(s.t, "", "patch", "pod", "-n", pod.Namespace, pod.Name, "--type=merge", "-p", `{"spec":{"schedulingGates":null}}`)
+	return s.ReadyPod(s.t, pod.Namespace, "app="+pod.Name)
+}
+
+func (s *stage) awaitNoDebts() {
 	testenv.Eventually(s.t, func() error {
 		if debts := s.debts(); len(debts) > 0 {
 			return fmt.Errorf("still owed: %v", debts)
@@ -61,5 +76,6 @@ func (s *stage) closeWaitsForPreHooksAndNamesThoseThatStillRun() {
 	s.awaitDiary("thaw thaw freeze thaw")
 
 	s.runner.exec.Close() // as when its patience ends
-	require.ErrorContains(s.t, <-closed, "a pre hook is still running in "+PodOf(s.pod).String()+", and")
+	require.ErrorContains(s.t, <-closed, "a pre hook may still be running in "+PodOf(s.pod).String()+", and")
+	s.awaitDiary("thaw") // by the guard
 }

@@ -56,6 +56,8 @@ const (
 	debtPaying debtState = "paying"
 	// debtTaken is the guard's to pay.
 	debtTaken debtState = "taken"
+	// debtLate was paid while a pre hook may have been running. It is due again after Within, and no sooner.
+	debtLate debtState = "late"
 )
 
 // debt is the post hooks that one group is owed.
@@ -63,7 +65,9 @@ type debt struct {
 	State debtState `json:"state"`
 	// Within is how long it may stay in this state before the guard takes it.
 	Within time.Duration `json:"within"`
-	Pods   []owed        `json:"pods"`
+	// Late is how long a pre hook may yet run, and so undo a payment. It is zero once all have ended.
+	Late time.Duration `json:"late,omitempty"`
+	Pods []owed        `json:"pods"`
 }
 
 type owed struct {
@@ -76,6 +80,14 @@ func (d debt) in(state debtState, within time.Duration) string {
 	d.State, d.Within = state, within
 	text, _ := json.Marshal(d) // strings and numbers cannot fail
 	return string(text)
+}
+
+// oncePaid returns what a ledger holds of the debt after its hooks were run.
+func (d debt) oncePaid() string {
+	if d.Late == 0 {
+		return ""
+	}
+	return debt{Pods: d.Pods}.in(debtLate, d.Late)
 }
 
 // longest is the most time that its hooks can take, once they are reached.

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/rand"
+
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/kube"
 )
@@ -57,6 +59,11 @@ type entry struct {
 	text   string
 }
 
+// newEntry returns a place for a debt that is held for that long. It is not written yet.
+func (l ledger) newEntry(d debt, within time.Duration) entry {
+	return entry{ledger: l, key: debtPrefix + rand.String(10), text: d.in(debtHeld, within)}
+}
+
 // discharge sees to it that a recorded debt is paid, and strikes it out. ours is false unless it
 // is certain that the guard had not begun to pay it. ctx must not be one that was cancelled.
 func (e *Executor) discharge(ctx context.Context, at entry, d debt) (paid payment, ours bool) {
@@ -70,15 +77,23 @@ func (e *Executor) discharge(ctx context.Context, at entry, d debt) (paid paymen
 	if err != nil {
 		return paid, false
 	}
-	rest := ""
+	e.strike(ctx, entry{at.ledger, at.key, paying}, d, paid)
+	return paid, true
+}
+
+// strike leaves in the ledger what a payment has not settled.
+func (e *Executor) strike(ctx context.Context, at entry, d debt, paid payment) {
+	rest := d.oncePaid()
 	if len(paid.unreached.Pods) > 0 {
-		rest = paid.unreached.in(debtTaken, 0)
+		if d.Late == 0 {
+			d = paid.unreached
+		}
+		rest = d.in(debtTaken, 0)
 		e.log.Warn("some post hooks could not be reached, and were left to the guard in the cluster", "job", at.ledger.name)
 	}
-	if err := at.swapBriefly(ctx, paying, rest); err != nil {
+	if err := at.swapBriefly(ctx, at.text, rest); err != nil {
 		e.log.Warn("the guard in the cluster may run post hooks a second time", "cause", err.Error())
 	}
-	return paid, true
 }
 
 func (at entry) swapBriefly(ctx context.Context, from, to string) error {
@@ -95,7 +110,7 @@ func (at entry) awaitPaid(ctx context.Context, d debt) bool {
 	for {
 		object, err := at.ledger.read(ctx)
 		switch {
-		case errors.Is(err, errNoLedger), err == nil && object.Data[at.key] == "":
+		case errors.Is(err, errNoLedger), err == nil && (object.Data[at.key] == "" || debtsOf(object)[at.key].State == debtLate):
 			return true
 		case err == nil && guard.see(object.Data[guardBeatKey]) > patience, kube.Sleep(ctx, 2*pollInterval) != nil:
 			return false

@@ -150,7 +150,7 @@ func (r *Runner) record(ctx context.Context, d debt, within time.Duration) (entr
 		if err != nil {
 			return entry{}, err
 		}
-		at := entry{ledger: g.ledger, key: debtPrefix + utilrand.String(10), text: d.in(debtHeld, within)}
+		at := g.ledger.newEntry(d, within)
 		// Writing first, and looking then, keeps two runs from both finding the way clear.
 		steady := context.WithoutCancel(ctx)
 		if err = at.swapBriefly(steady, "", at.text); errors.Is(err, errNoLedger) {
@@ -179,7 +179,7 @@ func (r *Runner) record(ctx context.Context, d debt, within time.Duration) (entr
 // guard runs them, and removes itself. It works after cancellation, and may be called twice.
 func (r *Runner) Close() error {
 	r.closeOnce.Do(func() {
-		// A slow pre hook may yet freeze its application, and then only this process can undo that.
+		// A slow pre hook may yet freeze its application, and only this process learns when it ends.
 		giveUp := time.AfterFunc(stragglerPatience, r.exec.Close)
 		r.stragglers.Wait()
 		giveUp.Stop()
@@ -187,7 +187,8 @@ func (r *Runner) Close() error {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		if len(r.unsettled) > 0 {
-			r.closeErr = fmt.Errorf("a pre hook is still running in %s, and may take effect after the post hooks: run those again by hand once it has ended",
+			r.closeErr = fmt.Errorf("a pre hook may still be running in %s, and take effect after the post hooks: "+
+				"the cluster runs those again after the pre hook's timeout; if it ends later still, run them by hand",
 				usage.Enumerate(r.unsettled))
 		}
 		if r.guard != nil {

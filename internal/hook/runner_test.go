@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -76,7 +78,8 @@ func TestRunner(t *testing.T) {
 	s := newStage(t)
 	for _, step := range []func(){
 		s.debtsAreRecordedFirst, s.guardMayEnterOnlyItsPods, s.outputIsBoundedAndInert, s.aMalformedPostHookFreezesNothing,
-		s.aPreHookThatEndsLateIsUndoneAgain, s.theDeadlineThaws, s.runsTakeTurnsWithAPod, s.aNamesakeIsLeftAlone,
+		s.aPreHookThatEndsLateIsUndoneAgain, s.theGuardPaysTwiceForAPreHookThatItCannotSee,
+		s.theDeadlineThaws, s.runsTakeTurnsWithAPod, s.aPodThatHasNotStartedIsPassedOver, s.aNamesakeIsLeftAlone,
 	} {
 		step()
 	}
@@ -92,13 +95,24 @@ func (s *stage) debts() map[string]debt {
 	return debtsOf(object)
 }
 
+func (s *stage) onlyDebt() debt {
+	debts := slices.Collect(maps.Values(s.debts()))
+	require.Len(s.t, debts, 1)
+	return debts[0]
+}
+
 func (s *stage) debtsAreRecordedFirst() {
 	outcomes := make(chan Outcome)
 	go func() {
-		outcomes <- s.runner.Around(s.t.Context(), s.sets("echo freezing >>/diary; until rm /go; do sleep 0.1; done", "echo thaw >>/diary"), nothing)
+		outcomes <- s.runner.Around(s.t.Context(), s.sets("echo freezing >>/diary; until rm /go; do sleep 0.1; done", "echo thaw >>/diary"), func(context.Context) error {
+			if s.onlyDebt().Late > 0 {
+				return errors.New("the guard would pay twice, though the pre hook has ended")
+			}
+			return nil
+		})
 	}()
 	s.awaitDiary("freezing")
-	require.Len(s.t, s.debts(), 1)
+	require.Equal(s.t, time.Minute, s.onlyDebt().Late)
 	s.InPod(s.t, s.pod, "touch", "/go")
 	outcome := <-outcomes
 	require.True(s.t, outcome.Quiesced, outcome)
@@ -147,6 +161,14 @@ func (s *stage) aPreHookThatEndsLateIsUndoneAgain() {
 	require.ErrorContains(s.t, s.runner.Around(s.t.Context(), sets, nothing).Err, "timeout of 500ms")
 	s.InPod(s.t, s.pod, "touch", "/go")
 	s.awaitDiary("thaw freeze thaw")
+	s.awaitNoDebts()
+}
+
+func (s *stage) theGuardPaysTwiceForAPreHookThatItCannotSee() {
+	_, err := s.runner.record(s.t.Context(), debt{Pods: []owed{{PodOf(s.pod), s.diarists("")[0].Post}}, Late: time.Millisecond}, 0)
+	require.NoError(s.t, err)
+	s.awaitDiary("thaw thaw")
+	s.awaitNoDebts()
 }
 
 func (s *stage) theDeadlineThaws() {
@@ -171,6 +193,27 @@ func (s *stage) runsTakeTurnsWithAPod() {
 	require.True(s.t, (<-outcomes).Quiesced)
 	s.awaitDiary("freeze1 thaw1 freeze2 thaw2")
 	require.NoError(s.t, second.Close())
+}
+
+func (s *stage) aPodThatHasNotStartedIsPassedOver() {
+	surge := s.gatedPod(s.pod.Namespace, "surge")
+	sets := append(s.diarists(""), Set{Pod: PodOf(surge), Pre: shell(v1alpha1.HookStagePre, "true"), Unstarted: unstarted(surge)})
+	outcome := s.runner.Around(s.t.Context(), sets, nothing)
+	require.True(s.t, outcome.Quiesced, outcome)
+	require.Equal(s.t, Preview(sets[1:]), outcome.Results[:1])
+	require.Equal(s.t, v1alpha1.OutcomeSkipped, outcome.Results[0].Outcome)
+
+	outcome = s.runner.Around(s.t.Context(), sets, func(context.Context) error {
+		s.ungate(surge)
+		return nil
+	})
+	require.False(s.t, outcome.Quiesced)
+	require.Contains(s.t, outcome.Results[len(outcome.Results)-1].Message, "started during the capture")
+
+	outcome = s.runner.Around(s.t.Context(), sets, nothing)
+	require.True(s.t, outcome.Quiesced, outcome)
+	require.Equal(s.t, v1alpha1.OutcomeRan, outcome.Results[1].Outcome, "it has started since the plan was made")
+	s.awaitDiary("freeze thaw freeze thaw freeze thaw")
 }
 
 func (s *stage) aNamesakeIsLeftAlone() {
@@ -209,12 +252,12 @@ func TestARunThatWasTakenForDeadCarriesOn(t *testing.T) {
 func TestSettlePaysForARunWhoseGuardDiedToo(t *testing.T) {
 	t.Parallel()
 	s := newStage(t)
-	_, err := s.runner.record(t.Context(), debt{Pods: []owed{{PodOf(s.pod), s.diarists("")[0].Post}}}, time.Hour)
+	_, err := s.runner.record(t.Context(), debt{Pods: []owed{{PodOf(s.pod), s.diarists("")[0].Post}}, Late: time.Second}, time.Hour)
 	require.NoError(t, err)
 	s.Kubectl(t, "", "delete", "job", "-n", s.config.Namespace, s.runner.guard.name, "--cascade=foreground")
 	s.runner.guard.stopBeats()
 
 	require.NoError(t, Settle(t.Context(), s.runner.config))
-	s.awaitDiary("thaw")
+	s.awaitDiary("thaw thaw") // at once, and when its pre hook must have ended
 	require.Empty(t, s.Kubectl(t, "", "get", "roles,rolebindings", "-o", "name", "-n", s.pod.Namespace))
 }

@@ -1,6 +1,7 @@
 package hook
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -88,15 +89,16 @@ func (r *Runner) outwait(ctx context.Context, rival string, d debt) error {
 func (r *Runner) settleIfDead(ctx context.Context, name string, enough func(*corev1.ConfigMap) bool) error {
 	g := r.newGuard(name, nil)
 	var run stillness
+	var first *corev1.ConfigMap
 	for {
 		object, err := g.ledger.read(ctx)
-		switch {
+		switch first = cmp.Or(first, object); {
 		case errors.Is(err, errNoLedger), err == nil && enough(object):
 			return nil
 		case err != nil:
 			return fmt.Errorf("read the hooks that another run owes: %w", err)
 		case run.see(object.Data[runBeatKey]) > patience:
-			return r.takeOver(context.WithoutCancel(ctx), g, object)
+			return r.takeOver(ctx, g, object, first.Data[guardBeatKey])
 		}
 		if err := kube.Sleep(ctx, 2*pollInterval); err != nil {
 			return err
@@ -104,30 +106,60 @@ func (r *Runner) settleIfDead(ctx context.Context, name string, enough func(*cor
 	}
 }
 
-func (r *Runner) takeOver(ctx context.Context, g *guard, object *corev1.ConfigMap) error {
+// takeOver pays the debts of a dead run. guardBeat is what its guard had written some time ago.
+func (r *Runner) takeOver(ctx context.Context, g *guard, object *corev1.ConfigMap, guardBeat string) error {
 	r.config.Log.Info("settling the hooks of an interrupted run", "run", object.Annotations[mark.Run])
+	steady := context.WithoutCancel(ctx)
 	g.namespaces = namespacesOf(object)
 	g.keepAlive(ctx)
+	defer g.stopBeats()
+	eachDebt(g.ledger, object, func(at entry, d debt) {
+		if d.State != debtLate && (d.State != debtTaken || !at.awaitPaid(steady, d)) {
+			r.payFor(steady, at, d)
+		}
+	})
+	now, err := g.ledger.read(steady)
+	switch {
+	case errors.Is(err, errNoLedger):
+		return g.remove(steady)
+	case err != nil:
+		return fmt.Errorf("read the hooks that another run owes: %w", err)
+	case len(debtsOf(now)) > 0 && now.Data[guardBeatKey] != guardBeat:
+		return nil // a guard that lives sees to the rest, and then removes itself
+	}
+	eachDebt(g.ledger, now, func(at entry, d debt) {
+		wait := d.Late
+		if d.State == debtLate {
+			wait = d.Within
+		}
+		if wait == 0 {
+			return
+		}
+		r.config.Log.Info("waiting for a pre hook of an interrupted run", "pod", d.Pods[0].Pod.String(), "timeout", wait)
+		if kube.Sleep(ctx, wait) == nil {
+			r.payFor(steady, at, debt{Pods: d.Pods})
+		}
+	})
+	if ctx.Err() != nil {
+		return ctx.Err() // the ledger stays for the next run
+	}
+	return g.remove(steady)
+}
+
+// eachDebt visits a ledger's debts side by side.
+func eachDebt(l ledger, object *corev1.ConfigMap, visit func(entry, debt)) {
 	var debts sync.WaitGroup
 	for key, d := range debtsOf(object) {
-		debts.Go(func() {
-			at := entry{ledger: g.ledger, key: key, text: object.Data[key]}
-			if d.State == debtTaken && at.awaitPaid(ctx, d) {
-				return
-			}
-			paid, _ := r.exec.discharge(ctx, at, d)
-			for _, result := range paid.results {
-				if result.Message != "" {
-					r.config.Log.Warn("a post hook of an interrupted run failed", "subject", result.String(), "cause", result.Message)
-				}
-			}
-		})
+		debts.Go(func() { visit(entry{ledger: l, key: key, text: object.Data[key]}, d) })
 	}
 	debts.Wait()
-	// A guard that lives goes on trying the pods that could not be reached, and then removes itself.
-	if now, err := g.ledger.read(ctx); err == nil && len(debtsOf(now)) > 0 && now.Data[guardBeatKey] != object.Data[guardBeatKey] {
-		g.stopBeats()
-		return nil
+}
+
+func (r *Runner) payFor(ctx context.Context, at entry, d debt) {
+	paid, _ := r.exec.discharge(ctx, at, d)
+	for _, result := range paid.results {
+		if result.Message != "" {
+			r.config.Log.Warn("a post hook of an interrupted run failed", "subject", result.String(), "cause", result.Message)
+		}
 	}
-	return g.remove(ctx)
 }

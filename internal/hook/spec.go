@@ -22,6 +22,8 @@ type Set struct {
 	Pre, Post []Hook
 	// Ordered has the pod's pre hooks end before those of the next pod in its group begin.
 	Ordered bool
+	// Unstarted says that none of the pod's containers had started. If that lasts, its hooks are passed over.
+	Unstarted bool
 }
 
 // Empty reports whether the pod has no hooks.
@@ -30,14 +32,14 @@ func (s Set) Empty() bool { return len(s.Pre)+len(s.Post) == 0 }
 // ForBackup returns a pod's hooks: for each stage the one in its annotations, or else those of
 // the spec, which must be valid. A finished pod has none. A malformed hook has a Fault.
 func ForBackup(spec v1alpha1.BackupHooks, pod *corev1.Pod) Set {
-	set := Set{Pod: PodOf(pod)}
+	set := Set{Pod: PodOf(pod), Unstarted: unstarted(pod)}
 	if podindex.Finished(pod) {
 		return set
 	}
-	for _, rule := range spec.Resources {
+	for i, rule := range spec.Resources {
 		if chooses(rule.HookSelection, pod.Labels, pod.Namespace) {
-			set.Pre = append(set.Pre, backupHooks(rule.Name, v1alpha1.HookStagePre, rule.Pre)...)
-			set.Post = append(set.Post, backupHooks(rule.Name, v1alpha1.HookStagePost, rule.Post)...)
+			set.Pre = append(set.Pre, ofRule(i, rule.Name, backupHooks(v1alpha1.HookStagePre, rule.Pre)...)...)
+			set.Post = append(set.Post, ofRule(i, rule.Name, backupHooks(v1alpha1.HookStagePost, rule.Post)...)...)
 		}
 	}
 	for _, prefix := range []string{prePrefix, oldPrePrefix} {
@@ -66,7 +68,11 @@ func Preview(sets []Set) []v1alpha1.HookResult {
 	var results []v1alpha1.HookResult
 	for _, set := range sets {
 		for _, h := range slices.Concat(set.Pre, set.Post) {
-			results = append(results, h.Preview(set.Pod))
+			result := h.Preview(set.Pod)
+			if set.Unstarted {
+				result.Outcome, result.Message = v1alpha1.OutcomeSkipped, "it is not run, since no container of the pod has started"
+			}
+			results = append(results, result)
 		}
 	}
 	return results
@@ -85,15 +91,15 @@ func Refusal(sets []Set) ([]v1alpha1.HookResult, error) {
 // may call the pod's namespace by the name that it has in the backup, too.
 func ForRestore(spec v1alpha1.RestoreHooks, pod *corev1.Pod, savedNamespace string) []Hook {
 	var inits, execs []Hook
-	for _, rule := range spec.Resources {
+	for i, rule := range spec.Resources {
 		if !chooses(rule.HookSelection, pod.Labels, pod.Namespace, savedNamespace) {
 			continue
 		}
 		for _, step := range rule.PostHooks {
 			if step.Exec == nil {
-				inits = append(inits, Hook{Stage: v1alpha1.HookStageInit, Name: rule.Name})
+				inits = append(inits, ofRule(i, rule.Name, Hook{Stage: v1alpha1.HookStageInit})...)
 			} else {
-				execs = append(execs, restoreHook(rule.Name, step.Exec))
+				execs = append(execs, ofRule(i, rule.Name, restoreHook(step.Exec))...)
 			}
 		}
 	}
@@ -114,25 +120,50 @@ func chooses(selection v1alpha1.HookSelection, labels map[string]string, namespa
 	return err == nil && scope.Has(labels, namespaces...)
 }
 
-func backupHooks(name string, stage v1alpha1.HookStage, steps []v1alpha1.BackupHook) []Hook {
-	hooks := make([]Hook, len(steps))
-	for i, step := range steps {
-		exec := cmp.Or(step.Exec, &v1alpha1.BackupExec{})
-		hooks[i] = fromCommand(name, stage, exec.Command, exec.Timeout)
+func ofRule(index int, name string, hooks ...Hook) []Hook {
+	for i := range hooks {
+		hooks[i].Rule, hooks[i].Name = index+1, name
 	}
 	return hooks
 }
 
-func restoreHook(name string, exec *v1alpha1.RestoreExec) Hook {
-	h := fromCommand(name, v1alpha1.HookStageRestore, exec.Command, exec.ExecTimeout)
+// IdleRules warns of the rules that gave no pod a hook, since their authors count on them. names has each rule's.
+func IdleRules(names []string, given []Hook) (warnings []string) {
+	used := map[int]bool{}
+	for _, h := range given {
+		used[h.Rule] = true
+	}
+	for i, name := range names {
+		if used[i+1] {
+			continue
+		}
+		if name != "" {
+			name = fmt.Sprintf(" (%.80q)", name)
+		}
+		warnings = append(warnings, ruleName(i, "")+name+" runs in no pod: it selects none, or their annotations replace it")
+	}
+	return warnings
+}
+
+func backupHooks(stage v1alpha1.HookStage, steps []v1alpha1.BackupHook) []Hook {
+	hooks := make([]Hook, len(steps))
+	for i, step := range steps {
+		exec := cmp.Or(step.Exec, &v1alpha1.BackupExec{})
+		hooks[i] = fromCommand(stage, exec.Command, exec.Timeout)
+	}
+	return hooks
+}
+
+func restoreHook(exec *v1alpha1.RestoreExec) Hook {
+	h := fromCommand(v1alpha1.HookStageRestore, exec.Command, exec.ExecTimeout)
 	h.WaitTimeout, h.WaitForReady = durationOf(exec.WaitTimeout), exec.WaitForReady != nil && *exec.WaitForReady
 	h.Fault = cmp.Or(h.Fault, checkDuration(h.WaitTimeout))
 	return h
 }
 
-func fromCommand(name string, stage v1alpha1.HookStage, command v1alpha1.Command, timeout *metav1.Duration) Hook {
+func fromCommand(stage v1alpha1.HookStage, command v1alpha1.Command, timeout *metav1.Duration) Hook {
 	mode, err := parseMode(string(command.OnError))
-	h := Hook{Stage: stage, Name: name, Container: command.Container, Command: command.Command, OnError: mode, Timeout: durationOf(timeout)}
+	h := Hook{Stage: stage, Container: command.Container, Command: command.Command, OnError: mode, Timeout: durationOf(timeout)}
 	h.Fault = cmp.Or(err, checkCommand(h.Command), checkDuration(h.Timeout))
 	return h
 }
@@ -150,7 +181,7 @@ func ValidateBackup(spec v1alpha1.BackupHooks) error {
 		return usage.Errorf("the hooks' deadline: %w", err)
 	}
 	for i, rule := range spec.Resources {
-		hooks := slices.Concat(backupHooks("", v1alpha1.HookStagePre, rule.Pre), backupHooks("", v1alpha1.HookStagePost, rule.Post))
+		hooks := slices.Concat(backupHooks(v1alpha1.HookStagePre, rule.Pre), backupHooks(v1alpha1.HookStagePost, rule.Post))
 		if err := checkRule(i, rule.HookSelection, hooks); err != nil {
 			return err
 		}
@@ -167,7 +198,7 @@ func ValidateRestore(spec v1alpha1.RestoreHooks) error {
 			case (step.Exec == nil) == (step.Init == nil):
 				hooks = append(hooks, Hook{Stage: v1alpha1.HookStageRestore, Fault: errors.New("it needs either exec or init")})
 			case step.Exec != nil:
-				hooks = append(hooks, restoreHook("", step.Exec))
+				hooks = append(hooks, restoreHook(step.Exec))
 			}
 		}
 		if err := checkRule(i, rule.HookSelection, hooks); err != nil {

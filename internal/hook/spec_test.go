@@ -104,7 +104,7 @@ func TestRestoreHooksKnowAMappedNamespaceByBothNames(t *testing.T) {
 	require.Equal(t, v1alpha1.OutcomeSkipped, hooks[0].Preview(Pod{}).Outcome, "the init hook")
 	require.Equal(t, []string{"a", "b"}, programs(hooks[1:]))
 	require.Equal(t, Hook{
-		Stage: v1alpha1.HookStageRestore, Container: "main", Command: []string{"a"},
+		Stage: v1alpha1.HookStageRestore, Container: "main", Command: []string{"a"}, Rule: 1,
 		OnError: v1alpha1.HookErrorContinue, Timeout: DefaultTimeout, WaitTimeout: time.Minute, WaitForReady: true,
 	}, hooks[1])
 }

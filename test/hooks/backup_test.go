@@ -30,6 +30,9 @@ func TestAFailedPreHookIsUndoneAndClaimsNoConsistency(t *testing.T) {
 	require.Empty(t, a.guardLitter())
 }
 
+// awaitCapture returns once a backup is past its pre hooks.
+func (a *app) awaitCapture() { a.ReadyPod(a.t, a.Home, "app.kubernetes.io/component=mover") }
+
 // slowBackup starts a backup that stays between its hooks for the given number of seconds at least.
 func (a *app) slowBackup(pod *corev1.Pod, seconds string, flags ...string) *testenv.Command {
 	a.InPod(a.t, pod, "dd", "if=/dev/urandom", "of=/data/data/ballast", "bs=256k", "count="+seconds)
@@ -49,6 +52,7 @@ func TestThePostHookRunsOnCancellationAndAfterAKill(t *testing.T) {
 
 	backup = a.slowBackup(pod, "120")
 	a.awaitDiary(pod, "pre post pre")
+	a.awaitCapture()
 	backup.Signal(os.Kill).Exits(-1)
 	a.awaitDiary(pod, "pre post pre post")
 	testenv.Eventually(t, func() error {

@@ -65,7 +65,9 @@ const restoreHooks = `resources:
   labelSelector: {matchLabels: {app: import}}
   postHooks:
   - exec: {command: ["false"]}
-  - exec: {command: [sh, -c, "echo spec >>/diary"]}`
+  - exec: {command: [sh, -c, "echo spec >>/diary"]}
+- labelSelector: {matchLabels: {app: typo}}
+  postHooks: [{exec: {command: ["false"]}}]`
 
 var generatedSuffix = regexp.MustCompile(`^(web|import)-\S+`)
 
@@ -88,11 +90,16 @@ func TestRestoreHooksRunInTheReplacementPods(t *testing.T) {
 		return lines
 	}
 
+	const idle = "item 2 of the hooks' resources runs in no pod"
+	preview := u.Report(0, restore("r", "--dry-run")...)
+	require.Len(t, preview.Warnings, 1)
+	require.Contains(t, preview.Warnings[0], idle)
 	require.ElementsMatch(t, []string{"web restore Ran", "db-1 restore Ran", "import restore Ran", "import restore Ran", "stuck init Skipped", "stuck restore Ran"},
-		lines(u.Report(0, restore("r", "--dry-run")...)))
+		lines(preview))
 
 	output := u.Run(3, restore("r")...).Stdout
 	require.Contains(t, output, "was not running after the wait timeout of 1s")
+	require.Contains(t, output, idle)
 	require.Contains(t, output, "init hooks are not run")
 	require.ElementsMatch(t, []string{
 		"web restore Ran", "web restore Ran", "db-1 restore Ran", "import restore Failed", "import restore Ran", "stuck init Skipped", "stuck restore Failed",
