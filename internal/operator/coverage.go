@@ -10,7 +10,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
@@ -19,7 +18,6 @@ import (
 	"cofferdam.dev/cofferdam/internal/policy"
 	"cofferdam.dev/cofferdam/internal/schedule"
 	"cofferdam.dev/cofferdam/internal/usage"
-	"cofferdam.dev/cofferdam/internal/userfile"
 )
 
 const coverageInterval = 10 * time.Minute
@@ -77,19 +75,15 @@ func (c *coverage) newSurvey(ctx context.Context) (*survey, error) {
 	if err := c.cached(ctx, &schedules); err != nil {
 		return nil, err
 	}
-	catalog, err := c.Env.Cluster.Discover(ctx)
+	scope, err := ReadScope(ctx, c.Env)
 	if err != nil {
 		return nil, err
 	}
 	s := &survey{leftOut: map[string]bool{}, uncovered: map[string]map[string]bool{}}
-	s.claims, _ = catalog.Find(kube.Claims)
-	s.pods, _ = catalog.Find(kube.Pods)
-	known := policy.Known{Resources: catalog.Resources, UnavailableGroups: catalog.Unavailable}
-	err = c.eachMeta(ctx, kube.Namespaces.Resource, func(namespace *metav1.PartialObjectMetadata) {
-		known.Namespaces, s.leftOut[namespace.Name] = append(known.Namespaces, namespace.Name), isLeftOut(namespace)
-	})
-	if err != nil {
-		return nil, err
+	s.claims, _ = scope.catalog.Find(kube.Claims)
+	s.pods, _ = scope.catalog.Find(kube.Pods)
+	for _, namespace := range scope.namespaces {
+		s.leftOut[namespace.Name] = leavesOut(namespace.Labels()) || namespace.Deleting()
 	}
 	for i := range schedules.Items {
 		spec := schedules.Items[i].Spec
@@ -97,7 +91,7 @@ func (c *coverage) newSurvey(ctx context.Context) (*survey, error) {
 			continue
 		}
 		// A Schedule whose backups would fail for their input covers nothing.
-		if filter, err := FilterOf(ctx, c.Env.Cluster.Typed, c.Env.Namespace, spec.Template, known); err == nil {
+		if filter, err := scope.FilterOf(ctx, spec.Template); err == nil {
 			s.filters = append(s.filters, filter)
 		} else if !usage.Is(err) {
 			return nil, err
@@ -106,22 +100,12 @@ func (c *coverage) newSurvey(ctx context.Context) (*survey, error) {
 	return s, nil
 }
 
-// FilterOf returns what a backup would select. A usage error is one for which that backup would fail.
-func FilterOf(ctx context.Context, client kubernetes.Interface, namespace string, spec v1alpha1.BackupSpec, known policy.Known) (*policy.Filter, error) {
-	text, err := userfile.Load(ctx, client, namespace, spec.ResourcePolicy)
-	if err != nil {
-		return nil, err
-	}
-	document, err := policy.ParseDocument(text)
-	if err != nil {
-		return nil, usage.Mark(err)
-	}
-	return policy.NewFilter(spec.Selection, spec.ScopedResources, document, known)
+func isLeftOut(object metav1.Object) bool {
+	return leavesOut(object.GetLabels()) || object.GetDeletionTimestamp() != nil
 }
 
-func isLeftOut(object metav1.Object) bool {
-	labels := object.GetLabels()
-	return strings.EqualFold(labels[policy.ExcludeLabel], "true") || labels[mark.Temporary] == "true" || object.GetDeletionTimestamp() != nil
+func leavesOut(labels map[string]string) bool {
+	return strings.EqualFold(labels[policy.ExcludeLabel], "true") || labels[mark.Temporary] == "true"
 }
 
 func selects(f *policy.Filter, resource kube.Resource, object metav1.Object) bool {
