@@ -29,6 +29,8 @@ const (
 	ConditionStalled = "Stalled"
 	// ConditionVerified tells of a location's last verification.
 	ConditionVerified = "Verified"
+	// ConditionUsed is true of a location that has had a backup of this cluster, also once all are deleted.
+	ConditionUsed = "UsedByThisCluster"
 )
 
 // Observed is what the operator adds to a status.

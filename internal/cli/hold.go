@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -67,7 +68,7 @@ func (a *app) holdCommand(cmd *cobra.Command, reason *string) *cobra.Command {
 	return cmd
 }
 
-// holdObjects refuses a read-only location, where a hold would not bind the cluster that lets the backup expire.
+// holdObjects refuses a read-only location or a copy, where a hold would not bind the cluster that lets the backup expire.
 func (a *app) holdObjects(ctx context.Context, op *remote.Operator, c choice, reason string) error {
 	backups, err := chooseRuns(ctx, a, op, op.Backups, c)
 	if err != nil {
@@ -78,9 +79,9 @@ func (a *app) holdObjects(ctx context.Context, op *remote.Operator, c choice, re
 		return err
 	}
 	for _, l := range locations {
-		for _, b := range backups {
-			if err := remote.CheckWritable(l); err != nil && remote.In(b, l.Name) {
-				return fmt.Errorf("backup %s: %w", b.Name, err)
+		if i := slices.IndexFunc(backups, func(b *v1alpha1.Backup) bool { return remote.In(b, l.Name) }); i >= 0 {
+			if err := op.CheckWritable(ctx, l); err != nil {
+				return fmt.Errorf("backup %s: %w", backups[i].Name, err)
 			}
 		}
 	}

@@ -138,6 +138,9 @@ func (a *app) createLocation(ctx context.Context, l *v1alpha1.BackupStorageLocat
 	if err != nil {
 		return err
 	}
+	if err := op.CheckCopyTo(ctx, l); err != nil {
+		return err
+	}
 	if secrets.Key == "" && l.Spec.EncryptionKey.Name == "" {
 		if secrets.Key, err = a.defaultLocationKey(ctx, op); err != nil {
 			return usage.Errorf("no key: give --password-file or --encryption-key, as the default location's cannot be copied: %w", err)

@@ -63,6 +63,11 @@ func (a *app) setLocation(ctx context.Context, name string, flags *pflag.FlagSet
 	}
 	changed := l.DeepCopy()
 	changed.Spec, changed.Labels, changed.Annotations = f.spec, labels.Merge(l.Labels, meta.Labels), labels.Merge(l.Annotations, meta.Annotations)
+	if flags.Changed("copy-to") {
+		if err := op.CheckCopyTo(ctx, changed); err != nil {
+			return err
+		}
+	}
 	if err := op.SaveLocation(ctx, changed, secrets, func() error { return op.Locations.Patch(ctx, l, func() { *l = *changed }) }); err != nil {
 		return err
 	}

@@ -67,6 +67,11 @@ func (a *app) openLocation(ctx context.Context, op *remote.Operator, l *v1alpha1
 	if err != nil {
 		return nil, err
 	}
+	if mode == createDefault { // These commands add backups. The others that write are upkeep, which a copy needs too.
+		if err := op.CheckWritable(ctx, l); err != nil {
+			return nil, err
+		}
+	}
 	local.ReadOnly = mode == readOnly
 	repo, err := op.Open(ctx, l, local)
 	return repo, openError(err)

@@ -31,7 +31,7 @@ func (a *app) locationForBackup(ctx context.Context, op *remote.Operator, spec v
 	if l.Status.Phase == v1alpha1.LocationUnavailable {
 		a.meter.Noticef("Warning: location %s is %s", l.Name, locationPhase(l))
 	}
-	return l, remote.CheckWritable(l)
+	return l, op.CheckWritable(ctx, l)
 }
 
 func (a *app) submitBackup(ctx context.Context, op *remote.Operator, b *v1alpha1.Backup, wait bool) error {

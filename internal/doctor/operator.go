@@ -115,7 +115,7 @@ func (d *doctor) checkLocations(ctx context.Context, operator *install.Installat
 	}
 	for i := range all {
 		if l := &all[i]; l.Name == cmp.Or(d.Location, l.Name) {
-			d.checkLocation(ctx, operator, l, location.OriginalOf(all, l.Name))
+			d.checkLocation(ctx, operator, l, location.OriginalOf(all, l))
 			d.checkMaintenance(l)
 		}
 	}

@@ -140,13 +140,3 @@ func Choose(list []v1alpha1.BackupStorageLocation, name string) (*v1alpha1.Backu
 	}
 	return nil, usage.Errorf("there is no BackupStorageLocation %q%s: see `cofferdam backup-location get`", name, usage.Nearest(name, names))
 }
-
-// OriginalOf returns the name of the location of which the named one is kept as a copy, or "".
-func OriginalOf(list []v1alpha1.BackupStorageLocation, name string) string {
-	for i := range list {
-		if l := &list[i]; l.Spec.Maintenance.CopyTo == name && l.Name != name {
-			return l.Name
-		}
-	}
-	return ""
-}

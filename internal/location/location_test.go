@@ -175,3 +175,26 @@ func TestARunTurnsOffTheLocationsCacheAndThrottleWithZero(t *testing.T) {
 	require.Zero(t, stored.Cache.Bytes())
 	require.Zero(t, stored.Transfer.BytesPerSecond())
 }
+
+func TestOnlyACopyThatCanBeMadeCounts(t *testing.T) {
+	type status = v1alpha1.BackupStorageLocationStatus
+	emptied := v1alpha1.Observed{Conditions: []metav1.Condition{{Type: v1alpha1.ConditionUsed, Status: metav1.ConditionTrue}}}
+	for name, c := range map[string]struct {
+		sourceID, copiedBackTo string
+		target                 status
+		want                   string
+	}{
+		"empty":              {"1", "", status{}, "source"},
+		"never used":         {"1", "", status{RepositoryID: "2"}, "source"},
+		"copied":             {"1", "", status{RepositoryID: "1", Backups: 3}, "source"},
+		"source not seen":    {"", "", status{RepositoryID: "1", Backups: 3}, "source"},
+		"another repository": {"1", "", status{RepositoryID: "2", Backups: 3}, ""},
+		"another, emptied":   {"1", "", status{RepositoryID: "2", Observed: emptied}, ""},
+		"both ways":          {"1", "source", status{RepositoryID: "1", Backups: 3}, ""},
+	} {
+		var source, target v1alpha1.BackupStorageLocation
+		source.Name, source.Spec.Maintenance.CopyTo, source.Status.RepositoryID = "source", "target", c.sourceID
+		target.Name, target.Spec.Maintenance.CopyTo, target.Status = "target", c.copiedBackTo, c.target
+		require.Equal(t, c.want, OriginalOf([]v1alpha1.BackupStorageLocation{source, target}, &target), name)
+	}
+}

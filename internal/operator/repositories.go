@@ -46,10 +46,14 @@ type openRepository struct {
 
 func (r *openRepository) release() {
 	if r != nil && r.users.Add(-1) == 0 {
-		ctx, cancel := context.WithTimeout(context.Background(), probeTimeout)
-		defer cancel()
-		_ = r.Close(ctx) // Whatever was reported as done had been flushed before.
+		closeRepository(r.Repository)
 	}
+}
+
+func closeRepository(repo *repository.Repository) {
+	ctx, cancel := context.WithTimeout(context.Background(), probeTimeout)
+	defer cancel()
+	_ = repo.Close(ctx) // Whatever was reported as done had been flushed before.
 }
 
 func newRepositories(o *operator) *repositories {
@@ -205,19 +209,19 @@ func (p *repositories) closeAll() {
 func (o *operator) originalOf(ctx context.Context, l *v1alpha1.BackupStorageLocation) (string, error) {
 	var all v1alpha1.BackupStorageLocationList
 	err := o.cached(ctx, &all)
-	return location.OriginalOf(all.Items, l.Name), err
+	return location.OriginalOf(all.Items, l), err
 }
 
-// checkWritable refuses a location that only its users, or only copying, may change.
+// checkWritable refuses a location whose backups only its users, or only copying, may change.
 func (o *operator) checkWritable(ctx context.Context, l *v1alpha1.BackupStorageLocation) error {
 	if l.Spec.AccessMode == v1alpha1.AccessReadOnly {
 		return usage.Errorf("location %s is ReadOnly", l.Name)
 	}
-	original, err := o.originalOf(ctx, l)
-	if original != "" {
-		return usage.Errorf("location %s is kept as a copy of %s, so only copying writes to it", l.Name, original)
+	var all v1alpha1.BackupStorageLocationList
+	if err := o.cached(ctx, &all); err != nil {
+		return err
 	}
-	return err
+	return location.RefuseCopy(all.Items, l)
 }
 
 // locationNamed returns a location from the cache, or the default one for "".

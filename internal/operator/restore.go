@@ -202,17 +202,34 @@ func (w *restoreWork) recorded(ctx context.Context, repo *repository.Repository)
 		return nil, nil
 	}
 	r := &record.Restore
-	if err != nil || r.Status.Phase != v1alpha1.PhaseCompleted && r.Status.Phase != v1alpha1.PhasePartiallyFailed {
+	if err != nil || !hasFinished(r) {
 		return nil, err
 	}
 	r.Status.RecordUID = string(r.UID)
 	return r, nil
 }
 
+// hasFinished is false of a restore that ended early, and can be resumed.
+func hasFinished(r *v1alpha1.Restore) bool {
+	return r.Status.Phase == v1alpha1.PhaseCompleted || r.Status.Phase == v1alpha1.PhasePartiallyFailed
+}
+
 func (w *restoreWork) perform(ctx context.Context, env engine.Env, l *v1alpha1.BackupStorageLocation, started metav1.Time) (client.Object, *v1alpha1.Report, error) {
 	live, err := reread(ctx, w.operator, w.restore)
 	if err != nil {
 		return nil, nil, err
+	}
+	original, err := w.originalOf(ctx, l)
+	if err != nil {
+		return nil, nil, err
+	}
+	// A copy is to have only its original's records. The shared client stays writable, for pruning.
+	if config := env.Repo.Config(); original != "" && !config.ReadOnly {
+		config.ReadOnly = true
+		if env.Repo, err = env.Repo.Reopen(ctx, config); err != nil {
+			return nil, nil, err
+		}
+		defer closeRepository(env.Repo)
 	}
 	r := &v1alpha1.Restore{ObjectMeta: portableMeta(live), Spec: *live.Spec.DeepCopy()}
 	r.Spec.BackupName = w.backupInRepository(ctx, l)

@@ -44,8 +44,44 @@ func In(run client.Object, locationName string) bool {
 	return run.GetLabels()[v1alpha1.LocationLabel] == engine.Label(locationName)
 }
 
-// CheckWritable refuses a read-only location.
-func CheckWritable(l *v1alpha1.BackupStorageLocation) error {
+// CheckWritable refuses a location whose backups may not be changed: one that is read-only, or kept as a copy.
+func (o *Operator) CheckWritable(ctx context.Context, l *v1alpha1.BackupStorageLocation) error {
+	if err := checkAccess(l); err != nil {
+		return err
+	}
+	all, err := o.Locations.List(ctx)
+	if err != nil {
+		return err
+	}
+	return location.RefuseCopy(values(all), l)
+}
+
+// CheckCopyTo refuses a copyTo that cannot work or would stop backups, as one in the wrong direction does.
+func (o *Operator) CheckCopyTo(ctx context.Context, l *v1alpha1.BackupStorageLocation) error {
+	const direction = "set it on the location that has the backups, and name an empty one"
+	name := l.Spec.Maintenance.CopyTo
+	if name == "" {
+		return nil
+	}
+	all, err := o.Locations.List(ctx)
+	if err != nil {
+		return err
+	}
+	list := values(all)
+	at := slices.Index(Names(all), name)
+	if at < 0 {
+		return nil // It is best made afterwards.
+	}
+	if err := location.CheckCopy(l, &list[at]); err != nil {
+		return fmt.Errorf("--copy-to: %w: %s", err, direction)
+	}
+	if usual, err := location.Choose(list, ""); err == nil && usual.Name == name && !l.Spec.Default {
+		return usage.Errorf("--copy-to: location %s is the default, and a copy takes no backups: %s", name, direction)
+	}
+	return nil
+}
+
+func checkAccess(l *v1alpha1.BackupStorageLocation) error {
 	if l.Spec.AccessMode == v1alpha1.AccessReadOnly {
 		return usage.Errorf("location %s is read-only: choose another with --storage-location, or change it with cofferdam backup-location set", l.Name)
 	}

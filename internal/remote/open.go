@@ -19,7 +19,7 @@ import (
 // local gives this machine's part: whether to write, the cache, transfer settings and further certificates.
 func (o *Operator) Open(ctx context.Context, l *v1alpha1.BackupStorageLocation, local repository.Config) (*repository.Repository, error) {
 	if !local.ReadOnly {
-		if err := CheckWritable(l); err != nil {
+		if err := checkAccess(l); err != nil {
 			return nil, err
 		}
 	}

@@ -34,7 +34,7 @@ func (o *Operator) Judge(ctx context.Context, s *v1alpha1.Schedule, now time.Tim
 			return engine.ScheduleOf(b) != engine.Label(s.Name) || !In(b, l.Name) || b.Status.RecordUID == ""
 		})
 		for _, v := range schedule.OwnerAt(l, string(system.UID)).Judge(own, []v1alpha1.Schedule{*s}, now) {
-			if !v.Keep && CheckWritable(l) != nil {
+			if !v.Keep && checkAccess(l) != nil {
 				v.Keep, v.Reason = true, "its location is read-only"
 			}
 			verdicts = append(verdicts, v)

@@ -86,11 +86,28 @@ func locations(s *site) {
 	require.Contains(t, s.exits(1, "backup delete b --confirm").Stderr, "is ReadOnly", "the operator's refusal is shown")
 	require.Contains(t, s.ok("restore create --from-backup b --wait"), "Completed")
 
+	s.refuses("holds another repository", "backup-location set default --copy-to third")
+	s.refuses("is the default", "backup-location set third --copy-to default")
+	s.ok(asVelero + " spare --prefix spare --backup-sync-period 1s")
+	s.ok("backup-location set third --copy-to spare --copy-schedule", "@every 1s")
+	s.refuses("onto itself", "backup-location set spare --copy-to third")
+	s.eventually(`"backups": 1`, "backup-location get spare -o json")
+	s.ok("backup-location set third --copy-schedule never")
+	for _, line := range []string{"backup create x", "schedule create x --schedule @daily", "migrate backups --velero-repo " + t.TempDir()} {
+		s.refuses("kept as a copy of third", line+" --storage-location spare")
+	}
+	s.ok("repo prune --storage-location spare")
+
 	require.Contains(t, s.exits(1, "backup-location set third --wait --password-file", s.File("wrong")).Stderr, "Unavailable")
 	require.Contains(t, s.exits(0, "backup describe c").Stderr, "only counts are shown")
 	s.refuses("wrong key", "backup describe c -o json")
 
+	s.direct("third", "its own").ok("backup delete c --confirm")
+	s.ok("backup-location set third --password-file", s.File("its own"))
+	s.eventually(`\nc +Completed`, "backup get --storage-location spare")
+	s.refuses("kept as a copy of third", "backup hold c")
+
 	require.Equal(t, "Deleted backup-location second.\n", s.ok("backup-location delete -l site=b --confirm"))
-	require.Equal(t, 2, strings.Count(s.ok("delete backup-location --all --confirm"), "Deleted"))
+	require.Equal(t, 3, strings.Count(s.ok("delete backup-location --all --confirm"), "Deleted"))
 	require.Equal(t, []string{"b"}, s.direct("second", key).names("backup get"))
 }
