@@ -35,8 +35,8 @@ func (w backupWork) locate(ctx context.Context) (*v1alpha1.BackupStorageLocation
 	return l, w.checkWritable(ctx, l)
 }
 
-// conflicts returns the backups that run hooks in the same pods, as one would thaw what the other has frozen,
-// and the restores into its namespaces, as half a restore is not worth keeping.
+// conflicts returns the backups of its Schedule; those that run hooks in the same pods, as one would thaw what the other
+// has frozen; and the restores into its namespaces, as half a restore is not worth keeping.
 func (w backupWork) conflicts(ctx context.Context, earlier []*run) ([]*run, error) {
 	selects := policy.SelectsNamespace(w.backup.Spec.Selection)
 	var blockers []*run
@@ -44,7 +44,11 @@ func (w backupWork) conflicts(ctx context.Context, earlier []*run) ([]*run, erro
 	for _, other := range earlier {
 		switch work := other.work.(type) {
 		case backupWork:
-			rivals[other] = policy.SelectsNamespace(work.backup.Spec.Selection)
+			if name := engine.ScheduleOf(w.backup); name != "" && name == engine.ScheduleOf(work.backup) {
+				blockers = append(blockers, other)
+			} else {
+				rivals[other] = policy.SelectsNamespace(work.backup.Spec.Selection)
+			}
 		case *restoreWork:
 			if targets, err := work.targets(ctx); err != nil || slices.ContainsFunc(targets, selects) {
 				blockers = append(blockers, other)

@@ -13,6 +13,7 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"os"
+	"os/exec"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -201,6 +202,18 @@ func (w *world) start(changes ...func(*Options)) (stop func()) {
 	return stop
 }
 
+// process returns the real program as an operator, not yet started.
+func (w *world) process(kubeconfig string, flags ...string) *exec.Cmd {
+	args := []string{"operator", "--kubeconfig", kubeconfig, "-n", w.namespace, "--metrics-address=127.0.0.1:0", "--health-address=127.0.0.1:0"}
+	process := exec.CommandContext(w.t.Context(), testenv.Binary(w.t), append(args, flags...)...)
+	process.Env, process.Stdout, process.Stderr = []string{"HOME=" + w.t.TempDir()}, w.log, w.log
+	return process
+}
+
+func badGateway(response http.ResponseWriter, _ *http.Request, _ error) {
+	response.WriteHeader(http.StatusBadGateway)
+}
+
 // store is a bucket in MinIO, which operators reach through a proxy that counts, holds up and refuses requests.
 type store struct {
 	*testenv.Bucket
@@ -219,9 +232,7 @@ func newStore(t *testing.T) *store {
 	target, err := url.Parse(s.Endpoint)
 	require.NoError(t, err)
 	proxy := httputil.NewSingleHostReverseProxy(target)
-	proxy.ErrorHandler = func(response http.ResponseWriter, _ *http.Request, _ error) {
-		response.WriteHeader(http.StatusBadGateway)
-	}
+	proxy.ErrorHandler = badGateway
 	server := httptest.NewServer(http.HandlerFunc(func(response http.ResponseWriter, request *http.Request) {
 		if request.Method != http.MethodGet && request.Method != http.MethodHead && !s.admitWrite(request) || s.away.Load() {
 			s.refused.Add(1)
@@ -461,18 +472,32 @@ func (w *world) awaitEvent(object client.Object, reason string) {
 func (w *world) awaitMetrics(starts ...string) {
 	w.t.Helper()
 	w.until(func() error {
-		response, err := http.Get(w.metricsURL)
-		if err != nil {
-			return err
-		}
-		var page bytes.Buffer
-		_, err = page.ReadFrom(response.Body)
-		err = errors.Join(err, response.Body.Close())
+		page, err := w.scrape()
 		for _, start := range starts {
-			if !strings.Contains(page.String(), "\n"+start) {
+			if !strings.Contains(page, "\n"+start) {
 				err = errors.Join(err, fmt.Errorf("no line starts with %q", start))
 			}
 		}
 		return err
 	})
+}
+
+func (w *world) awaitNoSeries(label string) {
+	w.t.Helper()
+	w.until(func() error {
+		page, err := w.scrape()
+		if strings.Contains(page, label) {
+			return fmt.Errorf("a series has %s", label)
+		}
+		return err
+	})
+}
+
+func (w *world) scrape() (string, error) {
+	response, err := http.Get(w.metricsURL)
+	if err != nil {
+		return "", err
+	}
+	page, err := io.ReadAll(response.Body)
+	return string(page), errors.Join(err, response.Body.Close())
 }

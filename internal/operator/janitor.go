@@ -48,6 +48,12 @@ func (j janitor) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.
 	}
 	var errs []error
 	for _, object := range append(outdated(objects, time.Now()), homeless(objects, locations.Items)...) {
+		if r, isRestore := object.(*v1alpha1.Restore); isRestore {
+			if refused, err := j.wouldRefuse(ctx, r, locations.Items); !refused {
+				errs = append(errs, err)
+				continue
+			}
+		}
 		errs = append(errs, j.remove(ctx, object.DeepCopyObject().(client.Object)))
 	}
 	for i := range logs.Items {
@@ -83,6 +89,23 @@ func outdated(objects []client.Object, now time.Time) (old []client.Object) {
 		}
 	}
 	return old
+}
+
+// wouldRefuse reports whether the repository would refuse to repeat a Restore. Any other has to stay,
+// or a tool that applies it from Git would have it run again, unasked and long after.
+func (j janitor) wouldRefuse(ctx context.Context, r *v1alpha1.Restore, locations []v1alpha1.BackupStorageLocation) (refused bool, err error) {
+	l := locationOf(r, locations)
+	if !hasFinished(r) || r.Status.RecordUID == "" || l == nil || l.Status.Phase == v1alpha1.LocationUnavailable || j.checkWritable(ctx, l) != nil {
+		return false, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
+	defer cancel()
+	err = j.repos.use(ctx, l, func(repo *repository.Repository) error {
+		recorded, err := newRestoreWork(j.operator, r).recorded(ctx, repo)
+		refused = recorded != nil
+		return err
+	})
+	return refused, err
 }
 
 // homeless returns the Backups whose location is gone.

@@ -2,7 +2,6 @@ package operator
 
 import (
 	"encoding/json"
-	"os/exec"
 	"strconv"
 	"strings"
 	"syscall"
@@ -16,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/repository"
 	"cofferdam.dev/cofferdam/internal/testenv"
 )
 
@@ -170,9 +170,8 @@ func TestRunSurvivesKillAndTermination(t *testing.T) {
 	for attempt, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM} {
 		var stdout strings.Builder
 		// Only a Lease that was given up spares the next operator a wait.
-		process := exec.CommandContext(t.Context(), testenv.Binary(t), "operator", "--kubeconfig", plane.Kubeconfig, "-n", w.namespace,
-			"--metrics-address=127.0.0.1:0", "--health-address=127.0.0.1:0", "--leader-elect="+strconv.FormatBool(signal == syscall.SIGTERM))
-		process.Env, process.Stdout, process.Stderr = []string{"HOME=" + t.TempDir()}, &stdout, w.log
+		process := w.process(plane.Kubeconfig, "--leader-elect="+strconv.FormatBool(signal == syscall.SIGTERM))
+		process.Stdout = &stdout
 		require.NoError(t, process.Start())
 		w.await(b, func() bool {
 			return b.Status.Attempts == attempt+1 && strings.Count(w.liveLog(b), "msg=started") == attempt+1
@@ -213,18 +212,53 @@ func TestWhatACrashLeft(t *testing.T) {
 	s.backUp(plane.Cluster, &v1alpha1.Backup{ObjectMeta: metav1.ObjectMeta{Name: recorded.Name, UID: recorded.UID}, Spec: recorded.Spec})
 	w.setStatus(looping, `{"attempts":10}`)
 	w.annotate(cancelled, v1alpha1.CancelAnnotation, `"True"`)
-	ancient := w.restore("ancient", "recorded", "nowhere")
-	w.create(ancient)
-	w.setStatus(ancient, `{"phase":"Completed","completionTimestamp":"2024-01-01T00:00:00Z"}`)
 
 	w.start()
 	w.awaitEnd(recorded, v1alpha1.PhaseCompleted)
 	w.awaitEnd(looping, v1alpha1.PhaseFailed)
 	require.Contains(t, looping.Status.FailureReason, "stopped 10 times")
 	w.awaitEnd(cancelled, v1alpha1.PhaseCancelled)
-	w.awaitGone(ancient)
 	require.Equal(t, []string{"recorded"}, s.backupNames())
 	require.Zero(t, s.writes.Load())
+}
+
+func TestAnOldRestoreGoesOnlyIfItCannotRunAgain(t *testing.T) {
+	w := newWorld(t)
+	s := newStore(t).initialized()
+	w.addLocation("default", s)
+	w.addLocation("archive", s, func(spec *v1alpha1.BackupStorageLocationSpec) { spec.AccessMode = v1alpha1.AccessReadOnly })
+	for name, c := range map[string]struct {
+		location        string
+		shown, recorded v1alpha1.Phase
+	}{
+		"completed":   {"default", v1alpha1.PhaseCompleted, v1alpha1.PhaseCompleted},
+		"cancelled":   {"default", v1alpha1.PhaseCancelled, v1alpha1.PhaseCancelled},
+		"invalid":     {"default", v1alpha1.PhaseFailed, ""},
+		"end-unnoted": {"default", v1alpha1.PhaseCompleted, v1alpha1.PhaseInProgress},
+		"read-only":   {"archive", v1alpha1.PhaseCompleted, v1alpha1.PhaseCompleted},
+	} {
+		r := w.restore(name, "source", "nowhere")
+		r.Labels = map[string]string{v1alpha1.LocationLabel: c.location}
+		w.create(r)
+		w.setStatus(r, `{"phase":"`+string(c.shown)+`","recordUID":"`+string(r.UID)+`","completionTimestamp":"2024-01-01T00:00:00Z"}`)
+		if r.Status.Phase = c.recorded; c.recorded != "" {
+			require.NoError(t, s.open().PutRestore(t.Context(), repository.RestoreRecord{Restore: *r}))
+		}
+	}
+	// A Backup whose location is gone is the last that the janitor removes.
+	last := w.backup("last")
+	last.Annotations = map[string]string{recordAnnotation: "last/1"}
+	w.create(last)
+	w.start()
+	w.awaitGone(last)
+
+	var left v1alpha1.RestoreList
+	require.NoError(t, w.List(t.Context(), &left, client.InNamespace(w.namespace)))
+	var names []string
+	for _, r := range left.Items {
+		names = append(names, r.Name)
+	}
+	require.Equal(t, []string{"cancelled", "end-unnoted", "invalid", "read-only"}, names)
 }
 
 func TestCancel(t *testing.T) {
@@ -271,10 +305,15 @@ func TestOnlyConflictingRunsTakeTurns(t *testing.T) {
 	backupOf := func(name, namespace string) *v1alpha1.Backup {
 		return &v1alpha1.Backup{ObjectMeta: named(w.namespace, name), Spec: configOf(namespace)}
 	}
+	ofSchedule := func(name string) *v1alpha1.Backup {
+		b := w.scheduled(name)
+		b.Spec.TTL = nil
+		return b
+	}
 
 	s.holdingWrites.Store(true)
 	atOnce := []client.Object{
-		w.backup("plain"), w.backup("plain-too"), backupOf("freezing", hooked), w.restore("into-one", "source", one), w.restore("into-two", "source", two),
+		w.backup("plain"), ofSchedule("nightly-1"), backupOf("freezing", hooked), w.restore("into-one", "source", one), w.restore("into-two", "source", two),
 	}
 	for _, object := range atOnce {
 		w.create(object)
@@ -282,6 +321,7 @@ func TestOnlyConflictingRunsTakeTurns(t *testing.T) {
 	}
 	inTurn := map[string]client.Object{
 		"backup freezing": backupOf("freezing-too", hooked), "restore into-one": w.restore("into-one-too", "source", one), "restore into-two": backupOf("of-two", two),
+		"backup nightly-1": ofSchedule("nightly-2"),
 	}
 	for blocker, object := range inTurn {
 		w.create(object)
