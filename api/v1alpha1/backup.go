@@ -54,7 +54,8 @@ type BackupSpec struct {
 	ResourcePolicy *Document `json:"resourcePolicy,omitempty"`
 	// SkipVolumeData captures claims without what they hold.
 	SkipVolumeData bool `json:"skipVolumeData,omitempty"`
-	// TTL is how long the backup is kept. Unset or zero keeps it until it is deleted.
+	// TTL is how long the backup is kept. Unset or zero keeps it until it is deleted, unless it is labelled
+	// with a Schedule that has retention rules, which then decide.
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:Pattern=`^(0|([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3})$`
 	TTL *metav1.Duration `json:"ttl,omitempty"`
@@ -107,7 +108,7 @@ type BackupStatus struct {
 	KubernetesVersion string `json:"kubernetesVersion,omitempty"`
 	// Directory is the source of a backup made by `files backup`, which has no objects.
 	Directory string `json:"directory,omitempty"`
-	// ClusterUID is that of the kube-system namespace. Only that cluster lets the backup expire.
+	// ClusterUID is that of the kube-system namespace. Only that cluster, under that ClusterName, lets the backup expire.
 	ClusterUID string `json:"clusterUID,omitempty"`
 	// RecordUID is the backup's UID in the repository, which an object mirrored from it cannot have.
 	RecordUID string `json:"recordUID,omitempty"`

@@ -69,11 +69,11 @@ type BackupStorageLocationSpec struct {
 	EncryptionKey SecretKey  `json:"encryptionKey"`
 	Default       bool       `json:"default,omitempty"`
 	AccessMode    AccessMode `json:"accessMode,omitempty"`
-	// BackupSyncPeriod is how often backups made elsewhere are looked for. Unset means 1m, and 0 never.
+	// BackupSyncPeriod is how often backups made elsewhere are looked for. Unset means 1m, over 1h means 1h, and 0 never.
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:Pattern=`^(0|([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3})$`
 	BackupSyncPeriod *metav1.Duration `json:"backupSyncPeriod,omitempty"`
-	// ValidationFrequency is how often the store is tried. Unset means 1m, and 0 only after a change.
+	// ValidationFrequency is how often the store is tried. Unset means 1m. With 0, or over 1h, it is tried hourly.
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:Pattern=`^(0|([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3})$`
 	ValidationFrequency *metav1.Duration `json:"validationFrequency,omitempty"`
@@ -121,7 +121,7 @@ type SecretKey struct {
 
 // Maintenance schedules the care of a repository. Each schedule is written as a Schedule's is, or is "never".
 type Maintenance struct {
-	// PruneSchedule, if empty, prunes daily, but only a repository that this cluster has backed up to.
+	// PruneSchedule, if empty, prunes daily, but only a copy, or a repository that this cluster has backed up to.
 	PruneSchedule string `json:"pruneSchedule,omitempty"`
 	// VerifySchedule, if empty, verifies weekly.
 	VerifySchedule string `json:"verifySchedule,omitempty"`

@@ -70,7 +70,7 @@ func addMetadataFlags(flags *pflag.FlagSet, meta *metav1.ObjectMeta) {
 }
 
 func addTTLFlag(flags *pflag.FlagSet, spec *v1alpha1.BackupSpec) {
-	flags.Var(optionalDuration(&spec.TTL), "ttl", "when the operator may delete the backup, such as 72h or 30d; never, if unset or 0")
+	flags.Var(optionalDuration(&spec.TTL), "ttl", "when the operator may delete the backup, such as 72h or 30d; if unset or 0, only by a schedule's keep rules")
 }
 
 func optionalDuration(target **metav1.Duration) pflag.Value {

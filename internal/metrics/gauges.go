@@ -124,7 +124,7 @@ func (s scrape) latestBackups() map[string]newest {
 	latest := map[string]newest{}
 	for i := range s.Backups {
 		b := &s.Backups[i]
-		if !b.Status.Phase.Final() || b.Status.Phase == v1alpha1.PhaseCancelled || !s.Own(b) {
+		if !b.Status.Phase.Final() || b.Status.Phase == v1alpha1.PhaseCancelled || !s.Own(b) || schedule.IsAhead(schedule.Started(b), s.Now) {
 			continue
 		}
 		n := latest[engine.ScheduleOf(b)]
@@ -165,8 +165,8 @@ func (s scrape) schedules(latest map[string]newest) {
 	)
 	for i := range s.Schedules {
 		sched := &s.Schedules[i]
-		name, since := engine.Label(sched.Name), sched.CreationTimestamp.Time
-		if last := sched.Status.LastSuccessfulBackup; last != nil {
+		name, since := engine.Label(sched.Name), schedule.Created(sched, s.Now)
+		if last := schedule.Believed(sched.Status.LastSuccessfulBackup, s.Now); last != nil {
 			since = last.Time
 			timestamp(float64(since.Unix()), name)
 		}
@@ -208,8 +208,8 @@ func (s scrape) maintenance() {
 		l := &s.Locations[i]
 		for _, task := range Tasks {
 			record, condition := task.Record(&l.Status)
-			if record.LastSuccess != nil {
-				timestamp(float64(record.LastSuccess.Unix()), l.Name, string(task))
+			if last := schedule.Believed(record.LastSuccess, s.Now); last != nil {
+				timestamp(float64(last.Unix()), l.Name, string(task))
 			}
 			if meta.FindStatusCondition(l.Status.Conditions, condition) != nil {
 				failing(oneIf(meta.IsStatusConditionFalse(l.Status.Conditions, condition)), l.Name, string(task))

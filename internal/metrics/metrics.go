@@ -4,6 +4,7 @@ package metrics
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -30,6 +31,11 @@ var (
 type Metrics struct {
 	registry *prometheus.Registry
 	velero   *velero
+	vectors  []vector
+
+	mu sync.Mutex
+	// schedules are those that are expected, and not forgotten.
+	schedules map[string]bool
 
 	finished, retries, moved *prometheus.CounterVec
 	runSeconds               *prometheus.HistogramVec
@@ -43,9 +49,10 @@ type Metrics struct {
 // New returns metrics whose gauges come from read, which returns nil while this operator does not lead.
 func New(read func(context.Context) (*State, error), veleroNames bool) *Metrics {
 	registry := prometheus.NewRegistry()
-	with := promauto.With(registry)
+	var vectors []vector
+	with := promauto.With(noting{registry, &vectors})
 	m := &Metrics{
-		registry: registry,
+		registry: registry, schedules: map[string]bool{},
 		finished: counter(with, "cofferdam_runs_finished_total", "Backups and restores that have ended.", "kind", "schedule", "phase"),
 		retries:  counter(with, "cofferdam_run_retries_total", "Times that a run was tried again after a fault.", "kind"),
 		moved:    counter(with, "cofferdam_moved_bytes_total", "Volume data that backups uploaded and restores wrote.", "kind", "schedule"),
@@ -63,7 +70,8 @@ func New(read func(context.Context) (*State, error), veleroNames bool) *Metrics 
 	if !veleroNames {
 		shown = prometheus.NewRegistry()
 	}
-	m.velero = newVelero(promauto.With(shown))
+	m.velero = newVelero(promauto.With(noting{shown, &vectors}))
+	m.vectors = vectors
 	registry.MustRegister(&gauges{read: read, veleroNames: veleroNames})
 	m.Expect("")
 	m.CacheChanged(progress.CacheUse{}, progress.CacheUse{})
@@ -83,6 +91,9 @@ func (m *Metrics) Gatherer() prometheus.Gatherer { return m.registry }
 
 // Expect starts a schedule's counters at zero, as Prometheus cannot see the rise of one that is born at 1.
 func (m *Metrics) Expect(schedule string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.schedules[schedule] = true
 	for _, kind := range runKinds {
 		m.retries.WithLabelValues(kind)
 		m.moved.WithLabelValues(kind, schedule)
@@ -115,6 +126,9 @@ func (r Run) seconds() (seconds float64, known bool) {
 
 // Finished counts a run.
 func (m *Metrics) Finished(run Run) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	run.Schedule = m.labelOf(run.Schedule)
 	m.finished.WithLabelValues(run.Kind, run.Schedule, string(run.Status.Phase)).Inc()
 	m.moved.WithLabelValues(run.Kind, run.Schedule).Add(float64(max(0, run.Status.MovedBytes)))
 	if seconds, known := run.seconds(); known {
@@ -128,6 +142,9 @@ func (m *Metrics) Retried(kind string) { m.retries.WithLabelValues(kind).Inc() }
 
 // Deleted counts the deletion of a backup, which failed if err is not nil.
 func (m *Metrics) Deleted(schedule string, err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	schedule = m.labelOf(schedule)
 	m.deletions.WithLabelValues(schedule, resultOf(err)).Inc()
 	m.velero.deleted(schedule, err)
 }

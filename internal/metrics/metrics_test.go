@@ -55,7 +55,12 @@ func busyCluster(context.Context) (*State, error) {
 
 func page(t *testing.T, read func(context.Context) (*State, error), veleroNames bool) string {
 	t.Helper()
+	return served(t, counting(read, veleroNames))
+}
+
+func counting(read func(context.Context) (*State, error), veleroNames bool) *Metrics {
 	m := New(read, veleroNames)
+	m.Expect("nightly")
 	m.Finished(Run{
 		Kind: v1alpha1.BackupKind, Schedule: "nightly",
 		Status: v1alpha1.RunStatus{Phase: v1alpha1.PhaseCompleted, MovedBytes: 300, StartTimestamp: hoursLater(0), CompletionTimestamp: hoursLater(1)},
@@ -64,6 +69,11 @@ func page(t *testing.T, read func(context.Context) (*State, error), veleroNames 
 	m.Finished(Run{Kind: v1alpha1.RestoreKind, Status: v1alpha1.RunStatus{Phase: v1alpha1.PhaseFailed, ValidationErrors: []string{"typo"}}})
 	m.Maintained("default", Prune, time.Minute, errors.New("refused"))
 	m.Deleted("nightly", nil)
+	return m
+}
+
+func served(t *testing.T, m *Metrics) string {
+	t.Helper()
 	response := httptest.NewRecorder()
 	promhttp.HandlerFor(m.Gatherer(), promhttp.HandlerOpts{}).ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/metrics", nil))
 	require.Equal(t, http.StatusOK, response.Code, response.Body)
@@ -99,6 +109,31 @@ func TestValues(t *testing.T) {
 	standby := page(t, func(context.Context) (*State, error) { return nil, nil }, false)
 	require.Contains(t, standby, "\ncofferdam_operator_leading 0\n")
 	require.NotContains(t, standby, "cofferdam_schedule_")
+}
+
+func TestTimesFromAClockThatWasAheadHideNothing(t *testing.T) {
+	state, err := busyCluster(t.Context())
+	require.NoError(t, err)
+	ahead := hoursLater(9000)
+	state.Backups[0].Status.StartTimestamp, state.Schedules[0].Status.LastSuccessfulBackup, state.Locations[0].Status.Verify.LastSuccess = ahead, ahead, ahead
+	state.Schedules[0].CreationTimestamp = *hoursLater(0)
+	text := page(t, func(context.Context) (*State, error) { return state, nil }, false)
+	require.Subset(t, strings.Split(text, "\n"), []string{
+		`cofferdam_schedule_last_success_age_seconds{schedule="nightly"} 93600`,
+		`cofferdam_schedule_overdue_seconds{schedule="nightly"} 7200`,
+		`cofferdam_schedule_last_run_completed{schedule="nightly"} 0`,
+	})
+	require.NotContains(t, text, "last_success_timestamp_seconds")
+}
+
+func TestWhatIsGoneLeavesNoSeries(t *testing.T) {
+	m := counting(func(context.Context) (*State, error) { return &State{}, nil }, true)
+	m.ForgetSchedule("nightly")
+	m.ForgetLocation("default")
+	m.Deleted("nightly", nil)
+	m.Finished(Run{Kind: v1alpha1.BackupKind, Schedule: "nightly", Status: v1alpha1.RunStatus{Phase: v1alpha1.PhaseFailed}})
+	require.NotRegexp(t, `"nightly"|"default"`, served(t, m))
+	require.Contains(t, served(t, m), `cofferdam_backup_deletions_total{result="success",schedule=""} 1`)
 }
 
 func read(t *testing.T, path string) string {

@@ -56,7 +56,7 @@ func (o *operator) readCatalog(ctx context.Context, l *v1alpha1.BackupStorageLoc
 		return nil, err
 	}
 	c := &catalog{
-		operator: o, location: l, repo: repo, owner: schedule.OwnerAt(l, o.clusterUID), writable: o.checkWritable(ctx, l) == nil,
+		operator: o, location: l, repo: repo, owner: schedule.OwnerAt(l, o.identity()), writable: o.checkWritable(ctx, l) == nil,
 		objects: map[string]*v1alpha1.Backup{},
 	}
 	for i := range objects.Items {

@@ -65,17 +65,18 @@ func (c *locations) choresOf(ctx context.Context, l *v1alpha1.BackupStorageLocat
 		}
 		return cmp.Or(strings.TrimSpace(given), otherwise)
 	}
-	prunes := m.PruneSchedule != "" || meta.IsStatusConditionTrue(l.Status.Conditions, conditionUsed)
+	original, _ := c.originalOf(ctx, l) // The cache fails only when the operator is stopping.
+	prunes := m.PruneSchedule != "" || original != "" && l.Status.Backups > 0 || meta.IsStatusConditionTrue(l.Status.Conditions, v1alpha1.ConditionUsed)
 	return []chore{
 		{metrics.Verify, when(true, m.VerifySchedule, weekly), c.verify},
-		{metrics.Prune, when(prunes && c.checkWritable(ctx, l) == nil, m.PruneSchedule, daily), c.prune},
+		{metrics.Prune, when(prunes && l.Spec.AccessMode != v1alpha1.AccessReadOnly, m.PruneSchedule, daily), c.prune},
 		{metrics.Copy, when(m.CopyTo != "", m.CopySchedule, daily), c.copy},
 		{metrics.Drill, when(true, m.DrillSchedule, never), c.drill},
 	}
 }
 
 // due returns when a chore is next to be done, or zero for never.
-func (ch chore) due(l *v1alpha1.BackupStorageLocation) (time.Time, error) {
+func (ch chore) due(l *v1alpha1.BackupStorageLocation, now time.Time) (time.Time, error) {
 	if strings.EqualFold(ch.when, never) {
 		return time.Time{}, nil
 	}
@@ -84,11 +85,12 @@ func (ch chore) due(l *v1alpha1.BackupStorageLocation) (time.Time, error) {
 		return time.Time{}, fmt.Errorf("%sSchedule: %w", ch.task, err)
 	}
 	record, _ := ch.task.Record(&l.Status)
-	if record.LastAttempt == nil {
-		return timetable.Next(l.CreationTimestamp.Time), nil
+	attempt, success := schedule.Believed(record.LastAttempt, now), schedule.Believed(record.LastSuccess, now)
+	if attempt == nil {
+		return timetable.Next(schedule.Created(l, now)), nil
 	}
-	due := timetable.Next(record.LastAttempt.Time)
-	if again := record.LastAttempt.Add(choreRetry); (record.LastSuccess == nil || record.LastSuccess.Before(record.LastAttempt)) && again.Before(due) {
+	due := timetable.Next(attempt.Time)
+	if again := attempt.Add(choreRetry); (success == nil || success.Before(attempt)) && again.Before(due) {
 		return again, nil
 	}
 	return due, nil
@@ -102,7 +104,7 @@ func (c *locations) maintain(ctx context.Context, l *v1alpha1.BackupStorageLocat
 	var next chore
 	soonest := time.Now().Add(sweepPeriod)
 	for _, ch := range c.choresOf(ctx, l) {
-		due, err := ch.due(l)
+		due, err := ch.due(l, time.Now())
 		if due.IsZero() || isMarkedInvalid(l, ch) {
 			c.markUnscheduled(ctx, l, ch, err)
 		}

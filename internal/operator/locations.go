@@ -28,8 +28,6 @@ const (
 	outagePeriod = 10 * time.Second
 	visitTimeout = 15 * time.Minute
 
-	// conditionUsed is true of a repository that has had a backup of this cluster, also once all are deleted.
-	conditionUsed = "UsedByThisCluster"
 	// conditionFound has as its message the place at which the repository was last opened.
 	conditionFound = "RepositoryFound"
 )
@@ -89,6 +87,13 @@ func (c *locations) stateOf(name string) *locationState {
 	return c.states[name]
 }
 
+func (c *locations) forget(name string) {
+	c.metrics.ForgetLocation(name)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.states, name)
+}
+
 func (c *locations) unreadableRecords() map[string]int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -110,6 +115,9 @@ func (c *locations) Reconcile(ctx context.Context, request reconcile.Request) (r
 	if apierrors.IsNotFound(err) {
 		chore.stop()
 		c.repos.forget(request.Name)
+		if chore == nil { // Otherwise its end brings another visit.
+			c.forget(request.Name)
+		}
 		return reconcile.Result{}, nil
 	}
 	if err != nil {
@@ -212,7 +220,7 @@ func (c *locations) report(ctx context.Context, visited *v1alpha1.BackupStorageL
 			status.LastSyncedTime = &now
 		}
 		if found.catalog.hadOwn {
-			conditions.set(conditionUsed, true, "BackedUp", "")
+			conditions.set(v1alpha1.ConditionUsed, true, "BackedUp", "")
 		}
 	})
 	if err == nil && (l.Status.Phase != visited.Status.Phase || l.Status.Message != visited.Status.Message) {

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/repository"
@@ -47,6 +48,15 @@ func (s *store) removeAll(prefix string) {
 	}
 }
 
+// bystander decides as the world's operator does, and does nothing.
+func (w *world) bystander() *locations {
+	return &locations{operator: &operator{client: client.NewNamespacedClient(w.Client, w.namespace)}}
+}
+
+func (w *world) pruneScheduleOf(l *v1alpha1.BackupStorageLocation) string {
+	return w.bystander().choresOf(w.t.Context(), l)[1].when
+}
+
 func TestNewClusterSeesOldBackupsAndLeavesThemAlone(t *testing.T) {
 	w := newWorld(t)
 	s := newStore(t).initialized()
@@ -61,18 +71,14 @@ func TestNewClusterSeesOldBackupsAndLeavesThemAlone(t *testing.T) {
 	w.awaitSweep(l)
 	require.Equal(t, []string{"old"}, s.backupNames())
 	require.Zero(t, s.writes.Load())
-	prunes := func() bool {
-		o := &locations{operator: &operator{client: w.Client}}
-		return o.choresOf(t.Context(), l)[1].when != never
-	}
-	require.False(t, prunes())
+	require.Equal(t, never, w.pruneScheduleOf(l))
 
 	w.annotate(l, schedule.AdoptAnnotation, `"`+old.Status.ClusterUID+`"`)
 	w.awaitGone(mirror)
 	require.Empty(t, s.backupNames())
 	w.awaitEvent(l, "BackupExpired")
 	w.awaitSweep(l)
-	require.True(t, prunes(), "the space of the last backup must come back")
+	require.Equal(t, daily, w.pruneScheduleOf(l), "the space of the last backup must come back")
 }
 
 func TestSync(t *testing.T) {
@@ -226,6 +232,14 @@ func TestMaintenance(t *testing.T) {
 	spare := newStore(t)
 	copied := w.addLocation("spare", spare)
 	w.awaitLocation(copied, v1alpha1.LocationAvailable)
+
+	// A copy in the wrong direction fails, and stops no backups.
+	w.await(l, func() bool { return l.Status.Backups == 1 })
+	w.patch(copied, `{"spec":{"maintenance":{"copyTo":"default","copySchedule":"@every 1s"}}}`)
+	w.await(copied, func() bool { return strings.Contains(copied.Status.Copy.Message, "holds another repository") })
+	require.NoError(t, w.bystander().checkWritable(t.Context(), l))
+	w.patch(copied, `{"spec":{"maintenance":null}}`)
+
 	w.patch(l, `{"spec":{"maintenance":{"copyTo":"spare","copySchedule":"never","pruneSchedule":"whenever"}}}`)
 	w.await(l, func() bool { return conditionOf(l.Status.Observed, "Pruned").Reason == reasonInvalidSchedule })
 	astray := w.backup("astray")
@@ -246,6 +260,16 @@ func TestMaintenance(t *testing.T) {
 		`cofferdam_maintenance_last_success_timestamp_seconds{location="default",task="copy"}`,
 		`cofferdam_maintenance_runs_total{location="default",result="success",task="verify"}`)
 
+	copied.Status.Conditions = nil // A copy is pruned whoever made its backups.
+	require.Equal(t, daily, w.pruneScheduleOf(copied))
+	w.patch(copied, `{"spec":{"maintenance":{"pruneSchedule":"@every 2s"}}}`)
+	fromCopy := w.restore("from-copy", "nightly-1", testenv.Name("clone"))
+	fromCopy.Spec.StorageLocation = "spare"
+	w.complete(fromCopy)
+	require.Empty(t, fromCopy.Status.RecordUID, "the next copy would delete its record")
+	require.Contains(t, w.liveLog(fromCopy), "msg=started")
+	w.await(copied, func() bool { return copied.Status.Prune.LastSuccess != nil })
+
 	require.NoError(t, spare.open().AnnotateBackup(t.Context(), b.Status.RecordUID, v1alpha1.HoldAnnotation, "audit"))
 	s.backUp(plane.Cluster, w.backup("successor"))
 	require.NoError(t, s.open().DeleteBackup(t.Context(), b.Status.RecordUID))
@@ -260,6 +284,9 @@ func TestMaintenance(t *testing.T) {
 	})
 	require.Contains(t, conditionOf(l.Status.Observed, v1alpha1.ConditionVerified).Message, repository.ErrCorrupt.Error())
 	w.awaitMetrics(`cofferdam_maintenance_failing{location="default",task="verify"} 1`)
+
+	require.NoError(t, w.Delete(t.Context(), l))
+	w.awaitNoSeries(`location="default"`)
 }
 
 func TestChoresClaimNoMoreThanTheyDid(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/drill"
@@ -49,11 +50,12 @@ func (c *locations) passOn(l *v1alpha1.BackupStorageLocation, task metrics.Task,
 
 func (c *locations) copy(ctx context.Context, l *v1alpha1.BackupStorageLocation, repo *repository.Repository) (string, error) {
 	target, err := c.locationNamed(ctx, l.Spec.Maintenance.CopyTo)
+	if err == nil {
+		err = location.CheckCopy(l, target)
+	}
 	switch {
 	case err != nil:
 		return "", fmt.Errorf("copyTo: %w", err)
-	case target.Name == l.Name || target.Spec.Maintenance.CopyTo == l.Name:
-		return "", usage.Errorf("copyTo: location %s would be copied onto itself", l.Name)
 	case target.Spec.AccessMode == v1alpha1.AccessReadOnly:
 		return "", usage.Errorf("copyTo: location %s is ReadOnly", target.Name)
 	}
@@ -116,7 +118,8 @@ func (c *locations) drillNewest(ctx context.Context, l *v1alpha1.BackupStorageLo
 
 func (c *catalog) newestGood(scheduleLabel string) *v1alpha1.Backup {
 	good := slices.DeleteFunc(slices.Clone(c.backups), func(b *v1alpha1.Backup) bool {
-		return engine.ScheduleOf(b) != scheduleLabel || b.Status.Phase != v1alpha1.PhaseCompleted || !c.owner.Owns(b)
+		return engine.ScheduleOf(b) != scheduleLabel || b.Status.Phase != v1alpha1.PhaseCompleted || !c.owner.Owns(b) ||
+			schedule.IsAhead(schedule.Started(b), time.Now())
 	})
 	if len(good) == 0 {
 		return nil

@@ -100,14 +100,19 @@ func portableMeta(object client.Object) metav1.ObjectMeta {
 	return portable
 }
 
+func (o *operator) identity() schedule.Cluster {
+	return schedule.Cluster{UID: o.clusterUID, Name: o.Env.ClusterName}
+}
+
 // ownership returns a test for the Backup objects that this cluster made or has adopted.
 func (o *operator) ownership(locations []v1alpha1.BackupStorageLocation) func(*v1alpha1.Backup) bool {
 	owners := map[string]schedule.Owner{}
 	for i := range locations {
-		owners[engine.Label(locations[i].Name)] = schedule.OwnerAt(&locations[i], o.clusterUID)
+		owners[engine.Label(locations[i].Name)] = schedule.OwnerAt(&locations[i], o.identity())
 	}
 	return func(b *v1alpha1.Backup) bool {
-		return recordOf(b) == "" || owners[b.Labels[v1alpha1.LocationLabel]].Owns(b)
+		owner, located := owners[b.Labels[v1alpha1.LocationLabel]]
+		return recordOf(b) == "" || located && owner.Owns(b)
 	}
 }
 

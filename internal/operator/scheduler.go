@@ -26,7 +26,11 @@ func (c scheduler) Reconcile(ctx context.Context, request reconcile.Request) (re
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	s := &v1alpha1.Schedule{}
-	if err := c.live.Get(ctx, request.NamespacedName, s); err != nil || s.DeletionTimestamp != nil {
+	err := c.live.Get(ctx, request.NamespacedName, s)
+	if apierrors.IsNotFound(err) {
+		c.metrics.ForgetSchedule(engine.Label(request.Name))
+	}
+	if err != nil || s.DeletionTimestamp != nil {
 		return reconcile.Result{}, client.IgnoreNotFound(err)
 	}
 	c.metrics.Expect(engine.Label(s.Name))
@@ -97,6 +101,7 @@ func (c scheduler) review(ctx context.Context, s *v1alpha1.Schedule) (running st
 	}
 	own, label, last := c.ownership(locations.Items), engine.Label(s.Name), s.Status.LastBackupName
 	var newest time.Time
+	now := time.Now()
 	for i := range backups.Items {
 		b := &backups.Items[i]
 		if b.Name == last {
@@ -106,10 +111,12 @@ func (c scheduler) review(ctx context.Context, s *v1alpha1.Schedule) (running st
 		case engine.ScheduleOf(b) != label:
 		case isToRun(b):
 			running = max(running, b.Name)
+		case schedule.IsAhead(schedule.Started(b), now):
 		case b.Status.Phase == v1alpha1.PhaseCompleted && own(b) && schedule.Started(b).After(newest):
 			newest = schedule.Started(b)
 		}
 	}
+	s.Status.LastSuccessfulBackup = schedule.Believed(s.Status.LastSuccessfulBackup, now)
 	if !newest.IsZero() {
 		s.Status.LastSuccessfulBackup = new(metav1.NewTime(newest))
 	}
@@ -142,7 +149,7 @@ func (c scheduler) createBackup(ctx context.Context, s *v1alpha1.Schedule, due t
 			return "", err
 		}
 		// One that another cluster made is no backup of this one.
-		if recordOf(&namesake) == "" || namesake.Status.ClusterUID == c.clusterUID {
+		if recordOf(&namesake) == "" || c.identity().Made(&namesake) {
 			break
 		}
 	}

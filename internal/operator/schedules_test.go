@@ -61,6 +61,16 @@ func TestScheduleKeepsItsLastGoodBackup(t *testing.T) {
 	w.complete(r)
 	require.Equal(t, kept[0], r.Status.BackupName)
 	w.requireRestored(clone)
+
+	// A clock that was once far ahead has left its times.
+	const ahead = `"2999-01-01T00:00:00Z"`
+	w.setStatus(good, `{"startTimestamp":`+ahead+`}`)
+	w.setStatus(often, `{"lastBackup":`+ahead+`,"lastSuccessfulBackup":`+ahead+`}`)
+	w.patch(often, `{"spec":{"paused":false}}`)
+	w.await(often, func() bool { return often.Status.LastBackupName != made && often.Status.LastSuccessfulBackup == nil })
+
+	require.NoError(t, w.Delete(t.Context(), often))
+	w.awaitNoSeries(`schedule="often"`)
 }
 
 func TestOneMomentGivesOneBackup(t *testing.T) {

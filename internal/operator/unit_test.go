@@ -72,16 +72,18 @@ func TestOutdatedSparesDataHoldsAndTheRecent(t *testing.T) {
 	require.ElementsMatch(t, []string{"ancient", "crowded-out"}, names)
 }
 
-func TestChoreThatFailedComesAgainEarly(t *testing.T) {
+func TestWhenAChoreIsDue(t *testing.T) {
 	l := &v1alpha1.BackupStorageLocation{}
 	l.CreationTimestamp = metav1.Date(2025, 1, 1, 0, 0, 0, 0, time.UTC)
 	attempt := metav1.NewTime(l.CreationTimestamp.Add(time.Hour))
+	ahead := metav1.NewTime(attempt.AddDate(1, 0, 0))
 	const week = 7 * 24 * time.Hour
-	for want, record := range map[time.Duration]v1alpha1.Chore{
-		week: {}, time.Hour + week: {LastAttempt: &attempt, LastSuccess: &attempt}, time.Hour + choreRetry: {LastAttempt: &attempt},
+	for record, want := range map[v1alpha1.Chore]time.Duration{
+		{}: week, {LastAttempt: &attempt, LastSuccess: &attempt}: time.Hour + week, {LastAttempt: &attempt}: time.Hour + choreRetry,
+		{LastAttempt: &ahead, LastSuccess: &ahead}: week, {LastAttempt: &attempt, LastSuccess: &ahead}: time.Hour + choreRetry,
 	} {
 		l.Status.Verify = record
-		due, err := chore{task: metrics.Verify, when: weekly}.due(l)
+		due, err := chore{task: metrics.Verify, when: weekly}.due(l, attempt.Time)
 		require.NoError(t, err)
 		require.Equal(t, want, due.Sub(l.CreationTimestamp.Time))
 	}

@@ -9,22 +9,59 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 )
 
-// AdoptAnnotation on a BackupStorageLocation lists those whose backups this cluster treats as its own:
-// the UIDs of clusters, "velero" for imported backups, and "unknown" for those that name no cluster.
+// AdoptAnnotation on a BackupStorageLocation lists those whose backups this cluster treats as its own: clusters as UID/NAME,
+// or as UID if they had this one's name; "velero" for imported backups; and "unknown" for those that name no cluster.
 const AdoptAnnotation = v1alpha1.Group + "/adopt-backups-of"
 
-// Owner tells the backups that a cluster may let expire from the others in a repository.
-type Owner struct{ makers []string }
+// Cluster is an installation. A UID does not tell one: a clone of the cluster has the same, as has a second release in it.
+type Cluster struct {
+	// UID is that of the kube-system namespace.
+	UID string
+	// Name is the --cluster-name, if one was given.
+	Name string
+}
 
-// OwnerAt returns the Owner that a cluster is in one location. clusterUID is that of its kube-system namespace.
-func OwnerAt(location *v1alpha1.BackupStorageLocation, clusterUID string) Owner {
-	adopted := strings.FieldsFunc(strings.ToLower(location.Annotations[AdoptAnnotation]), func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
-	return Owner{append(adopted, clusterUID)}
+func (c Cluster) name() string { return cmp.Or(c.Name, unnamedCluster) }
+
+// Made reports whether the cluster made a backup.
+func (c Cluster) Made(b *v1alpha1.Backup) bool {
+	other := clusterOf(b)
+	return b.Status.ImportedFrom == "" && other.UID == c.UID && other.name() == c.name()
+}
+
+func clusterOf(b *v1alpha1.Backup) Cluster { return Cluster{b.Status.ClusterUID, b.Status.ClusterName} }
+
+// Owner tells the backups that a cluster may let expire from the others in a repository.
+type Owner struct {
+	cluster Cluster
+	adopted []string
+}
+
+// OwnerAt returns the Owner that a cluster is in one location.
+func OwnerAt(location *v1alpha1.BackupStorageLocation, cluster Cluster) Owner {
+	adopted := wordsOf(location.Annotations[AdoptAnnotation])
+	for _, word := range adopted {
+		adopted = append(adopted, makerWord(Cluster{word, cluster.Name}))
+	}
+	return Owner{cluster, adopted}
 }
 
 // Owns reports whether the cluster made or has adopted a backup.
-func (o Owner) Owns(b *v1alpha1.Backup) bool { return slices.Contains(o.makers, maker(b)) }
+func (o Owner) Owns(b *v1alpha1.Backup) bool {
+	return o.cluster.Made(b) || slices.Contains(o.adopted, maker(b))
+}
 
+// maker returns the word that adopts a backup.
 func maker(b *v1alpha1.Backup) string {
-	return cmp.Or(b.Status.ImportedFrom, b.Status.ClusterUID, "unknown")
+	if b.Status.ImportedFrom != "" || b.Status.ClusterUID == "" {
+		return cmp.Or(b.Status.ImportedFrom, "unknown")
+	}
+	return makerWord(clusterOf(b))
+}
+
+// makerWord has a dash where a name has what would part a list.
+func makerWord(c Cluster) string { return strings.Join(wordsOf(c.UID+"/"+c.name()), "-") }
+
+func wordsOf(list string) []string {
+	return strings.FieldsFunc(strings.ToLower(list), func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
 }

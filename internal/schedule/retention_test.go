@@ -14,7 +14,7 @@ import (
 
 const day = 24 * time.Hour
 
-var here = OwnerAt(&v1alpha1.BackupStorageLocation{}, "here")
+var here = OwnerAt(&v1alpha1.BackupStorageLocation{}, Cluster{UID: "here"})
 
 // run makes a Schedule's backup, which ends at once.
 func run(s *v1alpha1.Schedule, due time.Time, phase v1alpha1.Phase) *v1alpha1.Backup {
@@ -124,7 +124,7 @@ func TestJudge(t *testing.T) {
 		return b
 	}
 	add(-900, "dated in the future, TTL until 2027-11-19T00:00:00Z")
-	add(2, "not made by this cluster, but by there").Status.ClusterUID = "there"
+	add(2, "not made by this cluster, but by there/default").Status.ClusterUID = "there"
 	add(3, "newest").Status.Phase = v1alpha1.PhasePartiallyFailed
 	add(4, "newest Completed")
 	add(5, "its TTL ended at 2025-05-28T00:00:00Z")
@@ -146,8 +146,29 @@ func TestJudge(t *testing.T) {
 	}
 
 	heir := &v1alpha1.BackupStorageLocation{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{AdoptAnnotation: " There, velero\nunknown"}}}
-	require.Equal(t, []*v1alpha1.Backup{backups[0], backups[1], backups[5], backups[9], backups[10], backups[11]}, kept(OwnerAt(heir, "here").Judge(backups, nil, now)))
+	require.Equal(t, []*v1alpha1.Backup{backups[0], backups[1], backups[5], backups[9], backups[10], backups[11]}, kept(OwnerAt(heir, Cluster{UID: "here"}).Judge(backups, nil, now)))
 
 	s.Spec.TimeZone, s.Spec.Retention.KeepYearly = "Nowhere", 1
 	require.Len(t, kept(Keep(backups, s.Spec, now)), len(backups), "rules that cannot be read delete nothing")
+}
+
+func TestAClusterIsItsUIDAndItsName(t *testing.T) {
+	backups := map[string]v1alpha1.BackupStatus{
+		"own": {ClusterUID: "here", ClusterName: "east"}, "twin": {ClusterUID: "here", ClusterName: "West, 2"},
+		"forebear": {ClusterUID: "gone", ClusterName: "east"}, "its twin": {ClusterUID: "gone", ClusterName: "default"},
+		"imported": {ImportedFrom: "velero", ClusterName: "default"}, "files": {ClusterName: "default"},
+	}
+	for adopted, want := range map[string][]string{
+		"": {"own"}, "here": {"own"}, "here/west-2": {"own", "twin"}, "gone": {"own", "forebear"}, "gone/default": {"own", "its twin"},
+		"velero,unknown": {"own", "imported", "files"},
+	} {
+		l := &v1alpha1.BackupStorageLocation{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{AdoptAnnotation: adopted}}}
+		var owned []string
+		for name, status := range backups {
+			if OwnerAt(l, Cluster{"here", "east"}).Owns(&v1alpha1.Backup{Status: status}) {
+				owned = append(owned, name)
+			}
+		}
+		require.ElementsMatch(t, want, owned, adopted)
+	}
 }

@@ -106,11 +106,12 @@ func NewBackup(s *v1alpha1.Schedule, at time.Time) *v1alpha1.Backup {
 // While busy with an earlier Backup it makes none. However many moments were missed, one Backup stands for them all.
 func (t Timetable) Advance(s *v1alpha1.Schedule, busy bool, now time.Time) (due time.Time, isDue bool) {
 	status := &s.Status
+	status.LastBackup, status.LastSkipped = Believed(status.LastBackup, now), Believed(status.LastSkipped, now)
 	if s.Spec.Paused {
 		status.NextBackup = nil
 		return time.Time{}, false
 	}
-	since := s.CreationTimestamp.Time
+	since := Created(s, now)
 	for _, dealtWith := range []*metav1.Time{status.LastBackup, status.LastSkipped} {
 		if dealtWith != nil && dealtWith.After(since) {
 			since = dealtWith.Time

@@ -84,7 +84,7 @@ func TestAdvance(t *testing.T) {
 	require.Equal(t, "02:00", dueAt("02:20", false))
 	require.Equal(t, "07:00", dueAt("07:30", false), "one backup catches up")
 	require.Equal(t, "none", dueAt("07:31", false))
-	require.Equal(t, "none", dueAt("03:00", false), "a clock that is set back repeats nothing")
+	require.Equal(t, "none", dueAt("06:10", false), "a clock that is set back a little repeats nothing")
 
 	s.Spec.Paused = true
 	require.Equal(t, "none", dueAt("09:00", false))
@@ -98,4 +98,11 @@ func TestAdvance(t *testing.T) {
 	require.Equal(t, "none", dueAt("11:31", false))
 	require.Equal(t, at(t, "2025-01-01T12:00:00Z"), s.Status.NextBackup.Time)
 	require.Equal(t, "14:00", dueAt("14:30", false), "downtime is still made up for")
+
+	nextYear := metav1.NewTime(at(t, "2026-01-01T00:00:00Z"))
+	s.Status.LastBackup, s.Status.LastSkipped = &nextYear, &nextYear
+	require.Equal(t, "15:00", dueAt("15:00", false), "a clock that was once far ahead stops nothing")
+	s.CreationTimestamp, s.Status.LastBackup = nextYear, nil
+	require.Equal(t, "16:00", dueAt("16:00", false))
+	require.Equal(t, "none", dueAt("16:01", false))
 }

@@ -620,8 +620,9 @@ spec:
                     type: integer
                 type: object
               ttl:
-                description: TTL is how long the backup is kept. Unset or zero keeps
-                  it until it is deleted.
+                description: |-
+                  TTL is how long the backup is kept. Unset or zero keeps it until it is deleted, unless it is labelled
+                  with a Schedule that has retention rules, which then decide.
                 pattern: ^(0|([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3})$
                 type: string
               volumeGroupSnapshotLabelKey:
@@ -652,7 +653,7 @@ spec:
                 type: string
               clusterUID:
                 description: ClusterUID is that of the kube-system namespace. Only
-                  that cluster lets the backup expire.
+                  that cluster, under that ClusterName, lets the backup expire.
                 type: string
               completionTimestamp:
                 format: date-time
@@ -894,7 +895,7 @@ spec:
                 type: string
               backupSyncPeriod:
                 description: BackupSyncPeriod is how often backups made elsewhere
-                  are looked for. Unset means 1m, and 0 never.
+                  are looked for. Unset means 1m, over 1h means 1h, and 0 never.
                 pattern: ^(0|([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3})$
                 type: string
               cache:
@@ -1008,7 +1009,7 @@ spec:
                     type: string
                   pruneSchedule:
                     description: PruneSchedule, if empty, prunes daily, but only a
-                      repository that this cluster has backed up to.
+                      copy, or a repository that this cluster has backed up to.
                     type: string
                   readDataPercent:
                     description: ReadDataPercent is the share of the data that each
@@ -1233,7 +1234,7 @@ spec:
                 type: object
               validationFrequency:
                 description: ValidationFrequency is how often the store is tried.
-                  Unset means 1m, and 0 only after a change.
+                  Unset means 1m. With 0, or over 1h, it is tried hourly.
                 pattern: ^(0|([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3})$
                 type: string
               volumeGroupSnapshotLabelKey:
@@ -2849,8 +2850,9 @@ spec:
                         type: integer
                     type: object
                   ttl:
-                    description: TTL is how long the backup is kept. Unset or zero
-                      keeps it until it is deleted.
+                    description: |-
+                      TTL is how long the backup is kept. Unset or zero keeps it until it is deleted, unless it is labelled
+                      with a Schedule that has retention rules, which then decide.
                     pattern: ^(0|([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3})$
                     type: string
                   volumeGroupSnapshotLabelKey:

@@ -617,8 +617,9 @@ spec:
                     type: integer
                 type: object
               ttl:
-                description: TTL is how long the backup is kept. Unset or zero keeps
-                  it until it is deleted.
+                description: |-
+                  TTL is how long the backup is kept. Unset or zero keeps it until it is deleted, unless it is labelled
+                  with a Schedule that has retention rules, which then decide.
                 pattern: ^(0|([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3})$
                 type: string
               volumeGroupSnapshotLabelKey:
@@ -649,7 +650,7 @@ spec:
                 type: string
               clusterUID:
                 description: ClusterUID is that of the kube-system namespace. Only
-                  that cluster lets the backup expire.
+                  that cluster, under that ClusterName, lets the backup expire.
                 type: string
               completionTimestamp:
                 format: date-time

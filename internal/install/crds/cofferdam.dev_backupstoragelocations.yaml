@@ -75,7 +75,7 @@ spec:
                 type: string
               backupSyncPeriod:
                 description: BackupSyncPeriod is how often backups made elsewhere
-                  are looked for. Unset means 1m, and 0 never.
+                  are looked for. Unset means 1m, over 1h means 1h, and 0 never.
                 pattern: ^(0|([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3})$
                 type: string
               cache:
@@ -189,7 +189,7 @@ spec:
                     type: string
                   pruneSchedule:
                     description: PruneSchedule, if empty, prunes daily, but only a
-                      repository that this cluster has backed up to.
+                      copy, or a repository that this cluster has backed up to.
                     type: string
                   readDataPercent:
                     description: ReadDataPercent is the share of the data that each
@@ -414,7 +414,7 @@ spec:
                 type: object
               validationFrequency:
                 description: ValidationFrequency is how often the store is tried.
-                  Unset means 1m, and 0 only after a change.
+                  Unset means 1m. With 0, or over 1h, it is tried hourly.
                 pattern: ^(0|([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3})$
                 type: string
               volumeGroupSnapshotLabelKey:

@@ -659,8 +659,9 @@ spec:
                         type: integer
                     type: object
                   ttl:
-                    description: TTL is how long the backup is kept. Unset or zero
-                      keeps it until it is deleted.
+                    description: |-
+                      TTL is how long the backup is kept. Unset or zero keeps it until it is deleted, unless it is labelled
+                      with a Schedule that has retention rules, which then decide.
                     pattern: ^(0|([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3})$
                     type: string
                   volumeGroupSnapshotLabelKey:
