@@ -20,6 +20,8 @@ type access int
 const (
 	readOnly access = iota
 	readWrite
+	// writeIfAble is readWrite, or readOnly in a repository that has lost its settings.
+	writeIfAble
 	// createDefault is readWrite, and makes the default repository if it is the one in use.
 	createDefault
 )
@@ -30,6 +32,10 @@ const closeTimeout = 30 * time.Second
 // withRepository opens the repository for the length of use. In operator mode, that is the chosen location's.
 func (a *app) withRepository(ctx context.Context, mode access, use func(*repository.Repository) error) error {
 	repo, err := a.openRepository(ctx, mode)
+	if mode == writeIfAble && errors.Is(err, repository.ErrSettingsLost) {
+		a.meter.Noticef("Warning: %v", err)
+		repo, err = a.openRepository(ctx, readOnly)
+	}
 	if err != nil {
 		return err
 	}

@@ -64,7 +64,7 @@ func writeUnless(onlyRead bool) access {
 	if onlyRead {
 		return readOnly
 	}
-	return readWrite
+	return writeIfAble
 }
 
 func (a *app) initRepository(ctx context.Context, lock repository.ObjectLock) error {

@@ -62,6 +62,17 @@ func TestAFlippedBitIsNamedAndTheNextBackupMendsIt(t *testing.T) {
 	require.Equal(t, ledger, readFile(t, target, "books/ledger.db"))
 }
 
+func TestARepositoryWithoutItsSettingsIsOnlyRead(t *testing.T) {
+	t.Parallel()
+	s := newShell(t).withRepository()
+	for _, name := range []string{"kopia.blobcfg.f", "cofferdam_f_blobcfg.f"} {
+		require.NoError(t, os.Remove(filepath.Join(s.env["COFFERDAM_REPO"], name)))
+	}
+	require.Contains(t, s.exits(exitFailed, "files", "backup", t.TempDir(), "--name", "unlocked").stderr, "can only be read")
+	require.Contains(t, s.exits(exitFailed, "repo", "verify").stdout, "Problem: neither copy of the settings")
+	require.Contains(t, s.ok("repo", "info"), "can only be read")
+}
+
 func TestLostObjectsAreNamedByResourceAndNamespace(t *testing.T) {
 	t.Parallel()
 	for path, want := range map[string]string{

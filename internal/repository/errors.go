@@ -21,7 +21,11 @@ var (
 	ErrNewerFormat        = errors.New("written in a newer format")
 	ErrCorrupt            = errors.New("the repository is damaged")
 	ErrReadOnly           = errors.New("the repository is open read-only")
+	ErrSettingsLost       = errors.New("neither copy of the settings can be read, so the repository can only be read")
 )
+
+// errSettingsLost is ErrSettingsLost with the way out.
+var errSettingsLost = fmt.Errorf("%w: `cofferdam repo copy` makes one that can be written, with --lock-mode if this had object lock", ErrSettingsLost)
 
 func corruptf(format string, args ...any) error {
 	return fmt.Errorf("%w: %w", ErrCorrupt, fmt.Errorf(format, args...))

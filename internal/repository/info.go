@@ -56,6 +56,9 @@ func (r *Repository) Info(ctx context.Context) (Info, error) {
 }
 
 func (r *Repository) describeKeys(ctx context.Context, info *Info) error {
+	if r.keys.settingsLost && !r.config.Foreign {
+		info.Warnings = append(info.Warnings, errSettingsLost.Error())
+	}
 	faults, err := r.currentKeyFaults(ctx)
 	for _, fault := range faults {
 		info.Warnings = append(info.Warnings, fault.String()+": `cofferdam repo verify` mends it")

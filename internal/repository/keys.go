@@ -90,7 +90,7 @@ type keys struct {
 	held     *heldBlobs
 	password string
 	format   *format.Manager
-	// settingsLost is set if there are settings, and neither copy of them can be read.
+	// settingsLost is set if neither copy of the settings can be read, so that a lock cannot be told from none.
 	settingsLost bool
 }
 
@@ -117,6 +117,7 @@ func findKeys(ctx context.Context, s store.Store, password string, known keys) (
 	}
 	spare, err := readKeyBlobs(ctx, s, keyBlob.copyID, settingsBlob.copyID)
 	if err != nil || failure == nil && len(spare.settings) == 0 {
+		k.settingsLost = true
 		return k, err
 	}
 	var candidates [][]byte
@@ -143,7 +144,7 @@ func unlockWithAny(ctx context.Context, key []byte, settings [][]byte, password 
 		}
 	}
 	k, err := unlock(ctx, keyBlobs{key: key}, password)
-	k.settingsLost = len(settings) > 0
+	k.settingsLost = true
 	return k, err
 }
 

@@ -118,7 +118,7 @@ func (r *Repository) currentKeyFaults(ctx context.Context) ([]keyFault, error) {
 		return nil, err
 	case errors.Is(err, format.ErrInvalidPassword):
 		return nil, nil
-	case err != nil: // Both copies have been damaged since.
+	case err != nil, k.settingsLost: // Both copies have been damaged since.
 		k = r.keys
 	}
 	return r.keyFaults(ctx, k)

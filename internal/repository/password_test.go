@@ -3,6 +3,8 @@ package repository
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"os"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -50,17 +52,39 @@ func TestChangePasswordKilledAtEveryWrite(t *testing.T) {
 
 func TestBackupsOutliveBothCopiesOfTheSettings(t *testing.T) {
 	t.Parallel()
-	w, to := twoBackups(t), newCopy(t)
-	flipBit(t, fileOf(t, w.config, settingsBlob.id), 20)
-	flipBit(t, fileOf(t, w.config, settingsBlob.copyID), 20)
-	_, err := Open(t.Context(), w.config)
-	require.ErrorContains(t, err, "can only be read")
+	for name, harm := range map[string]func(t *testing.T, path string){
+		"damaged": func(t *testing.T, path string) { flipBit(t, path, 20) },
+		"deleted": func(t *testing.T, path string) { require.NoError(t, os.Remove(path)) },
+		"emptied": func(t *testing.T, path string) { require.NoError(t, os.Truncate(path, 0)) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			w, to, ctx := twoBackups(t), newCopy(t), t.Context()
+			running := w.client()
+			harm(t, fileOf(t, w.config, settingsBlob.id))
+			harm(t, fileOf(t, w.config, settingsBlob.copyID))
+			_, err := Open(ctx, w.config)
+			require.ErrorIs(t, err, ErrSettingsLost)
 
-	w.config.ReadOnly, to.completed = true, w.completed
-	w.copyTo(to, CopyOptions{})
-	r := open(t, to.config)
-	require.NoError(t, to.tryBackUp(r, "later", noise(4)))
-	requireRestores(t, r, to.completed)
+			config := w.config
+			config.ReadOnly, to.completed = true, maps.Clone(w.completed)
+			reading := open(t, config)
+			result, err := reading.Verify(ctx, VerifyOptions{})
+			require.NoError(t, err)
+			require.Equal(t, []Problem{{settingsBlob.id, errSettingsLost.Error()}}, result.Problems)
+			_, err = reading.CopyTo(ctx, to.config, CopyOptions{})
+			require.NoError(t, err)
+			r := open(t, to.config)
+			require.NoError(t, to.tryBackUp(r, "later", noise(4)))
+			requireRestores(t, r, to.completed)
+
+			// A process that had it open before still knows them.
+			result, err = running.Verify(ctx, VerifyOptions{})
+			require.NoError(t, err)
+			require.NotEmpty(t, result.Problems)
+			w.requireSound()
+		})
+	}
 }
 
 func TestMendingDoesNotUndoAChangeOfPassword(t *testing.T) {

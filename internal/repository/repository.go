@@ -185,7 +185,7 @@ func (r *Repository) checkFormat(ctx context.Context, f *format.Manager) error {
 	case err != nil, r.config.ReadOnly:
 		return err
 	case r.keys.settingsLost:
-		return corruptf("neither copy of %s can be read, so the repository can only be read: `cofferdam repo copy` makes one that can be written", settingsBlob.id)
+		return corruptf("%w", errSettingsLost)
 	case settings.IsRetentionEnabled() && r.config.Relay == nil && !r.config.Location.IsS3():
 		return fmt.Errorf("cannot write to it: it uses object lock, and is not in S3: %w", errors.ErrUnsupported)
 	case upgrade != nil || !f.GetCachedMutableParameters().EpochParameters.Enabled:

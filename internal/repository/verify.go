@@ -144,7 +144,7 @@ func (v *verification) checkKeys(ctx context.Context) error {
 		return nil
 	}
 	if v.repo.keys.settingsLost {
-		v.problem(settingsBlob.id, "neither copy of the settings can be read: `cofferdam repo copy` makes a repository that can be written")
+		v.problem(settingsBlob.id, "%v", errSettingsLost)
 	}
 	faults, err := v.repo.currentKeyFaults(ctx)
 	if err != nil {
