@@ -35,7 +35,7 @@ Backups that were deleted here stay there, unless --delete is given. It is safe 
 	flags.Var(flagvalue.Path("FILE", &to.passwordFile), "to-password-file", "the copy's key, if it is not this repository's")
 	flags.Var(flagvalue.Path("FILE", &to.credentialsFile), "to-credentials-file", "credentials for the copy's store, in its provider's format")
 	flags.Var(flagvalue.Path("FILE", &to.caFile), "to-cacert", "certificate authorities to trust for the copy's store, in place of --cacert")
-	mirror := flags.Bool("delete", false, "also delete from the copy the backups that this repository lacks, but for those on hold")
+	mirror := flags.Bool("delete", false, "also delete from the copy the backups that this repository lacks, but for those made there or on hold")
 	a.settings.addLimitFlags(flags)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		target, err := to.config()

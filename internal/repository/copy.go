@@ -16,7 +16,8 @@ const checkpointFrom = 1 << 30
 
 // CopyOptions steer CopyTo.
 type CopyOptions struct {
-	// Delete also removes from the target the backups and restores that the source lacks, but for those on hold.
+	// Delete also removes from the target the backups and restores that the source lacks, but for those that were
+	// made in the target or are on hold.
 	Delete bool
 	// ReplaceUnused takes the place of another repository, if nothing was ever stored in that.
 	ReplaceUnused bool
@@ -280,10 +281,13 @@ func (c *copying) send(ctx context.Context, w *Writer, chunks []content.Info) er
 	return err
 }
 
-// importRecord stores another repository's record as it is, with its snapshots under the IDs that they have there.
+// importRecord stores another repository's record, with its snapshots under the IDs that they have there.
 func (r *Repository) importRecord(ctx context.Context, kind recordKind, rec record) error {
 	w, others, err := r.prepareRecord(ctx, kind, rec)
 	if err != nil || !rec.Written.After(w.previous.Written) {
+		return err
+	}
+	if rec.Copied, err = r.arrivesAsCopy(kind, rec, w.previous, others); err != nil {
 		return err
 	}
 	if err := r.checkSnapshots(ctx, rec.Snapshots...); err != nil {

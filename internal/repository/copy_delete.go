@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
@@ -43,9 +45,31 @@ func (c *copying) doubtIfFilling(ctx context.Context) error {
 	return err
 }
 
+// arrivesAsCopy is false for a newer version of a record that was made here, and for one that mends such a record.
+func (r *Repository) arrivesAsCopy(kind recordKind, rec, previous record, others []record) (bool, error) {
+	if previous.UID != "" {
+		return previous.Copied, nil
+	}
+	rec.Copied = false
+	original, err := r.sealRecord(kind, rec)
+	return !slices.ContainsFunc(others, func(other record) bool { return other.blobs[0] == original.blob }), err
+}
+
+// spareOriginals takes out of records those that were made in the target. It may have been the only repository for a while.
+func (c *copying) spareOriginals(kind recordKind, records map[string]record) {
+	before := len(records)
+	maps.DeleteFunc(records, func(_ string, rec record) bool { return !rec.Copied && rec.readable(kind) == nil })
+	if n := before - len(records); n > 0 && kind == backupRecords {
+		c.result.Warnings = append(c.result.Warnings, fmt.Sprintf("the copy keeps %s made in it, which the source lacks", counted(n, "backup")))
+	}
+}
+
 // deleteRecords does nothing while there may be another reason than deletion why the source lacks them.
 func (c *copying) deleteRecords(ctx context.Context, kind recordKind, records map[string]record) error {
-	if !c.Delete || len(records) == 0 {
+	if !c.Delete {
+		return nil
+	}
+	if c.spareOriginals(kind, records); len(records) == 0 {
 		return nil
 	}
 	if err := c.doubtIfFilling(ctx); err != nil {

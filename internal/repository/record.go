@@ -51,6 +51,8 @@ type record struct {
 	Contents SnapshotID      `json:"contents,omitempty"`
 	// Snapshots are copies of the manifests of Contents and of the volumes.
 	Snapshots []Snapshot `json:"snapshots,omitempty"`
+	// Copied says that a copy brought it here. Only such a record may be deleted because a source lacks it.
+	Copied bool `json:"copied,omitempty"`
 
 	// These say where it is stored, along with its older versions.
 	blobs     []string
