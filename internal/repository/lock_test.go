@@ -31,10 +31,16 @@ func objectsIn(ctx context.Context, t *testing.T, b *testenv.Bucket, withVersion
 	return objects
 }
 
-func newLockedBucket(t *testing.T) *testenv.Bucket {
+func newLastingLockedBucket(t *testing.T) *testenv.Bucket {
 	t.Helper()
 	b := &testenv.Bucket{S3Server: testenv.NewBucket(t).S3Server, Name: testenv.Name("locked")}
 	require.NoError(t, b.Client.MakeBucket(t.Context(), b.Name, minio.MakeBucketOptions{ObjectLocking: true}))
+	return b
+}
+
+func newLockedBucket(t *testing.T) *testenv.Bucket {
+	t.Helper()
+	b := newLastingLockedBucket(t)
 	t.Cleanup(func() {
 		ctx := context.Background()
 		for _, v := range objectsIn(ctx, t, b, true) {
@@ -46,7 +52,7 @@ func newLockedBucket(t *testing.T) *testenv.Bucket {
 }
 
 // requireLockedUntil returns the lock of each blob.
-func requireLockedUntil(t *testing.T, b *testenv.Bucket, least time.Time) map[string]time.Time {
+func requireLockedUntil(t *testing.T, b *testenv.Bucket, want minio.RetentionMode, least time.Time) map[string]time.Time {
 	t.Helper()
 	locks := map[string]time.Time{}
 	for _, object := range objectsIn(t.Context(), t, b, false) {
@@ -55,7 +61,7 @@ func requireLockedUntil(t *testing.T, b *testenv.Bucket, least time.Time) map[st
 		}
 		mode, until, err := b.Client.GetObjectRetention(t.Context(), b.Name, object.Key, "")
 		require.NoError(t, err, object.Key)
-		require.Equal(t, minio.Governance, *mode)
+		require.Equal(t, want, *mode)
 		require.True(t, until.After(least), "%s is locked only until %s", object.Key, until)
 		locks[object.Key] = *until
 	}
@@ -92,7 +98,7 @@ func TestALockedBucketSurvivesItsOwnersCredentials(t *testing.T) {
 	delete(w.completed, "deleted")
 	_, err := host.Prune(ctx, PruneOptions{})
 	require.NoError(t, err)
-	requireLockedUntil(t, b, time.Now().Add(period))
+	requireLockedUntil(t, b, minio.Governance, time.Now().Add(period))
 
 	// As in operator mode. Without its floor, every lock is extended.
 	relayed := func(config Config) *Repository {
@@ -108,18 +114,18 @@ func TestALockedBucketSurvivesItsOwnersCredentials(t *testing.T) {
 	floor, _, err := host.lockFloor(ctx)
 	require.NoError(t, err)
 	require.True(t, floor.After(time.Now().Add(period)))
-	locks := requireLockedUntil(t, b, time.Now().Add(period))
+	locks := requireLockedUntil(t, b, minio.Governance, time.Now().Add(period))
 
 	// A day later the margin still holds. After three it does not.
 	later := config
 	later.Clock = w.config.Clock
 	w.pass(day)
 	require.NoError(t, w.tryBackUp(reopen(later), "second", noise(1, 2)))
-	require.Subset(t, requireLockedUntil(t, b, later.now().Add(period)), locks)
+	require.Subset(t, requireLockedUntil(t, b, minio.Governance, later.now().Add(period)), locks)
 	w.pass(2 * day)
 	require.ErrorIs(t, w.tryBackUp(relayed(later), "skewed", noise(5)), ErrClockSkew)
 	require.NoError(t, w.tryBackUp(reopen(later), "third", noise(1, 4)))
-	requireLockedUntil(t, b, later.now().Add(period))
+	requireLockedUntil(t, b, minio.Governance, later.now().Add(period))
 
 	var before time.Time
 	for _, v := range objectsIn(ctx, t, b, true) {
@@ -166,7 +172,7 @@ func TestPruneUnderLockHidesPacksAndDestroysNone(t *testing.T) {
 	target.Lock = ObjectLock{LockGovernance, 30 * day}
 	_, err := w.client().CopyTo(ctx, target, CopyOptions{})
 	require.NoError(t, err)
-	requireLockedUntil(t, b, time.Now().Add(30*day))
+	requireLockedUntil(t, b, minio.Governance, time.Now().Add(30*day))
 	both := bucketConfig(t, b, "&as-of="+time.Now().UTC().Format(time.RFC3339Nano))
 
 	w.config = bucketConfig(t, b, "")
@@ -183,6 +189,28 @@ func TestPruneUnderLockHidesPacksAndDestroysNone(t *testing.T) {
 	require.Contains(t, result.Warnings[0], "lifecycle rule")
 	requireRestores(t, r, map[string]files{"spared": noise(3)})
 	requireRestores(t, open(t, both), w.completed)
+}
+
+func TestNobodyLiftsAComplianceLock(t *testing.T) {
+	t.Parallel()
+	// The bucket cannot be emptied, and goes with the lab.
+	b, w, ctx := newLastingLockedBucket(t), twoBackups(t), t.Context()
+	config := bucketConfig(t, b, "")
+	config.Lock, config.Clock = ObjectLock{LockCompliance, day}, w.config.Clock
+	_, err := w.client().CopyTo(ctx, config, CopyOptions{})
+	require.NoError(t, err)
+	w.pass(day)
+	require.NoError(t, w.tryBackUp(open(t, config), "extending", noise(1, 4)))
+	locks := requireLockedUntil(t, b, minio.Compliance, config.now().Add(day))
+
+	past := bucketConfig(t, b, "&as-of="+time.Now().UTC().Format(time.RFC3339Nano))
+	for _, v := range objectsIn(ctx, t, b, true) {
+		if _, locked := locks[v.Key]; locked {
+			require.Error(t, b.Client.RemoveObject(ctx, b.Name, v.Key, minio.RemoveObjectOptions{VersionID: v.VersionID, GovernanceBypass: true}), v.Key)
+			require.NoError(t, b.Client.RemoveObject(ctx, b.Name, v.Key, minio.RemoveObjectOptions{}))
+		}
+	}
+	requireRestores(t, open(t, past), w.completed)
 }
 
 func TestALockNeedsABucketThatHasThem(t *testing.T) {
