@@ -142,7 +142,7 @@ func (c *copying) copyRecords(ctx context.Context, kind recordKind) error {
 		err := c.copyRecord(ctx, kind, rec, previous)
 		if c.Delete && errors.Is(err, ErrNameTaken) {
 			nameTaken = append(nameTaken, rec)
-		} else if err := c.excuse(kind, rec, previous, err); err != nil {
+		} else if err := c.excuse(ctx, kind, rec, previous, err); err != nil {
 			return err
 		}
 	}
@@ -150,7 +150,7 @@ func (c *copying) copyRecords(ctx context.Context, kind recordKind) error {
 		return err
 	}
 	for _, rec := range nameTaken {
-		if err := c.excuse(kind, rec, record{}, c.copyRecord(ctx, kind, rec, record{})); err != nil {
+		if err := c.excuse(ctx, kind, rec, record{}, c.copyRecord(ctx, kind, rec, record{})); err != nil {
 			return err
 		}
 	}
@@ -158,7 +158,7 @@ func (c *copying) copyRecords(ctx context.Context, kind recordKind) error {
 }
 
 // excuse notes a failure that concerns only one record, and returns any other.
-func (c *copying) excuse(kind recordKind, rec, previous record, err error) error {
+func (c *copying) excuse(ctx context.Context, kind recordKind, rec, previous record, err error) error {
 	if !errors.Is(err, ErrCorrupt) && !errors.Is(err, ErrNameTaken) && !errors.Is(err, ErrNewerFormat) {
 		return err
 	}
@@ -166,12 +166,33 @@ func (c *copying) excuse(kind recordKind, rec, previous record, err error) error
 	if errors.Is(err, ErrCorrupt) || previous.UID == "" {
 		c.doubt = unsoundSource
 	}
-	if previous.UID != "" {
-		c.result.Warnings = append(c.result.Warnings, "left as it was in the copy: "+text)
-	} else {
+	if previous.UID == "" {
 		c.result.Skipped = append(c.result.Skipped, text)
+		return nil
+	}
+	switch whole, err := c.to.hasAllOf(ctx, previous.Snapshots); {
+	case err != nil:
+		return err
+	case whole:
+		c.count(kind, &c.result.Present)
+		c.result.Warnings = append(c.result.Warnings, "left as it was in the copy: "+text)
+	default:
+		c.result.Skipped = append(c.result.Skipped, text+"; the copy lists it, but has lost data of it too")
 	}
 	return nil
+}
+
+// hasAllOf reports whether no chunk of the snapshots is missing, marked or known to be damaged.
+func (r *Repository) hasAllOf(ctx context.Context, snapshots []Snapshot) (bool, error) {
+	var chunks []content.ID
+	trees := r.newTreeWalk()
+	trees.found = func(info content.Info) { chunks = append(chunks, info.ContentID) }
+	err := trees.add(ctx, snapshots...)
+	whole := err == nil && trees.gap() == nil
+	for i := 0; whole && i < len(chunks); i++ {
+		whole, err = r.canReuse(ctx, chunks[i])
+	}
+	return whole, err
 }
 
 func (c *copying) count(kind recordKind, n *int) {
@@ -183,9 +204,6 @@ func (c *copying) count(kind recordKind, n *int) {
 // copyRecord stores packs, then their index, then the record.
 func (c *copying) copyRecord(ctx context.Context, kind recordKind, rec, previous record) error {
 	isNew := previous.UID == ""
-	if !isNew {
-		c.count(kind, &c.result.Present)
-	}
 	if err := rec.readable(kind); err != nil {
 		return err
 	}
@@ -194,6 +212,7 @@ func (c *copying) copyRecord(ctx context.Context, kind recordKind, rec, previous
 		return err
 	}
 	if !isNew && !rec.Written.After(previous.Written) {
+		c.count(kind, &c.result.Present)
 		return nil
 	}
 	if err := c.to.importRecord(ctx, kind, rec); err != nil {
@@ -201,6 +220,8 @@ func (c *copying) copyRecord(ctx context.Context, kind recordKind, rec, previous
 	}
 	if isNew {
 		c.count(kind, &c.result.Copied)
+	} else {
+		c.count(kind, &c.result.Present)
 	}
 	return c.to.QuickMaintenance(ctx)
 }

@@ -1,6 +1,7 @@
 package repository
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -18,8 +19,8 @@ func (r *Repository) openCopy(ctx context.Context, target Config, replaceUnused 
 	if err := target.validateForInit(); err != nil {
 		return nil, err
 	}
-	if here := r.config.Location; here.AsOf().IsZero() && (here.Holds(target.Location) && here.IsDirectory() || here == target.Location) {
-		return nil, usage.Errorf("%s is the repository itself, or lies in it: choose another place for the copy", target)
+	if here := r.config.Location; here.Holds(target.Location) && here.IsDirectory() || here == target.Location {
+		return nil, notApart(target)
 	}
 	root, err := store.Open(ctx, target.Location, target.access())
 	if err != nil {
@@ -50,7 +51,7 @@ func (r *Repository) prepareCopy(ctx context.Context, target Config, root store.
 	err := checkIdentity(ctx, root, r.keys.format.UniqueID())
 	switch {
 	case err == nil:
-		return nil
+		return r.checkApart(ctx, target, root)
 	case errors.Is(err, ErrOtherRepository):
 		if replaceUnused {
 			err = removeUnused(ctx, root)
@@ -70,6 +71,33 @@ func (r *Repository) prepareCopy(ctx context.Context, target Config, root store.
 	}
 	// The copies follow once it is open.
 	return explainInit(target, newBlobs(target, root, target.Lock).putAll(ctx, namedBlob{settingsBlob.id, keys.settings}, namedBlob{keyBlob.id, keys.key}))
+}
+
+func notApart(target Config) error {
+	return usage.Errorf("%s is the repository itself, or lies in it: choose another place for the copy", target)
+}
+
+// checkApart refuses r's own store by another name: another region, profile or endpoint, a link or a mount.
+// If both list the key blob alike, it looks whether a write to one shows in the other.
+func (r *Repository) checkApart(ctx context.Context, target Config, root store.Root) error {
+	to := newBlobs(target, root, ObjectLock{})
+	theirs, err := to.list(ctx, keyBlob.id)
+	if err != nil {
+		return err
+	}
+	ours, err := r.blobs.list(ctx, keyBlob.id)
+	if err != nil || !slices.EqualFunc(ours, theirs, func(a, b store.Blob) bool { return a.Modified.Equal(b.Modified) }) {
+		return err
+	}
+	probe := randomKey()
+	if err := to.putAll(ctx, namedBlob{clockBlob, probe}); err != nil {
+		return err
+	}
+	seen, err := readIfAny(ctx, store.Steady(r.direct), clockBlob)
+	if bytes.Equal(seen, probe) {
+		return notApart(target)
+	}
+	return err
 }
 
 // checkVacantForCopy lets pass what a kill leaves before the key is written.

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/testenv"
 	"cofferdam.dev/cofferdam/internal/usage"
 )
 
@@ -100,6 +101,40 @@ func TestACopySpreadsNoDamageAndMendsItsTarget(t *testing.T) {
 	require.NoError(t, os.Remove(pack))
 	good.copyTo(w, CopyOptions{})
 	w.requireSound()
+}
+
+func TestACopyFailsOverWhatBothSidesHaveLost(t *testing.T) {
+	t.Parallel()
+	for name, file := range map[string]string{"a file": "b", "a directory": ""} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			w, to := twoBackups(t), newCopy(t)
+			w.copyTo(to, CopyOptions{})
+			w.flip("hit", file)
+			require.Equal(t, 2, w.copyTo(to, CopyOptions{}).Present)
+
+			pack, _ := to.place("hit", "b")
+			require.NoError(t, os.Remove(pack))
+			result, err := w.client().CopyTo(t.Context(), to.config, CopyOptions{})
+			require.ErrorContains(t, err, `backup "hit"`)
+			require.Equal(t, 1, result.Present)
+		})
+	}
+}
+
+func TestCopyRefusesItsSourceByAnotherName(t *testing.T) {
+	t.Parallel()
+	w, b, ctx := twoBackups(t), testenv.NewBucket(t), t.Context()
+	link := filepath.Join(t.TempDir(), "link")
+	require.NoError(t, os.Symlink(w.config.Location.String(), link))
+	_, err := w.client().CopyTo(ctx, directoryConfig(t, link), CopyOptions{})
+	require.ErrorContains(t, err, "itself")
+
+	_, err = w.client().CopyTo(ctx, bucketConfig(t, b, ""), CopyOptions{})
+	require.NoError(t, err)
+	_, err = open(t, bucketConfig(t, b, "")).CopyTo(ctx, bucketConfig(t, b, "&profile=other"), CopyOptions{})
+	require.ErrorContains(t, err, "itself")
+	require.True(t, usage.Is(err))
 }
 
 func TestCopyKilledAtEveryWrite(t *testing.T) {
