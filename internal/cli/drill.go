@@ -119,6 +119,9 @@ func (a *app) drill(ctx context.Context, name string, f *drillFlags, format rend
 		result, err := drill.Run(ctx, env, string(found.stored.Record.Backup.UID), f.options)
 		a.meter.Stop()
 		if result.Report == nil {
+			for _, warning := range result.Litter {
+				a.meter.Noticef("Warning: %s.", warning)
+			}
 			return err
 		}
 		if !result.Passed() {

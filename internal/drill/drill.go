@@ -36,6 +36,8 @@ type Result struct {
 	Namespaces map[string]string  `json:"namespaces,omitempty"`
 	Status     v1alpha1.RunStatus `json:"status"`
 	Report     *v1alpha1.Report   `json:"-"`
+	// Litter warns of what was not removed. It is among the Report's warnings, if there is one.
+	Litter []string `json:"-"`
 }
 
 // Passed reports whether everything that was tried came back as it is in the backup.
@@ -71,11 +73,12 @@ func Run(ctx context.Context, env engine.Env, backupName string, options Options
 	var sweeping sync.WaitGroup
 	var litter []string
 	sweeping.Go(func() { litter = s.sweep(ctx) })
-	result.Report, err = s.use(ctx, result.Namespaces, labels, plan.Try)
+	report, spared, err := s.use(ctx, result.Namespaces, labels, plan.Try)
 	sweeping.Wait()
-	if result.Report != nil {
-		result.Status = trial.Status.RunStatus
-		result.Report.Warnings, result.Status.Warnings = append(result.Report.Warnings, litter...), result.Status.Warnings+len(litter)
+	result.Litter = append(spared, litter...)
+	if report != nil {
+		result.Report, result.Status = report, trial.Status.RunStatus
+		report.Warnings, result.Status.Warnings = append(report.Warnings, result.Litter...), result.Status.Warnings+len(result.Litter)
 		result.useSavedNames()
 	}
 	return result, err
@@ -84,7 +87,7 @@ func Run(ctx context.Context, env engine.Env, backupName string, options Options
 // use keeps the scratch namespaces for the length of try.
 func (s scratch) use(ctx context.Context, namespaces map[string]string, labels map[string]map[string]string,
 	try func(context.Context) (*v1alpha1.Report, error),
-) (report *v1alpha1.Report, err error) {
+) (report *v1alpha1.Report, warnings []string, err error) {
 	alive, die := context.WithCancel(context.WithoutCancel(ctx))
 	defer die()
 	for i, saved := range slices.Sorted(maps.Keys(namespaces)) {
@@ -99,12 +102,12 @@ func (s scratch) use(ctx context.Context, namespaces map[string]string, labels m
 		report, err = try(ctx)
 	}
 	task := s.env.Reporter().Start("removing the scratch namespaces", progress.Objects)
-	removeErr := s.remove(ctx)
+	warnings, removeErr := s.remove(ctx)
 	task.Finish(removeErr)
 	if removeErr != nil {
 		removeErr = fmt.Errorf("clean up (the next drill tries again; `kubectl get namespaces -l %s` shows what is left): %w", idLabel, removeErr)
 	}
-	return report, errors.Join(err, removeErr)
+	return report, warnings, errors.Join(err, removeErr)
 }
 
 // restore names the drill's run. Its id is enough to find that run's movers again.

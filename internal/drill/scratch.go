@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -24,9 +26,11 @@ import (
 
 const (
 	// idLabel is on a drill's namespaces. Drills of different versions sweep by it, so it never changes.
-	idLabel    = v1alpha1.Group + "/drill"
-	namePrefix = "cofferdam-drill-"
-	policyName = "cofferdam-deny-all"
+	idLabel = v1alpha1.Group + "/drill"
+	// homeAnnotation names the namespace of the drill's movers.
+	homeAnnotation = v1alpha1.Group + "/drill-movers"
+	namePrefix     = "cofferdam-drill-"
+	policyName     = "cofferdam-deny-all"
 
 	beatInterval   = 2 * time.Second
 	pollInterval   = 500 * time.Millisecond
@@ -39,6 +43,8 @@ var asDrill = kube.WriteOptions{Manager: "cofferdam-drill"}
 type scratch struct {
 	env engine.Env
 	id  string
+	// inherited says that the drill was another process's.
+	inherited bool
 }
 
 func (s scratch) prefix() string { return namePrefix + s.id + "-" }
@@ -66,7 +72,7 @@ func (s scratch) create(ctx context.Context, name string, savedLabels map[string
 		}
 	}
 	err := post(ctx, s.env.Cluster, kube.NamespacesPath, &corev1.Namespace{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels, Annotations: map[string]string{mark.Heartbeat: now()}},
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels, Annotations: map[string]string{mark.Heartbeat: now(), homeAnnotation: s.env.Namespace}},
 	})
 	if err != nil {
 		return fmt.Errorf("make the scratch namespace %s: %w", name, err)
@@ -119,13 +125,28 @@ func byDrill(ctx context.Context, cluster *kube.Cluster) (map[string][]corev1.Na
 	return drills, nil
 }
 
+// removal is the cleaning up after one drill.
+type removal struct {
+	scratch
+
+	// born remembers when each namespace was made.
+	born map[string]time.Time
+	// spared has a warning for each disk whose storage stays.
+	spared map[string]string
+}
+
 // remove deletes the namespaces, and waits until they and their disks are gone. It works after ctx was cancelled.
-func (s scratch) remove(ctx context.Context) error {
+func (s scratch) remove(ctx context.Context) (warnings []string, err error) {
+	r := &removal{scratch: s, born: map[string]time.Time{}, spared: map[string]string{}}
+	err = r.run(ctx)
+	return slices.Sorted(maps.Values(r.spared)), err
+}
+
+func (r *removal) run(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), removalTimeout)
 	defer cancel()
-	born := map[string]time.Time{}
 	for {
-		left, err := s.removeOnce(ctx, born)
+		left, err := r.removeOnce(ctx)
 		if err == nil && len(left) == 0 {
 			return nil
 		}
@@ -138,53 +159,31 @@ func (s scratch) remove(ctx context.Context) error {
 	}
 }
 
-// removeOnce returns what is left. born remembers when each namespace was made.
-func (s scratch) removeOnce(ctx context.Context, born map[string]time.Time) (left []string, err error) {
-	drills, err := byDrill(ctx, s.env.Cluster)
+// removeOnce returns what is left.
+func (r *removal) removeOnce(ctx context.Context) (left []string, err error) {
+	drills, err := byDrill(ctx, r.env.Cluster)
 	if err != nil {
 		return nil, err
 	}
 	var living []corev1.Namespace
-	for _, namespace := range drills[s.id] {
-		born[namespace.Name], left = namespace.CreationTimestamp.Time, append(left, "namespace "+namespace.Name)
+	for _, namespace := range drills[r.id] {
+		r.born[namespace.Name], left = namespace.CreationTimestamp.Time, append(left, "namespace "+namespace.Name)
 		if namespace.DeletionTimestamp == nil {
 			living = append(living, namespace)
 		}
 	}
 	// Disks are looked for before the namespaces go, and after, for those that were provisioned late.
-	if len(born) > 0 && (len(living) > 0 || len(left) == 0) {
-		disks, err := s.condemnDisks(ctx, born)
+	if len(r.born) > 0 && (len(living) > 0 || len(left) == 0) {
+		disks, err := r.settleDisks(ctx)
 		if left = append(left, disks...); err != nil {
 			return left, err
 		}
 	}
 	for _, namespace := range living {
 		only := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(namespace.UID))}
-		if err := s.env.Cluster.Typed.CoreV1().Namespaces().Delete(ctx, namespace.Name, only); err != nil && !apierrors.IsNotFound(err) {
+		if err := r.env.Cluster.Typed.CoreV1().Namespaces().Delete(ctx, namespace.Name, only); err != nil && !apierrors.IsNotFound(err) {
 			return left, err
 		}
 	}
 	return left, nil
-}
-
-// condemnDisks has the disks that were provisioned for the drill deleted with their claims, though
-// their class would retain them. It returns those that exist.
-func (s scratch) condemnDisks(ctx context.Context, born map[string]time.Time) (left []string, err error) {
-	disks, err := s.env.Cluster.ListAll(ctx, kube.PersistentVolumesPath)
-	if apierrors.IsForbidden(err) {
-		return nil, nil // this user's drill made no claims
-	}
-	for _, disk := range disks {
-		since, ours := born[disk.Get("spec.claimRef.namespace").Str]
-		if !ours || disk.Annotation("pv.kubernetes.io/provisioned-by") == "" || disk.Meta("creationTimestamp").Time().Before(since) {
-			continue
-		}
-		left = append(left, "volume "+disk.Name)
-		if disk.Get("spec.persistentVolumeReclaimPolicy").Str != string(corev1.PersistentVolumeReclaimDelete) {
-			patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"spec":{"persistentVolumeReclaimPolicy":"Delete"}}`, disk.UID())
-			_, patchErr := s.env.Cluster.Patch(ctx, kube.PersistentVolumesPath+"/"+disk.Name, types.MergePatchType, patch, asDrill)
-			err = errors.Join(err, patchErr)
-		}
-	}
-	return left, err
 }

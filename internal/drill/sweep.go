@@ -1,6 +1,7 @@
 package drill
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,9 +26,15 @@ func (s scratch) sweep(ctx context.Context) (warnings []string) {
 	if err != nil {
 		return []string{"dead drills could not be looked for: " + err.Error()}
 	}
-	for _, id := range dead {
-		other := scratch{env: s.env, id: id}
-		if err := errors.Join(restore.Abandon(ctx, s.env, other.restore()), other.remove(ctx)); err != nil {
+	for _, id := range slices.Sorted(maps.Keys(dead)) {
+		other := scratch{env: s.env, id: id, inherited: true}
+		other.env.Namespace = cmp.Or(dead[id][0].Annotations[homeAnnotation], s.env.Namespace)
+		abandonErr := restore.Abandon(ctx, other.env, other.restore())
+		spared, err := other.remove(ctx)
+		for _, warning := range spared {
+			warnings = append(warnings, fmt.Sprintf("after the dead drill %s, %s", id, warning))
+		}
+		if err := errors.Join(abandonErr, err); err != nil {
 			warnings = append(warnings, fmt.Sprintf("what the dead drill %s left could not be removed: %v", id, err))
 		}
 	}
@@ -35,7 +42,7 @@ func (s scratch) sweep(ctx context.Context) (warnings []string) {
 }
 
 // findDead watches the other drills until each has shown a sign of life, or patience has run out.
-func (s scratch) findDead(ctx context.Context) ([]string, error) {
+func (s scratch) findDead(ctx context.Context) (map[string][]corev1.Namespace, error) {
 	suspects, err := byDrill(ctx, s.env.Cluster)
 	delete(suspects, s.id)
 	for began := time.Now(); err == nil && len(suspects) > 0 && time.Since(began) < patience; {
@@ -50,5 +57,5 @@ func (s scratch) findDead(ctx context.Context) ([]string, error) {
 			})
 		})
 	}
-	return slices.Sorted(maps.Keys(suspects)), err
+	return suspects, err
 }

@@ -18,6 +18,20 @@ func notEmpty(path, why string) error {
 	return fmt.Errorf("%w: %q %s", ErrNotEmpty, shown(path), why)
 }
 
+// CheckVacant returns ErrNotEmpty if the directory at path holds anything but lost+found.
+func CheckVacant(path string) error {
+	root, err := fsat.OpenRoot(path)
+	if err != nil {
+		return err
+	}
+	defer root.Release()
+	names, err := root.Names()
+	if i := slices.IndexFunc(names, func(name string) bool { return name != lostFound }); i >= 0 {
+		return fmt.Errorf("%w: it holds %q", ErrNotEmpty, shown(names[i]))
+	}
+	return err
+}
+
 // withoutEqual returns the selected paths that are vacant in the target. It fails with ErrNotEmpty
 // unless the others equal the snapshot. It changes nothing.
 func (r *restore) withoutEqual(ctx context.Context) (vacant selection, err error) {

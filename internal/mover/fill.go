@@ -56,8 +56,17 @@ func (f *filling) write(ctx context.Context, via route, volume Volume, bound *co
 	}
 	// A new disk may hold noise, and one that an earlier attempt wrote to holds our own data.
 	_, begun := f.begun.Load(claim.Name)
-	o.task.RequireBlank = kube.IsBlock(bound.Spec.VolumeMode) && !volume.Overwrite && !begun && !wasProvisionedFor(bound, claim)
-	o.progressed = func() { f.begun.Store(claim.Name, true) }
+	if kube.IsBlock(bound.Spec.VolumeMode) {
+		o.task.RequireBlank = !begun && !volume.Overwrite && !wasProvisionedFor(bound, claim)
+	} else {
+		o.task.RequireBlank = !begun && volume.Vacant != nil
+	}
+	// A mover shows no progress until it has passed that check.
+	o.progressed = func() {
+		if _, begun := f.begun.Swap(claim.Name, true); !begun && volume.Vacant != nil {
+			volume.Vacant(bound)
+		}
+	}
 	result, err := f.moveVia(ctx, via, o)
 	if err != nil {
 		return result, err

@@ -44,6 +44,9 @@ type Volume struct {
 	// Compare makes a restore write nothing. It fails with filetree.ErrDiffers unless the
 	// claim is equal to the whole Snapshot.
 	Compare bool
+	// Vacant, if set, makes a restore fail with filetree.ErrNotEmpty even if the claim equals the
+	// Snapshot. It is called once the claim's disk has been found free, while that is being filled.
+	Vacant func(*corev1.PersistentVolume)
 }
 
 func (v Volume) namespace() string {

@@ -107,6 +107,7 @@ func (c *locations) drillNewest(ctx context.Context, l *v1alpha1.BackupStorageLo
 	env.Repo, env.Journal = repo, engine.NewJournal(c.Log.With("location", l.Name, "task", metrics.Drill, "backup", b.Name).Handler())
 	location.FillDataPath(&options.DataPath, l.Spec)
 	result, err := drill.Run(ctx, env, string(b.UID), options)
+	c.passOn(l, metrics.Drill, "", result.Litter)
 	if err == nil && !result.Passed() {
 		err = fmt.Errorf("%s; `cofferdam backup verify %s --restore` lists them", summary(&result.Status), b.Name)
 	}

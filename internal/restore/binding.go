@@ -37,6 +37,8 @@ type storage struct {
 	*run
 	// provisioners maps each StorageClass that exists, or will, to its provisioner.
 	provisioners map[string]string
+	// sharesPath has, for a class that is known to give several claims one directory, the parameter that does so.
+	sharesPath map[string]string
 	// immediate has the classes that provision without waiting for a pod.
 	immediate    map[string]bool
 	defaultClass string
@@ -187,9 +189,10 @@ func (s *storage) load(ctx context.Context) error {
 		return nil
 	}
 	s.provisioners, s.immediate, s.disks = map[string]string{}, map[string]bool{}, map[string]*corev1.PersistentVolume{}
+	s.sharesPath = map[string]string{}
 	addClass := func(obj kube.Object) error {
 		class, err := kube.Decode[storagev1.StorageClass](obj)
-		s.provisioners[class.Name] = class.Provisioner
+		s.provisioners[class.Name], s.sharesPath[class.Name] = class.Provisioner, sharedPathParameter(class)
 		s.immediate[class.Name] = class.VolumeBindingMode == nil || *class.VolumeBindingMode == storagev1.VolumeBindingImmediate
 		if class.Annotations[transform.DefaultClassAnnotation(kube.StorageClasses)] == "true" {
 			s.defaultClass = class.Name

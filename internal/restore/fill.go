@@ -111,6 +111,9 @@ func (r *run) fillVolumes(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if r.trial {
+		r.requireVacant(ctx, groups)
+	}
 	if err := r.move(ctx, groups); err != nil {
 		return err
 	}
@@ -174,6 +177,8 @@ func (r *run) move(ctx context.Context, groups []mover.Group) error {
 	}
 	return r.runMovers(ctx, r.toHold(), groups, func(v *volume, outcome mover.Outcome) {
 		switch {
+		case errors.Is(outcome.Err, filetree.ErrNotEmpty) && r.trial:
+			v.fail("%v. Its class may have given it the storage of another claim, which was left alone: choose another with --storage-class-mappings", outcome.Err)
 		case errors.Is(outcome.Err, filetree.ErrNotEmpty):
 			v.fail("%v. Nothing was overwritten: --in-place replaces the data, and --skip-volume-data keeps it", outcome.Err)
 		case outcome.Err != nil:

@@ -113,6 +113,8 @@ func (s *storage) chooseScratch(v *volume) {
 		v.fail("a drill must list StorageClasses and PersistentVolumes, to be sure that it takes no existing volume")
 	case provisioner == "" || provisioner == noProvisioner:
 		v.fail("a drill needs a new volume for it, and %s: choose a class with --storage-class-mappings", describeClass(class, provisioner))
+	case s.sharesPath[class] != "":
+		v.fail("the %s of StorageClass %s may give a drill the directory of the original: choose another class with --storage-class-mappings", s.sharesPath[class], class)
 	case spare >= 0:
 		v.fail("its claim would take the spare volume %s, which a drill must leave alone: choose another class with --storage-class-mappings", s.free[spare].Name)
 	default:

@@ -23,6 +23,7 @@ const (
 	provisionerName        = "test.cofferdam.dev/local"
 	provisionedByKey       = "pv.kubernetes.io/provisioned-by"
 	provisionerRequestKey  = "volume.kubernetes.io/storage-provisioner"
+	sharingParameter       = "directoryByClaimName"
 	provisionerPollingTime = 100 * time.Millisecond
 )
 
@@ -40,13 +41,15 @@ type provisioner struct {
 // StorageClass makes a class with a unique name and provisions its claims until the test ends.
 // Each gets a `local` volume in a fresh directory, or on a loop device for a block claim, which
 // is destroyed when the claim is deleted. Immediate volumes go to the nodes in turn.
-func (c *Cluster) StorageClass(t testing.TB, mode storagev1.VolumeBindingMode) string {
+func (c *Cluster) StorageClass(t testing.TB, mode storagev1.VolumeBindingMode, options ...func(*storagev1.StorageClass)) string {
 	t.Helper()
 	p := &provisioner{cluster: c, nodes: c.Nodes(t), volumes: map[types.UID]Volume{}}
+	class := &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: Name("test")}, Provisioner: provisionerName, VolumeBindingMode: &mode}
+	for _, option := range options {
+		option(class)
+	}
 	var err error
-	p.class, err = c.Client.StorageV1().StorageClasses().Create(t.Context(), &storagev1.StorageClass{
-		ObjectMeta: metav1.ObjectMeta{Name: Name("test")}, Provisioner: provisionerName, VolumeBindingMode: &mode,
-	}, metav1.CreateOptions{})
+	p.class, err = c.Client.StorageV1().StorageClasses().Create(t.Context(), class, metav1.CreateOptions{})
 	require.NoError(t, err)
 
 	p.claims = c.mirror(t.Context(), "persistentvolumeclaims", &corev1.PersistentVolumeClaim{})
@@ -72,6 +75,16 @@ func (c *Cluster) StorageClass(t testing.TB, mode storagev1.VolumeBindingMode) s
 		return err
 	})
 	return p.class.Name
+}
+
+// Retaining is an option of StorageClass, for the Retain policy.
+func Retaining(class *storagev1.StorageClass) {
+	class.ReclaimPolicy = new(corev1.PersistentVolumeReclaimRetain)
+}
+
+// SharingPaths is an option of an Immediate StorageClass. Claims of one name get one directory, on the first node.
+func SharingPaths(class *storagev1.StorageClass) {
+	class.Parameters = map[string]string{sharingParameter: "true"}
 }
 
 // mirror follows all the objects of a core resource until ctx ends.
@@ -102,6 +115,9 @@ func (p *provisioner) waitsForUs(claim *corev1.PersistentVolumeClaim) bool {
 
 func (p *provisioner) provision(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
 	volume := Volume{Name: "pvc-" + string(claim.UID), Node: claim.Annotations[kube.SelectedNodeAnnotation]}
+	if p.class.Parameters[sharingParameter] != "" {
+		volume.Node, volume.shared = p.nodes[0], p.class.Name+"-"+claim.Name
+	}
 	if volume.Node == "" {
 		volume.Node = p.nodes[p.made%len(p.nodes)]
 	}
@@ -125,7 +141,7 @@ func (p *provisioner) create(ctx context.Context, claim *corev1.PersistentVolume
 	pv := persistentVolume(*volume, p.class.Name, localSource(volume.Path))
 	pv.Annotations = map[string]string{provisionedByKey: provisionerName}
 	pv.Spec.Capacity, pv.Spec.AccessModes, pv.Spec.VolumeMode = claim.Spec.Resources.Requests, claim.Spec.AccessModes, claim.Spec.VolumeMode
-	pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete
+	pv.Spec.PersistentVolumeReclaimPolicy = *p.class.ReclaimPolicy
 	pv.Spec.ClaimRef = &corev1.ObjectReference{
 		APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID,
 	}

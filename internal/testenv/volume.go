@@ -1,6 +1,7 @@
 package testenv
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strconv"
@@ -54,7 +55,12 @@ type Volume struct {
 	Name string
 	Node string
 	Path string // a directory or a loop device on Node
+
+	// shared names its directory, if other volumes have that too.
+	shared string
 }
+
+func (v Volume) file() string { return volumeRoot + cmp.Or(v.shared, v.Name) }
 
 // LocalVolume makes an empty 64 MiB `local` volume with the Retain policy, and returns once it
 // is Available. The class need not exist; Name("class") keeps other tests' claims away from it.
@@ -113,14 +119,14 @@ func persistentVolume(volume Volume, class string, source corev1.PersistentVolum
 }
 
 func (c *Cluster) makeDirectory(ctx context.Context, volume *Volume) error {
-	volume.Path = volumeRoot + volume.Name
+	volume.Path = volume.file()
 	_, err := c.TryOnNode(ctx, volume.Node, "install", "-d", "-m", "777", volume.Path)
 	return err
 }
 
 func (c *Cluster) makeDevice(ctx context.Context, volume *Volume, size int64) error {
 	const script = `mkdir -p "${1%/*}" && truncate -s "$2" "$1" && losetup --find --show "$1"`
-	device, err := c.TryOnNode(ctx, volume.Node, "sh", "-c", script, "sh", volumeRoot+volume.Name, strconv.FormatInt(size, 10))
+	device, err := c.TryOnNode(ctx, volume.Node, "sh", "-c", script, "sh", volume.file(), strconv.FormatInt(size, 10))
 	volume.Path = strings.TrimSpace(device)
 	return err
 }
@@ -128,7 +134,7 @@ func (c *Cluster) makeDevice(ctx context.Context, volume *Volume, size int64) er
 // removeVolume finds a loop device by its backing file, because device names are reused.
 func (c *Cluster) removeVolume(ctx context.Context, volume Volume) error {
 	const script = `if [ -f "$1" ]; then losetup -nO NAME -j "$1" | xargs -r losetup -d; fi; rm -rf "$1" || rm -rf "$1"`
-	_, err := c.TryOnNode(ctx, volume.Node, "sh", "-c", script, "sh", volumeRoot+volume.Name)
+	_, err := c.TryOnNode(ctx, volume.Node, "sh", "-c", script, "sh", volume.file())
 	return errors.Join(err, kube.IgnoreNotFound(c.Client.CoreV1().PersistentVolumes().Delete(ctx, volume.Name, metav1.DeleteOptions{})))
 }
 

@@ -17,6 +17,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/localvolume/localvolumetest"
+	"cofferdam.dev/cofferdam/internal/repository"
+	"cofferdam.dev/cofferdam/internal/restore"
 	"cofferdam.dev/cofferdam/internal/testenv"
 )
 
@@ -51,7 +54,7 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// shop is an application with a small claim and a larger one, which is backed up as "b".
+// shop is an application with a small claim and a larger one, which is backed up as "b". Their class retains volumes.
 type shop struct {
 	*testenv.User
 
@@ -62,7 +65,7 @@ type shop struct {
 
 func newShop(t *testing.T) *shop {
 	u := testenv.NewUser(t)
-	class := u.StorageClass(t, storagev1.VolumeBindingWaitForFirstConsumer)
+	class := u.StorageClass(t, storagev1.VolumeBindingWaitForFirstConsumer, testenv.Retaining)
 	s := &shop{User: u, t: t, namespace: u.Namespace(t)}
 	small, large := u.CreateClaim(t, testenv.Claim(s.namespace, "small", class)), u.CreateClaim(t, testenv.Claim(s.namespace, "large", class))
 	s.pod = u.StartPod(t, testenv.IdlePod(s.namespace, "app", small, large))
@@ -76,7 +79,9 @@ func (s *shop) kubectl(stdin string, args ...string) string {
 	return s.Kubectl(s.t, strings.ReplaceAll(stdin, "$ns", s.namespace), append(args, "-n", s.namespace)...)
 }
 
-func (s *shop) backUp() { s.Run(0, "backup", "create", "b", "--include-namespaces", s.namespace) }
+func (s *shop) backUp() {
+	s.Run(0, "backup", "create", "b", "--include-namespaces", s.namespace, "--snapshot-move-data=false")
+}
 
 func (s *shop) widgets() string { return "widgets." + s.namespace + ".example.com" }
 
@@ -136,7 +141,9 @@ func failures(report v1alpha1.Report) (lines []string) {
 
 func TestADrillPassesAndDisturbsNothing(t *testing.T) {
 	t.Parallel()
+	driver := localvolumetest.Install(t, testenv.Shared(t))
 	s := newShop(t)
+	localvolumetest.Volume(t, s.Cluster, s.CreateClaim(t, testenv.Claim(s.namespace, "kept", driver.ImmediateClass(t))))
 	s.define("size")
 	defer s.kubectl("", "delete", "--wait=false", "crd/"+s.widgets())
 	s.kubectl(outgoing, "create", "-f", "-")
@@ -148,17 +155,29 @@ func TestADrillPassesAndDisturbsNothing(t *testing.T) {
 
 	copies := s.watchCopies("configmaps.v1.", "secrets.v1.", "pods.v1.", "services.v1.", "networkpolicies.v1.networking.k8s.io",
 		"ingresses.v1.networking.k8s.io", "cronjobs.v1.batch", "widgets.v1."+s.namespace+".example.com")
-	report := s.Report(0, "backup", "verify", "b", "--restore")
+	report := testenv.Decode[struct {
+		v1alpha1.Report
+
+		Verification repository.VerifyResult
+	}](t, s.Run(0, "backup", "verify", "b", "--restore", "--read-data", "-o", "json").Stdout)
+	require.Greater(t, report.Verification.ReadBytes, int64(2<<20))
 	require.Equal(t, []string{"configmaps/settings"}, copies())
 	for _, name := range []string{"settings", "spread", "node-port", "open", "shop", "mail", "w", "app"} {
 		require.True(t, slices.ContainsFunc(report.Objects, func(object v1alpha1.ObjectResult) bool {
 			return object.Namespace == s.namespace && object.Name == name && object.Outcome == v1alpha1.OutcomeCreated
 		}), "%s was not compared", name)
 	}
-	require.Len(t, report.Volumes, 2)
+	require.Len(t, report.Volumes, 3)
 	for _, volume := range report.Volumes {
-		require.Contains(t, volume.Message, "equal to the backup")
+		if volume.Claim == "kept" {
+			require.Equal(t, v1alpha1.VolumeMethodKeptSnapshot, volume.Method)
+			require.Contains(t, volume.Warnings[0], "not compared")
+		} else {
+			require.Contains(t, volume.Message, "equal to the backup")
+		}
 	}
+	require.NotRegexp(t, "(?m)^the storage of", strings.Join(report.Warnings, "\n"))
+	require.NotRegexp(t, "cofferdam-drill-\\w+-"+s.namespace, s.Kubectl(t, "", "get", "volumesnapshotcontents"))
 	s.requireNoLitter()
 	require.NotContains(t, s.Run(0, "restore", "get").Stdout, "drill")
 
@@ -179,10 +198,23 @@ func (s *shop) slowDrill() (drill *testenv.Command, namespace string) {
 	return drill, s.scratch()[0]
 }
 
-func TestADrillFindsAFileThatDiffers(t *testing.T) {
+// claimWithFile makes a claim that no pod uses, in a class of its own.
+func (s *shop) claimWithFile(name string, options ...func(*storagev1.StorageClass)) testenv.Volume {
+	s.CreateClaim(s.t, testenv.Claim(s.namespace, name, s.StorageClass(s.t, storagev1.VolumeBindingImmediate, options...)))
+	disk := s.VolumeOf(s.t, s.namespace, name)
+	s.OnNode(s.t, disk.Node, "sh", "-ec", "echo precious >"+disk.Path+"/file")
+	return disk
+}
+
+func TestADrillFindsAFileThatDiffersAndSparesSharedStorage(t *testing.T) {
 	t.Parallel()
 	s := newShop(t)
+	equal, changed := s.claimWithFile("equal", testenv.SharingPaths, testenv.Retaining), s.claimWithFile("changed", testenv.SharingPaths)
+	s.claimWithFile("foreseen", func(class *storagev1.StorageClass) {
+		class.Parameters = map[string]string{"subDir": "${pvc.metadata.name}"}
+	})
 	s.backUp()
+	s.OnNode(t, changed.Node, "touch", changed.Path+"/newer")
 	drill, namespace := s.slowDrill()
 	drill.Signal(syscall.SIGSTOP)
 	policies := s.Kubectl(t, "", "get", "networkpolicies", "-n", namespace, "-o", "jsonpath={.items[*].spec}")
@@ -195,26 +227,42 @@ func TestADrillFindsAFileThatDiffers(t *testing.T) {
 	require.Contains(t, output, "Drill of b: failed")
 	require.Regexp(t, "volume "+s.namespace+"/small: .*file", output)
 	require.Regexp(t, "/large .*equal to the backup", output)
+	require.Regexp(t, "/foreseen: the subDir of StorageClass", output)
 	s.requireNoLitter()
+	for name, disk := range map[string]testenv.Volume{"equal": equal, "changed": changed} {
+		require.Regexp(t, "/"+name+": .*not empty", output)
+		require.Regexp(t, "the storage of claim "+name+" .* was not deleted", output)
+		require.Contains(t, s.OnNode(t, disk.Node, "cat", disk.Path+"/file"), "precious")
+	}
 }
 
 func TestADrillCleansUpAfterItselfAndTheDead(t *testing.T) {
 	t.Parallel()
 	s := newShop(t)
 	s.backUp()
-	killed := s.Start("backup", "verify", "b", "--restore", "--bandwidth", "16Ki").AwaitProgress("trying a mover")
-	killed.Signal(os.Kill).Exits(-1)
+	killed := s.Start("backup", "verify", "b", "--restore", "--bandwidth", "16Ki").AwaitProgress(`/small: .* in \d`)
 	dead := s.scratch()
 	require.Len(t, dead, 1)
+	filled, filling := s.VolumeOf(t, dead[0], "small"), s.VolumeOf(t, dead[0], "large")
+	testenv.Eventually(t, func() error {
+		return testenv.Matches(restore.DisposableAnnotation, s.Kubectl(t, "", "get", "persistentvolume", filling.Name, "-o", "yaml"))
+	})
+	killed.Signal(os.Kill).Exits(-1)
+	require.Regexp(t, "(?s)job.*secret", s.Kubectl(t, "", "get", "jobs,secrets", "-o", "name", "-n", s.Home))
 
 	s.Start("backup", "verify", "b", "--restore", "--bandwidth", "16Ki").AwaitProgress(`/small: .* in \d`).Signal(os.Interrupt).Exits(1)
 	require.Subset(t, dead, s.scratch(), "an interrupted drill removes its own")
-	s.Run(0, "backup", "verify", "b", "--restore", "--include-resources", "configmaps")
+	// The dead drill's movers are not where this one's would be.
+	sweeper := s.In(t)
+	sweeper.Home = s.NamespaceName(t)
+	sweeper.Run(0, "backup", "verify", "b", "--restore", "--include-resources", "configmaps")
 	// Another test's drill may have begun the sweep.
 	testenv.Eventually(t, func() error {
-		if left := s.scratch(); len(left) > 0 {
-			return fmt.Errorf("%s is left", left)
+		if left := s.scratch(); len(left) > 0 || strings.Contains(s.Kubectl(t, "", "get", "persistentvolumes"), dead[0]) {
+			return fmt.Errorf("%s, or a volume of it, is left", dead)
 		}
 		return nil
 	})
+	s.requireNoLitter()
+	s.OnNode(t, filled.Node, "test", "!", "-e", filled.Path, "-a", "!", "-e", filling.Path)
 }

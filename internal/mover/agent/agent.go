@@ -167,9 +167,10 @@ func (t Task) transfer(ctx context.Context, repo *repository.Repository, progres
 		return result, cmp.Or(unchanged(), err)
 	case Restore:
 		if t.RequireBlank {
-			if err := checkBlank(ctx, VolumePath); err != nil {
+			if err := t.checkBlank(ctx); err != nil {
 				return filetree.Result{}, err
 			}
+			progress(0, 0) // says so, even if the restore fails at once
 		}
 		options := filetree.RestoreOptions{Overwrite: t.Overwrite, Progress: progress}
 		for _, path := range t.Paths {
@@ -185,8 +186,11 @@ func (t Task) transfer(ctx context.Context, repo *repository.Repository, progres
 	}
 }
 
-func checkBlank(ctx context.Context, path string) error {
-	device, err := os.Open(path)
+func (t Task) checkBlank(ctx context.Context) error {
+	if !t.Block {
+		return filetree.CheckVacant(VolumePath)
+	}
+	device, err := os.Open(VolumePath)
 	if err != nil {
 		return err
 	}

@@ -66,7 +66,7 @@ type Task struct {
 	// Paths are bytes because JSON strings cannot hold every file name.
 	Paths     [][]byte `json:"paths,omitempty"`
 	Overwrite bool     `json:"overwrite,omitempty"`
-	// RequireBlank refuses a block device that holds anything but zeros.
+	// RequireBlank refuses a block device that holds anything but zeros, and a directory that holds anything but lost+found.
 	RequireBlank bool `json:"requireBlank,omitempty"`
 }
 

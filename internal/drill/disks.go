@@ -1,0 +1,76 @@
+package drill
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/restore"
+	"cofferdam.dev/cofferdam/internal/snapshot"
+)
+
+// settleDisks decides, for each disk that was provisioned for the drill, whether its storage goes with its claim.
+// It returns those that exist.
+func (r *removal) settleDisks(ctx context.Context) (left []string, err error) {
+	disks, err := r.env.Cluster.ListAll(ctx, kube.PersistentVolumesPath)
+	// This user's drills make no claims, but a dead drill may be another's.
+	if apierrors.IsForbidden(err) && (!r.inherited || !r.mayHaveClaims(ctx)) {
+		return nil, nil
+	}
+	for _, disk := range disks {
+		since, ours := r.born[disk.Get("spec.claimRef.namespace").Str]
+		if !ours || disk.Annotation("pv.kubernetes.io/provisioned-by") == "" || disk.Meta("creationTimestamp").Time().Before(since) {
+			continue
+		}
+		left = append(left, "volume "+disk.Name)
+		err = errors.Join(err, kube.IgnoreNotFound(r.settle(ctx, disk)))
+	}
+	return left, err
+}
+
+func (r *removal) mayHaveClaims(ctx context.Context) bool {
+	for namespace := range r.born {
+		claims, err := r.env.Cluster.Typed.CoreV1().PersistentVolumeClaims(namespace).List(ctx, metav1.ListOptions{Limit: 1})
+		if err != nil || len(claims.Items) > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// settle overrules the class either way. Storage that may be another volume's too is retained, and loses only its object.
+func (r *removal) settle(ctx context.Context, disk kube.Object) error {
+	path := kube.PersistentVolumesPath + "/" + disk.Name
+	disposable, err := r.isDisposable(ctx, disk)
+	if err != nil {
+		return err
+	}
+	policy, annotations := corev1.PersistentVolumeReclaimRetain, "{}"
+	if disposable {
+		policy, annotations = corev1.PersistentVolumeReclaimDelete, fmt.Sprintf(`{%q:"true"}`, restore.DisposableAnnotation)
+	}
+	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"annotations":%s},"spec":{"persistentVolumeReclaimPolicy":%q}}`, disk.UID(), annotations, policy)
+	if _, err := r.env.Cluster.Patch(ctx, path, types.MergePatchType, patch, asDrill); err != nil || disposable {
+		return err
+	}
+	r.spared[disk.Name] = fmt.Sprintf("the storage of claim %s (%s) was not deleted, as the drill did not find it empty: remove it by hand, unless another volume uses it",
+		disk.Get("spec.claimRef.name").Str, cmp.Or(disk.Get("spec.csi.volumeHandle").Str, disk.Name))
+	return r.env.Cluster.Delete(ctx, path) // it stays until its claim has gone
+}
+
+// isDisposable is true of a disk that was found empty, or was made from a kept snapshot.
+func (r *removal) isDisposable(ctx context.Context, disk kube.Object) (bool, error) {
+	if disk.Annotation(restore.DisposableAnnotation) != "" {
+		return true, nil
+	}
+	ref := disk.Get("spec.claimRef")
+	claim, err := r.env.Cluster.Get(ctx, kube.NamespacesPath+"/"+ref.Get("namespace").Str+"/persistentvolumeclaims/"+ref.Get("name").Str)
+	return err == nil && claim.Get("spec.dataSource.kind").Str == "VolumeSnapshot" && snapshot.MadeFor(disk, claim), kube.IgnoreNotFound(err)
+}
