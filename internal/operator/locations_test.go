@@ -349,7 +349,8 @@ func TestDrill(t *testing.T) {
 	cluster := testenv.Shared(t)
 	cluster.InstallCRDs(t)
 	w := newWorldIn(t, cluster, cluster.NamespaceName(t), cluster.NamespaceName(t))
-	l := w.addLocation("default", newStore(t))
+	s := newStore(t)
+	l := w.addLocation("default", s)
 	w.start()
 	b := w.scheduled("nightly-1")
 	w.create(&v1alpha1.Schedule{ObjectMeta: named(w.namespace, "nightly"), Spec: v1alpha1.ScheduleSpec{Schedule: "@daily", Paused: true}})
@@ -367,4 +368,7 @@ func TestDrill(t *testing.T) {
 	w.await(l, func() bool { return conditionOf(l.Status.Observed, "Drilled").Status != "" })
 	require.Equal(t, "restored and compared nightly-1", conditionOf(l.Status.Observed, "Drilled").Message)
 	w.awaitGone(b)
+	restores, err := s.open().Restores(t.Context())
+	require.NoError(t, err)
+	require.Empty(t, restores, "a drill leaves no record")
 }

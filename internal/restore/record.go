@@ -36,7 +36,7 @@ func (r *run) begin(ctx context.Context) {
 	}
 	r.begun = true
 	r.journal.Info("started", "restore", r.restore.Name, "backup", r.backupName())
-	if !r.keepsRecord() {
+	if r.trial || !r.keepsRecord() {
 		return
 	}
 	if err := r.env.Repo.PutRestore(ctx, repository.RestoreRecord{Restore: *r.restore}); err != nil {
