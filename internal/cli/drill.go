@@ -31,20 +31,24 @@ func (a *app) backupVerifyCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "verify NAME",
 		Short: "Check that a backup can be restored",
-		Long: `Check that the repository has all of a backup's data. With --restore, run a drill instead: restore the backup into
-scratch namespaces, compare objects and files with it, and remove those namespaces again. A drill starts no workload.`,
+		Long: `Check that the repository has all of a backup's data. With --restore, run a drill as well: restore the backup into
+scratch namespaces, compare objects and files with it, and remove those namespaces again. A drill starts no workload.
+It reads only what it restores, which the files of an emptyDir never are: --read-data reads them too.`,
 		Example: `  cofferdam backup verify shop
   cofferdam backup verify shop --read-data
   cofferdam backup verify shop --restore`,
 		Args: takes(1, 1),
 	}
 	format, percent := addFormatFlag(cmd), addReadDataFlag(cmd)
-	restore := cmd.Flags().Bool("restore", false, "restore it into scratch namespaces, which reads all its data, and compare")
+	restore := cmd.Flags().Bool("restore", false, "also restore it into scratch namespaces, and compare")
 	f := a.addDrillFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx := cmd.Context()
+		if a.settings.veleroRepo != "" && *percent > 0 {
+			return usage.Errorf("a backup of Velero's can be verified only by a drill: use --restore, without --read-data")
+		}
 		if *restore {
-			return a.drill(ctx, args[0], f, *format)
+			return a.drill(ctx, args[0], f, *percent, *format)
 		}
 		if err := f.refuseAny(); err != nil {
 			return err
@@ -94,7 +98,7 @@ func (f *drillFlags) refuseAny() (err error) {
 	return err
 }
 
-func (a *app) drill(ctx context.Context, name string, f *drillFlags, format render.Format) error {
+func (a *app) drill(ctx context.Context, name string, f *drillFlags, percent int, format render.Format) error {
 	cluster, err := kube.Connect(a.settings.kube)
 	if err != nil {
 		return err
@@ -116,9 +120,10 @@ func (a *app) drill(ctx context.Context, name string, f *drillFlags, format rend
 		}
 		env := a.engineEnv()
 		env.Cluster, env.Repo, f.options.DataPath = cluster, found.repo, a.settings.dataPath
-		result, err := drill.Run(ctx, env, string(found.stored.Record.Backup.UID), f.options)
-		a.meter.Stop()
+		uid := string(found.stored.Record.Backup.UID)
+		result, err := drill.Run(ctx, env, uid, f.options)
 		if result.Report == nil {
+			a.meter.Stop()
 			for _, warning := range result.Litter {
 				a.meter.Noticef("Warning: %s.", warning)
 			}
@@ -127,22 +132,38 @@ func (a *app) drill(ctx context.Context, name string, f *drillFlags, format rend
 		if !result.Passed() {
 			err = errors.Join(fmt.Errorf("the drill failed: backup %s does not come back whole in this cluster", result.Backup), err)
 		}
-		return errors.Join(err, a.printDrill(result, f.details, format))
+		report := drillReport{Result: result, outcomes: listed(result.Report)}
+		if a.settings.veleroRepo == "" {
+			var verifyErr error
+			report.Verification, verifyErr = a.verify(ctx, found.repo, []string{uid}, percent)
+			err = errors.Join(err, verifyErr)
+		}
+		a.meter.Stop()
+		return errors.Join(err, a.printDrill(report, f.details, percent, format))
 	})
 }
 
-func (a *app) printDrill(result drill.Result, details bool, format render.Format) error {
+type drillReport struct {
+	drill.Result
+	outcomes
+
+	// Verification is the check of the repository. A backup of Velero's has none.
+	Verification *verifyReport `json:"verification,omitempty"`
+}
+
+func (a *app) printDrill(report drillReport, details bool, percent int, format render.Format) error {
 	if format.Structured() {
-		return a.out.Document(format, struct {
-			drill.Result
-			outcomes
-		}{result, listed(result.Report)})
+		return a.out.Document(format, report)
 	}
 	verdict := "failed"
-	if result.Passed() {
+	if report.Passed() {
 		verdict = "passed"
 	}
-	a.out.Linef("Drill of %s: %s", result.Backup, verdict)
-	a.out.Summary(render.Summary{Status: result.Status, Report: result.Report, Details: details, DetailsCommand: "--details"})
+	a.out.Linef("Drill of %s: %s", report.Backup, verdict)
+	a.out.Summary(render.Summary{Status: report.Status, Report: report.Report, Details: details, DetailsCommand: "--details"})
+	if report.Verification != nil {
+		a.out.Linef("In the repository:")
+		a.printVerifyReport(*report.Verification, percent)
+	}
 	return nil
 }

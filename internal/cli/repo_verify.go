@@ -58,21 +58,30 @@ func addReadDataFlag(cmd *cobra.Command) *int {
 
 // verifyBackups checks the named backups, or the whole repository, and prints the result. Damage is an error.
 func (a *app) verifyBackups(ctx context.Context, repo *repository.Repository, names []string, percent int, format *render.Format) error {
+	report, err := a.verify(ctx, repo, names, percent)
+	switch {
+	case report == nil:
+	case format.Structured():
+		return errors.Join(a.out.Document(*format, report), err)
+	default:
+		a.printVerifyReport(*report, percent)
+	}
+	return err
+}
+
+// verify returns no report if the check broke off before it had found anything.
+func (a *app) verify(ctx context.Context, repo *repository.Repository, names []string, percent int) (*verifyReport, error) {
 	task := a.followBytes("Reading data")
 	result, err := repo.Verify(ctx, repository.VerifyOptions{Backups: names, ReadDataPercent: percent, Progress: task.update})
 	task.finish(err)
 	if err != nil && len(result.Problems) == 0 {
-		return err
+		return nil, err
 	}
-	report := verifyReport{VerifyResult: result}
+	report := &verifyReport{VerifyResult: result}
 	for _, damaged := range result.Damaged {
 		report.Damaged = append(report.Damaged, explainDamage(damaged))
 	}
-	if format.Structured() {
-		return errors.Join(a.out.Document(*format, report), result.Err(), err)
-	}
-	a.printVerifyReport(report, percent)
-	return errors.Join(result.Err(), err)
+	return report, errors.Join(result.Err(), err)
 }
 
 // verifyReport is a result whose losses are in the user's terms, and not paths in snapshots.
