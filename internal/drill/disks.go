@@ -60,7 +60,7 @@ func (r *removal) settle(ctx context.Context, disk kube.Object) error {
 	if _, err := r.env.Cluster.Patch(ctx, path, types.MergePatchType, patch, asDrill); err != nil || disposable {
 		return err
 	}
-	r.spared[disk.Name] = fmt.Sprintf("the storage of claim %s (%s) was not deleted, as the drill did not find it empty: remove it by hand, unless another volume uses it",
+	r.spared[disk.Name] = fmt.Sprintf("the storage of claim %s (%s) was not deleted, as the drill did not find it empty, and another volume may share it",
 		disk.Get("spec.claimRef.name").Str, cmp.Or(disk.Get("spec.csi.volumeHandle").Str, disk.Name))
 	return r.env.Cluster.Delete(ctx, path) // it stays until its claim has gone
 }

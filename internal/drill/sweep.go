@@ -23,6 +23,9 @@ const patience = 20 * time.Second
 // sweep removes what dead drills left, and returns warnings.
 func (s scratch) sweep(ctx context.Context) (warnings []string) {
 	dead, err := s.findDead(ctx)
+	if ctx.Err() != nil {
+		return nil
+	}
 	if err != nil {
 		return []string{"dead drills could not be looked for: " + err.Error()}
 	}
