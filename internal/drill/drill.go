@@ -75,7 +75,7 @@ func Run(ctx context.Context, env engine.Env, backupName string, options Options
 	sweeping.Go(func() { litter = s.sweep(ctx) })
 	report, spared, err := s.use(ctx, result.Namespaces, labels, plan.Try)
 	sweeping.Wait()
-	result.Litter = append(spared, litter...)
+	result.Litter = slices.Concat(spared, litter)
 	if report != nil {
 		result.Report, result.Status = report, trial.Status.RunStatus
 		report.Warnings, result.Status.Warnings = append(report.Warnings, result.Litter...), result.Status.Warnings+len(result.Litter)
