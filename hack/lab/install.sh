@@ -54,7 +54,7 @@ install_etcd() {
 	local dir=$LAB_TOOLS/etcd-$ETCD_VERSION
 	if [[ ! -x $dir/etcd ]]; then (
 		say "building etcd $ETCD_VERSION"
-		export GOFLAGS=-mod=mod
+		export GOFLAGS="${GOFLAGS:-} -mod=mod"
 		mkdir -p "$dir" && cd "$dir"
 		{
 			[[ -f go.mod ]] || go mod init etcd
@@ -66,6 +66,7 @@ install_etcd() {
 }
 
 # Upstream's snapshot controller, sidecar and CRDs, at the versions in hack/csitools/go.mod.
+# Its libraries are kept at our own versions, so that they are compiled once.
 install_csitools() {
 	local module=$HERE/../csitools dir
 	dir=$LAB_TOOLS/csitools-$(cksum <"$module/go.mod" | cut -d' ' -f1)
