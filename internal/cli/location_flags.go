@@ -23,6 +23,7 @@ type locationFlags struct {
 	encryptionKey *v1alpha1.SecretKey
 	secretFile    string
 	noSecret      bool
+	noCopy        bool
 }
 
 func (a *app) addLocationFlags(flags *pflag.FlagSet) *locationFlags {

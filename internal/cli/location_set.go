@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/usage"
 )
 
 func (a *app) locationSetCommand() *cobra.Command {
@@ -30,11 +31,17 @@ func (a *app) locationSetCommand() *cobra.Command {
 	addMetadataFlags(cmd.Flags(), &meta)
 	wait := cmd.Flags().BoolP("wait", "w", false, waitForLocationHelp)
 	f := a.addLocationFlags(cmd.Flags())
+	inSection(cmd.Flags(), sectionCare, func(s *pflag.FlagSet) {
+		s.BoolVar(&f.noCopy, "no-copy", false, "undo --copy-to; the copy becomes a location like any other")
+	})
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		err := a.refuseSettings("a location stays with its bucket; create another, or change the store's address with --config", "repo")
 		if err := cmp.Or(err, checkMetadata(meta)); err != nil {
 			return err
+		}
+		if f.noCopy && f.spec.Maintenance.CopyTo != "" {
+			return usage.Errorf("give --copy-to or --no-copy, not both")
 		}
 		return a.setLocation(cmd.Context(), args[0], cmd.Flags(), f, meta, *wait)
 	}
@@ -111,6 +118,9 @@ func (a *app) startFrom(current v1alpha1.BackupStorageLocationSpec, flags *pflag
 			err = errors.Join(err, flag.Value.Set(flag.Value.String()))
 		}
 	})
+	if f.noCopy {
+		f.spec.Maintenance.CopyTo = ""
+	}
 	if flags.Changed("default") {
 		f.spec.Default = given.Default
 	}

@@ -12,6 +12,7 @@ import (
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/cli/render"
+	"cofferdam.dev/cofferdam/internal/engine"
 	"cofferdam.dev/cofferdam/internal/location"
 	"cofferdam.dev/cofferdam/internal/remote"
 	"cofferdam.dev/cofferdam/internal/repository"
@@ -99,7 +100,8 @@ func (a *app) sourceOfRestore(ctx context.Context, op *remote.Operator, spec v1a
 	switch {
 	case err != nil:
 		return nil, "", err
-	case b == nil || b.Status.RecordUID == "":
+	case b == nil || b.Status.RecordUID == "",
+		spec.StorageLocation != "" && b.Labels[v1alpha1.LocationLabel] != engine.Label(spec.StorageLocation): // a copy
 		l, err = op.Location(ctx, spec.StorageLocation)
 		return l, "", err
 	default:

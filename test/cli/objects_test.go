@@ -99,6 +99,7 @@ func locations(s *site) {
 	s.ok("repo prune --storage-location spare")
 
 	require.Contains(t, s.exits(1, "backup-location set third --wait --password-file", s.File("wrong")).Stderr, "Unavailable")
+	s.ok("restore create --from-backup c --storage-location spare --dry-run")
 	require.Contains(t, s.exits(0, "backup describe c").Stderr, "only counts are shown")
 	s.refuses("wrong key", "backup describe c -o json")
 
@@ -106,6 +107,9 @@ func locations(s *site) {
 	s.ok("backup-location set third --password-file", s.File("its own"))
 	s.eventually(`\nc +Completed`, "backup get --storage-location spare")
 	s.refuses("kept as a copy of third", "backup hold c")
+	s.refuses("not both", "backup-location set third --no-copy --copy-to spare")
+	s.ok("backup-location set third --no-copy")
+	require.Empty(t, s.location("third").Maintenance.CopyTo)
 
 	require.Equal(t, "Deleted backup-location second.\n", s.ok("backup-location delete -l site=b --confirm"))
 	require.Equal(t, 3, strings.Count(s.ok("delete backup-location --all --confirm"), "Deleted"))
