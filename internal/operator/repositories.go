@@ -79,6 +79,7 @@ func (p *repositories) config(ctx context.Context, l *v1alpha1.BackupStorageLoca
 	defer cancel()
 	config, err := location.Config(ctx, p.Env.Cluster.Typed, l)
 	config.Cache = v1alpha1.Cache{} // The cache is for movers: the operator has no disk.
+	config.KeptOpen = true
 	return config, err
 }
 

@@ -58,6 +58,8 @@ type Config struct {
 	ReadOnly bool              `json:"readOnly,omitempty"`
 	// Foreign is for a repository that another program writes with kopia. It implies ReadOnly.
 	Foreign bool `json:"foreign,omitempty"`
+	// KeptOpen is for a process that idles beside the repository for months. Opening takes longer, and holds less memory.
+	KeptOpen bool `json:"-"`
 	// Lock is for making a repository, by Init or CopyTo. One that exists knows its own.
 	Lock ObjectLock `json:"-"`
 	// Clock stands in for time.Now, in tests.

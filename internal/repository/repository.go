@@ -9,6 +9,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -102,6 +103,10 @@ func openWith(ctx context.Context, config Config, s store.Store, known keys) (_ 
 	early := startPrefetch(ctx, s)
 	r.blobs.early.Store(early)
 	if r.keys, err = findKeys(ctx, s, config.Password, known); err == nil {
+		if config.KeptOpen {
+			// kopia pools buffers of 8 MiB for ever. Cut from what scrypt has used, they would be zeroed, and so resident.
+			debug.FreeOSMemory()
+		}
 		err = r.load(ctx)
 	}
 	r.blobs.early.Store(nil)
