@@ -46,7 +46,7 @@ type Volume struct {
 	Compare bool
 	// Vacant, if set, makes a restore fail with filetree.ErrNotEmpty even if the claim equals the
 	// Snapshot. It is called once the claim's disk has been found free, while that is being filled.
-	Vacant func(*corev1.PersistentVolume)
+	Vacant func(*corev1.PersistentVolume) `json:"-"`
 }
 
 func (v Volume) namespace() string {
