@@ -116,7 +116,7 @@ func (c *capture) copyViaHolder(ctx context.Context, view *podView, volume *core
 	case neighbour != nil && (namesNoNode(volume) || !isShared(claim)):
 		node = neighbour.Spec.NodeName
 	case namesNoNode(volume):
-		if node, err = c.findHostPath(ctx, claim, volume); err != nil {
+		if node, err = c.findHostPath(ctx, c.volume, volume); err != nil {
 			return result, err
 		}
 	case volume.Spec.Local != nil || volume.Spec.HostPath != nil:
@@ -126,9 +126,13 @@ func (c *capture) copyViaHolder(ctx context.Context, view *podView, volume *core
 		claims: []*corev1.PersistentVolumeClaim{claim}, readOnly: true, node: node,
 		workload: first(all, func(pod *corev1.Pod) bool { return !isHolder(pod) }),
 		yield:    func(holder *corev1.Pod) error { return c.yield(view, holder) },
+		settled:  c.volume.Turn.giveUp,
 	}
-	if err := c.holders.Acquire(ctx, 1); err != nil {
-		return result, err
+	if !c.holders.TryAcquire(1) {
+		c.volume.Turn.giveUp()
+		if err := c.holders.Acquire(ctx, 1); err != nil {
+			return result, err
+		}
 	}
 	defer c.holders.Release(1)
 	err = c.hold(ctx, h, view, func(via route) (err error) {

@@ -50,13 +50,15 @@ func (b booking) fits(others []booking) bool {
 		}
 	}
 	if b.Node == "" {
+		if b.Turn != "" {
+			others = withoutSeats(others)
+		}
 		return b.Choices == 0 || len(seated(others)) < b.Choices*b.PerNode
 	}
 	if b.Turn != "" && b.Seats == 0 {
 		switch own := slices.IndexFunc(all, func(other booking) bool { return other.Turn == b.Turn && other.Seats > 0 }); {
 		case own < 0:
-			// It was expected elsewhere. Two Turns must not wait for each other's empty seats.
-			all = slices.DeleteFunc(all, func(other booking) bool { return other.Seats > 0 })
+			all = withoutSeats(all)
 		case all[own].emptySeats(all) >= 0:
 			return true
 		}
@@ -69,6 +71,11 @@ func (b booking) fits(others []booking) bool {
 	return !slices.ContainsFunc(all, func(each booking) bool {
 		return len(all) > each.PerNode || (each.NodeCacheLimit > 0 && cache > each.NodeCacheLimit)
 	})
+}
+
+// withoutSeats is for a Turn's mover that has no seat. It must not wait for empty ones, whose Turn may be waiting for it.
+func withoutSeats(all []booking) []booking {
+	return slices.DeleteFunc(slices.Clone(all), func(b booking) bool { return b.Seats > 0 })
 }
 
 // emptySeats is negative if the Turn has more movers on the node than it booked.
@@ -104,11 +111,14 @@ type bookings struct {
 	freed  signal
 }
 
-// queueKey keeps the movers of a Turn out of the queue of those that wait for its room.
-type queueKey struct{ node, turn string }
+// queueKey keeps the movers of a Turn, and probes, out of the queue of those that wait for its room.
+type queueKey struct {
+	node, turn string
+	unplaced   bool
+}
 
 func (b *bookings) queue(ctx context.Context, want booking) (leave func(), err error) {
-	key := queueKey{node: want.Node}
+	key := queueKey{node: want.Node, unplaced: want.Choices > 0}
 	if want.Seats == 0 {
 		key.turn = want.Turn
 	}

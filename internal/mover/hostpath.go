@@ -25,8 +25,8 @@ func namesNoNode(volume *corev1.PersistentVolume) bool {
 
 // findHostPath returns the node that has the data of such a volume, or "" if none has any.
 // A holder on any other node would show an empty directory.
-func (r *Runner) findHostPath(ctx context.Context, claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume) (string, error) {
-	if node := claim.Annotations[kube.SelectedNodeAnnotation]; node != "" {
+func (r *Runner) findHostPath(ctx context.Context, v Volume, volume *corev1.PersistentVolume) (string, error) {
+	if node := v.Claim.Annotations[kube.SelectedNodeAnnotation]; node != "" {
 		return node, nil
 	}
 	nodes, err := r.linuxNodes(ctx, maxNodesSearched)
@@ -48,20 +48,20 @@ func (r *Runner) findHostPath(ctx context.Context, claim *corev1.PersistentVolum
 			return "", unknown("node " + nodes.Items[i].Name + " is not ready")
 		}
 	}
-	found, err := r.nodesWithData(ctx, nodes.Items, claim, volume.Spec.HostPath.Path)
+	found, err := r.nodesWithData(ctx, nodes.Items, v, volume.Spec.HostPath.Path)
 	if err == nil && len(found) > 1 {
 		return "", unknown(strings.Join(found, " and ") + " each have files there")
 	}
 	return strings.Join(found, ""), err
 }
 
-func (r *Runner) nodesWithData(ctx context.Context, nodes []corev1.Node, claim *corev1.PersistentVolumeClaim, path string) ([]string, error) {
+func (r *Runner) nodesWithData(ctx context.Context, nodes []corev1.Node, v Volume, path string) ([]string, error) {
 	found := make([]string, len(nodes))
 	group, ctx := errgroup.WithContext(ctx)
 	for i := range nodes {
 		group.Go(func() error {
 			seen, err := r.move(ctx, order{
-				task: agent.Task{Operation: agent.Look}, work: work{Label: Volume{Claim: claim}.label()}, place: place{node: nodes[i].Name, path: path},
+				task: agent.Task{Operation: agent.Look}, work: work{Label: v.label()}, place: place{node: nodes[i].Name, path: path}, turn: v.Turn.id,
 			})
 			if errors.Is(err, errNoHostPath) {
 				return nil

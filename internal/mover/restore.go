@@ -245,7 +245,7 @@ func (f *filling) requiredNode(ctx context.Context, view *podView, volume Volume
 	case f.group.Pod != nil && f.group.Pod.Spec.NodeName != "":
 		return f.group.Pod.Spec.NodeName, nil
 	default:
-		return f.findHostPath(ctx, claim, bound)
+		return f.findHostPath(ctx, volume, bound)
 	}
 }
 

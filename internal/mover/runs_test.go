@@ -223,6 +223,18 @@ func TestATurnKeepsItsRoomFromOtherRuns(t *testing.T) {
 	list[0].Turn = turn
 	f.succeeded(one.Backup(t.Context(), list, pods))
 	require.Empty(t, granted)
+
+	// The holders' movers may be waiting for its room.
+	require.NoError(t, one.holders.Acquire(t.Context(), MaxHolders))
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	defer cancel()
+	go func() {
+		if <-granted == nil {
+			cancel()
+		}
+	}()
+	list[0].Claim = f.filledClaim("idle", "true")
+	_, err = one.Backup(ctx, list, pods)
+	require.ErrorIs(t, err, context.Canceled, "the Turn is given up")
 	release()
-	require.NoError(t, <-granted)
 }

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -129,8 +130,16 @@ func TestUnusedHostPathWithoutANodeIsFoundOrRefused(t *testing.T) {
 	claim := f.CreateClaim(t, testenv.Claim(f.namespace, "data", name))
 	f.Kubectl(t, "", "wait", "-n", f.namespace, "pvc/data", "--for=jsonpath={.status.phase}=Bound", "--timeout=2m")
 	f.OnNode(t, f.nodes[1], "install", "-D", "/dev/null", path+"/real")
-	runner := f.start()
-	require.Contains(t, f.files(f.capture(runner, claim).Snapshot), "real")
+	f.config.DataPath.Mover.PerNode = 1
+	runner, list := f.start(), volumes(claim)
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	defer cancel()
+	// The search must not wait for room that is kept for the claim's own group.
+	turn, release, err := runner.AwaitTurn(ctx, []Volume{{Pod: &corev1.Pod{Spec: corev1.PodSpec{NodeName: f.nodes[0]}}}}, f.index())
+	require.NoError(t, err)
+	list[0].Turn = turn
+	require.Contains(t, f.files(f.succeeded(runner.Backup(ctx, list, f.index())).Snapshot), "real")
+	release()
 
 	f.OnNode(t, f.nodes[0], "install", "-D", "/dev/null", path+"/other")
 	outcomes, err := f.backUp(t.Context(), runner, claim)()

@@ -16,12 +16,21 @@ import (
 )
 
 // Turn is room on nodes that no other mover, of any run, can take. The zero value is none.
-type Turn struct{ id string }
+type Turn struct {
+	id  string
+	end context.CancelCauseFunc
+}
+
+// giveUp frees the room early, for a volume that must wait for holders: their movers may be waiting for that room.
+func (t Turn) giveUp() {
+	if t.end != nil {
+		t.end(nil)
+	}
+}
 
 // AwaitTurn waits until the movers of some volumes could all start, or as many as the limits allow,
 // and keeps that room until release. It leaves out the volumes whose node is not known yet.
 func (r *Runner) AwaitTurn(ctx context.Context, volumes []Volume, pods *podindex.Index) (turn Turn, release func(), err error) {
-	turn = Turn{rand.String(10)}
 	byNode := map[string][]Volume{}
 	for _, v := range volumes {
 		if v.Fresh {
@@ -32,6 +41,7 @@ func (r *Runner) AwaitTurn(ctx context.Context, volumes []Volume, pods *podindex
 		}
 	}
 	ctx, cancel := r.whileHeld(ctx)
+	turn = Turn{id: rand.String(10), end: cancel}
 	var keepers sync.WaitGroup
 	release = func() {
 		cancel(nil)

@@ -132,6 +132,19 @@ func TestSeatsAreKeptForTheirTurn(t *testing.T) {
 	require.True(t, guest.fits([]booking{seats, guest, stranger, stranger}), "even if the scheduler has overfilled the node")
 	require.False(t, guest.fits([]booking{seats, guest, guest, stranger}))
 	require.True(t, lost.fits([]booking{seats, stranger}))
+	guest.Node, guest.Choices, stranger.Node, stranger.Choices, seats.Seats = "", 1, "", 1, 3
+	require.True(t, guest.fits([]booking{seats}), "a mover that the scheduler places must not wait for its own Turn")
+	require.False(t, stranger.fits([]booking{seats}))
+}
+
+func TestAProbeDoesNotQueueBehindAMoverThatWaitsForRoom(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var r Runner
+		for _, want := range []booking{{Choices: 2}, r.bookingFor(order{task: agent.Task{Operation: agent.Probe}})} {
+			_, err := r.bookings.queue(t.Context(), want)
+			require.NoError(t, err)
+		}
+	})
 }
 
 func TestOnlyNewBytesOrPulsesKeepAMoverFromStalling(t *testing.T) {
