@@ -76,21 +76,34 @@ func (f *fixture) tamper(change func(*http.Request)) {
 	})
 }
 
-func TestV10NodeThatCannotPullTheImageFailsOnlyItsVolume(t *testing.T) {
-	f := newFixture(t)
+// spoilImage keeps the movers whose Jobs contain a text from pulling their image.
+func (f *fixture) spoilImage(text string) {
 	f.tamper(func(request *http.Request) {
 		if request.Method != http.MethodPost || !strings.HasSuffix(request.URL.Path, "/jobs") {
 			return
 		}
 		body, _ := io.ReadAll(request.Body)
-		if bytes.Contains(body, []byte(strconv.Quote(f.nodes[0]))) {
+		if bytes.Contains(body, []byte(strconv.Quote(text))) {
 			body = bytes.ReplaceAll(body, []byte(f.config.Image), []byte("127.0.0.1:1/none:1"))
 		}
 		request.Body, request.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
 	})
+}
+
+func TestV10NodeThatCannotPullTheImageFailsOnlyItsVolume(t *testing.T) {
+	f := newFixture(t)
+	f.spoilImage(f.nodes[0])
 	outcomes, err := f.backUp(t.Context(), f.start(), f.filledClaim("data", "true"))()
 	require.NoError(t, err, "though no other volume has shown that the image works")
 	require.ErrorContains(t, outcomes[0].Err, "node "+f.nodes[0]+" cannot pull")
+}
+
+func TestAProbeOnABadNodeIsRepeatedOnOthers(t *testing.T) {
+	f := newFixture(t)
+	f.spoilImage("topologySpreadConstraints") // so the bad node is whichever the scheduler chooses
+	runner := f.start()
+	require.ErrorIs(t, runner.Probe(t.Context()), ErrImage)
+	require.NoError(t, runner.ProbeAny(t.Context()))
 }
 
 func TestMoverThatShowsNoProgressIsStoppedAndNotReplaced(t *testing.T) {
@@ -112,7 +125,7 @@ func TestMoverThatShowsNoProgressIsStoppedAndNotReplaced(t *testing.T) {
 func TestImageOfAnotherProgramIsNamed(t *testing.T) {
 	f := newFixture(t)
 	f.config.Image = testenv.Busybox
-	err := f.start().Probe(t.Context())
+	err := f.start().ProbeAny(t.Context())
 	require.ErrorContains(t, err, "entry point of image "+testenv.Busybox)
 	require.ErrorIs(t, err, ErrImage)
 }

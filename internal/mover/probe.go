@@ -26,6 +26,18 @@ func (r *Runner) Probe(ctx context.Context) error {
 	return r.probe(ctx, place{tolerations: probeTolerations(nodes.Items)})
 }
 
+// ProbeAny is Probe, but lets a fault pass that other nodes do not share.
+func (r *Runner) ProbeAny(ctx context.Context) error {
+	ctx, cancel := r.whileHeld(ctx)
+	defer cancel(nil)
+	err := r.Probe(ctx)
+	if errors.As(err, &nodeError{}) && !r.dooms(ctx, err) {
+		r.log().Warn("movers work, but not on every node", "cause", err.Error())
+		return nil
+	}
+	return err
+}
+
 func (r *Runner) probe(ctx context.Context, at place) error {
 	store, err := r.storeOf(ctx, r.config.Repo)
 	if err != nil {

@@ -57,7 +57,7 @@ func (r *run) startMovers(ctx context.Context) (err error) {
 	if r.movers, err = r.env.StartMovers(ctx, r.id(), r.restore.Spec.DataPath, r.journal.Logger); err != nil {
 		return err
 	}
-	if err := r.waitFor(ctx, "trying a mover", r.movers.Probe); err != nil || r.restore.Spec.InPlace == nil {
+	if err := r.waitFor(ctx, "trying a mover", r.movers.ProbeAny); err != nil || r.restore.Spec.InPlace == nil {
 		return err
 	}
 	var namespaces []string
