@@ -157,6 +157,9 @@ type BackupStorageLocationStatus struct {
 	LastValidationTime *metav1.Time  `json:"lastValidationTime,omitempty"`
 	RepositoryID       string        `json:"repositoryID,omitempty"`
 	Backups            int           `json:"backups,omitempty"`
+	// ClusterUID and ClusterName are the operator's own. Only backups that have both, or were adopted, expire here.
+	ClusterUID  string `json:"clusterUID,omitempty"`
+	ClusterName string `json:"clusterName,omitempty"`
 
 	Prune  Chore `json:"prune,omitzero"`
 	Verify Chore `json:"verify,omitzero"`

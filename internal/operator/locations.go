@@ -200,6 +200,7 @@ func (c *locations) report(ctx context.Context, visited *v1alpha1.BackupStorageL
 		}
 		conditions := observe(visited, &status.Observed)
 		status.Phase, status.Message, status.LastValidationTime = v1alpha1.LocationAvailable, "", &now
+		status.ClusterUID, status.ClusterName = c.clusterUID, c.Env.ClusterName
 		if found.err != nil {
 			status.Phase = v1alpha1.LocationUnavailable
 		}

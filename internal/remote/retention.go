@@ -3,25 +3,17 @@ package remote
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/engine"
-	"cofferdam.dev/cofferdam/internal/install"
 	"cofferdam.dev/cofferdam/internal/location"
 	"cofferdam.dev/cofferdam/internal/schedule"
 )
 
 // Judge returns what the operator would decide about a schedule's backups, newest first, if s were as given.
 func (o *Operator) Judge(ctx context.Context, s *v1alpha1.Schedule, now time.Time) ([]schedule.Verdict, error) {
-	cluster, err := o.identity(ctx)
-	if err != nil {
-		return nil, fmt.Errorf("find out which backups are this cluster's: %w", err)
-	}
 	locations, err := o.Locations.List(ctx)
 	if err != nil {
 		return nil, err
@@ -36,6 +28,7 @@ func (o *Operator) Judge(ctx context.Context, s *v1alpha1.Schedule, now time.Tim
 			return engine.ScheduleOf(b) != engine.Label(s.Name) || !In(b, l.Name) || b.Status.RecordUID == ""
 		})
 		original := location.OriginalOf(values(locations), l)
+		cluster := schedule.Cluster{UID: l.Status.ClusterUID, Name: l.Status.ClusterName}
 		for _, v := range schedule.OwnerAt(l, cluster).Judge(own, []v1alpha1.Schedule{*s}, now) {
 			switch {
 			case v.Keep:
@@ -51,17 +44,4 @@ func (o *Operator) Judge(ctx context.Context, s *v1alpha1.Schedule, now time.Tim
 		return cmp.Compare(schedule.Started(b.Backup).Unix(), schedule.Started(a.Backup).Unix())
 	})
 	return verdicts, nil
-}
-
-// identity takes an operator that has no Deployment to have no --cluster-name.
-func (o *Operator) identity(ctx context.Context) (schedule.Cluster, error) {
-	system, err := o.Cluster.Typed.CoreV1().Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
-	if err != nil {
-		return schedule.Cluster{}, err
-	}
-	installation, err := install.Find(ctx, o.Cluster, o.Namespace)
-	if installation == nil {
-		return schedule.Cluster{UID: string(system.UID)}, err
-	}
-	return schedule.Cluster{UID: string(system.UID), Name: installation.ClusterName}, nil
 }

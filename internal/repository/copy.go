@@ -163,6 +163,10 @@ func (c *copying) excuse(ctx context.Context, kind recordKind, rec, previous rec
 		return err
 	}
 	text := fmt.Sprintf("%s %q: %v", strings.ToLower(kind.run), cmp.Or(rec.Name, rec.UID), err)
+	if kind == restoreRecords && errors.Is(err, ErrNameTaken) { // A rehearsal from the copy leaves such a record, and no backup needs it.
+		c.result.Warnings = append(c.result.Warnings, "not copied: "+text)
+		return nil
+	}
 	if errors.Is(err, ErrCorrupt) || previous.UID == "" {
 		c.doubt = unsoundSource
 	}

@@ -62,6 +62,12 @@ func TestAMirrorNeverDeletesWhatWasMadeInIt(t *testing.T) {
 	_, err := offsite.client().Restore(ctx, "r")
 	require.NoError(t, err)
 
+	rehearsed := RestoreRecord{Restore: v1alpha1.Restore{ObjectMeta: metav1.ObjectMeta{Name: "r", UID: "another"}}}
+	require.NoError(t, primary.client().PutRestore(ctx, rehearsed))
+	result = primary.copyTo(offsite, CopyOptions{Delete: true})
+	require.Empty(t, result.Skipped, "a restore of the same name does not fail the copy")
+	require.Contains(t, result.Warnings[len(result.Warnings)-1], `not copied: restore "r"`)
+
 	// Nor once it has been to the source, and has come back changed.
 	offsite.copyTo(primary, CopyOptions{})
 	annotate(primary, "recovered")

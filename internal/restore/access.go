@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	authorizationv1 "k8s.io/api/authorization/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/usage"
@@ -70,10 +71,14 @@ func (r *run) present(ctx context.Context, it *item) bool {
 }
 
 func (r *run) mayWrite(ctx context.Context, k *kind, namespace string) (bool, error) {
-	for _, verb := range []string{"create", "patch"} {
+	return r.may(ctx, k.name, namespace, "create", "patch")
+}
+
+func (r *run) may(ctx context.Context, resource schema.GroupResource, namespace string, verbs ...string) (bool, error) {
+	for _, verb := range verbs {
 		question, err := json.Marshal(authorizationv1.SelfSubjectAccessReview{
 			Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &authorizationv1.ResourceAttributes{
-				Verb: verb, Group: k.name.Group, Resource: k.name.Resource, Namespace: namespace,
+				Verb: verb, Group: resource.Group, Resource: resource.Resource, Namespace: namespace,
 			}},
 		})
 		if err != nil {

@@ -47,6 +47,8 @@ type storage struct {
 	free  []*corev1.PersistentVolume
 	// blind is set if this user may not look, and so the cluster must choose.
 	blind bool
+	// mayDispose is set in a drill whose user can clean up its disks.
+	mayDispose bool
 }
 
 // plan gives a claim that will be created a disk, or fails its volume.
@@ -207,6 +209,12 @@ func (s *storage) load(ctx context.Context) error {
 			return addClass(obj)
 		})
 		if err != nil {
+			return err
+		}
+	}
+	if s.trial {
+		var err error
+		if s.mayDispose, err = s.may(ctx, kube.PersistentVolumes, "", "patch", "delete"); err != nil {
 			return err
 		}
 	}

@@ -111,6 +111,8 @@ func (s *storage) chooseScratch(v *volume) {
 	switch provisioner := s.provisioners[class]; {
 	case s.blind:
 		v.fail("a drill must list StorageClasses and PersistentVolumes, to be sure that it takes no existing volume")
+	case !s.mayDispose:
+		v.fail("a drill must patch and delete PersistentVolumes, to clean up after itself")
 	case provisioner == "" || provisioner == noProvisioner:
 		v.fail("a drill needs a new volume for it, and %s: choose a class with --storage-class-mappings", describeClass(class, provisioner))
 	case s.sharesPath[class] != "":

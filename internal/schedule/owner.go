@@ -46,6 +46,11 @@ func OwnerAt(location *v1alpha1.BackupStorageLocation, cluster Cluster) Owner {
 	return Owner{cluster, adopted}
 }
 
+// Adopts reports whether a location's AdoptAnnotation has a word.
+func Adopts(location *v1alpha1.BackupStorageLocation, word string) bool {
+	return slices.Contains(wordsOf(location.Annotations[AdoptAnnotation]), word)
+}
+
 // Owns reports whether the cluster made or has adopted a backup.
 func (o Owner) Owns(b *v1alpha1.Backup) bool {
 	return o.cluster.Made(b) || slices.Contains(o.adopted, maker(b))

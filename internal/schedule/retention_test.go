@@ -172,3 +172,10 @@ func TestAClusterIsItsUIDAndItsName(t *testing.T) {
 		require.ElementsMatch(t, want, owned, adopted)
 	}
 }
+
+func TestAdoptsTakesWholeWords(t *testing.T) {
+	for list, want := range map[string]bool{"": false, "gone/velero-test": false, "gone, Velero": true} {
+		l := &v1alpha1.BackupStorageLocation{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{AdoptAnnotation: list}}}
+		require.Equal(t, want, Adopts(l, "velero"), list)
+	}
+}

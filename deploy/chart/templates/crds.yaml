@@ -1253,6 +1253,12 @@ spec:
             properties:
               backups:
                 type: integer
+              clusterName:
+                type: string
+              clusterUID:
+                description: ClusterUID and ClusterName are the operator's own. Only
+                  backups that have both, or were adopted, expire here.
+                type: string
               conditions:
                 items:
                   description: Condition contains details for one aspect of the current

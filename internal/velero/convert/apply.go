@@ -188,7 +188,7 @@ func (a *applier) complete(ctx context.Context, live, converted *v1alpha1.Backup
 		wanted.Spec.Maintenance.PruneSchedule = converted.Spec.Maintenance.PruneSchedule
 	}
 	adopted := live.Annotations[schedule.AdoptAnnotation]
-	if maker := converted.Annotations[schedule.AdoptAnnotation]; !strings.Contains(adopted, maker) {
+	if maker := converted.Annotations[schedule.AdoptAnnotation]; maker != "" && !schedule.Adopts(live, maker) {
 		metav1.SetMetaDataAnnotation(&wanted.ObjectMeta, schedule.AdoptAnnotation, strings.TrimPrefix(adopted+","+maker, ","))
 	}
 	if equality.Semantic.DeepEqual(live, wanted) {
