@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 )
@@ -81,6 +83,24 @@ func (u *User) Through(proxyURL string) *User {
 	u.t.Helper()
 	const config = `{current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: %q}}]}`
 	return u.With("KUBECONFIG=" + u.File(fmt.Sprintf(config, proxyURL)))
+}
+
+// KubeconfigFlag writes a changed copy of the cluster's kubeconfig, and returns the flag that names it.
+func (u *User) KubeconfigFlag(change func(*clientcmdapi.Cluster, *clientcmdapi.AuthInfo)) string {
+	u.t.Helper()
+	config, err := clientcmd.LoadFromFile(u.Kubeconfig)
+	require.NoError(u.t, err)
+	require.NoError(u.t, clientcmd.ResolveLocalPaths(config))
+	current := config.Contexts[config.CurrentContext]
+	change(config.Clusters[current.Cluster], config.AuthInfos[current.AuthInfo])
+	path := filepath.Join(u.t.TempDir(), "kubeconfig")
+	require.NoError(u.t, clientcmd.WriteToFile(*config, path))
+	return "--kubeconfig=" + path
+}
+
+// As returns the flag that makes a command act as another user of the cluster.
+func (u *User) As(name string) string {
+	return u.KubeconfigFlag(func(_ *clientcmdapi.Cluster, auth *clientcmdapi.AuthInfo) { auth.Impersonate = name })
 }
 
 // Start starts cofferdam.

@@ -2,6 +2,7 @@
 package drill
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -236,10 +237,28 @@ func TestADrillFindsAFileThatDiffersAndSparesSharedStorage(t *testing.T) {
 	}
 }
 
+// withoutRightsOnVolumes returns the flag for a user who can make a drill's namespaces and claims, and cannot change a PersistentVolume.
+func (s *shop) withoutRightsOnVolumes() string {
+	const role = `{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: $ns}, rules: [
+  {apiGroups: ["*"], resources: ["*"], verbs: [get, list, watch]},
+  {apiGroups: ["*"], resources: [namespaces, networkpolicies, persistentvolumeclaims], verbs: ["*"]}]}`
+	s.kubectl(role, "create", "-f", "-")
+	s.kubectl("", "create", "clusterrolebinding", s.namespace, "--clusterrole", s.namespace, "--user", s.namespace)
+	s.t.Cleanup(func() {
+		ctx, rbac := context.Background(), s.Client.RbacV1()
+		require.NoError(s.t, rbac.ClusterRoleBindings().Delete(ctx, s.namespace, metav1.DeleteOptions{}))
+		require.NoError(s.t, rbac.ClusterRoles().Delete(ctx, s.namespace, metav1.DeleteOptions{}))
+	})
+	return s.As(s.namespace)
+}
+
 func TestADrillCleansUpAfterItselfAndTheDead(t *testing.T) {
 	t.Parallel()
 	s := newShop(t)
 	s.backUp()
+	require.Contains(t, s.Run(1, "backup", "verify", "b", "--restore", "--include-resources", "pvc", s.withoutRightsOnVolumes()).Stdout, "must patch and delete")
+	require.Empty(t, s.scratch())
+
 	killed := s.Start("backup", "verify", "b", "--restore", "--bandwidth", "16Ki").AwaitProgress(`/small: .* in \d`)
 	dead := s.scratch()
 	require.Len(t, dead, 1)

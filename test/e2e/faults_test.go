@@ -12,7 +12,6 @@ import (
 	"github.com/stretchr/testify/require"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
@@ -32,23 +31,6 @@ func requireOneMessage(t *testing.T, r testenv.Output, pattern string) {
 	require.Less(t, len(message), 700, message)
 }
 
-// kubeconfig writes a changed copy of the lab's, and returns the flag that names it.
-func (u *user) kubeconfig(change func(*clientcmdapi.Cluster, *clientcmdapi.AuthInfo)) string {
-	u.t.Helper()
-	config, err := clientcmd.LoadFromFile(u.Kubeconfig)
-	require.NoError(u.t, err)
-	require.NoError(u.t, clientcmd.ResolveLocalPaths(config))
-	current := config.Contexts[config.CurrentContext]
-	change(config.Clusters[current.Cluster], config.AuthInfos[current.AuthInfo])
-	path := filepath.Join(u.t.TempDir(), "kubeconfig")
-	require.NoError(u.t, clientcmd.WriteToFile(*config, path))
-	return "--kubeconfig=" + path
-}
-
-func (u *user) as(name string) string {
-	return u.kubeconfig(func(_ *clientcmdapi.Cluster, auth *clientcmdapi.AuthInfo) { auth.Impersonate = name })
-}
-
 // asReader is someone who may read everything and change nothing.
 func (u *user) asReader() string {
 	name := testenv.Name("reader")
@@ -59,7 +41,7 @@ func (u *user) asReader() string {
 		require.NoError(u.t, rbac.ClusterRoleBindings().Delete(ctx, name, metav1.DeleteOptions{}))
 		require.NoError(u.t, rbac.ClusterRoles().Delete(ctx, name, metav1.DeleteOptions{}))
 	})
-	return u.as(name)
+	return u.As(name)
 }
 
 func TestFaultsGiveOneMessageAndLeaveNothing(t *testing.T) {
@@ -67,7 +49,7 @@ func TestFaultsGiveOneMessageAndLeaveNothing(t *testing.T) {
 	u, s := newUser(t).withBucket(), newShop(t)
 	wrongKey := filepath.Join(u.Dir, "wrong-key")
 	require.NoError(t, os.WriteFile(wrongKey, []byte("not the key"), 0o600))
-	unreachable := u.kubeconfig(func(cluster *clientcmdapi.Cluster, _ *clientcmdapi.AuthInfo) { cluster.Server = "https://127.0.0.1:1" })
+	unreachable := u.KubeconfigFlag(func(cluster *clientcmdapi.Cluster, _ *clientcmdapi.AuthInfo) { cluster.Server = "https://127.0.0.1:1" })
 
 	for _, fault := range []struct {
 		flag    string
@@ -77,7 +59,7 @@ func TestFaultsGiveOneMessageAndLeaveNothing(t *testing.T) {
 		{"--password-file=" + wrongKey, 2, `key`},
 		{"--repo=" + strings.Replace(u.bucket.URL(), u.bucket.Name, "no-such-bucket", 1), 2, `no-such-bucket`},
 		{unreachable, 1, `127\.0\.0\.1:1`},
-		{u.as("nobody"), 1, `nobody`},
+		{u.As("nobody"), 1, `nobody`},
 		{u.asReader(), 1, `jobs`},
 		{"--image=" + unpullable, 1, regexp.QuoteMeta(unpullable)},
 	} {
