@@ -14,6 +14,7 @@ import (
 	utilversion "k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/apimachinery/pkg/version"
 
+	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/mover"
 	"cofferdam.dev/cofferdam/internal/usage"
 )
@@ -112,20 +113,14 @@ func everything(verb string) *authorizationv1.ResourceAttributes {
 	return &authorizationv1.ResourceAttributes{Verb: verb, Group: "*", Resource: "*"}
 }
 
-func (d *doctor) may(ctx context.Context, what *authorizationv1.ResourceAttributes) (bool, error) {
-	review, err := d.cluster.Typed.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx,
-		&authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: what}}, metav1.CreateOptions{})
-	return err == nil && review.Status.Allowed, err
-}
-
 // checkOwnRights only warns, since a user may have all the rights that the backups of some namespaces need.
 func (d *doctor) checkOwnRights(ctx context.Context) {
 	const remedy = "Use an account with the ClusterRole cluster-admin, or narrow each run with --include-namespaces and --include-resources."
 	found := d.of(Rights, "user")
-	admin, err := d.may(ctx, everything("*"))
+	admin, err := kube.May(ctx, d.cluster.Typed, everything("*"))
 	reader := admin
 	if err == nil && !admin {
-		reader, err = d.may(ctx, everything("list"))
+		reader, err = kube.May(ctx, d.cluster.Typed, everything("list"))
 	}
 	switch {
 	case err != nil:

@@ -12,6 +12,7 @@ import (
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/install"
+	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/location"
 	"cofferdam.dev/cofferdam/internal/metrics"
 	"cofferdam.dev/cofferdam/internal/usage"
@@ -70,7 +71,7 @@ func (d *doctor) checkCRDs(ctx context.Context) {
 
 func (d *doctor) checkOperatorRights(ctx context.Context, operator *install.Installation) {
 	namespace, user := d.Env.Namespace, d.of(Rights, "user")
-	switch allowed, err := d.may(ctx, &authorizationv1.ResourceAttributes{Namespace: namespace, Verb: "create", Group: v1alpha1.Group, Resource: "backups"}); {
+	switch allowed, err := kube.May(ctx, d.cluster.Typed, &authorizationv1.ResourceAttributes{Namespace: namespace, Verb: "create", Group: v1alpha1.Group, Resource: "backups"}); {
 	case err != nil:
 		user.unknown(err)
 	case allowed:

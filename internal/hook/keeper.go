@@ -165,12 +165,10 @@ func (k *keeper) showReady(ctx context.Context, namespaces []string) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	for ; k.entitled < len(namespaces); k.entitled++ {
-		review, err := k.cluster.Typed.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
-			Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &authorizationv1.ResourceAttributes{
-				Namespace: namespaces[k.entitled], Verb: "delete", Group: rbacv1.GroupName, Resource: "roles", Name: execRole(k.ledger.name),
-			}},
-		}, metav1.CreateOptions{})
-		if err != nil || !review.Status.Allowed {
+		allowed, err := kube.May(ctx, k.cluster.Typed, &authorizationv1.ResourceAttributes{
+			Namespace: namespaces[k.entitled], Verb: "delete", Group: rbacv1.GroupName, Resource: "roles", Name: execRole(k.ledger.name),
+		})
+		if err != nil || !allowed {
 			return err
 		}
 	}

@@ -7,7 +7,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	authorizationv1 "k8s.io/api/authorization/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"cofferdam.dev/cofferdam/internal/kube"
 )
 
 // right is some verbs on one resource.
@@ -70,15 +71,13 @@ func (r *Runner) deniedVerbs(ctx context.Context, right right) ([]string, error)
 	resource, subresource, _ := strings.Cut(right.resource, "/")
 	var denied []string
 	for _, verb := range right.verbs {
-		review, err := r.client.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
-			Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &authorizationv1.ResourceAttributes{
-				Namespace: right.namespace, Verb: verb, Group: right.group, Resource: resource, Subresource: subresource, Name: right.name,
-			}},
-		}, metav1.CreateOptions{})
+		allowed, err := kube.May(ctx, r.client, &authorizationv1.ResourceAttributes{
+			Namespace: right.namespace, Verb: verb, Group: right.group, Resource: resource, Subresource: subresource, Name: right.name,
+		})
 		if err != nil {
 			return nil, err
 		}
-		if !review.Status.Allowed {
+		if !allowed {
 			denied = append(denied, verb)
 		}
 	}
