@@ -180,10 +180,13 @@ func notRun(pods []foreseenPod, outcome v1alpha1.Outcome, message string) (resul
 // runHooks runs the restore hooks in the pods of what this restore has created.
 func (r *run) runHooks(ctx context.Context) error {
 	var due []*item
-	hooked := r.contents.where(func(it *item) bool { return it.hooked != nil })
-	r.warnings = append(r.warnings, r.idleHooks(hooked)...)
-	for _, it := range hooked {
-		switch all := r.foresee(it, it.hooked.formers, true); {
+	var given []hook.Hook
+	for _, it := range r.contents.where(func(it *item) bool { return it.hooked != nil }) {
+		all := r.foresee(it, it.hooked.formers, true)
+		for _, pod := range all {
+			given = append(given, pod.hooks...)
+		}
+		switch {
 		case !r.isOurs(it):
 			message := fmt.Sprintf("it was not run, since this restore did not create %s", it.result.ObjectRef)
 			r.hookResults = append(r.hookResults, notRun(all, v1alpha1.OutcomeSkipped, message)...)
@@ -193,22 +196,17 @@ func (r *run) runHooks(ctx context.Context) error {
 			due = append(due, it)
 		}
 	}
+	r.warnings = append(r.warnings, r.idleHooks(given)...)
 	if len(due) == 0 {
 		return nil
 	}
 	return r.waitFor(ctx, "running restore hooks", func(ctx context.Context) error { return r.runHooksOf(ctx, due) })
 }
 
-func (r *run) idleHooks(hooked []*item) []string {
+func (r *run) idleHooks(given []hook.Hook) []string {
 	var names []string
 	for _, rule := range r.restore.Spec.Hooks.Resources {
 		names = append(names, rule.Name)
-	}
-	var given []hook.Hook
-	for _, it := range hooked {
-		for _, pod := range r.foresee(it, it.hooked.formers, true) {
-			given = append(given, pod.hooks...)
-		}
 	}
 	return hook.IdleRules(names, given)
 }
