@@ -33,7 +33,7 @@ func (r *removal) settleDisks(ctx context.Context) (left []string, err error) {
 	}
 	for _, disk := range disks {
 		since, ours := r.born[disk.Get("spec.claimRef.namespace").Str]
-		if !ours || disk.Annotation("pv.kubernetes.io/provisioned-by") == "" || disk.Meta("creationTimestamp").Time().Before(since) {
+		if !ours || disk.Annotation(kube.ProvisionedByAnnotation) == "" || disk.Meta("creationTimestamp").Time().Before(since) {
 			continue
 		}
 		left = append(left, "volume "+disk.Name)

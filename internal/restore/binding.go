@@ -81,7 +81,7 @@ func (s *storage) choose(v *volume) {
 	case s.restore.Spec.ReattachVolumes:
 		s.reattach(v, sameName)
 		return
-	case sameName != nil && sameName.Annotations[provisionedByAnnotation] == "" && s.take(v, class, sameName):
+	case sameName != nil && sameName.Annotations[kube.ProvisionedByAnnotation] == "" && s.take(v, class, sameName):
 		v.volumeName = sameName.Name
 	case s.blind || (provisioner != "" && provisioner != noProvisioner):
 		v.provisioned = true

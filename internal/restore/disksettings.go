@@ -30,7 +30,7 @@ func (r *run) copyVolumeSettings(ctx context.Context, v *volume) error {
 	}
 	path := kube.PersistentVolumesPath + "/" + claim.Get("spec.volumeName").Str
 	disk, err := r.cluster.Get(ctx, path)
-	if err != nil || disk.Annotation(provisionedByAnnotation) == "" {
+	if err != nil || disk.Annotation(kube.ProvisionedByAnnotation) == "" {
 		return err // a hand-made volume has the settings that its maker chose
 	}
 	var patch struct {

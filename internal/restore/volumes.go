@@ -20,8 +20,6 @@ import (
 	"cofferdam.dev/cofferdam/internal/transform"
 )
 
-const provisionedByAnnotation = "pv.kubernetes.io/provisioned-by"
-
 // volume is the plan for one claim's storage and data.
 type volume struct {
 	claim  *item
@@ -108,7 +106,7 @@ func (r *run) planVolumes(ctx context.Context) error {
 	}
 	for _, it := range r.contents.pendingOf(kube.PersistentVolumes) {
 		old := oldVolumes[it.key.Name]
-		if !claimed[it.key.Name] && old != nil && old.Annotations[provisionedByAnnotation] != "" && !r.restore.Spec.ReattachVolumes {
+		if !claimed[it.key.Name] && old != nil && old.Annotations[kube.ProvisionedByAnnotation] != "" && !r.restore.Spec.ReattachVolumes {
 			it.set(v1alpha1.OutcomeSkipped, v1alpha1.ReasonNotRequested, "it is a provisioned disk whose claim is not being restored; --reattach-volumes restores it")
 		}
 	}

@@ -58,7 +58,7 @@ func TestAVolumeThatCameAfterItsClaimHadGoneIsReclaimed(t *testing.T) {
 	const template = `{apiVersion: v1, kind: PersistentVolume, metadata: {name: %[1]s-%[2]s, labels: {home: %[1]s}, annotations: {%[3]s}}, spec: {
   capacity: {storage: 1Mi}, accessModes: [ReadWriteOnce], persistentVolumeReclaimPolicy: Retain,
   csi: {driver: absent.example, volumeHandle: x}, claimRef: {namespace: %[4]s, name: %[5]s, uid: gone}}}`
-	provisioned := provisionedAnnotation + ": absent.example"
+	provisioned := kube.ProvisionedByAnnotation + ": absent.example"
 	var manifests []string
 	for name, v := range map[string]struct{ annotations, namespace, claim string }{
 		"stray":   {provisioned, home, newName()},

@@ -11,8 +11,6 @@ import (
 	"cofferdam.dev/cofferdam/internal/kube"
 )
 
-const provisionedAnnotation = "pv.kubernetes.io/provisioned-by"
-
 // strayVolumes collects the volumes that were provisioned for temporary claims, and outlived them.
 type strayVolumes struct {
 	home  string
@@ -27,7 +25,7 @@ func (s *strayVolumes) Page(objects []kube.Object) error {
 	for _, volume := range objects {
 		ours := Ours(kube.PersistentVolumes, volume) && volume.Get("spec.claimRef.namespace").Str == s.home
 		if ours && volume.Get("status.phase").Str == string(corev1.VolumeReleased) &&
-			volume.Annotation(provisionedAnnotation) != "" && volume.Annotation(matchedAnnotation) == "" {
+			volume.Annotation(kube.ProvisionedByAnnotation) != "" && volume.Annotation(matchedAnnotation) == "" {
 			s.found = append(s.found, volume)
 		}
 	}

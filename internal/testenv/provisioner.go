@@ -21,7 +21,6 @@ import (
 
 const (
 	provisionerName        = "test.cofferdam.dev/local"
-	provisionedByKey       = "pv.kubernetes.io/provisioned-by"
 	provisionerRequestKey  = "volume.kubernetes.io/storage-provisioner"
 	sharingParameter       = "directoryByClaimName"
 	provisionerPollingTime = 100 * time.Millisecond
@@ -139,7 +138,7 @@ func (p *provisioner) create(ctx context.Context, claim *corev1.PersistentVolume
 		return err
 	}
 	pv := persistentVolume(*volume, p.class.Name, localSource(volume.Path))
-	pv.Annotations = map[string]string{provisionedByKey: provisionerName}
+	pv.Annotations = map[string]string{kube.ProvisionedByAnnotation: provisionerName}
 	pv.Spec.Capacity, pv.Spec.AccessModes, pv.Spec.VolumeMode = claim.Spec.Resources.Requests, claim.Spec.AccessModes, claim.Spec.VolumeMode
 	pv.Spec.PersistentVolumeReclaimPolicy = *p.class.ReclaimPolicy
 	pv.Spec.ClaimRef = &corev1.ObjectReference{
