@@ -12,6 +12,7 @@ import (
 	"golang.org/x/term"
 	"k8s.io/klog/v2"
 
+	_ "cofferdam.dev/cofferdam/internal/cli/flagname" // messages name flags
 	"cofferdam.dev/cofferdam/internal/data/hook"
 	"cofferdam.dev/cofferdam/internal/data/mover"
 )

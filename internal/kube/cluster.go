@@ -3,7 +3,6 @@
 package kube
 
 import (
-	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -17,6 +16,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"cofferdam.dev/cofferdam/internal/badinput"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 // DefaultConcurrency is the most requests in flight unless the user says otherwise.
@@ -49,7 +49,7 @@ func Connect(opts Options) (*Cluster, error) {
 	overrides := &clientcmd.ConfigOverrides{CurrentContext: opts.Context}
 	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides).ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
-		return nil, badinput.Mark(errors.New("no cluster is configured: pass --kubeconfig or set KUBECONFIG"))
+		return nil, badinput.Mark(fmt.Errorf("no cluster is configured: pass %s or set KUBECONFIG", option.Kubeconfig))
 	}
 	if err != nil {
 		return nil, badinput.Errorf("read the kubeconfig: %w", err)

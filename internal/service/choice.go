@@ -13,6 +13,7 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/engine/catalog"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 // Choice says which backups, restores, schedules or locations a request is about. The zero value takes all.
@@ -27,7 +28,7 @@ func Choose[T metav1.Object](c Choice, noun string, all []T) ([]T, error) {
 	if len(c.Names) == 0 {
 		selector, err := metav1.LabelSelectorAsSelector(cmp.Or(c.Selector, &metav1.LabelSelector{}))
 		if err != nil {
-			return nil, badinput.Errorf("--selector: %w", err)
+			return nil, badinput.Errorf("%s: %w", option.Selector, err)
 		}
 		return slices.DeleteFunc(all, func(item T) bool { return !selector.Matches(WithVeleroLabels(item.GetLabels())) }), nil
 	}

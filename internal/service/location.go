@@ -8,6 +8,7 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/engine/schedule"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/storage/location"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
@@ -31,10 +32,10 @@ type LocationOptions struct {
 func ValidateLocation(name string, spec v1alpha1.BackupStorageLocationSpec) error {
 	maintenance := spec.Maintenance
 	if maintenance.CopyTo == name {
-		return badinput.Errorf("--copy-to: location %s would be copied onto itself: name another", name)
+		return badinput.Errorf("%s: location %s would be copied onto itself: name another", option.CopyTo, name)
 	}
 	if maintenance.ReadDataPercent > 100 {
-		return badinput.Errorf("--read-data-percent is %d: use 0 to 100", maintenance.ReadDataPercent)
+		return badinput.Errorf("%s is %d: use 0 to 100", option.ReadDataPercent, maintenance.ReadDataPercent)
 	}
 	for task, when := range map[string]string{"prune": maintenance.PruneSchedule, "verify": maintenance.VerifySchedule, "copy": maintenance.CopySchedule, "drill": maintenance.DrillSchedule} {
 		if when == "" || strings.EqualFold(when, "never") {

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"cofferdam.dev/cofferdam/internal/badinput"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
 
@@ -77,7 +78,7 @@ func (b *Bucket) names(ctx context.Context) ([]string, error) {
 	names, err := b.tree.Folders(ctx, backupsFolder)
 	switch {
 	case errors.Is(err, repository.ErrNoBucket):
-		return nil, badinput.Errorf("--velero-repo: %w", err)
+		return nil, badinput.Errorf("%s: %w", option.VeleroRepo, err)
 	case err != nil:
 		return nil, fmt.Errorf("list Velero's backups in %s: %w", b.config, err)
 	case len(names) == 0:

@@ -14,6 +14,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/engine/catalog"
 	"cofferdam.dev/cofferdam/internal/engine/restore/drill"
 	"cofferdam.dev/cofferdam/internal/engine/run"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/storage/location"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
@@ -110,7 +111,7 @@ func (c *Reconciler) drillNewest(ctx context.Context, l *v1alpha1.BackupStorageL
 	result, err := drill.Run(ctx, env, string(b.UID), options)
 	c.passOn(l, location.Drill, "", result.Litter)
 	if err == nil && !result.Passed() {
-		err = fmt.Errorf("%s; `cofferdam backup verify %s --restore` lists them", shared.Summary(&result.Status), b.Name)
+		err = fmt.Errorf("%s; `cofferdam backup verify %s %s` lists them", shared.Summary(&result.Status), b.Name, option.Restore)
 	}
 	if err != nil {
 		return "", fmt.Errorf("backup %s: %w", b.Name, err)

@@ -14,6 +14,7 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 // OffAnnotation is on a snapshot class that nothing serves, and says why.
@@ -194,7 +195,7 @@ func (c *Chooser) ForClaim(claim *corev1.PersistentVolumeClaim, driver, policyCl
 	return c.single.choose(driver,
 		classRequest{claim.Annotations[classKey], "the claim's annotation"},
 		classRequest{policyClass, "the policy's snapshotClass"},
-		classRequest{given, "the backup's --snapshot-class"},
+		classRequest{given, fmt.Sprintf("the backup's %s", option.SnapshotClass)},
 		c.annotated(classKey, driver))
 }
 

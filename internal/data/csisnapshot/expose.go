@@ -19,6 +19,7 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/data/provision"
 	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 // Exposure brings one volume's snapshot into Cofferdam's namespace. Call Open and Claim, and Remove in any case.
@@ -78,7 +79,7 @@ func (e *Exposure) Claim(ctx context.Context, homes Homes, timeout time.Duration
 	created, err := e.origin.create(ctx, e.claim(), claim)
 	for began := time.Now(); err == nil && spare != "" && created.Get("status.phase").Str != string(corev1.ClaimBound); {
 		if time.Since(began) > timeout {
-			return nil, fmt.Errorf("driver %s made no volume for %s in %s (--mover-start-timeout)", e.kept.Driver, e.claim(), timeout)
+			return nil, fmt.Errorf("driver %s made no volume for %s in %s (%s)", e.kept.Driver, e.claim(), timeout, option.MoverStartTimeout)
 		}
 		if err = cmp.Or(e.disks.Bind(ctx, created), kube.Sleep(ctx, time.Second/2)); err == nil {
 			created, err = e.origin.Get(ctx, e.claim().path())

@@ -20,6 +20,7 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/data/provision"
 	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
 
@@ -163,7 +164,7 @@ func (s *Snapshot) Cut(ctx context.Context) error {
 			stop()
 		}
 	}()
-	_, err = s.taker.await(watching, s.ref, goal{state: "cut", reached: isCut, timeout: s.taker.config.CutTimeout, setting: "--csi-snapshot-timeout"})
+	_, err = s.taker.await(watching, s.ref, goal{state: "cut", reached: isCut, timeout: s.taker.config.CutTimeout, setting: option.CSISnapshotTimeout.String()})
 	stop()
 	if <-contentErr == nil {
 		return nil
@@ -175,7 +176,7 @@ func (s *Snapshot) Cut(ctx context.Context) error {
 func (s *Snapshot) Ready(ctx context.Context) ([]v1alpha1.KeptSnapshot, error) {
 	t := s.taker
 	snapshot, err := t.await(ctx, s.ref, goal{
-		state: "ready", reached: isReady, timeout: t.config.ReadyTimeout, setting: "--item-operation-timeout", bearErrors: true,
+		state: "ready", reached: isReady, timeout: t.config.ReadyTimeout, setting: option.ItemOperationTimeout.String(), bearErrors: true,
 	})
 	if err != nil {
 		return nil, err

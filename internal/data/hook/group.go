@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 const (
@@ -83,7 +84,7 @@ func (r *Runner) Around(ctx context.Context, pods []Set, capture func(context.Co
 		g.disturbed = true
 		g.runPost(ctx)
 		if ctx.Err() == nil {
-			g.failDeadline(fmt.Sprintf("the deadline of %s passed, so the post hooks were run before the capture had ended; --hook-deadline allows more", g.deadline))
+			g.failDeadline(fmt.Sprintf("the deadline of %s passed, so the post hooks were run before the capture had ended; %s allows more", g.deadline, option.HookDeadline))
 		}
 		err = <-captured
 	}

@@ -20,6 +20,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/data/mover"
 	"cofferdam.dev/cofferdam/internal/data/podlabel"
 	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
 
@@ -104,8 +105,8 @@ func podsWithPostHooks(sets []Set) (pods []Pod) {
 
 func (r *Runner) begin(ctx context.Context) error {
 	if r.config.Image == "" {
-		return badinput.Errorf("hooks need a pod that runs the post hooks should this backup die, and that pod needs an image: " +
-			"set --image or COFFERDAM_IMAGE (`cofferdam image` makes one)")
+		return badinput.Errorf("hooks need a pod that runs the post hooks should this backup die, and that pod needs an image: "+
+			"set %s or COFFERDAM_IMAGE (`cofferdam image` makes one)", option.Image)
 	}
 	if err := mover.EnsureNamespace(ctx, r.exec.cluster.Typed, r.config.Namespace); err != nil {
 		return err

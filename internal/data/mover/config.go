@@ -21,6 +21,7 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/data/podlabel"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/progress"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
@@ -104,7 +105,7 @@ func (c Config) Validate() error {
 	mover := c.DataPath.Mover
 	switch {
 	case c.Image == "" && !c.LeaseOnly:
-		return badinput.Errorf("volume data is moved by pods, which need an image: set --image or COFFERDAM_IMAGE (`cofferdam image` makes one)")
+		return badinput.Errorf("volume data is moved by pods, which need an image: set %s or COFFERDAM_IMAGE (`cofferdam image` makes one)", option.Image)
 	case len(validation.IsDNS1123Label(c.Namespace)) > 0:
 		return badinput.Errorf("%q cannot be the name of a namespace", c.Namespace)
 	case !path.IsAbs(c.KubeletDir):
@@ -185,7 +186,7 @@ func (c Config) repositoryForPods(ctx context.Context, repo *repository.Reposito
 
 // CheckLabels returns a usage error for labels that no pod could have.
 func CheckLabels(labels map[string]string) error {
-	if faults := metavalidation.ValidateLabels(labels, field.NewPath("--mover-labels")); len(faults) > 0 {
+	if faults := metavalidation.ValidateLabels(labels, field.NewPath(option.MoverLabels.String())); len(faults) > 0 {
 		return badinput.Mark(faults[0])
 	}
 	return nil

@@ -21,6 +21,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"cofferdam.dev/cofferdam/internal/badinput"
+	_ "cofferdam.dev/cofferdam/internal/cli/flagname" // messages name flags
 	"cofferdam.dev/cofferdam/internal/data/mover/agent"
 	"cofferdam.dev/cofferdam/internal/data/mover/mark"
 	"cofferdam.dev/cofferdam/test/testenv"

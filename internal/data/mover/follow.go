@@ -13,6 +13,7 @@ import (
 
 	"cofferdam.dev/cofferdam/internal/data/mover/agent"
 	"cofferdam.dev/cofferdam/internal/kube/podindex"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/progress"
 )
 
@@ -191,7 +192,7 @@ func (r *Runner) explainDeath(pod *corev1.Pod) error {
 	disruption := condition(pod, corev1.DisruptionTarget)
 	switch {
 	case end.Reason == "OOMKilled":
-		return fmt.Errorf("the mover ran out of memory on node %s: raise the movers' memory limit, or lower --memory-budget", node)
+		return fmt.Errorf("the mover ran out of memory on node %s: raise the movers' memory limit, or lower %s", node, option.MemoryBudget)
 	case pod.Status.Reason == "Evicted":
 		return transientf("the mover was evicted from node %s: %s", node, oneLine(pod.Status.Message))
 	case disruption.Status == corev1.ConditionTrue:

@@ -13,6 +13,7 @@ import (
 
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/data/mover/mark"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 // CheckNamespace returns a usage error if the namespace exists and Cofferdam did not make it.
@@ -33,7 +34,7 @@ func checkOurs(namespace *corev1.Namespace) error {
 		return nil
 	}
 	return badinput.Errorf("namespace %q was not made by Cofferdam: -n names the namespace for Cofferdam's own pods, "+
-		"which hold the key; to choose what to back up or restore, use --include-namespaces %s", namespace.Name, namespace.Name)
+		"which hold the key; to choose what to back up or restore, use %s %s", namespace.Name, option.IncludeNamespaces, namespace.Name)
 }
 
 // EnsureNamespace makes Cofferdam's namespace, first waiting out one that is being deleted.

@@ -18,6 +18,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/data/mover/agent"
 	"cofferdam.dev/cofferdam/internal/data/podlabel"
 	"cofferdam.dev/cofferdam/internal/kube/podindex"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 // jobObstacle says why a Job has no pod.
@@ -75,7 +76,7 @@ func (r *Runner) moverObstacle(ctx context.Context, pod *corev1.Pod, o order) ob
 	}
 	err := fmt.Errorf("the mover cannot mount %s on %s: %w", o.place.path, o.place.node, errNoHostPath)
 	if o.place.podUID != "" {
-		err = fmt.Errorf("%w; if the kubelet's root directory is not %s, set --kubelet-dir", err, r.config.KubeletDir)
+		err = fmt.Errorf("%w; if the kubelet's root directory is not %s, set %s", err, r.config.KubeletDir, option.KubeletDir)
 	}
 	return obstacle{err: err}
 }
@@ -85,8 +86,8 @@ func isPullFailure(reason string) bool {
 }
 
 func (r *Runner) pullObstacle(pod *corev1.Pod, waiting *corev1.ContainerStateWaiting) obstacle {
-	found := obstacle{err: imagef("node %s cannot pull the mover image %s: check --image and its pull secrets, or load it on the nodes: %s",
-		pod.Spec.NodeName, r.config.Image, oneLine(waiting.Message))}
+	found := obstacle{err: imagef("node %s cannot pull the mover image %s: check %s and its pull secrets, or load it on the nodes: %s",
+		pod.Spec.NodeName, r.config.Image, option.Image, oneLine(waiting.Message))}
 	switch message := strings.ToLower(waiting.Message); {
 	case containsAny(message, "qps exceeded", "too many requests", "toomanyrequests", "service unavailable"):
 		found.grace = 2 * time.Minute

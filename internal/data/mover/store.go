@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"cofferdam.dev/cofferdam/internal/data/mover/agent"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
 
@@ -106,7 +107,7 @@ func (r *Runner) judgeAccess(ctx context.Context, o order, launched time.Time, e
 	case !refused && !s.opened.Load() && s.mayHaveBeenDown(ctx, launched):
 		return transientError{err}
 	default:
-		return setupf("%w (if pods reach the store at another address, set --pod-endpoint)", err)
+		return setupf("%w (if pods reach the store at another address, set %s)", err, option.PodEndpoint)
 	}
 }
 

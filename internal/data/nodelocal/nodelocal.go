@@ -12,6 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/kubernetes"
+
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 const (
@@ -96,5 +98,5 @@ func (h Home) Affinity() *corev1.VolumeNodeAffinity {
 
 // RestoreCommand returns the command that refills a claim whose node is gone.
 func RestoreCommand(namespace, claim string) string {
-	return fmt.Sprintf("cofferdam restore create --replace-lost --volume %s/%s", namespace, claim)
+	return fmt.Sprintf("cofferdam restore create %s %s %s/%s", option.ReplaceLost, option.Volume, namespace, claim)
 }

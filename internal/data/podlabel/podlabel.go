@@ -22,6 +22,7 @@ import (
 
 	"cofferdam.dev/cofferdam/internal/data/mover/mark"
 	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 const (
@@ -75,7 +76,7 @@ func Hint(refusal string) string {
 	if !strings.Contains(refusal, "denied") {
 		return ""
 	}
-	return "; if the policy asks for labels, give them with --mover-labels"
+	return fmt.Sprintf("; if the policy asks for labels, give them with %s", option.MoverLabels)
 }
 
 // Fit sets a pod's labels, and returns the refusal if no labels would do. Where admission cannot be asked, it

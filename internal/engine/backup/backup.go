@@ -20,6 +20,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/objects/archive"
 	"cofferdam.dev/cofferdam/internal/objects/policy"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
 
@@ -29,14 +30,14 @@ func Validate(backup *v1alpha1.Backup) error {
 		return err
 	}
 	if ttl := backup.Spec.TTL; ttl != nil && ttl.Duration < 0 {
-		return badinput.Errorf("--ttl is negative: %s", ttl.Duration)
+		return badinput.Errorf("%s is negative: %s", option.TTL, ttl.Duration)
 	}
 	spec := backup.Spec
 	if spec.Mover.PerNode < 0 {
 		return badinput.Errorf("the number of movers for each node cannot be %d", spec.Mover.PerNode)
 	}
 	if err := filetree.CheckExclusions(spec.ExcludedPaths...); err != nil {
-		return badinput.Errorf("--exclude-path: %w", err)
+		return badinput.Errorf("%s: %w", option.ExcludePath, err)
 	}
 	return cmp.Or(mover.CheckLabels(spec.Mover.Labels), policy.Validate(spec.Selection, spec.ScopedResources), policy.ValidateCapture(spec.VolumeCapture), hook.ValidateBackup(policy.NewHookScope, spec.Hooks))
 }

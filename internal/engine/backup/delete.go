@@ -22,6 +22,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/engine/catalog"
 	"cofferdam.dev/cofferdam/internal/engine/run"
 	"cofferdam.dev/cofferdam/internal/objects/archive"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
 
@@ -91,7 +92,7 @@ func deleteKept(ctx context.Context, env run.Env, stored *archive.Backup) (warni
 	case !original:
 		return []string{leftInCopy(stored.Record, kept)}, nil
 	case env.Cluster == nil:
-		return nil, badinput.Errorf("that needs the cluster that has them: pass --kubeconfig or set KUBECONFIG")
+		return nil, badinput.Errorf("that needs the cluster that has them: pass %s or set KUBECONFIG", option.Kubeconfig)
 	}
 	return csisnapshot.DeleteKept(ctx, env.Cluster, kept)
 }

@@ -17,6 +17,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/data/csisnapshot"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/objects/selection"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/progress"
 )
 
@@ -70,8 +71,8 @@ func (c *objectCapture) captureAll(ctx context.Context) (err error) {
 		}
 	}
 	if len(c.forbidden) > 0 {
-		return fmt.Errorf("missing RBAC: this user may not list %s; grant get and list, or leave them out with --exclude-resources",
-			badinput.Enumerate(c.forbidden))
+		return fmt.Errorf("missing RBAC: this user may not list %s; grant get and list, or leave them out with %s",
+			badinput.Enumerate(c.forbidden), option.ExcludeResources)
 	}
 	if c.captured == 0 {
 		return c.emptyError()
@@ -175,7 +176,7 @@ func (c *objectCapture) passOverEvents(resource kube.Resource) bool {
 		c.add(v1alpha1.ObjectResult{
 			ObjectRef: v1alpha1.ObjectRef{Resource: resource.String()},
 			Outcome:   v1alpha1.OutcomeSkipped, Reason: v1alpha1.ReasonTransient,
-			Message: "events are captured only when --include-resources names them",
+			Message: fmt.Sprintf("events are captured only when %s names them", option.IncludeResources),
 		})
 	}
 	return true

@@ -18,6 +18,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/objects/policy"
 	"cofferdam.dev/cofferdam/internal/objects/selection"
 	"cofferdam.dev/cofferdam/internal/objects/transform"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 const claimStateRule = "the claim's state"
@@ -152,7 +153,7 @@ func (c *objectCapture) planVolumes(ctx context.Context) (*plan, error) {
 }
 
 func (c *objectCapture) skipAll(p *plan) {
-	const flag = "--skip-volume-data"
+	flag := option.SkipVolumeData.String()
 	for _, v := range p.volumes {
 		v.skip(v1alpha1.ReasonNotRequested, flag, flag+" was given")
 	}

@@ -18,6 +18,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/data/provision"
 	"cofferdam.dev/cofferdam/internal/objects/policy"
 	"cofferdam.dev/cofferdam/internal/objects/selection"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 // snapshotPlanner decides the claims that may be snapshotted.
@@ -75,7 +76,7 @@ func (p *snapshotPlanner) checkDrivers(volumes []*volume) {
 		driver := strings.ToLower(strings.TrimSpace(pair.Driver))
 		// A location's defaults name drivers that most backups do not meet, so warn only of what looks like a typo.
 		if hint := badinput.Nearest(driver, drivers); hint != "" && !slices.Contains(drivers, driver) {
-			p.report.Warnings = append(p.report.Warnings, fmt.Sprintf("--snapshot-class: no volume of this backup has the driver %q%s", pair.Driver, hint))
+			p.report.Warnings = append(p.report.Warnings, fmt.Sprintf("%s: no volume of this backup has the driver %q%s", option.SnapshotClass, pair.Driver, hint))
 		}
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/engine/catalog"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/objects/policy"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/userfile"
 )
 
@@ -99,7 +100,7 @@ func (r *execution) readNamespaces(ctx context.Context) ([]kube.Object, error) {
 	}
 	names := slices.Compact(slices.Sorted(slices.Values(r.backup.Spec.IncludedNamespaces)))
 	if len(names) == 0 || strings.ContainsAny(strings.Join(names, ""), "*?[/%") {
-		return nil, fmt.Errorf("missing RBAC: %w; grant it, or name each namespace with --include-namespaces", err)
+		return nil, fmt.Errorf("missing RBAC: %w; grant it, or name each namespace with %s", err, option.IncludeNamespaces)
 	}
 	for _, name := range names {
 		namespace, err := r.env.Cluster.Get(ctx, kube.NamespacesPath+"/"+name)
@@ -107,7 +108,7 @@ func (r *execution) readNamespaces(ctx context.Context) ([]kube.Object, error) {
 		case apierrors.IsNotFound(err) && r.isScheduled():
 			continue // the filter names it
 		case apierrors.IsNotFound(err):
-			return nil, badinput.Errorf("--include-namespaces: the cluster has no namespace %q", name)
+			return nil, badinput.Errorf("%s: the cluster has no namespace %q", option.IncludeNamespaces, name)
 		case apierrors.IsForbidden(err):
 			return nil, fmt.Errorf("missing RBAC: %w", err)
 		case err != nil:
@@ -162,7 +163,7 @@ func (s *scope) reportUnavailableGroups(report *v1alpha1.Report) {
 			report.Objects = append(report.Objects, v1alpha1.ObjectResult{
 				ObjectRef: v1alpha1.ObjectRef{Resource: "*." + group},
 				Outcome:   v1alpha1.OutcomeFailed, Reason: v1alpha1.ReasonUnavailable,
-				Message: fmt.Sprintf("the API group %s does not answer; mend it, or leave it out with --exclude-resources '*.%[1]s'", group),
+				Message: fmt.Sprintf("the API group %s does not answer; mend it, or leave it out with %s '*.%[1]s'", group, option.ExcludeResources),
 			})
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 // ForRestore returns the backup that a spec's ScheduleName stands for. If clusters share the schedule's name,
@@ -33,11 +34,11 @@ func ForRestore(backups []*v1alpha1.Backup, spec v1alpha1.RestoreSpec, cluster s
 		for _, cluster := range clusters {
 			choices = append(choices, fmt.Sprintf("%s (of %s)", newest[cluster].Name, cluster))
 		}
-		return nil, badinput.Errorf("several clusters have a schedule %q: give --from-backup one of their newest, %s", spec.ScheduleName, badinput.Enumerate(choices))
+		return nil, badinput.Errorf("several clusters have a schedule %q: give %s one of their newest, %s", spec.ScheduleName, option.FromBackup, badinput.Enumerate(choices))
 	case len(own) > 0:
-		return nil, badinput.Errorf("schedule %q has no Completed backup; --allow-partially-failed takes one that lacks something", spec.ScheduleName)
+		return nil, badinput.Errorf("schedule %q has no Completed backup; %s takes one that lacks something", spec.ScheduleName, option.AllowPartiallyFailed)
 	case slices.ContainsFunc(backups, func(b *v1alpha1.Backup) bool { return b.Name == spec.ScheduleName }):
-		return nil, badinput.Errorf("%q is a backup, not a schedule: use --from-backup %[1]s", spec.ScheduleName)
+		return nil, badinput.Errorf("%q is a backup, not a schedule: use %s %[1]s", spec.ScheduleName, option.FromBackup)
 	}
 	return nil, badinput.Errorf("no backup was made by a schedule %q%s", spec.ScheduleName, badinput.Nearest(spec.ScheduleName, slices.Sorted(maps.Keys(series))))
 }
@@ -56,7 +57,7 @@ func Suggest(name string, backups []*v1alpha1.Backup, now time.Time) string {
 
 // SuggestSchedule is Suggest for a name that is known to be a Schedule's.
 func SuggestSchedule(name string, backups []*v1alpha1.Backup, now time.Time) string {
-	hint := fmt.Sprintf("; that is a schedule, and `restore create --from-schedule %s` takes its newest Completed backup", name)
+	hint := fmt.Sprintf("; that is a schedule, and `restore create %s %s` takes its newest Completed backup", option.FromSchedule, name)
 	if good := Candidates(BySchedule(backups)[Label(name)], now, IsGood); len(good) > 0 {
 		hint += ", " + good[0].Name
 	}

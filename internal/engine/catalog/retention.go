@@ -8,6 +8,7 @@ import (
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 // CalendarAnnotation marks a Backup whose Schedule had calendar rules, and whose TTL is therefore not the whole story.
@@ -58,7 +59,7 @@ func (v Verdict) withGrace(adopted, now time.Time) Verdict {
 func ValidateRetention(retention v1alpha1.Retention) error {
 	for _, rule := range rulesOf(retention) {
 		if rule.count < 0 {
-			return badinput.Errorf("--keep-%s is %d: it cannot be negative", rule.name, rule.count)
+			return badinput.Errorf("%s is %d: it cannot be negative", option.Keep(rule.name), rule.count)
 		}
 	}
 	return nil

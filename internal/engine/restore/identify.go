@@ -18,6 +18,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/engine/catalog"
 	"cofferdam.dev/cofferdam/internal/engine/restore/attempt"
 	"cofferdam.dev/cofferdam/internal/objects/archive"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
 
@@ -163,7 +164,7 @@ func (p *Plan) backupOfSchedule(ctx context.Context) (string, error) {
 		case record.Err != nil:
 			p.Warnings = append(p.Warnings, fmt.Sprintf("backup %s cannot be read, and was passed over: %v", b.Name, record.Err))
 		case err == nil && b.UID != newest.UID && catalog.ScheduleOf(b) == catalog.ScheduleOf(newest) && catalog.IsAhead(catalog.Started(b), time.Now()):
-			p.Warnings = append(p.Warnings, fmt.Sprintf("backup %s is dated in the future, and was passed over: if this machine's clock is wrong, use --from-backup", b.Name))
+			p.Warnings = append(p.Warnings, fmt.Sprintf("backup %s is dated in the future, and was passed over: if this machine's clock is wrong, use %s", b.Name, option.FromBackup))
 		}
 	}
 	switch {

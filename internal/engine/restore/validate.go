@@ -2,6 +2,7 @@ package restore
 
 import (
 	"cmp"
+	"fmt"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -12,6 +13,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/engine/restore/volumes"
 	"cofferdam.dev/cofferdam/internal/engine/run"
 	"cofferdam.dev/cofferdam/internal/objects/policy"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 // Validate checks what can be checked without a cluster or a repository.
@@ -24,22 +26,22 @@ func Validate(restore *v1alpha1.Restore) error {
 	}
 	switch policy := spec.ExistingResourcePolicy; {
 	case spec.BackupName == "" && spec.ScheduleName == "" && !replacesLost(spec):
-		return badinput.Errorf("name the backup with --from-backup or --from-schedule; cofferdam backup get lists them")
+		return badinput.Errorf("name the backup with %s or %s; cofferdam backup get lists them", option.FromBackup, option.FromSchedule)
 	case spec.BackupName != "" && spec.ScheduleName != "":
-		return badinput.Errorf("give --from-backup or --from-schedule, not both")
+		return badinput.Errorf("give %s or %s, not both", option.FromBackup, option.FromSchedule)
 	case policy != "" && policy != v1alpha1.ExistingResourceNone && policy != v1alpha1.ExistingResourceUpdate:
-		return badinput.Errorf("--existing-resource-policy is none or update, not %q", policy)
+		return badinput.Errorf("%s is none or update, not %q", option.ExistingResourcePolicy, policy)
 	case spec.MaxConcurrency < 0:
-		return badinput.Errorf("--max-concurrency is negative: %d", spec.MaxConcurrency)
+		return badinput.Errorf("%s is negative: %d", option.MaxConcurrency, spec.MaxConcurrency)
 	}
 	for _, mapping := range []struct {
 		flag  string
 		pairs map[string]string
 		check func(string) []string
 	}{
-		{"--namespace-mappings", spec.NamespaceMapping, validation.IsDNS1123Label},
-		{"--storage-class-mappings", spec.StorageClassMapping, validation.IsDNS1123Subdomain},
-		{"--image-mappings", spec.ImageMapping, checkImagePrefix},
+		{option.NamespaceMappings.String(), spec.NamespaceMapping, validation.IsDNS1123Label},
+		{option.StorageClassMappings.String(), spec.StorageClassMapping, validation.IsDNS1123Subdomain},
+		{option.ImageMappings.String(), spec.ImageMapping, checkImagePrefix},
 	} {
 		for from, to := range mapping.pairs {
 			for _, name := range []string{from, to} {
@@ -69,21 +71,21 @@ func validateInPlace(spec v1alpha1.RestoreSpec) error {
 	}
 	var clashes []string
 	for flag, set := range map[string]bool{
-		"--restore-volumes=false":    !volumes.RestoresSnapshots(spec),
-		"--skip-volume-data":         spec.SkipVolumeData,
-		"--reattach-volumes":         spec.ReattachVolumes,
-		"--existing-resource-policy": spec.ExistingResourcePolicy == v1alpha1.ExistingResourceUpdate,
-		"--storage-class-mappings":   len(spec.StorageClassMapping) > 0,
-		"--image-mappings":           len(spec.ImageMapping) > 0,
-		"hooks":                      len(spec.Hooks.Resources) > 0,
-		"resource modifiers":         spec.ResourceModifier != nil,
+		fmt.Sprintf("%s=false", option.RestoreVolumes): !volumes.RestoresSnapshots(spec),
+		option.SkipVolumeData.String():                 spec.SkipVolumeData,
+		option.ReattachVolumes.String():                spec.ReattachVolumes,
+		option.ExistingResourcePolicy.String():         spec.ExistingResourcePolicy == v1alpha1.ExistingResourceUpdate,
+		option.StorageClassMappings.String():           len(spec.StorageClassMapping) > 0,
+		option.ImageMappings.String():                  len(spec.ImageMapping) > 0,
+		"hooks":                                        len(spec.Hooks.Resources) > 0,
+		"resource modifiers":                           spec.ResourceModifier != nil,
 	} {
 		if set {
 			clashes = append(clashes, flag)
 		}
 	}
 	if len(clashes) > 0 {
-		return badinput.Errorf("--in-place restores data and no objects, so it does not go with %s", badinput.Enumerate(clashes))
+		return badinput.Errorf("%s restores data and no objects, so it does not go with %s", option.InPlace, badinput.Enumerate(clashes))
 	}
 	return nil
 }
@@ -97,19 +99,19 @@ func validateLost(spec v1alpha1.RestoreSpec) error {
 		return nil
 	}
 	if len(spec.InPlace.Paths)+len(spec.NamespaceMapping) > 0 {
-		return badinput.Errorf("--replace-lost refills whole claims under their own names, so it does not go with --path or --namespace-mappings")
+		return badinput.Errorf("%s refills whole claims under their own names, so it does not go with %s or %s", option.ReplaceLost, option.Path, option.NamespaceMappings)
 	}
 	if len(spec.InPlace.Volumes) == 0 {
-		return badinput.Errorf("name the claim to replace with --volume NS/CLAIM")
+		return badinput.Errorf("name the claim to replace with %s NS/CLAIM", option.Volume)
 	}
 	first, _, _ := strings.Cut(spec.InPlace.Volumes[0], "/")
 	for _, name := range spec.InPlace.Volumes {
 		namespace, claim, _ := strings.Cut(name, "/")
 		if len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Subdomain(claim)) > 0 {
-			return badinput.Errorf("--volume %q is not NS/CLAIM", name)
+			return badinput.Errorf("%s %q is not NS/CLAIM", option.Volume, name)
 		}
 		if namespace != first {
-			return badinput.Errorf("--replace-lost takes the claims of one namespace at a time, not of %s and %s", first, namespace)
+			return badinput.Errorf("%s takes the claims of one namespace at a time, not of %s and %s", option.ReplaceLost, first, namespace)
 		}
 	}
 	return nil

@@ -15,6 +15,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/engine/catalog"
 	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
 
@@ -102,11 +103,11 @@ func (b *Backup) Volume(ctx context.Context, name string) (v1alpha1.VolumeResult
 	}
 	switch {
 	case b.Record.Backup.Status.Directory != "":
-		err = badinput.Errorf("backup %q holds a directory, not claims: leave out --volume", backup)
+		err = badinput.Errorf("backup %q holds a directory, not claims: leave out %s", backup, option.Volume)
 	case len(names) == 0:
 		err = badinput.Errorf("backup %q has no volumes", backup)
 	case name == "":
-		err = badinput.Errorf("backup %q has several volumes: give `backup ls` or `backup extract` one of them with --volume: %s", backup, badinput.Enumerate(names))
+		err = badinput.Errorf("backup %q has several volumes: give `backup ls` or `backup extract` one of them with %s: %s", backup, option.Volume, badinput.Enumerate(names))
 	default:
 		err = badinput.Errorf("backup %q has no volume %q%s; it has %s", backup, name, badinput.Nearest(name, names), badinput.Enumerate(names))
 	}

@@ -10,6 +10,7 @@ import (
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/userfile"
 )
 
@@ -69,7 +70,7 @@ func (d *Document) CheckForRestore() error {
 		return badinput.Errorf("resource policy: volumePolicies are for backups; a restore takes each volume as it was captured")
 	}
 	if d != nil && d.hasResourceLists() {
-		return badinput.Errorf("resource policy: includeExcludePolicy is for backups; on a restore, use --include-resources and --exclude-resources")
+		return badinput.Errorf("resource policy: includeExcludePolicy is for backups; on a restore, use %s and %s", option.IncludeResources, option.ExcludeResources)
 	}
 	return nil
 }

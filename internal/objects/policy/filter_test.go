@@ -11,6 +11,7 @@ import (
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
+	_ "cofferdam.dev/cofferdam/internal/cli/flagname" // messages name flags
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/objects/policy"
 )

@@ -10,9 +10,8 @@ import (
 
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/option"
 )
-
-const orderFlag = "--ordered-resources"
 
 type objectName struct{ namespace, name string }
 
@@ -29,10 +28,10 @@ func NewOrder(ordered map[string]string, known []kube.Resource) (Order, error) {
 		word := strings.ToLower(strings.TrimSpace(key))
 		r, ok := resolveName(word, known)
 		if !ok {
-			return Order{}, badinput.Errorf("%s: no resource is called %q%s", orderFlag, word, nearestResource(word, known))
+			return Order{}, badinput.Errorf("%s: no resource is called %q%s", option.OrderedResources, word, nearestResource(word, known))
 		}
 		if order.Has(r) {
-			return Order{}, badinput.Errorf("%s: %s is given twice; join its lists", orderFlag, r)
+			return Order{}, badinput.Errorf("%s: %s is given twice; join its lists", option.OrderedResources, r)
 		}
 		ranks, err := parseRanks(r, ordered[key])
 		if err != nil {
@@ -54,12 +53,12 @@ func parseRanks(r kube.Resource, list string) (map[objectName]int, error) {
 			return nil, err
 		}
 		if _, ok := ranks[object]; ok {
-			return nil, badinput.Errorf("%s: %s lists %q twice", orderFlag, r, item)
+			return nil, badinput.Errorf("%s: %s lists %q twice", option.OrderedResources, r, item)
 		}
 		ranks[object] = len(ranks)
 	}
 	if len(ranks) == 0 {
-		return nil, badinput.Errorf("%s: %s lists no objects", orderFlag, r)
+		return nil, badinput.Errorf("%s: %s lists no objects", option.OrderedResources, r)
 	}
 	return ranks, nil
 }
@@ -68,13 +67,13 @@ func parseObjectName(r kube.Resource, item string) (objectName, error) {
 	namespace, name, hasSlash := strings.Cut(item, "/")
 	if !r.Namespaced {
 		if hasSlash {
-			return objectName{}, badinput.Errorf("%s: %s is cluster-scoped, so %q must be a bare name", orderFlag, r, item)
+			return objectName{}, badinput.Errorf("%s: %s is cluster-scoped, so %q must be a bare name", option.OrderedResources, r, item)
 		}
 		return objectName{name: item}, nil
 	}
 	namespace, name = strings.TrimSpace(namespace), strings.TrimSpace(name)
 	if namespace == "" || name == "" || strings.Contains(name, "/") {
-		return objectName{}, badinput.Errorf("%s: %s is namespaced, so %q must be namespace/name", orderFlag, r, item)
+		return objectName{}, badinput.Errorf("%s: %s is namespaced, so %q must be namespace/name", option.OrderedResources, r, item)
 	}
 	return objectName{strings.ToLower(namespace), name}, nil
 }
@@ -94,7 +93,7 @@ func WithoutUnknown(ordered map[string]string, known []kube.Resource) (rest map[
 	for _, key := range slices.Sorted(maps.Keys(ordered)) {
 		if _, ok := resolveName(strings.ToLower(strings.TrimSpace(key)), known); !ok {
 			delete(rest, key)
-			warnings = append(warnings, fmt.Sprintf("%s: no resource is called %q", orderFlag, key))
+			warnings = append(warnings, fmt.Sprintf("%s: no resource is called %q", option.OrderedResources, key))
 		}
 	}
 	return rest, warnings

@@ -6,6 +6,7 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 // resourceFilter chooses among resources, whichever set of flags described them.
@@ -72,7 +73,7 @@ func (r *resolver) resources(selection v1alpha1.Selection, scoped v1alpha1.Scope
 		return r.scopedResources(scoped, doc, allNamespaces), nil
 	}
 	if doc.hasResourceLists() {
-		return resourceFilter{}, badinput.Errorf("resource policy: includeExcludePolicy cannot be mixed with %s; use the cluster-scoped and namespace-scoped lists", unscopedFlags)
+		return resourceFilter{}, badinput.Errorf("resource policy: includeExcludePolicy cannot be mixed with %s; use the cluster-scoped and namespace-scoped lists", unscopedLists())
 	}
 	return r.unscopedResources(selection, allNamespaces), nil
 }
@@ -90,8 +91,8 @@ func (r *resolver) unscopedResources(selection v1alpha1.Selection, allNamespaces
 	}
 	for _, resource := range where(r.known.Resources, clusterScope.holds) {
 		if f.cluster.maxChoice != Selected && both.named(resource) && resource.String() != "namespaces" {
-			r.warnings = append(r.warnings, fmt.Sprintf("%s: %s is cluster-scoped; to take all of its objects, set --include-cluster-resources=true",
-				lists.included.source, resource))
+			r.warnings = append(r.warnings, fmt.Sprintf("%s: %s is cluster-scoped; to take all of its objects, set %s=true",
+				lists.included.source, resource, option.IncludeClusterResources))
 		}
 	}
 	return f

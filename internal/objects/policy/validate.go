@@ -2,32 +2,35 @@ package policy
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 // listPair is an include list and the exclude list that goes with it.
 type listPair struct{ included, excluded wordList }
 
-func flagPair(noun string, included, excluded []string) listPair {
-	return listPair{wordList{"--include-" + noun, included}, wordList{"--exclude-" + noun, excluded}}
-}
+func listOf(name option.Name, words []string) wordList { return wordList{name.String(), words} }
 
 func namespaceLists(s v1alpha1.Selection) listPair {
-	return flagPair("namespaces", s.IncludedNamespaces, s.ExcludedNamespaces)
+	return listPair{listOf(option.IncludeNamespaces, s.IncludedNamespaces), listOf(option.ExcludeNamespaces, s.ExcludedNamespaces)}
 }
 
 func resourceLists(s v1alpha1.Selection) listPair {
-	return flagPair("resources", s.IncludedResources, s.ExcludedResources)
+	return listPair{listOf(option.IncludeResources, s.IncludedResources), listOf(option.ExcludeResources, s.ExcludedResources)}
 }
 
 func scopedLists(s v1alpha1.ScopedResources) (namespaced, cluster listPair) {
-	return flagPair("namespace-scoped-resources", s.IncludedNamespaceScopedResources, s.ExcludedNamespaceScopedResources),
-		flagPair("cluster-scoped-resources", s.IncludedClusterScopedResources, s.ExcludedClusterScopedResources)
+	namespaced.included = listOf(option.IncludeNamespaceScopedResources, s.IncludedNamespaceScopedResources)
+	namespaced.excluded = listOf(option.ExcludeNamespaceScopedResources, s.ExcludedNamespaceScopedResources)
+	cluster.included = listOf(option.IncludeClusterScopedResources, s.IncludedClusterScopedResources)
+	cluster.excluded = listOf(option.ExcludeClusterScopedResources, s.ExcludedClusterScopedResources)
+	return namespaced, cluster
 }
 
 func (p listPair) empty() bool { return len(p.included.cleaned())+len(p.excluded.cleaned()) == 0 }
@@ -50,7 +53,9 @@ func (p listPair) validate() error {
 	return nil
 }
 
-const unscopedFlags = "--include-resources, --exclude-resources or --include-cluster-resources"
+func unscopedLists() string {
+	return fmt.Sprintf("%s, %s or %s", option.IncludeResources, option.ExcludeResources, option.IncludeClusterResources)
+}
 
 func usesUnscopedLists(s v1alpha1.Selection) bool {
 	return s.IncludeClusterResources != nil || !resourceLists(s).empty()
@@ -71,7 +76,7 @@ func Validate(selection v1alpha1.Selection, scoped v1alpha1.ScopedResources) err
 		}
 	}
 	if usesUnscopedLists(selection) && (!namespaced.empty() || !cluster.empty()) {
-		return badinput.Errorf("the cluster-scoped and namespace-scoped resource lists cannot be mixed with %s", unscopedFlags)
+		return badinput.Errorf("the cluster-scoped and namespace-scoped resource lists cannot be mixed with %s", unscopedLists())
 	}
 	if err := errors.Join(validateNamespaces(namespaces.included), validateNamespaces(namespaces.excluded)); err != nil {
 		return err

@@ -12,6 +12,7 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/kube/podindex"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 // Velero's pod annotations that list the volumes to include in, or exclude from, a live copy.
@@ -19,8 +20,6 @@ const (
 	OptInAnnotation  = "backup.velero.io/backup-volumes"
 	OptOutAnnotation = "backup.velero.io/backup-volumes-excludes"
 )
-
-const optOutFlag = "--default-volumes-to-fs-backup"
 
 // Way is how a volume's data should be captured.
 type Way int
@@ -70,21 +69,21 @@ func NewVolumeRules(capture v1alpha1.VolumeCapture, document *Document) VolumeRu
 // ValidateCapture rejects, as bad input, settings that cannot work.
 func ValidateCapture(capture v1alpha1.VolumeCapture) error {
 	if timeout := capture.CSISnapshotTimeout; timeout != nil && timeout.Duration < 0 {
-		return badinput.Errorf("--csi-snapshot-timeout is negative: %s", timeout.Duration)
+		return badinput.Errorf("%s is negative: %s", option.CSISnapshotTimeout, timeout.Duration)
 	}
 	if key := capture.VolumeGroupSnapshotLabelKey; key != "" && len(validation.IsQualifiedName(key)) > 0 {
-		return badinput.Errorf("--volume-group-label-key: %q cannot be the key of a label", key)
+		return badinput.Errorf("%s: %q cannot be the key of a label", option.VolumeGroupLabelKey, key)
 	}
 	seen := map[string]bool{}
 	for _, pair := range capture.SnapshotClasses {
 		driver, class := strings.ToLower(strings.TrimSpace(pair.Driver)), strings.ToLower(strings.TrimSpace(pair.Class))
 		switch {
 		case len(validation.IsDNS1123Subdomain(driver)) > 0:
-			return badinput.Errorf("--snapshot-class: %q cannot be the name of a CSI driver", pair.Driver)
+			return badinput.Errorf("%s: %q cannot be the name of a CSI driver", option.SnapshotClass, pair.Driver)
 		case len(validation.IsDNS1123Subdomain(class)) > 0:
-			return badinput.Errorf("--snapshot-class: %q cannot be the name of a VolumeSnapshotClass", pair.Class)
+			return badinput.Errorf("%s: %q cannot be the name of a VolumeSnapshotClass", option.SnapshotClass, pair.Class)
 		case seen[driver]:
-			return badinput.Errorf("--snapshot-class: driver %s is given twice", driver)
+			return badinput.Errorf("%s: driver %s is given twice", option.SnapshotClass, driver)
 		}
 		seen[driver] = true
 	}
@@ -139,7 +138,7 @@ func (r VolumeRules) ByPods(claim string, pods []*corev1.Pod) Verdict {
 	case r.snapshots:
 		return Verdict{Way: SnapshotOrCopyLive, Rule: "the default"}
 	}
-	return Verdict{Way: CopyLive, Rule: "--snapshot-volumes=false"}
+	return Verdict{Way: CopyLive, Rule: fmt.Sprintf("%s=false", option.SnapshotVolumes)}
 }
 
 // byAnnotations applies a pod's opt-in and opt-out annotations. It returns CopyLive, OptedOut or the zero Verdict.
@@ -150,7 +149,7 @@ func (r VolumeRules) byAnnotations(pod *corev1.Pod, volume string) Verdict {
 	case slices.Contains(listed(pod, OptInAnnotation), volume):
 		return Verdict{Way: CopyLive, Rule: "the opt-in annotation of pod " + pod.Name}
 	case r.optOut:
-		return Verdict{Way: CopyLive, Rule: optOutFlag}
+		return Verdict{Way: CopyLive, Rule: option.DefaultVolumesToFsBackup.String()}
 	}
 	return Verdict{}
 }
@@ -177,7 +176,7 @@ func (r VolumeRules) MayCopy(volumeType string) bool {
 func (r VolumeRules) ForPodVolume(pod *corev1.Pod, volume *corev1.Volume) (Verdict, bool) {
 	asked := r.byAnnotations(pod, volume.Name)
 	if slices.Contains(neverCopied, typeOf(&volume.VolumeSource)) {
-		return Verdict{Way: NotCopyable, Rule: asked.Rule}, asked.Way == CopyLive && asked.Rule != optOutFlag
+		return Verdict{Way: NotCopyable, Rule: asked.Rule}, asked.Way == CopyLive && asked.Rule != option.DefaultVolumesToFsBackup.String()
 	}
 	if verdict, matched := r.match(podVolumeFacts(&volume.VolumeSource)); matched {
 		return verdict, verdict.Way == CopyLive || asked.Way != 0

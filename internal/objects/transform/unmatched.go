@@ -9,6 +9,7 @@ import (
 
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 // Unmatched finds the mappings that apply to no object, as a mistyped one does.
@@ -49,11 +50,11 @@ func (u *Unmatched) seeImage(reference string) string {
 // Warnings describes each mapping that is still unmatched.
 func (u *Unmatched) Warnings() (warnings []string) {
 	for _, class := range u.classes {
-		warnings = append(warnings, fmt.Sprintf("--storage-class-mappings: no selected object has the class %q%s",
+		warnings = append(warnings, fmt.Sprintf("%s: no selected object has the class %q%s", option.StorageClassMappings,
 			class, badinput.Nearest(class, slices.Sorted(maps.Keys(u.seenClasses)))))
 	}
 	for _, prefix := range u.images {
-		warnings = append(warnings, fmt.Sprintf("--image-mappings: no selected object has an image with the prefix %q", prefix))
+		warnings = append(warnings, fmt.Sprintf("%s: no selected object has an image with the prefix %q", option.ImageMappings, prefix))
 	}
 	return warnings
 }

@@ -9,6 +9,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/engine/catalog"
 	"cofferdam.dev/cofferdam/internal/engine/restore/drill"
 	"cofferdam.dev/cofferdam/internal/engine/run"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/service"
 )
 
@@ -37,7 +38,7 @@ func (s *Service) resultOf(b *v1alpha1.Backup, report *v1alpha1.Report, err erro
 		return service.Result{}, service.ResumableError{Err: err}
 	}
 	if b.Status.Expiration != nil {
-		s.options.Observer.Noticef("Only an operator deletes a backup whose --ttl has ended. Without one, use cofferdam backup delete.")
+		s.options.Observer.Noticef("Only an operator deletes a backup whose %s has ended. Without one, use cofferdam backup delete.", option.TTL)
 	}
 	return service.Result{Name: b.Name, Status: b.Status.RunStatus, Report: report}, nil
 }

@@ -12,6 +12,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/engine/backup"
 	"cofferdam.dev/cofferdam/internal/engine/catalog"
 	"cofferdam.dev/cofferdam/internal/engine/run"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/service"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
@@ -115,7 +116,7 @@ func (s *Service) PlanExpiry(ctx context.Context, c service.Choice) (d service.D
 		switch {
 		case v.Keep:
 		case records[slices.Index(backups, v.Backup)].Copied:
-			v = v.Spared("it is a copy, which `repo copy --delete` removes along with its original")
+			v = v.Spared(fmt.Sprintf("it is a copy, which `repo copy %s` removes along with its original", option.Delete))
 		case leased(string(v.Backup.UID)):
 			v = v.Spared(catalog.BeingRead)
 		default:

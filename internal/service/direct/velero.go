@@ -9,6 +9,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/engine/restore"
 	"cofferdam.dev/cofferdam/internal/engine/restore/drill"
 	"cofferdam.dev/cofferdam/internal/engine/run"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/service"
 	"cofferdam.dev/cofferdam/internal/setup/install"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
@@ -148,7 +149,7 @@ func (v *Velero) pinBackup(ctx context.Context, spec *v1alpha1.RestoreSpec) erro
 		return nil
 	}
 	if spec.ScheduleName == "" {
-		return badinput.Errorf("name Velero's backup with --from-backup")
+		return badinput.Errorf("name Velero's backup with %s", option.FromBackup)
 	}
 	backups, err := v.ListBackups(ctx, service.Choice{})
 	if err != nil {

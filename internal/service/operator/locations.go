@@ -11,6 +11,7 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/engine/catalog"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/service"
 	"cofferdam.dev/cofferdam/internal/storage/location"
 )
@@ -71,17 +72,17 @@ func (o *Client) CheckCopyTo(ctx context.Context, l *v1alpha1.BackupStorageLocat
 		return nil // The copy's location is best made afterwards.
 	}
 	if err := location.CheckCopy(l, &list[at]); err != nil {
-		return fmt.Errorf("--copy-to: %w: %s", err, direction)
+		return fmt.Errorf("%s: %w: %s", option.CopyTo, err, direction)
 	}
 	if usual, err := location.Choose(list, ""); err == nil && usual.Name == name && !l.Spec.Default {
-		return badinput.Errorf("--copy-to: location %s is the default, and a copy takes no backups: %s", name, direction)
+		return badinput.Errorf("%s: location %s is the default, and a copy takes no backups: %s", option.CopyTo, name, direction)
 	}
 	return nil
 }
 
 func checkAccess(l *v1alpha1.BackupStorageLocation) error {
 	if l.Spec.AccessMode == v1alpha1.AccessReadOnly {
-		return badinput.Errorf("location %s is read-only: choose another with --storage-location, or change it with cofferdam backup-location set", l.Name)
+		return badinput.Errorf("location %s is read-only: choose another with %s, or change it with cofferdam backup-location set", l.Name, option.StorageLocation)
 	}
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/engine/run"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/service"
 	"cofferdam.dev/cofferdam/internal/setup/install"
 	"cofferdam.dev/cofferdam/internal/storage/location"
@@ -109,8 +110,8 @@ func (s *Service) InitRepository(ctx context.Context, _ repository.ObjectLock) (
 	if err != nil {
 		return repository.Location{}, err
 	}
-	return repository.Location{}, badinput.Errorf("the operator makes the repository of location %s itself, and finds it %s; for another, use cofferdam backup-location create, or give --repo",
-		l.Name, phaseOfLocation(l))
+	return repository.Location{}, badinput.Errorf("the operator makes the repository of location %s itself, and finds it %s; for another, use cofferdam backup-location create, or give %s",
+		l.Name, phaseOfLocation(l), option.Repo)
 }
 
 // OpenRepository implements service.Repositories.

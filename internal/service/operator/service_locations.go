@@ -7,6 +7,7 @@ import (
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/service"
 	"cofferdam.dev/cofferdam/internal/storage/location"
 )
@@ -33,7 +34,7 @@ func (s *Service) CreateLocation(ctx context.Context, l *v1alpha1.BackupStorageL
 	}
 	if options.Key == "" && l.Spec.EncryptionKey.Name == "" {
 		if options.Key, err = s.defaultLocationKey(ctx); err != nil {
-			return badinput.Errorf("no key: give --password-file or --encryption-key, as the default location's cannot be copied: %w", err)
+			return badinput.Errorf("no key: give %s or %s, as the default location's cannot be copied: %w", option.PasswordFile, option.EncryptionKey, err)
 		}
 	}
 	if options.Credentials == "" && l.Spec.Credential == nil && !options.OwnIdentity {
@@ -43,7 +44,7 @@ func (s *Service) CreateLocation(ctx context.Context, l *v1alpha1.BackupStorageL
 			options.Credentials, err = options.FindCredentials(ctx)
 		}
 		if err != nil {
-			return fmt.Errorf("%w; or give --credential, --secret-file or --no-secret", err)
+			return fmt.Errorf("%w; or give %s, %s or %s", err, option.Credential, option.SecretFile, option.NoSecret)
 		}
 	}
 	if err := s.client.SaveLocation(ctx, l, options.Secrets, func() error { return s.client.Locations.Create(ctx, l) }); err != nil {

@@ -17,6 +17,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/data/mover"
 	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 const (
@@ -27,7 +28,7 @@ const (
 )
 
 func (d *doctor) checkCluster(ctx context.Context) (answers bool) {
-	const remedy = "Check that `kubectl get namespaces` works with the same --kubeconfig and --kubecontext."
+	remedy := fmt.Sprintf("Check that `kubectl get namespaces` works with the same %s and %s.", option.Kubeconfig, option.Kubecontext)
 	found := d.of(Cluster, "")
 	cluster, err := d.Connect()
 	if err != nil {
@@ -115,7 +116,7 @@ func everything(verb string) *authorizationv1.ResourceAttributes {
 
 // checkOwnRights only warns, since a user may have all the rights that the backups of some namespaces need.
 func (d *doctor) checkOwnRights(ctx context.Context) {
-	const remedy = "Use an account with the ClusterRole cluster-admin, or narrow each run with --include-namespaces and --include-resources."
+	remedy := fmt.Sprintf("Use an account with the ClusterRole cluster-admin, or narrow each run with %s and %s.", option.IncludeNamespaces, option.IncludeResources)
 	found := d.of(Rights, "user")
 	admin, err := kube.May(ctx, d.cluster.Typed, everything("*"))
 	reader := admin

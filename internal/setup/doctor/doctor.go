@@ -10,6 +10,7 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/engine/run"
 	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/setup/install"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
@@ -142,14 +143,14 @@ func (d *doctor) checkDirect(ctx context.Context) {
 		d.checkOwnRights(ctx)
 	}
 	if d.Location != "" {
-		d.of(Location, d.Location).fail("Leave out --storage-location, or else --repo and COFFERDAM_REPO, and give the operator's namespace with -n.",
+		d.of(Location, d.Location).fail(fmt.Sprintf("Leave out %s, or else %s and COFFERDAM_REPO, and give the operator's namespace with -n.", option.StorageLocation, option.Repo),
 			"only the operator has locations, and this is direct mode")
 	}
 	config := d.Repo
 	if config.Location.IsZero() {
 		var err error
 		if config, err = d.DefaultRepo(); err != nil {
-			d.of(Bucket, "").fail("Give --repo or set COFFERDAM_REPO, or give the operator's namespace with -n.", "found no operator, and %v", err)
+			d.of(Bucket, "").fail(fmt.Sprintf("Give %s or set COFFERDAM_REPO, or give the operator's namespace with -n.", option.Repo), "found no operator, and %v", err)
 			return
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/setup/install"
 	"cofferdam.dev/cofferdam/internal/storage/location"
 )
@@ -33,7 +34,7 @@ func (d *doctor) findOperator(ctx context.Context) *install.Installation {
 
 func (d *doctor) checkOperator(ctx context.Context, operator *install.Installation) {
 	if len(d.DirectFlags) > 0 {
-		d.of(Operator, "settings").warn("Give --repo too, to check them in direct mode. `cofferdam install` changes the operator's.",
+		d.of(Operator, "settings").warn(fmt.Sprintf("Give %s too, to check them in direct mode. `cofferdam install` changes the operator's.", option.Repo),
 			"these were not used, as the operator has its own: %s", badinput.Enumerate(d.DirectFlags))
 	}
 	d.checkCRDs(ctx)
@@ -151,7 +152,7 @@ func (d *doctor) checkLocation(ctx context.Context, operator *install.Installati
 	case l.Status.Phase == v1alpha1.LocationAvailable && l.Status.RepositoryID == "" && original != "":
 		found.ok("%s", l.Status.Message)
 	case l.Status.Phase == v1alpha1.LocationAvailable && l.Status.Message != "":
-		found.warn("See the operator's log, and `cofferdam repo verify --storage-location "+l.Name+"`.", "it is available, but %s", l.Status.Message)
+		found.warn(fmt.Sprintf("See the operator's log, and `cofferdam repo verify %s ", option.StorageLocation)+l.Name+"`.", "it is available, but %s", l.Status.Message)
 	case l.Status.Phase == v1alpha1.LocationAvailable:
 		found.ok("the operator's pod opened it; backups in it: %d", l.Status.Backups)
 	default:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"strings"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/data/mover"
 	"cofferdam.dev/cofferdam/internal/engine/run"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 	"cofferdam.dev/cofferdam/internal/storage/store"
 )
@@ -71,12 +73,12 @@ func storeRemedy(err error, t target) string {
 	case t.location != "":
 		return "Give the location a publicUrl. Until then, commands read through the operator's pod, which is slower."
 	default:
-		return "Check the endpoint and the network. Give a private certificate authority with --cacert."
+		return fmt.Sprintf("Check the endpoint and the network. Give a private certificate authority with %s.", option.CACert)
 	}
 }
 
 func (d *doctor) checkKey(ctx context.Context, t target) *repository.Repository {
-	found, remedy := d.of(Key, t.location), "Give the key that the repository was made with, in --password-file or COFFERDAM_PASSWORD."
+	found, remedy := d.of(Key, t.location), fmt.Sprintf("Give the key that the repository was made with, in %s or COFFERDAM_PASSWORD.", option.PasswordFile)
 	if t.location != "" {
 		remedy = "Put the key that the repository was made with in the Secret that the location's encryptionKey names."
 	}
@@ -133,7 +135,7 @@ func (d *doctor) checkWriting(ctx context.Context, s store.Store, t target) {
 func (d *doctor) checkMover(ctx context.Context, t target) {
 	image, found := d.of(Image, t.location), d.of(Mover, t.location)
 	if t.env.Image == "" {
-		image.fail("Make one with `cofferdam image`, and give it with --image or COFFERDAM_IMAGE.", "none was given, so no volume data can be moved")
+		image.fail(fmt.Sprintf("Make one with `cofferdam image`, and give it with %s or COFFERDAM_IMAGE.", option.Image), "none was given, so no volume data can be moved")
 		found.skip("there is no image")
 		return
 	}
@@ -154,10 +156,10 @@ func (d *doctor) checkMover(ctx context.Context, t target) {
 	}
 	switch err := errors.Join(runner.Probe(ctx), runner.Close()); {
 	case errors.Is(err, mover.ErrImage):
-		image.fail("Push it with `cofferdam image --push` or load it on the nodes, and name its pull Secret if it needs one.", "%v", err)
+		image.fail(fmt.Sprintf("Push it with `cofferdam image %s` or load it on the nodes, and name its pull Secret if it needs one.", option.Push), "%v", err)
 		found.skip("the image cannot be used")
 	case err != nil:
-		found.fail("If pods reach the store at another address, give that with --pod-endpoint. "+
+		found.fail(fmt.Sprintf("If pods reach the store at another address, give that with %s. ", option.PodEndpoint)+
 			"Check the network policies, quotas and admission rules of namespace "+t.env.Namespace+".", "%v", err)
 	default:
 		image.ok("%s runs", t.env.Image)

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"context"
+	"fmt"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -10,6 +11,7 @@ import (
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 func (d *doctor) listSchedules(ctx context.Context) ([]v1alpha1.Schedule, error) {
@@ -46,7 +48,7 @@ func (d *doctor) checkSchedules(ctx context.Context) {
 			if last.Phase == v1alpha1.PhaseFailed {
 				status = Failed
 			}
-			found.is(status, "See `cofferdam backup describe "+last.Name+"`. Mend the cause, and run `cofferdam backup create --from-schedule "+s.Name+"`.",
+			found.is(status, fmt.Sprintf("See `cofferdam backup describe %s`. Mend the cause, and run `cofferdam backup create %s %s`.", last.Name, option.FromSchedule, s.Name),
 				"its last backup, %s, is %s: %s", last.Name, last.Phase, last.Message)
 		}
 	}

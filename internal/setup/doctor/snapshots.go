@@ -16,6 +16,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/engine/run"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/localvolume"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 const (
@@ -69,7 +70,7 @@ func (d *doctor) checkController(ctx context.Context) {
 	case err == nil:
 		found.ok("it answers")
 	case wait.Interrupted(err):
-		found.fail("Install or start external-snapshotter's snapshot controller, or back up with --snapshot-volumes=false.",
+		found.fail(fmt.Sprintf("Install or start external-snapshotter's snapshot controller, or back up with %s=false.", option.SnapshotVolumes),
 			"none answered within %s, so every snapshot would time out", d.Patience)
 	default:
 		found.skip(err.Error())

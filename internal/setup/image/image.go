@@ -23,6 +23,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
 	"cofferdam.dev/cofferdam/internal/badinput"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 // Entrypoint is where the image holds the binary.
@@ -87,7 +88,7 @@ func build(ctx context.Context, options Options) (v1.Image, error) {
 	if path == "" {
 		var err error
 		if path, err = os.Executable(); err != nil {
-			return nil, fmt.Errorf("find the running binary (or name one with --binary): %w", err)
+			return nil, fmt.Errorf("find the running binary (or name one with %s): %w", option.Binary, err)
 		}
 	}
 	binary, err := inspect(path)

@@ -32,6 +32,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"cofferdam.dev/cofferdam/internal/badinput"
+	_ "cofferdam.dev/cofferdam/internal/cli/flagname" // messages name flags
 	"cofferdam.dev/cofferdam/internal/setup/image"
 )
 

@@ -13,9 +13,12 @@ import (
 	"strings"
 
 	"cofferdam.dev/cofferdam/internal/badinput"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
-const buildHint = "build one with `CGO_ENABLED=0 GOOS=linux go build ./cmd/cofferdam` and pass it as --binary"
+func buildHint() string {
+	return fmt.Sprintf("build one with `CGO_ENABLED=0 GOOS=linux go build ./cmd/cofferdam` and pass it as %s", option.Binary)
+}
 
 // program is an executable and the files of this machine that it needs in order to start.
 type program struct {
@@ -32,13 +35,13 @@ func inspect(path string) (program, error) {
 		return program{}, badinput.Errorf("read the binary: %w", err)
 	}
 	if !info.Mode().IsRegular() {
-		return program{}, badinput.Errorf("%q is not a file: %s", path, buildHint)
+		return program{}, badinput.Errorf("%q is not a file: %s", path, buildHint())
 	}
 	file, err := elf.Open(path)
 	if errors.Is(err, fs.ErrPermission) {
 		return program{}, badinput.Errorf("read the binary: %w", err)
 	}
-	notLinux := badinput.Errorf("%q is not a Linux executable, which an image needs: %s", path, buildHint)
+	notLinux := badinput.Errorf("%q is not a Linux executable, which an image needs: %s", path, buildHint())
 	if err != nil {
 		return program{}, notLinux
 	}
@@ -48,13 +51,13 @@ func inspect(path string) (program, error) {
 	}
 	p := program{path: path, architecture: architectureOf(file), libraries: map[string]string{}}
 	if p.architecture == "" {
-		return program{}, badinput.Errorf("%q is built for %s, on which Kubernetes does not run: %s", path, file.Machine, buildHint)
+		return program{}, badinput.Errorf("%q is built for %s, on which Kubernetes does not run: %s", path, file.Machine, buildHint())
 	}
 	if p.loader, err = loaderOf(file); err == nil && p.loader != "" {
 		err = p.addLibraries(file, path)
 	}
 	if err != nil {
-		return program{}, badinput.Errorf("%q is dynamically linked, and %w; a static binary needs no libraries: %s", path, err, buildHint)
+		return program{}, badinput.Errorf("%q is dynamically linked, and %w; a static binary needs no libraries: %s", path, err, buildHint())
 	}
 	return p, nil
 }

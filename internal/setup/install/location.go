@@ -12,6 +12,7 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/data/mover"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/storage/location"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
@@ -73,10 +74,10 @@ func (p *OperatorPlan) resolveLocation(ctx context.Context, secrets bool) error 
 	case store.None:
 		return nil
 	case absent && p.installed != nil:
-		p.noticef("There is no location called %s, and no --repo to make it from: no setting of a location was applied.", location.DefaultName)
+		p.noticef("There is no location called %s, and no %s to make it from: no setting of a location was applied.", location.DefaultName, option.Repo)
 		return nil
 	case absent:
-		return badinput.Errorf("the operator needs a repository: give --repo or set COFFERDAM_REPO, or add --local-storage-only to install nothing but storage")
+		return badinput.Errorf("the operator needs a repository: give %s or set COFFERDAM_REPO, or add %s to install nothing but storage", option.Repo, option.LocalStorageOnly)
 	}
 	spec := p.keptLocation()
 	p.values.Location = spec
@@ -108,8 +109,8 @@ func (p *OperatorPlan) resolveDefault(spec *v1alpha1.BackupStorageLocationSpec) 
 	marked := slices.IndexFunc(p.otherLocations, func(l v1alpha1.BackupStorageLocation) bool { return l.Spec.Default })
 	switch spec.Default = marked < 0; {
 	case marked >= 0:
-		p.noticef("Location %s stays the default. To use this repository instead, run cofferdam backup-location set %s --default.",
-			p.otherLocations[marked].Name, location.DefaultName)
+		p.noticef("Location %s stays the default. To use this repository instead, run cofferdam backup-location set %s %s.",
+			p.otherLocations[marked].Name, location.DefaultName, option.Default)
 	case len(p.otherLocations) == 1:
 		p.noticef("Backups that name no location now go to location %s, and no longer to %s.", location.DefaultName, p.otherLocations[0].Name)
 	}
@@ -122,13 +123,13 @@ func (p *OperatorPlan) checkMove(spec *v1alpha1.BackupStorageLocationSpec) error
 		if p.installed == nil || !store.Implicit || len(p.otherLocations) == 0 {
 			return nil
 		}
-		return badinput.Errorf("COFFERDAM_REPO would add a location called %s beside the installed ones: unset it, or give --repo", location.DefaultName)
+		return badinput.Errorf("COFFERDAM_REPO would add a location called %s beside the installed ones: unset it, or give %s", location.DefaultName, option.Repo)
 	}
 	before, now := p.installedLocation.Spec.ObjectStorage, spec.ObjectStorage
 	switch {
 	case p.onInstalledServer(spec) && before.Bucket == now.Bucket && before.Prefix == now.Prefix:
 	case store.Implicit:
-		return badinput.Errorf("COFFERDAM_REPO is not where location %s is: unset it to stay, or give --repo to move", location.DefaultName)
+		return badinput.Errorf("COFFERDAM_REPO is not where location %s is: unset it to stay, or give %s to move", location.DefaultName, option.Repo)
 	default:
 		p.noticef("Location %s moves to %s. The backups in %s stay there.", location.DefaultName, store.Repo, path.Join(before.Bucket, before.Prefix))
 	}

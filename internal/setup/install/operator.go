@@ -17,6 +17,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/data/mover"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/localvolume"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 // OperatorOptions say how to install the operator. What they leave empty keeps its installed value.
@@ -123,7 +124,7 @@ func (p *OperatorPlan) checkNamespace(ctx context.Context) error {
 	if err := checkUnused(ctx, p.cluster.Typed, name); err != nil || p.options.AdoptNamespace {
 		return err
 	}
-	return badinput.Errorf("namespace %s was not made by Cofferdam: if it is meant for Cofferdam alone, add --adopt-namespace", name)
+	return badinput.Errorf("namespace %s was not made by Cofferdam: if it is meant for Cofferdam alone, add %s", name, option.AdoptNamespace)
 }
 
 func (p *OperatorPlan) resolve(ctx context.Context, secrets bool) (err error) {

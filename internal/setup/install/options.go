@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"cofferdam.dev/cofferdam/internal/badinput"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 // The defaults of LocalStorage.
@@ -54,12 +55,12 @@ type LocalStorage struct {
 func (o Options) Validate() error {
 	s := o.LocalStorage
 	return cmp.Or(checkImage(o.Image), checkNamespaceName(o.Namespace), checkReference(s.SnapshotterImage), checkPullSecrets(s.PullSecrets),
-		checkDriverName(s.driver()), checkDirectory("--local-storage-dir", s.Directory), checkDirectory("--kubelet-dir", s.KubeletDir))
+		checkDriverName(s.driver()), checkDirectory(option.LocalStorageDir.String(), s.Directory), checkDirectory(option.KubeletDir.String(), s.KubeletDir))
 }
 
 func checkImage(image string) error {
 	if image == "" {
-		return badinput.Errorf("name Cofferdam's image with --image or $COFFERDAM_IMAGE; cofferdam image makes one")
+		return badinput.Errorf("name Cofferdam's image with %s or $COFFERDAM_IMAGE; cofferdam image makes one", option.Image)
 	}
 	return checkReference(image)
 }
@@ -73,7 +74,7 @@ func checkReference(image string) error {
 
 func checkNamespaceName(name string) error {
 	if faults := validation.IsDNS1123Label(name); len(faults) > 0 {
-		return badinput.Errorf("--namespace %q: %s", name, faults[0])
+		return badinput.Errorf("%s %q: %s", option.Namespace, name, faults[0])
 	}
 	return nil
 }
@@ -81,7 +82,7 @@ func checkNamespaceName(name string) error {
 func checkPullSecrets(names []string) error {
 	for _, name := range names {
 		if faults := validation.IsDNS1123Subdomain(name); len(faults) > 0 {
-			return badinput.Errorf("--pull-secrets %q: %s", name, faults[0])
+			return badinput.Errorf("%s %q: %s", option.PullSecrets, name, faults[0])
 		}
 	}
 	return nil

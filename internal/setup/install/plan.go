@@ -19,6 +19,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/data/nodelocal"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/localvolume"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 const (
@@ -76,7 +77,7 @@ func planLocalStorage(ctx context.Context, cluster *kube.Cluster, options Option
 			return nil, err
 		}
 		if live != nil && !p.owns(live) {
-			return nil, badinput.Errorf("%s exists, and was not installed for driver %s: remove it, or choose another --local-storage-driver-name", m, p.LocalStorage.driver())
+			return nil, badinput.Errorf("%s exists, and was not installed for driver %s: remove it, or choose another %s", m, p.LocalStorage.driver(), option.LocalStorageDriverName)
 		}
 	}
 	return p, nil
@@ -120,15 +121,15 @@ func (p *Plan) settle(ctx context.Context, installed LocalStorage) error {
 			p.LocalStorage.Directory = dir
 		}
 		if chosen := p.LocalStorage.over(installed).Directory; chosen != dir {
-			return badinput.Errorf("volume %s is in %s, and the driver would not find it in %s: keep --local-storage-dir %[2]s, "+
-				"or install a second driver with --local-storage-driver-name", pv.Name, dir, chosen)
+			return badinput.Errorf("volume %s is in %s, and the driver would not find it in %s: keep %s %[2]s, "+
+				"or install a second driver with %s", pv.Name, dir, chosen, option.LocalStorageDir, option.LocalStorageDriverName)
 		}
 	}
 	if err := p.checkSnapshots(ctx, installed); err != nil {
 		return err
 	}
 	p.LocalStorage = p.LocalStorage.over(installed)
-	return checkDirectory("--local-storage-dir", p.LocalStorage.Directory)
+	return checkDirectory(option.LocalStorageDir.String(), p.LocalStorage.Directory)
 }
 
 // checkSnapshots keeps the driver from losing sight of snapshots, which do not record their directory.
@@ -146,10 +147,10 @@ func (p *Plan) checkSnapshots(ctx context.Context, installed LocalStorage) error
 		switch driver, _, _ := unstructured.NestedString(content.Object, "spec", "driver"); {
 		case driver != p.LocalStorage.driver():
 		case moved:
-			return badinput.Errorf("snapshot content %s is in %s: keep --local-storage-dir %[2]s, or delete the driver's snapshots first", content.GetName(), installed.Directory)
+			return badinput.Errorf("snapshot content %s is in %s: keep %s %[2]s, or delete the driver's snapshots first", content.GetName(), installed.Directory, option.LocalStorageDir)
 		default:
-			return badinput.Errorf("snapshot content %s is left from an earlier installation: name its directory with --local-storage-dir (by default it was %s)",
-				content.GetName(), DefaultDirectory)
+			return badinput.Errorf("snapshot content %s is left from an earlier installation: name its directory with %s (by default it was %s)",
+				content.GetName(), option.LocalStorageDir, DefaultDirectory)
 		}
 	}
 	return nil
@@ -179,11 +180,11 @@ func (p *Plan) owns(obj metav1.Object) bool {
 func (p *Plan) SnapshotsOff() string {
 	switch noImage := p.LocalStorage.SnapshotterImage == ""; {
 	case !p.snapshots.Snapshots && noImage:
-		return "the cluster has no VolumeSnapshot CRDs; add them and the snapshot controller, then install again with --snapshotter-image"
+		return fmt.Sprintf("the cluster has no VolumeSnapshot CRDs; add them and the snapshot controller, then install again with %s", option.SnapshotterImage)
 	case !p.snapshots.Snapshots:
 		return "the cluster has no VolumeSnapshot CRDs; add them and the snapshot controller, then install again"
 	case noImage:
-		return "no csi-snapshotter image was named; install again with --snapshotter-image"
+		return fmt.Sprintf("no csi-snapshotter image was named; install again with %s", option.SnapshotterImage)
 	}
 	return ""
 }

@@ -15,6 +15,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/data/mover/mark"
 	"cofferdam.dev/cofferdam/internal/objects/policy"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/storage/location"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 	"cofferdam.dev/cofferdam/internal/userfile"
@@ -53,7 +54,7 @@ type Credentials struct {
 
 func (c Credentials) validate() error {
 	if c.File != "" && c.Secret != nil || c.OwnIdentity && (c.File != "" || c.Secret != nil) {
-		return badinput.Errorf("give only one of --secret-file, --credential and --no-secret")
+		return badinput.Errorf("give only one of %s, %s and %s", option.SecretFile, option.Credential, option.NoSecret)
 	}
 	return nil
 }
@@ -92,13 +93,13 @@ func (p *OperatorPlan) resolveKey(ctx context.Context, spec *v1alpha1.BackupStor
 	p.key = cmp.Or(given.Text, stored)
 	switch {
 	case given.Secret != nil && stored == "":
-		return p.missingSecret("--encryption-key", *given.Secret)
+		return p.missingSecret(option.EncryptionKey.String(), *given.Secret)
 	case p.key == "":
-		return badinput.Errorf("no key: set COFFERDAM_PASSWORD, or give --password-file or --encryption-key; there is no default key")
+		return badinput.Errorf("no key: set COFFERDAM_PASSWORD, or give %s or %s; there is no default key", option.PasswordFile, option.EncryptionKey)
 	case p.key == stored:
 		return nil
 	case given.Secret != nil:
-		return badinput.Errorf("Secret %s holds another key than --password-file or COFFERDAM_PASSWORD: give only one", given.Secret.Name)
+		return badinput.Errorf("Secret %s holds another key than %s or COFFERDAM_PASSWORD: give only one", given.Secret.Name, option.PasswordFile)
 	}
 	if p.displacedKey, err = p.readSecret(ctx, ownKey); err != nil {
 		return err
@@ -107,7 +108,7 @@ func (p *OperatorPlan) resolveKey(ctx context.Context, spec *v1alpha1.BackupStor
 		p.displacedKey = ""
 	}
 	if (stored != "" || p.displacedKey != "") && !given.Replace {
-		return badinput.Errorf("the installation has another key than the one given, and it may be the only copy: give no key to keep it, or add --replace-key")
+		return badinput.Errorf("the installation has another key than the one given, and it may be the only copy: give no key to keep it, or add %s", option.ReplaceKey)
 	}
 	spec.EncryptionKey, p.values.Key = ownKey, p.key
 	return nil
@@ -146,7 +147,7 @@ func (p *OperatorPlan) resolveCredentials(ctx context.Context, spec *v1alpha1.Ba
 	case given.File != "":
 		spec.Credential, spec.Config.Profile = new(fileCredentials), store.profile()
 		if _, err := location.ParseCredentials(spec.Provider, spec.Config.Profile, given.File); err != nil {
-			return fmt.Errorf("--secret-file: %w", err)
+			return fmt.Errorf("%s: %w", option.SecretFile, err)
 		}
 		p.credentials = given.File
 	case store.Repo.IsZero(), kept && (spec.Credential == nil || *spec.Credential != environmentCredentials):
@@ -173,7 +174,7 @@ func (p *OperatorPlan) settleCredentials(ctx context.Context, spec *v1alpha1.Bac
 	case err != nil:
 		return err
 	case p.credentials == "" && stored == "" && p.cluster != nil && p.options.Credentials.Secret != nil:
-		return p.missingSecret("--credential", *spec.Credential)
+		return p.missingSecret(option.Credential.String(), *spec.Credential)
 	case p.credentials == "":
 		p.credentials = stored
 	case p.credentials != stored:
@@ -206,7 +207,7 @@ func (p *OperatorPlan) takeEnvironment(ctx context.Context, spec *v1alpha1.Backu
 		err = errTemporary
 	}
 	if err != nil {
-		return badinput.Errorf("credentials: %w; give lasting ones with --secret-file, or use workload identity with --no-secret and --sa-annotations", err)
+		return badinput.Errorf("credentials: %w; give lasting ones with %s, or use workload identity with %s and %s", err, option.SecretFile, option.NoSecret, option.SAAnnotations)
 	}
 	if p.credentials, err = location.CredentialsFile(config); err != nil {
 		return err

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"cofferdam.dev/cofferdam/internal/badinput"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 // Settings shape the operator. They are the chart's values of the same names, and hold no secret.
@@ -47,26 +48,26 @@ type Operator struct {
 // validate refuses now what the API server would refuse when half of the objects were in.
 func (s Settings) validate() error {
 	faults := slices.Concat(
-		apivalidation.ValidateAnnotations(s.ServiceAccountAnnotations, field.NewPath("--sa-annotations")),
-		apivalidation.ValidateAnnotations(s.PodAnnotations, field.NewPath("--pod-annotations")),
-		metavalidation.ValidateLabels(s.PodLabels, field.NewPath("--pod-labels")),
-		metavalidation.ValidateLabels(s.Operator.NodeSelector, field.NewPath("--operator-node-selector")),
+		apivalidation.ValidateAnnotations(s.ServiceAccountAnnotations, field.NewPath(option.SAAnnotations.String())),
+		apivalidation.ValidateAnnotations(s.PodAnnotations, field.NewPath(option.PodAnnotations.String())),
+		metavalidation.ValidateLabels(s.PodLabels, field.NewPath(option.PodLabels.String())),
+		metavalidation.ValidateLabels(s.Operator.NodeSelector, field.NewPath(option.OperatorNodeSelector.String())),
 	)
 	if len(faults) > 0 {
 		return badinput.Mark(faults[0])
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Operator.Env)) {
 		if len(validation.IsEnvVarName(name)) > 0 {
-			return badinput.Errorf("--operator-env: %q cannot name a variable", name)
+			return badinput.Errorf("%s: %q cannot name a variable", option.OperatorEnv, name)
 		}
 	}
 	if class := s.Operator.PriorityClassName; class != "" && len(validation.IsDNS1123Subdomain(class)) > 0 {
-		return badinput.Errorf("--operator-priority-class: %q cannot name a PriorityClass", class)
+		return badinput.Errorf("%s: %q cannot name a PriorityClass", option.OperatorPriorityClass, class)
 	}
 	if strings.ContainsFunc(s.ClusterName, func(r rune) bool { return r < ' ' }) {
-		return badinput.Errorf("--cluster-name holds a control character")
+		return badinput.Errorf("%s holds a control character", option.ClusterName)
 	}
-	return cmp.Or(checkImage(s.Image), checkPullSecrets(s.PullSecrets), checkDirectory("--kubelet-dir", s.KubeletDir))
+	return cmp.Or(checkImage(s.Image), checkPullSecrets(s.PullSecrets), checkDirectory(option.KubeletDir.String(), s.KubeletDir))
 }
 
 func checkResources(whose string, resources corev1.ResourceRequirements) error {

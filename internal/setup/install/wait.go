@@ -14,6 +14,7 @@ import (
 
 	"cofferdam.dev/cofferdam/internal/data/nodelocal"
 	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 const (
@@ -143,7 +144,7 @@ func (p *Plan) checkNodes(ctx context.Context, nodes []string) error {
 	}
 	for _, node := range nodes {
 		if !registered[node] {
-			return fmt.Errorf("the kubelet of node %s has not registered the driver (is --kubelet-dir %s right?)", node, p.LocalStorage.KubeletDir)
+			return fmt.Errorf("the kubelet of node %s has not registered the driver (is %s %s right?)", node, option.KubeletDir, p.LocalStorage.KubeletDir)
 		}
 		if !published[nodelocal.LabelValue(node)] {
 			return fmt.Errorf("node %s has not published its free space", node)

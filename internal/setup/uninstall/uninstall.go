@@ -15,6 +15,7 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/setup/install"
 	"cofferdam.dev/cofferdam/internal/storage/location"
 )
@@ -68,7 +69,7 @@ func NewPlan(ctx context.Context, cluster *kube.Cluster, options Options) (p *Pl
 	extras := options.DeleteKey || options.DeleteCRDs
 	if options.LocalStorageOnly || options.DriverName != "" && !options.LocalStorage {
 		if extras || options.LocalStorage {
-			return nil, badinput.Errorf("--local-storage, --delete-key and --delete-crds remove the operator, and so do not go with removing only local storage")
+			return nil, badinput.Errorf("%s, %s and %s remove the operator, and so do not go with removing only local storage", option.LocalStorage, option.DeleteKey, option.DeleteCRDs)
 		}
 		p.LocalStorage = true
 		return p, nil
@@ -89,8 +90,8 @@ func NewPlan(ctx context.Context, cluster *kube.Cluster, options Options) (p *Pl
 		}
 	case slices.Contains(homes, options.Namespace):
 	case len(homes) > 0:
-		return nil, badinput.Errorf("the operator is not in namespace %s, but is or was in %s: give that with -n, or remove local storage with --local-storage-only",
-			options.Namespace, badinput.Enumerate(homes))
+		return nil, badinput.Errorf("the operator is not in namespace %s, but is or was in %s: give that with -n, or remove local storage with %s",
+			options.Namespace, badinput.Enumerate(homes), option.LocalStorageOnly)
 	case !extras:
 		p.LocalStorage = true
 		return p, nil
@@ -120,7 +121,7 @@ func (p *Plan) checkCRDsUnused(ctx context.Context) error {
 		return fmt.Errorf("look for other operators: %w", err)
 	}
 	if len(operators.Items) > 0 {
-		return badinput.Errorf("--delete-crds: the operator in namespace %s needs them", operators.Items[0].Namespace)
+		return badinput.Errorf("%s: the operator in namespace %s needs them", option.DeleteCRDs, operators.Items[0].Namespace)
 	}
 	for _, resource := range []string{schedules, locations, backups, restores} {
 		objects, err := p.list(ctx, resource, "", metav1.ListOptions{FieldSelector: elsewhere, Limit: 1})
@@ -128,7 +129,7 @@ func (p *Plan) checkCRDsUnused(ctx context.Context) error {
 			return err
 		}
 		if len(objects) > 0 {
-			return badinput.Errorf("--delete-crds would delete the %s of namespace %s: remove those first", resource, objects[0].GetNamespace())
+			return badinput.Errorf("%s would delete the %s of namespace %s: remove those first", option.DeleteCRDs, resource, objects[0].GetNamespace())
 		}
 	}
 	return nil
@@ -194,7 +195,7 @@ func describeLocation(name string, object map[string]any) string {
 	if err != nil {
 		return text
 	}
-	return fmt.Sprintf("%s (%s, --encryption-key %s=%s, --default=%t)", text, url, l.Spec.EncryptionKey.Name, l.Spec.EncryptionKey.Key, l.Spec.Default)
+	return fmt.Sprintf("%s (%s, %s %s=%s, %s=%t)", text, url, option.EncryptionKey, l.Spec.EncryptionKey.Name, l.Spec.EncryptionKey.Key, option.Default, l.Spec.Default)
 }
 
 func (p *Plan) removeExtras(ctx context.Context) error {

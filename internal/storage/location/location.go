@@ -15,6 +15,7 @@ import (
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 	"cofferdam.dev/cofferdam/internal/userfile"
 )
@@ -124,7 +125,7 @@ func Choose(list []v1alpha1.BackupStorageLocation, name string) (*v1alpha1.Backu
 	switch {
 	case name != "":
 	case len(marked) > 1:
-		return nil, badinput.Errorf("several locations are the default (%s): leave one so, or give --storage-location", badinput.Enumerate(marked))
+		return nil, badinput.Errorf("several locations are the default (%s): leave one so, or give %s", badinput.Enumerate(marked), option.StorageLocation)
 	case len(marked) == 1:
 		name = marked[0]
 	case len(list) == 1:
@@ -134,7 +135,7 @@ func Choose(list []v1alpha1.BackupStorageLocation, name string) (*v1alpha1.Backu
 	case len(list) == 0:
 		return nil, badinput.Errorf("there is no BackupStorageLocation: make one with `cofferdam backup-location create`")
 	default:
-		return nil, badinput.Errorf("no location is the default: mark one, or give --storage-location with one of %s", badinput.Enumerate(names))
+		return nil, badinput.Errorf("no location is the default: mark one, or give %s with one of %s", option.StorageLocation, badinput.Enumerate(names))
 	}
 	if i := slices.Index(names, name); i >= 0 {
 		return &list[i], nil

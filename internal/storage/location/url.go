@@ -6,6 +6,7 @@ import (
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
 
@@ -49,7 +50,7 @@ func FromURL(l repository.Location) (v1alpha1.BackupStorageLocationSpec, error) 
 		return spec, err
 	}
 	if u.Query().Has("as-of") {
-		return spec, badinput.Errorf("a location cannot have as-of: give that URL to a command with --repo")
+		return spec, badinput.Errorf("a location cannot have as-of: give that URL to a command with %s", option.Repo)
 	}
 	for provider, scheme := range schemes {
 		if scheme == u.Scheme {

@@ -11,6 +11,7 @@ import (
 	"github.com/kopia/kopia/repo/blob"
 	"github.com/kopia/kopia/repo/content"
 
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/storage/repository/diskcache"
 	"cofferdam.dev/cofferdam/internal/storage/store"
 )
@@ -123,7 +124,7 @@ func (b *blobs) PutBlob(ctx context.Context, id blob.ID, data blob.Bytes, option
 		data = store.Locked{Data: data, Retention: b.lock.from(b.now())}
 	}
 	if err := b.store.Put(ctx, string(id), data); errors.Is(err, ErrFull) {
-		return blobError("write", id, fmt.Errorf("%w; `cofferdam backup delete` and `cofferdam repo prune --now` make room", err))
+		return blobError("write", id, fmt.Errorf("%w; `cofferdam backup delete` and `cofferdam repo prune %s` make room", err, option.Now))
 	} else if err != nil {
 		return blobError("write", id, err)
 	}

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 // BackupRecord says that a backup finished, and where it is.
@@ -184,7 +185,7 @@ func (r *Repository) prepareDeletion(ctx context.Context, kind recordKind, uid s
 		err = r.completeWitnesses(ctx)
 	}
 	if errors.Is(err, ErrFull) && kind == backupRecords {
-		return fmt.Errorf("%w, and deleting this backup takes a few KiB: `cofferdam repo prune --now --drop %s` deletes it and frees its space", ErrFull, rec.Name)
+		return fmt.Errorf("%w, and deleting this backup takes a few KiB: `cofferdam repo prune %s %s %s` deletes it and frees its space", ErrFull, option.Now, option.Drop, rec.Name)
 	}
 	return err
 }

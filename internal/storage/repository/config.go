@@ -13,6 +13,7 @@ import (
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/storage/store"
 )
 
@@ -89,9 +90,9 @@ func (c Config) now() time.Time {
 func (c Config) Validate() error {
 	switch {
 	case c.Location.IsZero() && c.Relay == nil:
-		return badinput.Errorf("no repository given: use --repo or COFFERDAM_REPO")
+		return badinput.Errorf("no repository given: use %s or COFFERDAM_REPO", option.Repo)
 	case strings.TrimSpace(c.Password) == "":
-		return badinput.Errorf("no key given, and there is no default: use --password-file or COFFERDAM_PASSWORD")
+		return badinput.Errorf("no key given, and there is no default: use %s or COFFERDAM_PASSWORD", option.PasswordFile)
 	case len(c.CABundle) > 0 && !x509.NewCertPool().AppendCertsFromPEM(c.CABundle):
 		return badinput.Errorf("the CA bundle holds no PEM certificate")
 	}

@@ -8,6 +8,7 @@ import (
 	"os"
 
 	"cofferdam.dev/cofferdam/internal/badinput"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/progress"
 	"cofferdam.dev/cofferdam/internal/storage/repository/diskcache"
 	"cofferdam.dev/cofferdam/internal/storage/repository/relay"
@@ -22,7 +23,7 @@ func connect(ctx context.Context, config Config) (store.Store, error) {
 	}
 	cached, err := withDiskCache(s, config)
 	if err != nil {
-		return nil, errors.Join(badinput.Errorf("cannot keep a cache (choose another --cache-dir): %w", err), s.Close())
+		return nil, errors.Join(badinput.Errorf("cannot keep a cache (choose another %s): %w", option.CacheDir, err), s.Close())
 	}
 	return cached, nil
 }

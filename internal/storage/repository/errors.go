@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/storage/store"
 )
 
@@ -26,8 +27,10 @@ var (
 	ErrSettingsLost       = errors.New("neither copy of the settings can be read, so the repository can only be read")
 )
 
-// errSettingsLost is ErrSettingsLost with the way out.
-var errSettingsLost = fmt.Errorf("%w: `cofferdam repo copy` makes one that can be written, with --lock-mode if this had object lock", ErrSettingsLost)
+// settingsLost is ErrSettingsLost with the way out.
+func settingsLost() error {
+	return fmt.Errorf("%w: `cofferdam repo copy` makes one that can be written, with %s if this had object lock", ErrSettingsLost, option.LockMode)
+}
 
 func corruptf(format string, args ...any) error {
 	return fmt.Errorf("%w: %w", ErrCorrupt, fmt.Errorf(format, args...))

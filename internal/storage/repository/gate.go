@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/storage/store"
 )
 
@@ -60,7 +61,7 @@ func (g *gatePass) pass(ctx context.Context) error {
 	err := r.checkSnapshots(ctx, g.snapshots...)
 	if errors.Is(err, ErrCorrupt) {
 		// Not ErrCorrupt, as no listed backup is damaged and another try can succeed.
-		return errors.New("`repo prune --now` may have deleted data that this run had reused, so run it again: " +
+		return errors.New(fmt.Sprintf("`repo prune %s` may have deleted data that this run had reused, so run it again: ", option.Now) +
 			strings.TrimPrefix(err.Error(), ErrCorrupt.Error()+": "))
 	}
 	return err

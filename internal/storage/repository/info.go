@@ -57,7 +57,7 @@ func (r *Maintenance) Info(ctx context.Context) (Info, error) {
 
 func (r *Maintenance) describeKeys(ctx context.Context, info *Info) error {
 	if r.keys.settingsLost && !r.config.Foreign {
-		info.Warnings = append(info.Warnings, errSettingsLost.Error())
+		info.Warnings = append(info.Warnings, settingsLost().Error())
 	}
 	faults, err := r.currentKeyFaults(ctx)
 	for _, fault := range faults {

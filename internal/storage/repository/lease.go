@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/storage/store"
 )
 
@@ -38,7 +39,7 @@ func (r *Repository) Lease(ctx context.Context, backupUID, reader string) (relea
 		return r.direct.Put(ctx, id, store.Bytes("in use"))
 	}
 	if err := renew(); err != nil {
-		warning = fmt.Sprintf("the backup's lease cannot be written, so do not delete the backup or run `cofferdam repo prune --now` until this has ended: %v", err)
+		warning = fmt.Sprintf("the backup's lease cannot be written, so do not delete the backup or run `cofferdam repo prune %s` until this has ended: %v", option.Now, err)
 	}
 	held, stop := context.WithCancel(ctx)
 	var renewing sync.WaitGroup

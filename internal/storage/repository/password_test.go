@@ -71,7 +71,7 @@ func TestBackupsOutliveBothCopiesOfTheSettings(t *testing.T) {
 			reading := open(t, config)
 			result, err := reading.Maintenance().Verify(ctx, VerifyOptions{})
 			require.NoError(t, err)
-			require.Equal(t, []Problem{{settingsBlob.id, errSettingsLost.Error()}}, result.Problems)
+			require.Equal(t, []Problem{{settingsBlob.id, settingsLost().Error()}}, result.Problems)
 			_, err = reading.Maintenance().CopyTo(ctx, to.config, CopyOptions{})
 			require.NoError(t, err)
 			r := open(t, to.config)

@@ -20,6 +20,7 @@ import (
 	"github.com/kopia/kopia/repo/format"
 	"golang.org/x/sync/semaphore"
 
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/storage/repository/chunker"
 	"cofferdam.dev/cofferdam/internal/storage/repository/diskcache"
 	"cofferdam.dev/cofferdam/internal/storage/repository/relay"
@@ -175,7 +176,7 @@ func (r *Repository) checkFormat(ctx context.Context, f *format.Manager) error {
 	case err != nil, r.config.ReadOnly:
 		return err
 	case r.keys.settingsLost:
-		return corruptf("%w", errSettingsLost)
+		return corruptf("%w", settingsLost())
 	case settings.IsRetentionEnabled() && r.config.Relay == nil && !r.config.Location.IsS3():
 		return fmt.Errorf("cannot write to it: it uses object lock, and is not in S3: %w", errors.ErrUnsupported)
 	case upgrade != nil || !f.GetCachedMutableParameters().EpochParameters.Enabled:
@@ -189,7 +190,7 @@ func explainOpen(ctx context.Context, config Config, err error) error {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
 	case errors.Is(err, format.ErrInvalidPassword):
-		return fmt.Errorf("%w for the repository at %s: check --password-file or COFFERDAM_PASSWORD", ErrWrongKey, config)
+		return fmt.Errorf("%w for the repository at %s: check %s or COFFERDAM_PASSWORD", ErrWrongKey, config, option.PasswordFile)
 	case errors.Is(err, blob.ErrBlobNotFound) && !config.Location.AsOf().IsZero():
 		return fmt.Errorf("%w at %s: check the location and the time, and that the bucket keeps versions", ErrNotInitialized, config)
 	case errors.Is(err, blob.ErrBlobNotFound):

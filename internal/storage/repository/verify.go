@@ -170,7 +170,7 @@ func (v *verification) checkKeys(ctx context.Context) error {
 		return nil
 	}
 	if v.repo.keys.settingsLost {
-		v.problem(settingsBlob.id, "%v", errSettingsLost)
+		v.problem(settingsBlob.id, "%v", settingsLost())
 	}
 	faults, err := v.repo.currentKeyFaults(ctx)
 	if err != nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	_ "cofferdam.dev/cofferdam/internal/cli/flagname" // messages name flags
 )
 
 func (w *world) removeBlobs(prefixes ...string) {

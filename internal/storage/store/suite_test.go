@@ -20,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"cofferdam.dev/cofferdam/internal/badinput"
+	_ "cofferdam.dev/cofferdam/internal/cli/flagname" // messages name flags
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 	"cofferdam.dev/cofferdam/internal/storage/repository/relay"
 	"cofferdam.dev/cofferdam/internal/storage/repository/repositorytest"

@@ -13,6 +13,8 @@ import (
 	"strings"
 	"time"
 	"unicode"
+
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 const (
@@ -97,7 +99,7 @@ func networkError(err error) error {
 	case err == nil, IsPermanent(err), errors.Is(err, context.Canceled):
 		return err
 	case errors.As(err, new(*tls.CertificateVerificationError)):
-		return Permanent(fmt.Errorf("the server is not trusted (for a private CA, use --cacert): %w", err))
+		return Permanent(fmt.Errorf("the server is not trusted (for a private CA, use %s): %w", option.CACert, err))
 	case errors.Is(err, http.ErrSchemeMismatch), errors.As(err, new(tls.RecordHeaderError)):
 		return Permanent(errors.New("the server does not speak TLS: its endpoint should start with http://"))
 	default:

@@ -33,8 +33,8 @@ var advice = map[string]string{
 	"loadaffinity":                   "the scheduler places movers; a location's mover.tolerations admit them to tainted nodes",
 	"cachepvc.residentthresholdinmb": "every mover gets a cache volume if there is a cache",
 	"privilegedfsbackup":             "not needed, as a mover gets the rights that its volume takes",
-	"podlabels":                      "give them to `cofferdam install --pod-labels`",
-	"podannotations":                 "give them to `cofferdam install --pod-annotations`",
+	"podlabels":                      "give them to `cofferdam install`, as its pod labels",
+	"podannotations":                 "give them to `cofferdam install`, as its pod annotations",
 }
 
 const encryptedAlready = "everything is encrypted before it is uploaded; set the bucket's default encryption if that is required too"

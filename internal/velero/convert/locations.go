@@ -12,6 +12,7 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/engine/catalog"
 	"cofferdam.dev/cofferdam/internal/engine/run"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/storage/location"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 	"cofferdam.dev/cofferdam/internal/userfile"
@@ -121,9 +122,9 @@ func (c *converter) addLocation(l veleroLocation) error {
 	}
 	subject := l.String()
 	c.notef(Check, subject, "its repository is %s, as Velero allows no other folder in its own; that bucket must exist, and the credentials must reach it", url)
-	command := fmt.Sprintf("cofferdam migrate backups --velero-repo '%s'", strings.ReplaceAll(externalURL(l).String(), "'", "%27"))
+	command := fmt.Sprintf("cofferdam migrate backups %s '%s'", option.VeleroRepo, strings.ReplaceAll(externalURL(l).String(), "'", "%27"))
 	if !ours.Spec.Default {
-		command += " --storage-location " + l.Name
+		command += fmt.Sprintf(" %s ", option.StorageLocation) + l.Name
 	}
 	c.notef(Check, subject, "copy its backups with: %s", command)
 	if ours.Spec.AccessMode == v1alpha1.AccessReadOnly {
@@ -134,8 +135,8 @@ func (c *converter) addLocation(l veleroLocation) error {
 	if ours.Spec.Credential == nil {
 		c.notef(Check, subject, "it has no credential, so Cofferdam's ServiceAccounts need the cloud identity that Velero's has")
 	}
-	c.notef(Check, subject, "it needs these Secrets in namespace %s: %s (--apply copies Velero's from a cluster; `cofferdam install` makes the key's)",
-		c.Namespace, strings.Join(location.SecretNames(ours.Spec), ", "))
+	c.notef(Check, subject, "it needs these Secrets in namespace %s: %s (%s copies Velero's from a cluster; `cofferdam install` makes the key's)",
+		c.Namespace, strings.Join(location.SecretNames(ours.Spec), ", "), option.Apply)
 	c.Locations = append(c.Locations, ours)
 	return nil
 }
@@ -160,7 +161,7 @@ func (c *converter) place(spec *v1alpha1.BackupStorageLocationSpec) error {
 		if err := c.placeAtRepo(spec); err != nil || !c.insideVeleroLocation(*spec) {
 			return err
 		}
-		return fmt.Errorf("--repo %s %s", c.Repo, insideVeleroMessage)
+		return fmt.Errorf("%s %s %s", option.Repo, c.Repo, insideVeleroMessage)
 	}
 	prefix := storage.Prefix
 	if storage.Prefix += ownSuffix; c.insideVeleroLocation(*spec) {
@@ -174,7 +175,7 @@ func (c *converter) placeAtRepo(spec *v1alpha1.BackupStorageLocationSpec) error 
 	if c.PodEndpoint != "" {
 		var err error
 		if inside, err = inside.WithEndpoint(c.PodEndpoint); err != nil {
-			return fmt.Errorf("--pod-endpoint: %w", err)
+			return fmt.Errorf("%s: %w", option.PodEndpoint, err)
 		}
 	}
 	given, err := location.FromURL(inside)

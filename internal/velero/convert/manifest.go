@@ -16,6 +16,7 @@ import (
 
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/userfile"
 )
 
@@ -41,7 +42,7 @@ func (m Manifest) groupKind() string {
 // FromCluster reads the configuration in Velero's namespace. It reads no Secret.
 func FromCluster(ctx context.Context, cluster *kube.Cluster, namespace string) (manifests []Manifest, err error) {
 	if len(validation.IsDNS1123Label(namespace)) > 0 {
-		return nil, badinput.Errorf("--velero-namespace: %q cannot be the name of a namespace", namespace)
+		return nil, badinput.Errorf("%s: %q cannot be the name of a namespace", option.VeleroNamespace, namespace)
 	}
 	isVeleros := false
 	for _, r := range []kube.Resource{
@@ -66,7 +67,7 @@ func FromCluster(ctx context.Context, cluster *kube.Cluster, namespace string) (
 		}
 	}
 	if !isVeleros {
-		return nil, badinput.Errorf("namespace %q has no storage location or Schedule of Velero's: name Velero's with --velero-namespace, or give files with -f", namespace)
+		return nil, badinput.Errorf("namespace %q has no storage location or Schedule of Velero's: name Velero's with %s, or give files with -f", namespace, option.VeleroNamespace)
 	}
 	return manifests, nil
 }

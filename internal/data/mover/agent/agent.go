@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"cofferdam.dev/cofferdam/internal/data/filetree"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
 
@@ -84,7 +85,7 @@ func readTask(path string) (Task, error) {
 	decoder.DisallowUnknownFields()
 	var task Task
 	if err := decoder.Decode(&task); err != nil {
-		return Task{}, fmt.Errorf("the mover cannot read its task (%w): use an --image made from this version of cofferdam", err)
+		return Task{}, fmt.Errorf("the mover cannot read its task (%w): use an %s made from this version of cofferdam", err, option.Image)
 	}
 	return task, nil
 }
@@ -186,7 +187,7 @@ func (t Task) transfer(ctx context.Context, repo *repository.Repository, progres
 		}
 		return result, unchanged()
 	default:
-		return filetree.Result{}, fmt.Errorf("unknown operation %q: use an --image made from this version of cofferdam", t.Operation)
+		return filetree.Result{}, fmt.Errorf("unknown operation %q: use an %s made from this version of cofferdam", t.Operation, option.Image)
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/engine/run"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/objects/archive"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/progress"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
@@ -120,7 +121,7 @@ func (a *Attempt) ExtractHint(saved v1alpha1.VolumeResult) string {
 	if saved.Snapshot == "" {
 		return ""
 	}
-	return fmt.Sprintf("; `cofferdam backup extract %s --volume %s --to DIR` gets its files", a.BackupName(), saved)
+	return fmt.Sprintf("; `cofferdam backup extract %s %s %s %s DIR` gets its files", a.BackupName(), option.Volume, saved, option.To)
 }
 
 // EarlierReport returns the report of the earlier attempt.

@@ -18,6 +18,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/engine/restore/volumes"
 	"cofferdam.dev/cofferdam/internal/engine/run"
 	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 // DisposableAnnotation is on a PersistentVolume whose storage is proven to be a drill's own. A new volume proves nothing,
@@ -70,7 +71,7 @@ func (d diskVetter) vet(ctx context.Context, claim *corev1.PersistentVolumeClaim
 	if !provision.WasMatched(disk) {
 		d.patch(ctx, name, fmt.Appendf(nil, `{"metadata":{"uid":%q},"spec":{"persistentVolumeReclaimPolicy":"Retain"}}`, disk.UID()))
 	}
-	return fmt.Errorf("its volume %s %s, so nothing was written there: choose another class with --storage-class-mappings", name, doubt)
+	return fmt.Errorf("its volume %s %s, so nothing was written there: choose another class with %s", name, doubt, option.StorageClassMappings)
 }
 
 func (d diskVetter) doubt(ctx context.Context, claim *corev1.PersistentVolumeClaim, disk kube.Object, inspect func() (agent.Storage, error)) (string, error) {

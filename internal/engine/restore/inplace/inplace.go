@@ -23,6 +23,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/engine/restore/volumes"
 	"cofferdam.dev/cofferdam/internal/engine/run"
 	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
 
@@ -87,7 +88,7 @@ func (r *Restorer) NarrowVolumes(ctx context.Context) error {
 			return err
 		}
 		if !slices.ContainsFunc(r.volumes.All, func(v *volumes.Volume) bool { return v.Saved.String() == name }) {
-			return badinput.Errorf("--volume %s is left out by the filters", name)
+			return badinput.Errorf("%s %s is left out by the filters", option.Volume, name)
 		}
 	}
 	if len(spec.Volumes) > 0 {
@@ -101,8 +102,8 @@ func (r *Restorer) needsCopy(saved v1alpha1.VolumeResult) error {
 	if saved.Pod != "" {
 		return badinput.Errorf("volume %s has no claim to restore into%s", saved, r.ExtractHint(saved))
 	}
-	return badinput.Errorf("--in-place and --replace-lost need a copy in the repository, and backup %q has only a kept snapshot of %s: "+
-		"restore it as a new claim, or use a backup that was made without --snapshot-move-data=false", r.BackupName(), saved)
+	return badinput.Errorf("%s and %s need a copy in the repository, and backup %q has only a kept snapshot of %s: "+
+		"restore it as a new claim, or use a backup that was made without %s=false", option.InPlace, option.ReplaceLost, r.BackupName(), saved, option.SnapshotMoveData)
 }
 
 // chooseInPlace narrows the volumes to those asked for, and checks that each can be restored.
@@ -120,9 +121,9 @@ func (r *Restorer) chooseInPlace(ctx context.Context) error {
 		case v.Saved.Snapshot == "":
 			v.SkipUncaptured()
 		case v.Live == nil:
-			return badinput.Errorf("--in-place needs claim %s, which the cluster lacks: restore it without --in-place, or choose others with --volume", v.Result)
+			return badinput.Errorf("%s needs claim %s, which the cluster lacks: restore it without %s, or choose others with %s", option.InPlace, v.Result, option.InPlace, option.Volume)
 		case v.Saved.Outcome == v1alpha1.OutcomeFailed && len(spec.Paths) == 0:
-			return badinput.Errorf("the backup lacks some files of %s (%s), and restoring all of it in place would delete them: choose files with --path", v.Saved, v.Saved.Message)
+			return badinput.Errorf("the backup lacks some files of %s (%s), and restoring all of it in place would delete them: choose files with %s", v.Saved, v.Saved.Message, option.Path)
 		default:
 			v.Fill, v.Saved.Outcome = true, v1alpha1.OutcomeCaptured
 		}
@@ -137,7 +138,7 @@ func (r *Restorer) chooseInPlace(ctx context.Context) error {
 func (r *Restorer) checkPaths(ctx context.Context, paths []string) error {
 	chosen := r.volumes.ToFill()
 	if len(paths) > 0 && len(chosen) > 1 {
-		return badinput.Errorf("--path needs one volume, and %d are selected: choose one with --volume", len(chosen))
+		return badinput.Errorf("%s needs one volume, and %d are selected: choose one with %s", option.Path, len(chosen), option.Volume)
 	}
 	if err := r.volumes.OpenRepos(ctx); err != nil {
 		return err
@@ -145,7 +146,7 @@ func (r *Restorer) checkPaths(ctx context.Context, paths []string) error {
 	for _, path := range paths {
 		v := chosen[0]
 		if v.Saved.Block {
-			return badinput.Errorf("--path does not apply to the block volume %s", v.Saved)
+			return badinput.Errorf("%s does not apply to the block volume %s", option.Path, v.Saved)
 		}
 		_, err := filetree.Measure(ctx, v.Repo, repository.SnapshotID(v.Saved.Snapshot), path)
 		if errors.Is(err, filetree.ErrNoSuchPath) {
@@ -244,7 +245,7 @@ func (r *Restorer) StartWorkloads(ctx context.Context, workloads *quiesce.Worklo
 	switch err := r.WaitFor(ctx, "starting workloads", workloads.Start); {
 	case errors.Is(err, quiesce.ErrRestarted):
 		for _, v := range chosen {
-			v.Fail("it may have been written to while it was restored, and --in-place fills it again: %v", err)
+			v.Fail("it may have been written to while it was restored, and %s fills it again: %v", option.InPlace, err)
 		}
 	case err != nil:
 		return fmt.Errorf("start %s again (running this restore again retries it): %w", names, err)

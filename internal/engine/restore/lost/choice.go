@@ -17,6 +17,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/engine/restore/volumes"
 	"cofferdam.dev/cofferdam/internal/engine/run"
 	"cofferdam.dev/cofferdam/internal/objects/archive"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
 
@@ -55,10 +56,10 @@ func ChooseBackup(ctx context.Context, env run.Env, spec *v1alpha1.RestoreSpec) 
 		}
 	}
 	if unreadable >= 0 {
-		return fmt.Errorf("backup %q, which may be the one to restore, cannot be read; choose one with --from-backup: %w", backups[unreadable].Name, records[unreadable].Err)
+		return fmt.Errorf("backup %q, which may be the one to restore, cannot be read; choose one with %s: %w", backups[unreadable].Name, option.FromBackup, records[unreadable].Err)
 	}
-	return badinput.Errorf("no backup of cluster %q has a copy of all the data of %s: name a backup with --from-backup",
-		env.ClusterName, badinput.Enumerate(spec.InPlace.Volumes))
+	return badinput.Errorf("no backup of cluster %q has a copy of all the data of %s: name a backup with %s",
+		env.ClusterName, badinput.Enumerate(spec.InPlace.Volumes), option.FromBackup)
 }
 
 // backupInProgress returns the backup from which a claim is being replaced, or "". A record
@@ -88,7 +89,7 @@ func hasVolumes(ctx context.Context, repo *repository.Repository, b *v1alpha1.Ba
 	}
 	report, err := backup.Report(ctx, false)
 	if err != nil {
-		return false, fmt.Errorf("read backup %q (choose another with --from-backup): %w", b.Name, err)
+		return false, fmt.Errorf("read backup %q (choose another with %s): %w", b.Name, option.FromBackup, err)
 	}
 	whole := map[string]bool{}
 	for _, volume := range report.Volumes {

@@ -26,6 +26,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/engine/restore/volumes"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/objects/transform"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 const (
@@ -166,21 +167,21 @@ func (r *Restorer) examine(ctx context.Context, l *volume) error {
 // if it is empty, which cannot be known of a raw volume.
 func checkForeign(claim *corev1.PersistentVolumeClaim) error {
 	if kube.IsBlock(claim.Spec.VolumeMode) {
-		return fmt.Errorf("something else has made the block claim %s/%s again, and it may hold new data: --in-place overwrites it", claim.Namespace, claim.Name)
+		return fmt.Errorf("something else has made the block claim %s/%s again, and it may hold new data: %s overwrites it", claim.Namespace, claim.Name, option.InPlace)
 	}
 	return nil
 }
 
 func (r *Restorer) examineOld(ctx context.Context, l *volume) error {
 	if l.Live == nil {
-		return badinput.Errorf("the cluster has no claim %s to replace: restore it without --replace-lost", l.Result)
+		return badinput.Errorf("the cluster has no claim %s to replace: restore it without %s", l.Result, option.ReplaceLost)
 	}
 	disk, home, gone, err := lostDisk(ctx, r.Cluster.Typed, l.Live)
 	switch {
 	case err != nil:
 		return err
 	case disk == nil:
-		return badinput.Errorf("claim %s has no volume of Cofferdam's node-local storage, so it cannot be shown to be lost; --in-place overwrites its data", l.Result)
+		return badinput.Errorf("claim %s has no volume of Cofferdam's node-local storage, so it cannot be shown to be lost; %s overwrites its data", l.Result, option.InPlace)
 	case !gone:
 		return badinput.Errorf("claim %s is not lost: node %s exists. If that node will never come back, run kubectl delete node %[2]s first", l.Result, home.Node)
 	}

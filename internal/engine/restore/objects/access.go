@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"cofferdam.dev/cofferdam/internal/badinput"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 // checkAccess turns missing RBAC into one message, before it can become half a restore.
@@ -31,8 +32,8 @@ func (r *Restorer) checkAccess(ctx context.Context) error {
 		return fmt.Errorf("check this user's permissions: %w", err)
 	}
 	if len(denied) > 0 {
-		return fmt.Errorf("missing RBAC: this user may not restore %s; grant get, create and patch, or leave them out with --exclude-resources",
-			badinput.Enumerate(denied))
+		return fmt.Errorf("missing RBAC: this user may not restore %s; grant get, create and patch, or leave them out with %s",
+			badinput.Enumerate(denied), option.ExcludeResources)
 	}
 	return nil
 }

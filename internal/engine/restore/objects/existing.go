@@ -15,9 +15,10 @@ import (
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/objects/objdiff"
 	"cofferdam.dev/cofferdam/internal/objects/transform"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
-const updateFlag = "--existing-resource-policy update"
+func updatePolicy() string { return fmt.Sprintf("%s update", option.ExistingResourcePolicy) }
 
 // meetExisting decides about an object that the target already has.
 func (r *Restorer) meetExisting(ctx context.Context, it *Item, d *Desired, live kube.Object) error {
@@ -119,12 +120,12 @@ func (r *Restorer) leave(it *Item, current, wanted *unstructured.Unstructured, f
 			return nil
 		}
 		it.Set(v1alpha1.OutcomeLeft, v1alpha1.ReasonNamespaceMapped,
-			"the binding exists and does not cover the mapped namespace; "+updateFlag+" adds its subjects")
+			"the binding exists and does not cover the mapped namespace; "+updatePolicy()+" adds its subjects")
 	case followsMapping:
 		it.Set(v1alpha1.OutcomeLeft, v1alpha1.ReasonNamespaceMapped,
-			"it exists and still refers to the original namespace; "+updateFlag+" points it at the mapped one")
+			"it exists and still refers to the original namespace; "+updatePolicy()+" points it at the mapped one")
 	default:
-		it.Set(v1alpha1.OutcomeLeft, v1alpha1.ReasonDiffers, "it differs from the backup and was left; "+updateFlag+" replaces it")
+		it.Set(v1alpha1.OutcomeLeft, v1alpha1.ReasonDiffers, "it differs from the backup and was left; "+updatePolicy()+" replaces it")
 	}
 	return r.noteDiff(it, current, wanted)
 }
@@ -135,7 +136,7 @@ func (r *Restorer) mergeAccount(ctx context.Context, it *Item, d *Desired, live 
 	const message = "what it lacked of the backup's secrets, labels and annotations was added"
 	merged := transform.MergeServiceAccount(current, wanted)
 	if !reflect.DeepEqual(merged.Object, wanted.Object) {
-		it.Warn("it also has values that the backup's lacks, which were left; %s replaces them", updateFlag)
+		it.Warn("it also has values that the backup's lacks, which were left; %s replaces them", updatePolicy())
 		return r.amend(ctx, it, live, current, merged, message)
 	}
 	live, err := r.update(ctx, it, live, current, merged, UnfinishedManager)

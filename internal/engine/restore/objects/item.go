@@ -15,6 +15,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/objects/objdiff"
 	"cofferdam.dev/cofferdam/internal/objects/selection"
 	"cofferdam.dev/cofferdam/internal/objects/transform"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 // kind is one resource of the backup, and how the target serves it.
@@ -168,8 +169,8 @@ func (c *contents) checkCollisions(mapping map[string]string) error {
 			continue
 		}
 		if other, taken := sources[it.Result.ObjectRef]; taken {
-			return badinput.Errorf("--namespace-mappings: namespaces %s and %s would both be restored to %s; choose one with --include-namespaces",
-				other, it.Key.Namespace, it.Result.ObjectRef)
+			return badinput.Errorf("%s: namespaces %s and %s would both be restored to %s; choose one with %s", option.NamespaceMappings,
+				other, it.Key.Namespace, it.Result.ObjectRef, option.IncludeNamespaces)
 		}
 		sources[it.Result.ObjectRef] = it.Key.Namespace
 	}

@@ -35,7 +35,7 @@ func (r *Restorer) reportLosses(context.Context) error {
 		}
 		if dropped := it.loss.Dropped; len(dropped) > 0 {
 			it.Fail(v1alpha1.ReasonDiffers, "the cluster stores it without %s: upgrade its CRD or the cluster and restore with %s, or remove that with a modifier",
-				badinput.Enumerate(dropped), updateFlag)
+				badinput.Enumerate(dropped), updatePolicy())
 		}
 	}
 	return nil

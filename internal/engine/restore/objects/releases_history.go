@@ -112,7 +112,7 @@ func (r *Restorer) meetHistory(ctx context.Context, rel *release) error {
 	switch {
 	case !update:
 		rel.current.Set(v1alpha1.OutcomeLeft, v1alpha1.ReasonDiffers, fmt.Sprintf(
-			"the cluster has revision %d of Helm release %s, which was left; %s adds the backup's after it", newest.Number, rel.name, updateFlag))
+			"the cluster has revision %d of Helm release %s, which was left; %s adds the backup's after it", newest.Number, rel.name, updatePolicy()))
 	case slices.Contains(same, rel.current):
 		rel.appendAs = newest.Number // an earlier restore has added it
 	default:

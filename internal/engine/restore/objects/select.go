@@ -15,6 +15,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/objects/policy"
 	"cofferdam.dev/cofferdam/internal/objects/selection"
 	"cofferdam.dev/cofferdam/internal/objects/transform"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/progress"
 	"cofferdam.dev/cofferdam/internal/userfile"
 )
@@ -47,7 +48,7 @@ func (r *Restorer) selectContents(ctx context.Context) error {
 	}
 	for from := range spec.NamespaceMapping {
 		if !slices.Contains(namespaces, from) {
-			return badinput.Errorf("--namespace-mappings: the backup has no namespace %q%s", from, badinput.Nearest(from, namespaces))
+			return badinput.Errorf("%s: the backup has no namespace %q%s", option.NamespaceMappings, from, badinput.Nearest(from, namespaces))
 		}
 	}
 	r.resources = withServed(resources, r.catalog)
@@ -130,7 +131,7 @@ func (r *Restorer) checkStorageClasses(ctx context.Context) error {
 			for _, class := range classes {
 				names = append(names, class.Name)
 			}
-			return badinput.Errorf("--storage-class-mappings: the cluster has no StorageClass %q%s", class, badinput.Nearest(class, names))
+			return badinput.Errorf("%s: the cluster has no StorageClass %q%s", option.StorageClassMappings, class, badinput.Nearest(class, names))
 		}
 		if kube.Fatal(ctx, err) {
 			return err

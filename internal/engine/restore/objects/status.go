@@ -12,6 +12,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/objects/policy"
 	"cofferdam.dev/cofferdam/internal/objects/transform"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 // statusAnnotation lets one object overrule the restore's choice.
@@ -30,13 +31,13 @@ func newStatusChoice(selection *v1alpha1.StatusSelection, known []kube.Resource)
 	}
 	if len(selection.IncludedResources) > 0 {
 		choice.included = new(policy.ResourceSet)
-		if *choice.included, err = policy.NewResourceSet("--status-include-resources", selection.IncludedResources, known); err != nil {
+		if *choice.included, err = policy.NewResourceSet(option.StatusIncludeResources.String(), selection.IncludedResources, known); err != nil {
 			return choice, err
 		}
 	}
 	if len(selection.ExcludedResources) > 0 {
 		choice.excluded = new(policy.ResourceSet)
-		*choice.excluded, choice.warnings, err = policy.NewExcludedResourceSet("--status-exclude-resources", selection.ExcludedResources, known)
+		*choice.excluded, choice.warnings, err = policy.NewExcludedResourceSet(option.StatusExcludeResources.String(), selection.ExcludedResources, known)
 	}
 	return choice, err
 }

@@ -20,6 +20,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/objects/selection"
 	"cofferdam.dev/cofferdam/internal/objects/transform"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 const noProvisioner = "kubernetes.io/no-provisioner"
@@ -126,11 +127,11 @@ func (s *storage) choose(v *Volume) {
 		v.volumeName, v.release = sameName.Name, sameName
 		v.Result.Warnings = append(v.Result.Warnings, "no other volume fits, so the claim has its old one, "+sameName.Name+", again")
 	case v.Fill:
-		v.Fail("no PersistentVolume fits the claim, and %s. Create a volume, map the class with --storage-class-mappings, "+
-			"or use the old volume %s with --reattach-volumes", describeClass(class, provisioner), v.oldName)
+		v.Fail("no PersistentVolume fits the claim, and %s. Create a volume, map the class with %s, "+
+			"or use the old volume %s with %s", describeClass(class, provisioner), option.StorageClassMappings, v.oldName, option.ReattachVolumes)
 	default:
-		v.Result.Warnings = append(v.Result.Warnings, fmt.Sprintf("the claim waits for a volume, since %s; --reattach-volumes gives it its old one, %s",
-			describeClass(class, provisioner), v.oldName))
+		v.Result.Warnings = append(v.Result.Warnings, fmt.Sprintf("the claim waits for a volume, since %s; %s gives it its old one, %s",
+			describeClass(class, provisioner), option.ReattachVolumes, v.oldName))
 	}
 	if v.Result.Outcome == v1alpha1.OutcomeSkipped {
 		v.Result.Message += ", so the claim gets an empty volume"
@@ -301,11 +302,11 @@ func (s *storage) chooseScratch(v *Volume) {
 	case !s.mayDispose:
 		v.Fail("a drill must patch and delete PersistentVolumes, to clean up after itself")
 	case provisioner == "" || provisioner == noProvisioner:
-		v.Fail("a drill needs a new volume for it, and %s: choose a class with --storage-class-mappings", describeClass(class, provisioner))
+		v.Fail("a drill needs a new volume for it, and %s: choose a class with %s", describeClass(class, provisioner), option.StorageClassMappings)
 	case s.sharesPath[class] != "":
-		v.Fail("the %s of StorageClass %s may give a drill the directory of the original: choose another class with --storage-class-mappings", s.sharesPath[class], class)
+		v.Fail("the %s of StorageClass %s may give a drill the directory of the original: choose another class with %s", s.sharesPath[class], class, option.StorageClassMappings)
 	case spare != "":
-		v.Fail("its claim would take the spare volume %s, which a drill must leave alone: choose another class with --storage-class-mappings", spare)
+		v.Fail("its claim would take the spare volume %s, which a drill must leave alone: choose another class with %s", spare, option.StorageClassMappings)
 	default:
 		v.Provisioned = true
 	}

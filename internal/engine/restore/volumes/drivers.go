@@ -2,7 +2,6 @@ package volumes
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,6 +10,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/objects/selection"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 // lacksDriver reports whether a CSI driver is sure not to run in the target, and not to come with the backup.
@@ -64,7 +64,7 @@ func (s *storage) checkDriver(ctx context.Context, v *Volume) {
 		// Such a provisioner registers nowhere, so it may be running all the same.
 		if v.Fill && !s.installed[driver] && len(s.objects.Contents.Providers) == 0 {
 			v.Result.Warnings = append(v.Result.Warnings, fmt.Sprintf(
-				"StorageClass %s comes from the backup, and nothing shows that its provisioner %s runs here: %s", class, driver, driverWayOut))
+				"StorageClass %s comes from the backup, and nothing shows that its provisioner %s runs here: %s", class, driver, driverWayOut()))
 		}
 		return
 	}
@@ -73,11 +73,13 @@ func (s *storage) checkDriver(ctx context.Context, v *Volume) {
 		v.driverless, v.Result.Warnings = true, append(v.Result.Warnings, "the claim waits for a volume, since "+cause)
 		return
 	}
-	v.Fail("%s: %s", cause, driverWayOut)
+	v.Fail("%s: %s", cause, driverWayOut())
 	s.missingDrivers = append(s.missingDrivers, cause)
 }
 
-const driverWayOut = "install it, or choose another class with --storage-class-mappings"
+func driverWayOut() string {
+	return fmt.Sprintf("install it, or choose another class with %s", option.StorageClassMappings)
+}
 
 // requireSomeDriver stops a restore in which no volume's data could come back for want of drivers.
 // If some can, only the others fail.
@@ -87,5 +89,5 @@ func (s *storage) requireSomeDriver() error {
 	}) {
 		return nil
 	}
-	return errors.New(badinput.Enumerate(s.missingDrivers) + ": " + driverWayOut + "; --skip-volume-data restores the rest")
+	return fmt.Errorf("%s: %s; %s restores the rest", badinput.Enumerate(s.missingDrivers), driverWayOut(), option.SkipVolumeData)
 }

@@ -18,6 +18,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/objects/selection"
 	"cofferdam.dev/cofferdam/internal/objects/transform"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
 
@@ -185,11 +186,11 @@ func (r *Restorer) Move(ctx context.Context, groups []mover.Group) error {
 		v.Result.Changes = outcome.Result.Changes // also of a restore that failed on the way
 		switch {
 		case errors.Is(outcome.Err, filetree.ErrNotEmpty) && r.Drill:
-			v.Fail("%v. Its class may have given it the storage of another claim, which was left alone: choose another with --storage-class-mappings", outcome.Err)
+			v.Fail("%v. Its class may have given it the storage of another claim, which was left alone: choose another with %s", outcome.Err, option.StorageClassMappings)
 		case errors.Is(outcome.Err, filetree.ErrNotEmpty) && v.untouched:
 			v.keepOldData()
 		case errors.Is(outcome.Err, filetree.ErrNotEmpty):
-			v.Fail("%v. Nothing was overwritten: --in-place replaces the data, and --skip-volume-data keeps it", outcome.Err)
+			v.Fail("%v. Nothing was overwritten: %s replaces the data, and %s keeps it", outcome.Err, option.InPlace, option.SkipVolumeData)
 		case outcome.Err != nil:
 			v.Fail("%s", r.explainFailure(outcome))
 			v.noteMountFailure(outcome)

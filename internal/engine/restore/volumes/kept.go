@@ -25,6 +25,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/engine/run"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/objects/transform"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 // refusalTimeout is how long a provisioner may go on saying that a snapshot does not exist.
@@ -48,11 +49,11 @@ func (s *storage) planClone(v *Volume) {
 	case v.Live != nil && (v.Live.Spec.DataSource == nil || v.Live.Annotations[transform.UnfilledAnnotation] != s.BackupName()):
 		v.Fail("an earlier restore left it unfilled, and only a new claim can be made from a kept snapshot: delete the claim, and restore again")
 	case v.Live == nil && !s.blind && provisioner == "":
-		v.Fail("its data is in a snapshot of driver %s, and %s: choose a class with --storage-class-mappings", driver, describeClass(class, ""))
+		v.Fail("its data is in a snapshot of driver %s, and %s: choose a class with %s", driver, describeClass(class, ""), option.StorageClassMappings)
 	case v.Live == nil && !s.blind && provisioner != driver && !migrated:
-		v.Fail("its data is in a snapshot of driver %s, but StorageClass %s is %s's: choose another with --storage-class-mappings", driver, class, provisioner)
+		v.Fail("its data is in a snapshot of driver %s, but StorageClass %s is %s's: choose another with %s", driver, class, provisioner, option.StorageClassMappings)
 	case spare != "":
-		v.Fail("its claim would be bound to the spare volume %s, not to a copy of its snapshot: reserve that volume, or choose another class with --storage-class-mappings", spare)
+		v.Fail("its claim would be bound to the spare volume %s, not to a copy of its snapshot: reserve that volume, or choose another class with %s", spare, option.StorageClassMappings)
 	default:
 		v.Provisioned = true
 		v.awaitsPod = !s.immediate[class] && csisnapshot.NodeOf(*v.Saved.Kept) == "" && (v.Live == nil || v.Live.Spec.VolumeName == "")

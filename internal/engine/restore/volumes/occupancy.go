@@ -13,6 +13,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/objects/selection"
 	"cofferdam.dev/cofferdam/internal/objects/transform"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 // deletionTimeout covers a pod's default grace period, after which its deleted claim goes.
@@ -40,7 +41,7 @@ func (r *Restorer) checkClaimsAreFree(ctx context.Context) error {
 		switch pod := users[namespace][v.Result.Claim]; {
 		case pod == "":
 		case v.Live != nil:
-			v.Fail("an earlier restore left it unfilled, and pod %s uses it now; --in-place stops the workload and fills it", pod)
+			v.Fail("an earlier restore left it unfilled, and pod %s uses it now; %s stops the workload and fills it", pod, option.InPlace)
 		default:
 			v.Fail("pod %s waits for this claim, and would start on it before it is filled: scale down or delete its workload, and restore again", pod)
 		}

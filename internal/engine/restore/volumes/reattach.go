@@ -18,6 +18,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/objects/selection"
 	"cofferdam.dev/cofferdam/internal/objects/transform"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 var (
@@ -89,7 +90,7 @@ func (v *Volume) explainNewDisk() {
 func (v *Volume) keepOldData() {
 	v.Set(v1alpha1.OutcomeSkipped, v1alpha1.ReasonNotRequested, "the claim has its old volume "+v.oldName+", as it is")
 	if v.Saved.Snapshot != "" {
-		v.Result.Message += "; --in-place replaces its data with the backup's"
+		v.Result.Message += fmt.Sprintf("; %s replaces its data with the backup's", option.InPlace)
 	}
 }
 

@@ -21,6 +21,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/objects/selection"
 	"cofferdam.dev/cofferdam/internal/objects/transform"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
 
@@ -176,7 +177,7 @@ func (r *Restorer) Plan(ctx context.Context) error {
 	for _, it := range r.objects.Contents.PendingOf(kube.PersistentVolumes) {
 		old := oldVolumes[it.Key.Name]
 		if !claimed[it.Key.Name] && old != nil && old.Annotations[kube.ProvisionedByAnnotation] != "" && !r.Restore.Spec.ReattachVolumes {
-			it.Set(v1alpha1.OutcomeSkipped, v1alpha1.ReasonNotRequested, "it is a provisioned disk whose claim is not being restored; --reattach-volumes restores it")
+			it.Set(v1alpha1.OutcomeSkipped, v1alpha1.ReasonNotRequested, fmt.Sprintf("it is a provisioned disk whose claim is not being restored; %s restores it", option.ReattachVolumes))
 		}
 	}
 	if err := r.storage.requireSomeDriver(); err != nil {
@@ -228,7 +229,7 @@ func (v *Volume) oldVolumeRule() transform.Skip {
 	case v.volumeName == v.oldName:
 		return transform.Skip{Reason: v1alpha1.ReasonNotRequested, Message: "the cluster has a volume of this name, which its claim gets"}
 	}
-	return transform.Skip{Reason: v1alpha1.ReasonProvisionedAnew, Message: "its claim gets another volume; --reattach-volumes restores this one"}
+	return transform.Skip{Reason: v1alpha1.ReasonProvisionedAnew, Message: fmt.Sprintf("its claim gets another volume; %s restores this one", option.ReattachVolumes)}
 }
 
 // ReadClaims starts a volume for each selected claim, and looks for the claim in the target.
@@ -290,9 +291,9 @@ func (r *Restorer) readOldVolumes(ctx context.Context) (map[string]*corev1.Persi
 func (r *Restorer) whyDeclined(saved v1alpha1.VolumeResult) string {
 	switch spec := r.Restore.Spec; {
 	case spec.SkipVolumeData:
-		return "--skip-volume-data was given"
+		return fmt.Sprintf("%s was given", option.SkipVolumeData)
 	case !RestoresSnapshots(spec) && saved.Method != v1alpha1.VolumeMethodLiveCopy:
-		return "--restore-volumes=false restores only live copies"
+		return fmt.Sprintf("%s=false restores only live copies", option.RestoreVolumes)
 	}
 	return ""
 }
@@ -309,7 +310,7 @@ func (r *Restorer) chooseData(v *Volume) {
 			v.Set(v1alpha1.OutcomeUnchanged, v1alpha1.ReasonClaimExists, "the claim was made after this restore first began, and is not marked as unfilled")
 			return
 		}
-		wayOut := "--in-place replaces it"
+		wayOut := fmt.Sprintf("%s replaces it", option.InPlace)
 		if v.IsKept() {
 			wayOut = "only a new claim can be made from a kept snapshot"
 		}
@@ -323,9 +324,9 @@ func (r *Restorer) chooseData(v *Volume) {
 	case v.IsKept():
 		v.Clone = true
 	case v.Live != nil:
-		v.Fail("an earlier restore left it unfilled, and this backup has no data for it; --skip-volume-data accepts it as it is")
+		v.Fail("an earlier restore left it unfilled, and this backup has no data for it; %s accepts it as it is", option.SkipVolumeData)
 	case v.Saved.Outcome == v1alpha1.OutcomeFailed:
-		v.FailUncaptured("; --skip-volume-data restores the claim empty")
+		v.FailUncaptured(fmt.Sprintf("; %s restores the claim empty", option.SkipVolumeData))
 	default:
 		v.SkipUncaptured()
 	}
