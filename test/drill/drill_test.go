@@ -241,7 +241,7 @@ func TestADrillFindsAFileThatDiffersAndSparesSharedStorage(t *testing.T) {
 func (s *shop) withoutRightsOnVolumes() string {
 	const role = `{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: $ns}, rules: [
   {apiGroups: ["*"], resources: ["*"], verbs: [get, list, watch]},
-  {apiGroups: ["*"], resources: [namespaces, networkpolicies, persistentvolumeclaims], verbs: ["*"]}]}`
+  {apiGroups: ["*"], resources: [namespaces, networkpolicies, persistentvolumeclaims, leases], verbs: ["*"]}]}`
 	s.kubectl(role, "create", "-f", "-")
 	s.kubectl("", "create", "clusterrolebinding", s.namespace, "--clusterrole", s.namespace, "--user", s.namespace)
 	s.t.Cleanup(func() {

@@ -15,7 +15,7 @@ import (
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/data/csisnapshot"
-	"cofferdam.dev/cofferdam/internal/data/mover"
+	"cofferdam.dev/cofferdam/internal/data/lease"
 	"cofferdam.dev/cofferdam/internal/engine/backup"
 	"cofferdam.dev/cofferdam/internal/engine/restore"
 	"cofferdam.dev/cofferdam/internal/engine/run"
@@ -174,7 +174,7 @@ func discardWhileAlive(t *testing.T, d drivers) {
 
 	t.Log("deleted by someone who looked for its record a moment too soon")
 	b, run = k.describe("late")
-	labels, _ := mover.MarkOf(run)
+	labels, _ := lease.MarkOf(run)
 	_, err = backup.Run(ctx, k.env(func(_ *http.Request, body string) {
 		if strings.Contains(body, confirming) {
 			deletion = csisnapshot.Abandon(ctx, deleter.Cluster, csisnapshot.Owner{Namespace: k.Home, Labels: labels}, true)

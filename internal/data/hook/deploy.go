@@ -7,11 +7,13 @@ import (
 	"strings"
 
 	batchv1 "k8s.io/api/batch/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"cofferdam.dev/cofferdam/internal/data/lease"
 	"cofferdam.dev/cofferdam/internal/data/mover/mark"
 	"cofferdam.dev/cofferdam/internal/data/podlabel"
 )
@@ -32,23 +34,25 @@ const (
 func execRole(guard string) string { return guard + "-exec" }
 
 // deploy makes the guard's objects. The store comes first, and lists or owns all the others.
-func (g *guard) deploy(ctx context.Context) error {
+func (g *guard) deploy(ctx context.Context, run lease.Ref) error {
 	// A creation that is cut short has an unknown result.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), removalTimeout)
 	defer cancel()
 	ours, create := g.config.Namespace, metav1.CreateOptions{}
 	object, err := g.hookStore.client.Create(ctx, &corev1.ConfigMap{ObjectMeta: g.meta(g.name), Data: map[string]string{
-		stateKey: storeOpen, runBeatKey: beatNow(), namespacesKey: strings.Join(g.namespaces, " "),
+		stateKey: storeOpen, leaseKey: run.String(), namespacesKey: strings.Join(g.namespaces, " "),
 	}}, create)
 	if err != nil {
 		return err
 	}
-	g.keepAlive(ctx)
+	g.listen(ctx)
 	owned := g.meta(g.name, metav1.OwnerReference{APIVersion: "v1", Kind: "ConfigMap", Name: g.name, UID: object.UID})
 	if _, err := g.client.CoreV1().ServiceAccounts(ours).Create(ctx, &corev1.ServiceAccount{ObjectMeta: owned}, create); err != nil {
 		return err
 	}
-	if err := g.grant(ctx, ours, owned, rule("", "configmaps", []string{g.name}, "get", "patch", "delete")); err != nil {
+	// It may read any Lease, since the store passes to whichever run cleans up after this one.
+	err = g.grant(ctx, ours, owned, rule("", "configmaps", []string{g.name}, "get", "patch", "delete"), rule(coordinationv1.GroupName, "leases", nil, "get"))
+	if err != nil {
 		return err
 	}
 	job := g.job(owned)
@@ -77,7 +81,7 @@ func Rehearse(ctx context.Context, config Config, sets []Set) error {
 	if config.Image == "" || len(podsWithPostHooks(sets)) == 0 {
 		return nil
 	}
-	r, err := newRunner(ctx, config)
+	r, err := newRunner(ctx, config, nil)
 	if err != nil {
 		return err
 	}

@@ -36,9 +36,9 @@ type guard struct {
 	name      string
 	hookStore hookStore
 	// pods has, by namespace, the names of the pods that it may exec into.
-	pods       map[string][]string
-	namespaces []string
-	stopBeats  context.CancelFunc
+	pods          map[string][]string
+	namespaces    []string
+	stopListening context.CancelFunc
 
 	mu sync.Mutex
 	// beat is the guard's last heartbeat, and heard when that was first seen.
@@ -49,7 +49,7 @@ type guard struct {
 func (r *Runner) newGuard(name string, pods []Pod) *guard {
 	client := r.exec.cluster.Typed
 	g := &guard{
-		config: r.config, client: client, name: name, pods: map[string][]string{}, stopBeats: func() {},
+		config: r.config, client: client, name: name, pods: map[string][]string{}, stopListening: func() {},
 		hookStore: hookStore{client.CoreV1().ConfigMaps(r.config.Namespace), name},
 	}
 	for _, pod := range pods {
@@ -59,11 +59,11 @@ func (r *Runner) newGuard(name string, pods []Pod) *guard {
 	return g
 }
 
-// keepAlive shows the guard that the run lives, until the guard is closed.
-func (g *guard) keepAlive(ctx context.Context) {
-	ctx, g.stopBeats = context.WithCancel(context.WithoutCancel(ctx))
+// listen follows the guard's heartbeat, until the guard is closed.
+func (g *guard) listen(ctx context.Context) {
+	ctx, g.stopListening = context.WithCancel(context.WithoutCancel(ctx))
 	go wait.UntilWithContext(ctx, func(ctx context.Context) {
-		if object, err := g.hookStore.beat(ctx, runBeatKey); err == nil {
+		if object, err := g.hookStore.read(ctx); err == nil {
 			g.hear(object)
 		}
 	}, beatInterval)
@@ -154,7 +154,7 @@ func (g *guard) obstacle(ctx context.Context) (kind, detail string) {
 
 // close removes the guard, unless it still has post hooks to run.
 func (g *guard) close(ctx context.Context) error {
-	g.stopBeats()
+	g.stopListening()
 	ctx = context.WithoutCancel(ctx)
 	object, err := g.hookStore.read(ctx)
 	switch {
@@ -173,7 +173,7 @@ func (g *guard) close(ctx context.Context) error {
 
 // remove deletes the guard's objects, and last the store through which a later run would find them.
 func (g *guard) remove(ctx context.Context) error {
-	g.stopBeats()
+	g.stopListening()
 	ctx, cancel := context.WithTimeout(ctx, removalTimeout)
 	defer cancel()
 	ours, rbac, now := g.config.Namespace, g.client.RbacV1(), metav1.DeleteOptions{}

@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/data/lease"
 	"cofferdam.dev/cofferdam/internal/data/mover/mark"
 	"cofferdam.dev/cofferdam/internal/kube"
 )
@@ -49,6 +50,7 @@ func keepInCluster(ctx context.Context, namespace, name string, log *slog.Logger
 	}
 	k := &guardProcess{
 		Executor: NewExecutor(ctx, cluster, log), hookStore: hookStore{cluster.Typed.CoreV1().ConfigMaps(namespace), name},
+		run: lease.Observer{Client: cluster.Typed},
 	}
 	defer k.Close()
 	return k.keep(ctx)
@@ -62,7 +64,7 @@ type guardProcess struct {
 	// authorized counts the namespaces in which its rights have been seen to work.
 	authorized int
 	lastBeat   time.Time
-	run        changeTimer
+	run        lease.Observer
 	pending    map[string]*changeTimer
 	// running has the keys of the entries that this process has taken.
 	running sync.Map
@@ -77,9 +79,7 @@ func (k *guardProcess) keep(ctx context.Context) error {
 			return nil
 		case err != nil && !heard && time.Since(began) > heartbeatTimeout:
 			return fmt.Errorf("read the record of owed hooks from the API server: %w", err)
-		case err != nil:
-			k.run = changeTimer{} // the run cannot show itself either while the API server is away
-		default:
+		case err == nil:
 			heard = true
 			if done, err := k.review(ctx, object); done {
 				return nil
@@ -94,7 +94,9 @@ func (k *guardProcess) keep(ctx context.Context) error {
 }
 
 func (k *guardProcess) review(ctx context.Context, object *corev1.ConfigMap) (done bool, err error) {
-	dead := k.run.see(object.Data[runBeatKey]) > heartbeatTimeout
+	// Deadlines are enforced even if the Lease cannot be read.
+	state, leaseErr := k.run.Look(ctx, lease.ParseRef(object.Data[leaseKey]))
+	dead := state.Dead()
 	pending := pendingIn(object)
 	if len(pending) == 0 && (dead || object.Data[stateKey] != storeOpen) {
 		err := k.leave(ctx, object)
@@ -110,6 +112,9 @@ func (k *guardProcess) review(ctx context.Context, object *corev1.ConfigMap) (do
 		}
 	}
 	k.pending = ages
+	if leaseErr != nil {
+		return false, fmt.Errorf("read the run's Lease: %w", leaseErr) // a guard that cannot see the run die is not ready
+	}
 	return false, k.showReady(ctx, namespacesOf(object))
 }
 
@@ -176,7 +181,7 @@ func (k *guardProcess) showReady(ctx context.Context, namespaces []string) error
 		return nil
 	}
 	k.lastBeat = time.Now()
-	_, err := k.hookStore.beat(ctx, guardBeatKey)
+	_, err := k.hookStore.patch(ctx, patchOperation{"add", "/data/" + guardBeatKey, k.lastBeat.UTC().Format(time.RFC3339Nano)})
 	return err
 }
 

@@ -18,7 +18,7 @@ func TestWhatComesLateIsStillUndone(t *testing.T) {
 	s := &stage{Cluster: c, t: t, config: Config{REST: c.REST, Namespace: c.NamespaceName(t), Image: testenv.Image(t)}}
 	s.pod = s.gatedPod(c.Namespace(t), "app")
 	var err error
-	s.runner, err = Start(t.Context(), s.config, s.diarists(""))
+	s.runner, err = Start(t.Context(), s.config, s.newLease(s.config.Run), s.diarists(""))
 	require.NoError(t, err)
 
 	s.aTakeoverLeavesAnUnreachablePodToTheGuard()
@@ -33,7 +33,7 @@ func (s *stage) aTakeoverLeavesAnUnreachablePodToTheGuard() {
 	object, err := first.hookStore.read(ctx)
 	require.NoError(s.t, err)
 
-	require.NoError(s.t, s.runner.takeOver(ctx, s.runner.newGuard(first.name, nil), object, object.Data[guardBeatKey]))
+	require.NoError(s.t, s.runner.takeOver(ctx, s.runner.newGuard(first.name, nil), object))
 	require.Len(s.t, s.pending(), 1)
 
 	s.pod = s.ungate(s.pod)

@@ -17,6 +17,7 @@ import (
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
+	"cofferdam.dev/cofferdam/internal/data/lease"
 	"cofferdam.dev/cofferdam/internal/data/mover"
 	"cofferdam.dev/cofferdam/internal/data/podlabel"
 	"cofferdam.dev/cofferdam/internal/kube"
@@ -50,6 +51,7 @@ func (c Config) runName() string { return c.Run.Kind + "/" + c.Run.Name }
 type Runner struct {
 	config Config
 	exec   *Executor
+	lease  *lease.Lease
 	// guarded are the pods in which the guard may run post hooks. With none, there is no guard.
 	guarded []Pod
 
@@ -63,7 +65,7 @@ type Runner struct {
 	closeErr   error
 }
 
-func newRunner(ctx context.Context, config Config) (*Runner, error) {
+func newRunner(ctx context.Context, config Config, held *lease.Lease) (*Runner, error) {
 	config.Namespace = cmp.Or(config.Namespace, mover.DefaultNamespace)
 	config.Image = strings.TrimSpace(config.Image)
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
@@ -71,13 +73,13 @@ func newRunner(ctx context.Context, config Config) (*Runner, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Runner{config: config, exec: NewExecutor(ctx, cluster, config.Log)}, nil
+	return &Runner{config: config, lease: held, exec: NewExecutor(ctx, cluster, config.Log)}, nil
 }
 
-// Start prepares to run the hooks of all of a backup's pods. If any could be left frozen, it
-// runs the post hooks that an earlier attempt left pending, and waits until a guard is ready in the cluster.
-func Start(ctx context.Context, config Config, sets []Set) (*Runner, error) {
-	r, err := newRunner(ctx, config)
+// Start prepares to run the hooks of all of a backup's pods. If any could be left frozen, it acquires the run's
+// Lease, runs the post hooks that an earlier attempt left pending, and waits until a guard is ready in the cluster.
+func Start(ctx context.Context, config Config, held *lease.Lease, sets []Set) (*Runner, error) {
+	r, err := newRunner(ctx, config, held)
 	if err != nil {
 		return nil, err
 	}
@@ -111,6 +113,9 @@ func (r *Runner) begin(ctx context.Context) error {
 	if err := mover.EnsureNamespace(ctx, r.exec.cluster.Typed, r.config.Namespace); err != nil {
 		return err
 	}
+	if err := r.lease.Acquire(ctx); err != nil {
+		return guardError(err)
+	}
 	if err := r.settleEarlier(ctx); err != nil {
 		return err
 	}
@@ -123,6 +128,9 @@ func (r *Runner) begin(ctx context.Context) error {
 func (r *Runner) readyGuard(ctx context.Context) (*guard, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if r.lease.Held().Err() != nil {
+		return nil, lease.ErrTakenOver
+	}
 	if r.guard != nil {
 		if err := r.guard.awaitReady(ctx); !errors.Is(err, errNoStore) {
 			return r.guard, guardError(err)
@@ -132,7 +140,7 @@ func (r *Runner) readyGuard(ctx context.Context) (*guard, error) {
 		}
 	}
 	r.guard = r.newGuard("cofferdam-hooks-"+utilrand.String(10), r.guarded)
-	err := r.guard.deploy(ctx)
+	err := r.guard.deploy(ctx, r.lease.Ref())
 	if err == nil {
 		err = r.guard.awaitReady(ctx)
 	}

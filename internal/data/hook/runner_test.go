@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/data/lease"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 	"cofferdam.dev/cofferdam/test/testenv"
 )
@@ -41,10 +42,22 @@ func newStage(t *testing.T) *stage {
 func (s *stage) start(name string) *Runner {
 	config := s.config
 	config.Run = repository.Run{Kind: v1alpha1.BackupKind, Name: name, UID: name}
-	runner, err := Start(s.t.Context(), config, s.sets("true", "true"))
+	runner, err := Start(s.t.Context(), config, s.newLease(config.Run), s.sets("true", "true"))
 	require.NoError(s.t, err)
 	s.t.Cleanup(func() { require.NoError(s.t, runner.Close()) })
 	return runner
+}
+
+func (s *stage) newLease(run repository.Run) *lease.Lease {
+	held := lease.New(s.Client, s.config.Namespace, run)
+	s.t.Cleanup(func() { require.NoError(s.t, held.Release()) })
+	return held
+}
+
+// fallSilent stops the renewals of the run's Lease and leaves it in place, as a kill does.
+func (s *stage) fallSilent() {
+	s.runner.lease.ExpectPods()
+	require.NoError(s.t, s.runner.lease.Release())
 }
 
 func shell(stage v1alpha1.HookStage, script string) []Hook {
@@ -231,7 +244,7 @@ func TestARunThatWasTakenForDeadCarriesOn(t *testing.T) {
 	t.Parallel()
 	s := newStage(t)
 	outcome := s.runner.Around(t.Context(), s.diarists(""), func(ctx context.Context) error {
-		s.runner.guard.stopBeats()
+		s.fallSilent()
 		s.awaitDiary("freeze thaw")
 		testenv.Eventually(t, func() error {
 			if _, err := s.runner.guard.hookStore.read(ctx); !errors.Is(err, errNoStore) {
@@ -245,6 +258,8 @@ func TestARunThatWasTakenForDeadCarriesOn(t *testing.T) {
 	require.True(t, Stops(outcome.Results[len(outcome.Results)-1]))
 	s.awaitDiary("thaw") // in doubt, once more
 
+	s.runner.lease = s.newLease(s.runner.config.Run) // the renewals begin again
+	require.NoError(t, s.runner.lease.Acquire(t.Context()))
 	require.True(t, s.runner.Around(t.Context(), s.diarists(""), nothing).Quiesced, "under a new guard")
 	s.awaitDiary("freeze thaw")
 }
@@ -255,9 +270,9 @@ func TestSettleRunsThePostHooksOfARunWhoseGuardDiedToo(t *testing.T) {
 	_, err := s.runner.record(t.Context(), pendingHooks{Pods: []podHooks{{PodOf(s.pod), s.diarists("")[0].Post}}, Late: time.Second}, time.Hour)
 	require.NoError(t, err)
 	s.Kubectl(t, "", "delete", "job", "-n", s.config.Namespace, s.runner.guard.name, "--cascade=foreground")
-	s.runner.guard.stopBeats()
+	s.fallSilent()
 
-	require.NoError(t, Settle(t.Context(), s.runner.config))
+	require.NoError(t, Settle(t.Context(), s.runner.config, s.newLease(s.runner.config.Run)))
 	s.awaitDiary("thaw thaw") // at once, and when its pre hook must have ended
 	require.Empty(t, s.Kubectl(t, "", "get", "roles,rolebindings", "-o", "name", "-n", s.pod.Namespace))
 }

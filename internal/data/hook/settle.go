@@ -1,29 +1,30 @@
 package hook
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"sync"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 
+	"cofferdam.dev/cofferdam/internal/data/lease"
 	"cofferdam.dev/cofferdam/internal/data/mover/mark"
 	"cofferdam.dev/cofferdam/internal/kube"
 )
 
-// staleAfter is the age of a heartbeat at which its guard should long have cleaned up.
+// staleAfter is the age from which another run's store is checked for a run and a guard that have both died.
 const staleAfter = 2 * guardRetryPeriod
 
 // Settle runs the post hooks that a dead attempt of the run left pending, and removes its guard.
-func Settle(ctx context.Context, config Config) error {
-	r, err := newRunner(ctx, config)
+// It acquires the Lease only if there are any.
+func Settle(ctx context.Context, config Config, held *lease.Lease) error {
+	r, err := newRunner(ctx, config, held)
 	if err != nil {
 		return err
 	}
@@ -45,17 +46,16 @@ func (r *Runner) listStores(ctx context.Context) ([]corev1.ConfigMap, error) {
 
 // settleEarlier takes over from the dead attempts of this run, and from any run whose guard died with it.
 func (r *Runner) settleEarlier(ctx context.Context) error {
-	listStores, err := r.listStores(ctx)
+	stores, err := r.listStores(ctx)
 	if err != nil {
 		return err
 	}
-	for i := range listStores {
-		seen := &listStores[i]
-		beat, _ := time.Parse(time.RFC3339Nano, seen.Data[runBeatKey]) // one that cannot be read is stale
-		if seen.Annotations[mark.Run] != r.config.runName() && time.Since(beat) < staleAfter {
+	for i := range stores {
+		seen := &stores[i]
+		if seen.Annotations[mark.Run] != r.config.runName() && r.lease.Now().Sub(seen.CreationTimestamp.Time) < staleAfter {
 			continue
 		}
-		alive := func(now *corev1.ConfigMap) bool { return now.Data[runBeatKey] != seen.Data[runBeatKey] }
+		alive := func(_ *corev1.ConfigMap, run lease.State) bool { return run == lease.Alive }
 		if err := r.settleIfDead(ctx, seen.Name, alive); err != nil {
 			return err
 		}
@@ -65,10 +65,10 @@ func (r *Runner) settleEarlier(ctx context.Context) error {
 
 // findRival names another run's store that has post hooks pending in any of the same pods.
 func (r *Runner) findRival(ctx context.Context, ours string, d pendingHooks) (string, error) {
-	listStores, err := r.listStores(ctx)
-	for i := range listStores {
-		if listStores[i].Name != ours && isPendingIn(&listStores[i], d) {
-			return listStores[i].Name, nil
+	stores, err := r.listStores(ctx)
+	for i := range stores {
+		if stores[i].Name != ours && isPendingIn(&stores[i], d) {
+			return stores[i].Name, nil
 		}
 	}
 	return "", err
@@ -81,24 +81,28 @@ func isPendingIn(object *corev1.ConfigMap, d pendingHooks) bool {
 // awaitRival returns once that store has no post hooks pending in d's pods.
 func (r *Runner) awaitRival(ctx context.Context, rival string, d pendingHooks) error {
 	r.config.Log.Info("waiting for the post hooks of another run", "pod", d.Pods[0].Pod.String(), "job", rival)
-	return r.settleIfDead(ctx, rival, func(now *corev1.ConfigMap) bool { return !isPendingIn(now, d) })
+	return r.settleIfDead(ctx, rival, func(now *corev1.ConfigMap, _ lease.State) bool { return !isPendingIn(now, d) })
 }
 
 // settleIfDead watches another process's store until it is gone or enough returns true. If its run
-// stops its heartbeat first, this one runs its pending hooks and removes its guard.
-func (r *Runner) settleIfDead(ctx context.Context, name string, enough func(*corev1.ConfigMap) bool) error {
+// dies first, this one runs its pending hooks and removes its guard.
+func (r *Runner) settleIfDead(ctx context.Context, name string, enough func(*corev1.ConfigMap, lease.State) bool) error {
 	g := r.newGuard(name, nil)
-	var run changeTimer
-	var first *corev1.ConfigMap
-	for {
+	for run := (lease.Observer{Client: g.client}); ; {
+		state := lease.Unknown
 		object, err := g.hookStore.read(ctx)
-		switch first = cmp.Or(first, object); {
-		case errors.Is(err, errNoStore), err == nil && enough(object):
+		if err == nil {
+			state, err = run.Look(ctx, lease.ParseRef(object.Data[leaseKey]))
+		}
+		switch {
+		case errors.Is(err, errNoStore), err == nil && enough(object, state):
 			return nil
 		case err != nil:
 			return fmt.Errorf("read the hooks that another run owes: %w", err)
-		case run.see(object.Data[runBeatKey]) > heartbeatTimeout:
-			return r.takeOver(ctx, g, object, first.Data[guardBeatKey])
+		case state.Dead():
+			if err := r.takeOver(ctx, g, object); !errors.Is(err, errChanged) {
+				return err
+			}
 		}
 		if err := kube.Sleep(ctx, 2*pollInterval); err != nil {
 			return err
@@ -106,13 +110,20 @@ func (r *Runner) settleIfDead(ctx context.Context, name string, enough func(*cor
 	}
 }
 
-// takeOver runs the pending hooks of a dead run. guardBeat is what its guard had written some time ago.
-func (r *Runner) takeOver(ctx context.Context, g *guard, object *corev1.ConfigMap, guardBeat string) error {
+// takeOver runs the pending hooks of a dead run. It returns errChanged if another process was quicker.
+func (r *Runner) takeOver(ctx context.Context, g *guard, object *corev1.ConfigMap) error {
 	r.config.Log.Info("settling the hooks of an interrupted run", "run", object.Annotations[mark.Run])
+	if err := r.lease.Acquire(ctx); err != nil {
+		return err
+	}
+	// While the store names a live Lease, the guard and other runs leave its hooks to this process.
 	steady := context.WithoutCancel(ctx)
+	owner, dead, ours := entry{hookStore: g.hookStore, key: leaseKey}, object.Data[leaseKey], r.lease.Ref().String()
+	if err := owner.swapBriefly(steady, dead, ours); err != nil && !errors.Is(err, errNoStore) {
+		return err
+	}
+	defer func() { _ = owner.swapBriefly(steady, ours, dead) }() // failing that, the guard waits for this run's end
 	g.namespaces = namespacesOf(object)
-	g.keepAlive(ctx)
-	defer g.stopBeats()
 	eachPending(g.hookStore, object, func(at entry, d pendingHooks) {
 		if d.State != stateLate && (d.State != stateTaken || !at.awaitGuardsRun(steady, d)) {
 			r.runForDeadRun(steady, at, d)
@@ -124,19 +135,19 @@ func (r *Runner) takeOver(ctx context.Context, g *guard, object *corev1.ConfigMa
 		return g.remove(steady)
 	case err != nil:
 		return fmt.Errorf("read the hooks that another run owes: %w", err)
-	case len(pendingIn(now)) > 0 && now.Data[guardBeatKey] != guardBeat:
+	case len(pendingIn(now)) > 0 && g.beatsAfter(ctx, object.Data[guardBeatKey]):
 		return nil // a guard that lives sees to the rest, and then removes itself
 	}
 	eachPending(g.hookStore, now, func(at entry, d pendingHooks) {
-		wait := d.Late
+		delay := d.Late
 		if d.State == stateLate {
-			wait = d.Within
+			delay = d.Within
 		}
-		if wait == 0 {
+		if delay == 0 {
 			return
 		}
-		r.config.Log.Info("waiting for a pre hook of an interrupted run", "pod", d.Pods[0].Pod.String(), "timeout", wait)
-		if kube.Sleep(ctx, wait) == nil {
+		r.config.Log.Info("waiting for a pre hook of an interrupted run", "pod", d.Pods[0].Pod.String(), "timeout", delay)
+		if kube.Sleep(ctx, delay) == nil {
 			r.runForDeadRun(steady, at, pendingHooks{Pods: d.Pods})
 		}
 	})
@@ -144,6 +155,14 @@ func (r *Runner) takeOver(ctx context.Context, g *guard, object *corev1.ConfigMa
 		return ctx.Err() // the store stays for the next run
 	}
 	return g.remove(steady)
+}
+
+// beatsAfter reports whether the guard's heartbeat changes from last within heartbeatTimeout.
+func (g *guard) beatsAfter(ctx context.Context, last string) bool {
+	return wait.PollUntilContextTimeout(ctx, 2*pollInterval, heartbeatTimeout, true, func(ctx context.Context) (bool, error) {
+		object, err := g.hookStore.read(ctx)
+		return err == nil && object.Data[guardBeatKey] != last, nil
+	}) == nil
 }
 
 // eachPending visits a store's entries concurrently.

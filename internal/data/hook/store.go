@@ -20,9 +20,10 @@ import (
 
 // The keys of a store's ConfigMap. Runs of different versions read each other's, so they never change.
 const (
-	// runBeatKey and guardBeatKey change for as long as the run and its guard live. Each side
-	// times the other's silence by its own clock.
-	runBeatKey   = "run-heartbeat"
+	// leaseKey names the Lease of the process that is to run the pending hooks: the run's own, or
+	// that of one which cleans up after it.
+	leaseKey = "lease"
+	// guardBeatKey changes for as long as the guard lives. The run times its silence by its own clock.
 	guardBeatKey = "guard-heartbeat"
 	// stateKey is storeOpen until the guard starts to clean up.
 	stateKey = "state"
@@ -36,7 +37,7 @@ const (
 
 const (
 	beatInterval = 2 * time.Second
-	// heartbeatTimeout is the silence after which a run or a guard is taken for dead.
+	// heartbeatTimeout is the silence after which a guard is taken for dead.
 	heartbeatTimeout = 15 * time.Second
 	pollInterval     = 100 * time.Millisecond
 )
@@ -152,12 +153,6 @@ func (l hookStore) patch(ctx context.Context, operations ...patchOperation) (*co
 	defer cancel()
 	return l.client.Patch(ctx, l.name, types.JSONPatchType, body, metav1.PatchOptions{})
 }
-
-func (l hookStore) beat(ctx context.Context, key string) (*corev1.ConfigMap, error) {
-	return l.patch(ctx, patchOperation{"add", "/data/" + key, beatNow()})
-}
-
-func beatNow() string { return time.Now().UTC().Format(time.RFC3339Nano) }
 
 // swap changes a key only if it still has the value from; the empty value is no key. It tries
 // until ctx ends, and returns errChanged or errNoStore if another was quicker.

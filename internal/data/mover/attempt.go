@@ -93,7 +93,7 @@ func (c *control) supervise(ctx context.Context, o order) (finished agent.Event,
 func (r *Runner) runningFor(pod *corev1.Pod) time.Duration {
 	for _, status := range pod.Status.ContainerStatuses {
 		if running := status.State.Running; status.Name == moverContainer && running != nil {
-			return max(0, r.lease.now().Sub(running.StartedAt.Time)-time.Second) // both are to the second
+			return max(0, r.lease.Now().Sub(running.StartedAt.Time)-time.Second) // both are to the second
 		}
 	}
 	return 0
@@ -122,7 +122,7 @@ func (c *control) retire(ctx context.Context) {
 	waiting, cancel := detached(ctx, moverGrace)
 	defer cancel()
 	// With the pod at its end the booking can go at once, without the garbage collector.
-	if c.movers.until(waiting, func() (bool, error) { return hasEnded(c.movers.current(c.pod)), nil }) == nil && c.lease.held.Err() == nil {
+	if c.movers.until(waiting, func() (bool, error) { return hasEnded(c.movers.current(c.pod)), nil }) == nil && c.lease.Held().Err() == nil {
 		_ = c.jobs().Delete(waiting, c.job.Name, metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)})
 		c.scheduler.freed.fire()
 	}

@@ -16,6 +16,7 @@ import (
 
 	"cofferdam.dev/cofferdam/internal/data/mover/agent"
 	"cofferdam.dev/cofferdam/internal/data/mover/mark"
+	"cofferdam.dev/cofferdam/internal/kube"
 )
 
 // booking is what one mover takes of its node, and the limits that its run asked for.
@@ -181,7 +182,7 @@ func (c *control) bookNode(ctx context.Context) {
 	b.Node = c.pod.Spec.NodeName
 	text, err := json.Marshal(b)
 	if err == nil {
-		patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, mark.Booking, text)
+		patch := kube.AnnotationPatch(mark.Booking, string(text))
 		_, err = c.jobs().Patch(ctx, c.job.Name, types.MergePatchType, patch, metav1.PatchOptions{})
 	}
 	if err != nil {
@@ -222,14 +223,14 @@ func (r *Runner) holdsBooking(job *batchv1.Job) bool {
 	if err != nil {
 		seen = job.CreationTimestamp.Time
 	}
-	if isSuspended(job) && r.lease.now().Sub(seen) > 2*requestTimeout {
+	if isSuspended(job) && r.lease.Now().Sub(seen) > 2*requestTimeout {
 		return false
 	}
 	return jobEnd(job) == nil
 }
 
 func (r *Runner) isStuck(job *batchv1.Job) bool {
-	return job.DeletionTimestamp != nil && r.lease.now().Sub(job.DeletionTimestamp.Time) > removalTimeout
+	return job.DeletionTimestamp != nil && r.lease.Now().Sub(job.DeletionTimestamp.Time) > removalTimeout
 }
 
 func isSuspended(job *batchv1.Job) bool { return job.Spec.Suspend != nil && *job.Spec.Suspend }

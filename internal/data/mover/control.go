@@ -2,7 +2,6 @@ package mover
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -95,7 +94,7 @@ func (c *control) admit(ctx context.Context, pods []*corev1.Pod) error {
 	if c.pod = first(pods, isLive); c.pod == nil {
 		c.pod = pods[0]
 	}
-	patch := fmt.Appendf(nil, `{"spec":{"schedulingGates":[{"name":%q,"$patch":"delete"}]}}`, mark.Gate)
+	patch := kube.MergePatch([]map[string]string{{"name": mark.Gate, "$patch": "delete"}}, "spec", "schedulingGates")
 	// The transport does not retry a webhook's failure.
 	_, err := retry(ctx, c.log(), func() (*corev1.Pod, error) {
 		pod, err := c.moverPods().Patch(ctx, c.pod.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{})
@@ -133,11 +132,7 @@ func (r *Runner) makeJobFor(ctx context.Context, orphan *corev1.Pod) (*batchv1.J
 	if err != nil {
 		return nil, err
 	}
-	owner, err := json.Marshal(secretOwner(job))
-	if err != nil {
-		return nil, err
-	}
-	patch := fmt.Appendf(nil, `{"metadata":{"ownerReferences":[%s]}}`, owner)
+	patch := kube.MergePatch([]metav1.OwnerReference{secretOwner(job)}, "metadata", "ownerReferences")
 	if _, err := r.client.CoreV1().Secrets(job.Namespace).Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{}); kube.IgnoreNotFound(err) != nil {
 		return nil, err
 	}

@@ -130,7 +130,7 @@ func TestProcessThatIsTakenOverLeavesItsMoversAndAFreshCopyEndsThem(t *testing.T
 	f.useBucket()
 	f.config.DataPath.Transfer.Bandwidth = new(resource.MustParse("32Ki"))
 	claim := f.filledClaim("data", bigFile)
-	earlier, err := Start(t.Context(), f.config)
+	earlier, err := Start(t.Context(), f.config, f.newLease())
 	require.NoError(t, err)
 	wait := f.backUp(t.Context(), earlier, claim)
 	f.awaitMoving()

@@ -39,7 +39,7 @@ func TestStartRefusesWhatCannotWork(t *testing.T) {
 	} {
 		config := f.config
 		spoil(&config)
-		_, err := Start(t.Context(), config)
+		_, err := Start(t.Context(), config, f.newLease())
 		require.ErrorContains(t, err, want)
 		require.True(t, badinput.Is(err), err)
 	}
@@ -47,7 +47,7 @@ func TestStartRefusesWhatCannotWork(t *testing.T) {
 	config := f.config
 	config.REST = rest.CopyConfig(config.REST)
 	config.REST.Impersonate.UserName = testenv.Name("nobody")
-	_, err := Start(t.Context(), config)
+	_, err := Start(t.Context(), config, f.newLease())
 	require.ErrorContains(t, err, "create, get, list, patch, delete jobs in "+config.Namespace)
 	require.ErrorContains(t, err, "get persistentvolumes")
 	require.Empty(t, f.Kubectl(t, "", "get", "namespace", config.Namespace, "--ignore-not-found"))
@@ -105,22 +105,6 @@ func TestAProbeOnABadNodeIsRepeatedOnOthers(t *testing.T) {
 	runner := f.start()
 	require.ErrorIs(t, runner.Probe(t.Context()), ErrImage)
 	require.NoError(t, runner.ProbeAny(t.Context()))
-}
-
-func TestMoverThatShowsNoProgressIsStoppedAndNotReplaced(t *testing.T) {
-	f := newFixture(t)
-	f.tamper(func(request *http.Request) {
-		if strings.HasSuffix(request.URL.Path, "/log") {
-			<-request.Context().Done()
-		}
-	})
-	runner := f.start()
-	runner.stallTimeout = time.Second
-	outcomes, err := f.backUp(t.Context(), runner, f.filledClaim("data", "true"))()
-	require.NoError(t, err)
-	require.ErrorIs(t, outcomes[0].Err, errStalled)
-	require.Len(t, f.moving, 1)
-	require.Empty(t, f.objects(mark.Component+"="+mark.Mover))
 }
 
 func TestImageOfAnotherProgramIsNamed(t *testing.T) {
@@ -265,7 +249,7 @@ func TestCancellationLeavesNothing(t *testing.T) {
 	f.slowDown()
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	runner, err := Start(ctx, f.config)
+	runner, err := Start(ctx, f.config, f.newLease())
 	require.NoError(t, err)
 	wait := f.backUp(ctx, runner, f.filledClaim("one", bigFile), f.filledClaim("two", bigFile))
 	f.awaitMoving()
@@ -275,5 +259,6 @@ func TestCancellationLeavesNothing(t *testing.T) {
 	require.ErrorIs(t, outcomes[0].Err, context.Canceled)
 	require.ErrorIs(t, outcomes[1].Err, context.Canceled)
 	require.NoError(t, runner.Close())
+	require.NoError(t, runner.lease.Release())
 	require.Empty(t, f.objects(TemporaryLabel))
 }

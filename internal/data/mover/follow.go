@@ -67,7 +67,7 @@ func (c *control) follow(ctx context.Context, o order, task progress.Task) (agen
 		cancel(err)
 	})
 	helpers.Go(func() {
-		if f.progressMark.stalls(following, r.stallTimeout) {
+		if f.progressMark.stalls(following, stallTimeout) {
 			cancel(fmt.Errorf("%w on node %s; does the volume's storage still answer?", errStalled, pod.Spec.NodeName))
 		}
 	})

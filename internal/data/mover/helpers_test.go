@@ -19,6 +19,7 @@ import (
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/data/filetree"
+	"cofferdam.dev/cofferdam/internal/data/lease"
 	"cofferdam.dev/cofferdam/internal/data/mover/mark"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/kube/podindex"
@@ -122,13 +123,21 @@ func (f *fixture) useBucket() *testenv.Bucket {
 // slowDown makes each megabyte take two seconds, which leaves time to interfere.
 func (f *fixture) slowDown() { f.config.DataPath.Transfer.Bandwidth = new(resource.MustParse("512Ki")) }
 
+// newLease returns the Lease of one more process that works on the fixture's run.
+func (f *fixture) newLease() *lease.Lease {
+	held := lease.New(f.Client, f.config.Namespace, f.config.Run)
+	f.t.Cleanup(func() { require.NoError(f.t, held.Release()) })
+	return held
+}
+
 // start returns a Runner that must leave nothing behind.
 func (f *fixture) start() *Runner {
 	f.t.Helper()
-	runner, err := Start(f.t.Context(), f.config)
+	runner, err := Start(f.t.Context(), f.config, f.newLease())
 	require.NoError(f.t, err)
 	f.t.Cleanup(func() {
 		require.NoError(f.t, runner.Close())
+		require.NoError(f.t, runner.lease.Release())
 		require.Empty(f.t, f.objects(mark.Runner+"="+runner.id))
 	})
 	return runner

@@ -54,7 +54,7 @@ func (r *Runner) hold(ctx context.Context, h holding, view *podView, use func(ro
 			return err
 		}
 	}
-	if err := r.lease.addHolder(ctx, h.namespace()); err != nil {
+	if err := r.lease.AddHolderPod(ctx, h.namespace()); err != nil {
 		return transientError{err}
 	}
 	pod := r.newHolder(h)
@@ -71,7 +71,7 @@ func (r *Runner) hold(ctx context.Context, h holding, view *podView, use func(ro
 	if created == nil {
 		// After a refusal there is no pod. After any other error Close has to look.
 		if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) {
-			r.lease.dropHolder(pod.Namespace)
+			r.lease.DropHolderPod(pod.Namespace)
 		}
 		return err
 	}
@@ -250,7 +250,7 @@ func (r *Runner) explainHolderEnd(pod *corev1.Pod) error {
 // removeHolder waits until a holder is gone. If it will not go, the Lease keeps its namespace,
 // so that Restore and Close try again and report it.
 func (r *Runner) removeHolder(ctx context.Context, pod *corev1.Pod, view *podView) {
-	if r.lease.held.Err() != nil {
+	if r.lease.Held().Err() != nil {
 		return
 	}
 	ctx, cancel := detached(ctx, removalTimeout)
@@ -271,7 +271,7 @@ func (r *Runner) removeHolder(ctx context.Context, pod *corev1.Pod, view *podVie
 		r.log().Warn("cannot remove a holder pod", "namespace", pod.Namespace, "pod", pod.Name, "cause", err.Error())
 		return
 	}
-	r.lease.dropHolder(pod.Namespace)
+	r.lease.DropHolderPod(pod.Namespace)
 }
 
 func isHolder(pod *corev1.Pod) bool {

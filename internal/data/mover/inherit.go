@@ -57,18 +57,18 @@ func (r *Runner) inherit(ctx, following context.Context) error {
 			return filetree.Result{}, notEnded(errNotWanted, r.removePod(ctx, pod))
 		})
 	}
-	for _, namespace := range r.lease.holderNamespaces() {
+	for _, namespace := range r.lease.HolderNamespaces() {
 		holders, err := r.client.CoreV1().Pods(namespace).List(ctx, holdersOf(r.id))
 		if err != nil {
 			return fmt.Errorf("look for the holders of an interrupted run: %w", err)
 		}
 		for i := range holders.Items {
-			if err := r.lease.addHolder(ctx, namespace); err != nil {
+			if err := r.lease.AddHolderPod(ctx, namespace); err != nil {
 				return err
 			}
 			r.removals.Go(func() { r.retireHolder(following, &holders.Items[i]) })
 		}
-		r.lease.dropHolder(namespace)
+		r.lease.DropHolderPod(namespace)
 	}
 	return nil
 }
@@ -169,7 +169,7 @@ func (r *Runner) retireHolder(ctx context.Context, holder *corev1.Pod) {
 		}
 	}
 	if r.removePod(ctx, holder) == nil { // or else Close tries again, and reports
-		r.lease.dropHolder(holder.Namespace)
+		r.lease.DropHolderPod(holder.Namespace)
 	}
 }
 

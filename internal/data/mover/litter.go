@@ -4,39 +4,54 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
-	"time"
+	"log/slog"
+	"slices"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/kubernetes"
 
+	"cofferdam.dev/cofferdam/internal/data/lease"
 	"cofferdam.dev/cofferdam/internal/data/mover/agent"
 	"cofferdam.dev/cofferdam/internal/data/mover/mark"
 	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
+
+// Abandon removes the movers, holders and Lease of a run that will not be resumed, and waits until
+// they are gone.
+func Abandon(ctx context.Context, client kubernetes.Interface, namespace string, run repository.Run) error {
+	r := &Runner{config: Config{Namespace: namespace}.withDefaults(), client: client}
+	return r.removeDead(ctx, lease.Of(r.config.Namespace, run))
+}
+
+// Sweep removes what dead runs left, as Start does, for a run that holds its Lease and starts no Runner.
+func Sweep(ctx context.Context, client kubernetes.Interface, held *lease.Lease, log *slog.Logger) error {
+	r := &Runner{config: Config{Namespace: held.Ref().Namespace, Run: held.Run(), Log: log}, client: client, id: lease.RunID(held.Run()), lease: held}
+	defer r.removals.Wait()
+	return r.sweep(ctx)
+}
 
 // sweep removes what dead runs left: at once for a run of this name, which this one replaces,
 // and for any other when its pods have expired.
 func (r *Runner) sweep(ctx context.Context) error {
-	others, err := r.otherLeases(ctx)
+	others, err := r.otherRuns(ctx)
 	if err != nil {
 		return err
 	}
-	for i := range others {
-		other := &others[i]
+	for _, other := range others {
 		switch {
-		case other.Annotations[mark.Run] == r.runName():
-			if _, err := r.takeOver(ctx, other); err != nil {
+		case other.RunName() == r.runName():
+			if _, err := r.removeIfDead(ctx, other); err != nil {
 				return err
 			}
-		case r.silence(other) > agent.HolderExpiry:
+		case r.lease.Now().Sub(other.Renewed()) > agent.HolderExpiry:
 			r.removals.Go(func() {
-				if err := r.removeDead(ctx, other); err != nil {
-					r.log().Warn("cannot remove what a dead run left behind", "run", other.Annotations[mark.Run], "cause", err.Error())
+				if _, err := r.removeIfDead(ctx, other); err != nil {
+					r.log().Warn("cannot remove what a dead run left behind", "run", other.RunName(), "cause", err.Error())
 				}
 			})
 		}
@@ -44,61 +59,32 @@ func (r *Runner) sweep(ctx context.Context) error {
 	return nil
 }
 
-func (r *Runner) otherLeases(ctx context.Context) ([]coordinationv1.Lease, error) {
-	selector := fmt.Sprintf("%s=%s,%s,%[3]s!=%s", mark.Component, mark.Lease, mark.Runner, r.id)
-	leases, err := r.leases().List(ctx, metav1.ListOptions{LabelSelector: selector})
-	if err != nil {
-		return nil, fmt.Errorf("look for other runs: %w", err)
-	}
-	return leases.Items, nil
+func (r *Runner) otherRuns(ctx context.Context) ([]lease.Record, error) {
+	all, err := lease.List(ctx, r.client, r.config.Namespace)
+	return slices.DeleteFunc(all, func(run lease.Record) bool { return run.RunID() == r.id }), err
 }
 
-func splitList(list string) []string {
-	return strings.FieldsFunc(list, func(c rune) bool { return c == ',' })
-}
-
-func (r *Runner) silence(lease *coordinationv1.Lease) time.Duration {
-	last := lease.CreationTimestamp.Time
-	if renewed := lease.Spec.RenewTime; renewed != nil && renewed.After(last) {
-		last = renewed.Time
+// removeIfDead removes what another run has left, unless that run is alive.
+func (r *Runner) removeIfDead(ctx context.Context, other lease.Record) (alive bool, err error) {
+	if state, err := lease.Judge(ctx, r.client, other.Ref()); state != lease.Expired {
+		return state == lease.Alive, err
 	}
-	return r.lease.now().Sub(last)
-}
-
-// isRenewed watches a Lease until it is renewed, or has been silent for too long. If it is deleted meanwhile, the error is NotFound.
-func (r *Runner) isRenewed(ctx context.Context, seen *coordinationv1.Lease) (bool, error) {
-	for start := time.Now(); r.silence(seen) <= leaseDuration && time.Since(start) <= leaseDuration; {
-		if err := sleep(ctx, pollInterval); err != nil {
-			return false, err
-		}
-		now, err := r.leases().Get(ctx, seen.Name, metav1.GetOptions{})
-		if err != nil || now.ResourceVersion != seen.ResourceVersion {
-			return err == nil, err
-		}
-	}
-	return false, nil
-}
-
-// takeOver removes what another run has left, unless that run is alive.
-func (r *Runner) takeOver(ctx context.Context, seen *coordinationv1.Lease) (alive bool, err error) {
-	if alive, err := r.isRenewed(ctx, seen); alive || err != nil {
-		return alive, kube.IgnoreNotFound(err)
-	}
-	if err := r.removeDead(ctx, seen); err != nil {
+	if err := r.removeDead(ctx, other.Ref()); err != nil {
 		return false, fmt.Errorf("remove what an interrupted run left behind: %w", err)
 	}
 	return false, nil
 }
 
-func (r *Runner) removeDead(ctx context.Context, lease *coordinationv1.Lease) error {
-	r.log().Info("removing the pods of an interrupted run", "run", lease.Annotations[mark.Run])
+func (r *Runner) removeDead(ctx context.Context, ref lease.Ref) error {
 	ctx, cancel := context.WithTimeout(ctx, removalTimeout)
 	defer cancel()
-	return r.removeRunner(ctx, lease.Labels[mark.Runner], splitList(lease.Annotations[mark.HolderNamespaces]))
+	return lease.Seize(ctx, r.client, ref, func(dead lease.Record) error {
+		r.log().Info("removing the pods of an interrupted run", "run", dead.RunName())
+		return r.removeRunner(ctx, dead.RunID(), dead.HolderNamespaces())
+	})
 }
 
-// removeRunner removes a runner's movers, then the holders beneath them, and last the Lease
-// through which a later run would find both.
+// removeRunner removes a runner's movers, and then the holders beneath them.
 func (r *Runner) removeRunner(ctx context.Context, id string, holderNamespaces []string) error {
 	jobs, err := r.jobs().List(ctx, moversOf(id))
 	if err != nil {
@@ -129,10 +115,7 @@ func (r *Runner) removeRunner(ctx context.Context, id string, holderNamespaces [
 	for _, namespace := range holderNamespaces {
 		errs = append(errs, r.removePods(ctx, namespace, holdersOf(id)))
 	}
-	if err := errors.Join(errs...); err != nil {
-		return err
-	}
-	return kube.IgnoreNotFound(r.leases().Delete(ctx, leaseName(id), metav1.DeleteOptions{}))
+	return errors.Join(errs...)
 }
 
 func (r *Runner) removePods(ctx context.Context, namespace string, which metav1.ListOptions) error {
@@ -159,7 +142,7 @@ func (r *Runner) removePods(ctx context.Context, namespace string, which metav1.
 
 // removePod removes one of the run's pods, whatever has become of its labels and its owner.
 func (r *Runner) removePod(ctx context.Context, pod *corev1.Pod) error {
-	if r.lease.held.Err() != nil {
+	if r.lease.Held().Err() != nil {
 		return errTakenOver
 	}
 	ctx, cancel := detached(ctx, removalTimeout)
@@ -191,7 +174,7 @@ func (r *Runner) awaitJobGone(ctx context.Context, name string) error {
 
 // removeJob returns nil only when the Job's pods, and pod if there is one, are known to have ended.
 func (r *Runner) removeJob(ctx context.Context, name string, pod *corev1.Pod) error {
-	if r.lease.held.Err() != nil {
+	if r.lease.Held().Err() != nil {
 		return errTakenOver
 	}
 	ctx, cancel := detached(ctx, removalTimeout)

@@ -7,7 +7,6 @@ package mover
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -16,22 +15,24 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
-	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"cofferdam.dev/cofferdam/internal/data/lease"
 	"cofferdam.dev/cofferdam/internal/data/mover/agent"
 	"cofferdam.dev/cofferdam/internal/data/mover/mark"
 	"cofferdam.dev/cofferdam/internal/data/podlabel"
-	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
 
 // TemporaryLabel is "true" on Cofferdam's namespace and on all that a run makes for itself.
 const TemporaryLabel = mark.Temporary
+
+// errTakenOver wraps ErrNotEnded, since the movers live on under the other process.
+var errTakenOver = fmt.Errorf("%w, so %w", lease.ErrTakenOver, ErrNotEnded)
 
 // Runner moves the volumes of one backup or restore. It must be closed.
 type Runner struct {
@@ -42,10 +43,10 @@ type Runner struct {
 	stores stores
 	labels *podlabel.Fitter
 
-	lease  *lease
+	lease  *lease.Lease
 	movers *podView
 	views  namespaceViews
-	// stop ends the lease's renewal and the view of movers.
+	// stop ends the pods' heartbeat and the view of movers.
 	stop context.CancelFunc
 	// inherited does not change after Start.
 	inherited []*inheritedMover
@@ -60,8 +61,6 @@ type Runner struct {
 	proven atomic.Bool
 	// probedOtherNodes asks other nodes, once, whether they share the fault of one.
 	probedOtherNodes sync.Once
-	// stallTimeout is how long a mover may show no sign of work.
-	stallTimeout time.Duration
 
 	removals  sync.WaitGroup
 	closeOnce sync.Once
@@ -73,9 +72,9 @@ type Runner struct {
 func Main(ctx context.Context, args []string) int { return agent.Main(ctx, args) }
 
 // Start checks the settings and the caller's rights, makes Cofferdam's namespace if need be,
-// and removes what dead runs left behind. If another process worked on the same Run, this one
-// takes over at once, with that one's movers and their results.
-func Start(ctx context.Context, config Config) (*Runner, error) {
+// acquires the run's Lease, and removes what dead runs left behind. If another process worked on
+// the same Run, this one takes over at once, with that one's movers and their results.
+func Start(ctx context.Context, config Config, held *lease.Lease) (*Runner, error) {
 	config = config.withDefaults()
 	if err := config.Validate(); err != nil {
 		return nil, err
@@ -85,9 +84,9 @@ func Start(ctx context.Context, config Config) (*Runner, error) {
 		return nil, fmt.Errorf("connect to the cluster: %w", err)
 	}
 	r := &Runner{
-		config: config, client: client, id: runnerID(config.Run), stores: stores{byRepo: map[*repository.Repository]*store{}},
-		scheduler: scheduler{slots: runSlots(config.DataPath.Mover.PerNode)}, holders: semaphore.NewWeighted(MaxHolders), stallTimeout: stallTimeout,
-		labels: config.fitter(client),
+		config: config, client: client, id: lease.RunID(config.Run), stores: stores{byRepo: map[*repository.Repository]*store{}},
+		scheduler: scheduler{slots: runSlots(config.DataPath.Mover.PerNode)}, holders: semaphore.NewWeighted(MaxHolders),
+		labels: config.fitter(client), lease: held,
 	}
 	if !config.LeaseOnly {
 		if _, err := r.storeOf(ctx, config.Repo); err != nil {
@@ -103,7 +102,7 @@ func Start(ctx context.Context, config Config) (*Runner, error) {
 	if err := r.checkCacheClass(ctx); err != nil {
 		return nil, err
 	}
-	if r.lease, err = r.takeLease(ctx); err != nil {
+	if err := held.Acquire(ctx); err != nil {
 		return nil, err
 	}
 	if err := r.begin(ctx); err != nil {
@@ -114,14 +113,18 @@ func Start(ctx context.Context, config Config) (*Runner, error) {
 
 func (r *Runner) begin(ctx context.Context) (err error) {
 	// These outlive ctx, so that a cancelled run can still see its pods go.
-	background, stop := context.WithCancel(r.lease.held)
+	background, stop := context.WithCancel(r.lease.Held())
 	r.stop = stop
-	go r.keepAlive(background)
+	resumed, firstBeat := r.lease.ExpectPods(), heartbeatInterval
+	if resumed {
+		firstBeat = 0 // what is inherited may be about to expire
+	}
+	go r.keepPodsAlive(background, firstBeat)
 	if r.movers, err = watchPods(ctx, r.client, r.config.Namespace, moversOf(r.id)); err != nil {
 		return err
 	}
 	context.AfterFunc(background, r.movers.stop)
-	if r.lease.resumed {
+	if resumed {
 		if err := r.inherit(ctx, background); err != nil {
 			return err
 		}
@@ -132,8 +135,8 @@ func (r *Runner) begin(ctx context.Context) (err error) {
 // whileHeld returns a context that also ends when another process takes the run over.
 func (r *Runner) whileHeld(ctx context.Context) (context.Context, context.CancelCauseFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
-	unlink := context.AfterFunc(r.lease.held, func() { cancel(errTakenOver) })
-	if r.lease.held.Err() != nil {
+	unlink := context.AfterFunc(r.lease.Held(), func() { cancel(errTakenOver) })
+	if r.lease.Held().Err() != nil {
 		cancel(errTakenOver)
 	}
 	return ctx, func(cause error) { unlink(); cancel(cause) }
@@ -145,51 +148,24 @@ func (r *Runner) whileHeld(ctx context.Context) (context.Context, context.Cancel
 func (r *Runner) Close() error {
 	r.closeOnce.Do(func() {
 		ctx := context.Background()
-		_ = r.lease.renew(ctx) // only to learn of a successor
+		_ = r.lease.Renew(ctx) // only to learn of a successor
 		for _, l := range r.inherited {
 			l.stop(errNotWanted)
 		}
 		r.removals.Wait()
 		r.stop()
-		namespaces := r.lease.close()
-		if r.lease.held.Err() != nil {
+		if r.lease.Held().Err() != nil {
 			return
 		}
 		ctx, cancel := context.WithTimeout(ctx, removalTimeout)
 		defer cancel()
-		if err := r.removeRunner(ctx, r.id, namespaces); err != nil {
+		if err := r.removeRunner(ctx, r.id, r.lease.HolderNamespaces()); err != nil {
 			r.closeErr = fmt.Errorf("clean up (`kubectl get jobs,pods -A -l %s=%s` shows what is left): %w", mark.Runner, r.id, err)
+			return
 		}
+		r.lease.PodsGone()
 	})
 	return r.closeErr
-}
-
-// findRun returns the Lease of another process's run, and a Runner that can only watch and remove.
-func findRun(ctx context.Context, client kubernetes.Interface, namespace string, run repository.Run) (*Runner, *coordinationv1.Lease, error) {
-	r := &Runner{config: Config{Namespace: namespace, Run: run}.withDefaults(), client: client, id: runnerID(run), lease: &lease{}}
-	found, err := r.leases().Get(ctx, leaseName(r.id), metav1.GetOptions{})
-	return r, found, err
-}
-
-// Abandon removes the movers and holders of a run that will not be resumed, and waits until
-// they are gone.
-func Abandon(ctx context.Context, client kubernetes.Interface, namespace string, run repository.Run) error {
-	r, found, err := findRun(ctx, client, namespace, run)
-	if err != nil {
-		return kube.IgnoreNotFound(err)
-	}
-	return r.removeDead(ctx, found)
-}
-
-// Alive reports whether a run is seen to renew its Lease, which may take some seconds. It proves
-// nothing of one that is not: that run may be suspended, or past its volumes.
-func Alive(ctx context.Context, client kubernetes.Interface, namespace string, run repository.Run) bool {
-	r, found, err := findRun(ctx, client, namespace, run)
-	if err != nil {
-		return false
-	}
-	alive, _ := r.isRenewed(ctx, found)
-	return alive
 }
 
 // forStreams copies a configuration for watches, logs and many small requests.
@@ -203,22 +179,9 @@ func forStreams(config *rest.Config) *rest.Config {
 	return config
 }
 
-// MarkOf returns the labels and annotations of a run's temporary objects, the same in every process.
-func MarkOf(run repository.Run) (labels, annotations map[string]string) {
-	return map[string]string{mark.Temporary: "true", mark.Runner: runnerID(run), mark.ManagedBy: mark.Product},
-		map[string]string{mark.Run: run.Kind + "/" + run.Name, mark.RunUID: run.UID}
-}
-
-func runnerID(run repository.Run) string { return digest(run.Kind, run.Name, run.UID) }
-
-// digest is short enough for a name or a label.
-func digest(parts ...string) string {
-	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%q", parts)))
-}
-
 // meta returns the metadata of an object that serves this run.
 func (r *Runner) meta(namespace, name, component string) metav1.ObjectMeta {
-	labels, annotations := MarkOf(r.config.Run)
+	labels, annotations := lease.MarkOf(r.config.Run)
 	labels[mark.Component] = component
 	return metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: labels, Annotations: annotations}
 }

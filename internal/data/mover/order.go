@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"cofferdam.dev/cofferdam/internal/data/mover/agent"
+	"cofferdam.dev/cofferdam/internal/data/mover/mark"
 )
 
 // order is everything that shapes one mover.
@@ -44,10 +45,10 @@ type work struct {
 func (v Volume) workFor(operation agent.Operation) work {
 	w := work{Operation: operation, Label: v.label()}
 	if operation != agent.Backup {
-		w.Subject = digest(v.Claim.Namespace, v.Claim.Name)
+		w.Subject = mark.Digest(v.Claim.Namespace, v.Claim.Name)
 	} else {
 		// Each process may make temporary claims of its own, for the same source.
-		w.Subject = digest(string(v.Source.Kind), v.Source.Cluster, v.Source.Namespace, v.Source.Name)
+		w.Subject = mark.Digest(string(v.Source.Kind), v.Source.Cluster, v.Source.Namespace, v.Source.Name)
 	}
 	terms := []string{string(operation), string(v.Snapshot), fmt.Sprint(v.Overwrite), v.PodVolume}
 	if v.Claim != nil {
@@ -55,7 +56,7 @@ func (v Volume) workFor(operation agent.Operation) work {
 	} else {
 		terms = append(terms, string(v.Pod.UID))
 	}
-	w.Terms = digest(slices.Concat(terms, v.Paths, v.Exclude)...)
+	w.Terms = mark.Digest(slices.Concat(terms, v.Paths, v.Exclude)...)
 	return w
 }
 

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
 
+	"cofferdam.dev/cofferdam/internal/data/lease"
 	"cofferdam.dev/cofferdam/internal/data/mover/agent"
 	"cofferdam.dev/cofferdam/internal/data/mover/mark"
 	"cofferdam.dev/cofferdam/internal/data/podlabel"
@@ -25,7 +26,7 @@ type Rehearsal struct {
 // Rehearse needs neither config's Repo nor its Image.
 func Rehearse(client kubernetes.Interface, config Config) *Rehearsal {
 	config = config.withDefaults()
-	return &Rehearsal{runner: &Runner{config: config, client: client, id: runnerID(config.Run), labels: config.fitter(client)}}
+	return &Rehearsal{runner: &Runner{config: config, client: client, id: lease.RunID(config.Run), labels: config.fitter(client)}}
 }
 
 // Mover tries the pod of a mover that reads, or of one that writes.

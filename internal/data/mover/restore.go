@@ -46,13 +46,13 @@ func (r *Runner) Restore(ctx context.Context, groups []Group, done func(Outcome)
 		})
 	}
 	running.Wait()
-	if r.lease.held.Err() != nil {
+	if r.lease.Held().Err() != nil {
 		return errTakenOver
 	}
 	errs := []error{context.Cause(ctx), notEnded}
 	removing, cancel := detached(ctx, requestTimeout)
 	defer cancel()
-	for _, namespace := range r.lease.holderNamespaces() {
+	for _, namespace := range r.lease.HolderNamespaces() {
 		errs = append(errs, r.removePods(removing, namespace, holdersOf(r.id)))
 	}
 	return errors.Join(errs...)

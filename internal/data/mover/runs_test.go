@@ -15,8 +15,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"cofferdam.dev/cofferdam/internal/data/lease"
 	"cofferdam.dev/cofferdam/internal/data/mover/agent"
 	"cofferdam.dev/cofferdam/internal/data/mover/mark"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
@@ -45,7 +47,7 @@ func victim() (err error) {
 	if order.Config.Repo, err = repository.Open(ctx, order.Repository); err != nil {
 		return err
 	}
-	runner, err := Start(ctx, order.Config)
+	runner, err := Start(ctx, order.Config, lease.New(kubernetes.NewForConfigOrDie(order.Config.REST), order.Config.Namespace, order.Config.Run))
 	if err != nil {
 		return err
 	}
@@ -169,7 +171,7 @@ func TestOnlyOneRunMayReserveANamespace(t *testing.T) {
 	require.NoError(t, one.Reserve(t.Context(), []string{"shop", "blog"}))
 	require.NoError(t, two.Reserve(t.Context(), []string{"wiki"}))
 	require.ErrorContains(t, two.Reserve(t.Context(), []string{"blog"}), "Backup/nightly, is restoring in place in blog")
-	one.stop() // no more renewals, as after a kill
+	require.NoError(t, one.lease.Release()) // before Close, this only ends the renewals, as a kill does
 	require.Eventually(t, func() bool { return two.Reserve(t.Context(), []string{"blog"}) == nil }, time.Minute, time.Second)
 	require.Empty(t, f.objects(mark.Runner+"="+one.id))
 }

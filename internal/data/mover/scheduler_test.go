@@ -15,12 +15,14 @@ import (
 	"golang.org/x/sync/errgroup"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
 
+	"cofferdam.dev/cofferdam/internal/data/lease"
 	"cofferdam.dev/cofferdam/internal/data/mover/agent"
 	"cofferdam.dev/cofferdam/internal/kube/podindex"
 )
@@ -52,7 +54,7 @@ func (s *simulation) newRun(id string) *Runner {
 	config = config.withDefaults()
 	return &Runner{
 		config: config, client: s.client, id: id, labels: config.fitter(s.client),
-		lease: &lease{held: context.Background()}, scheduler: scheduler{slots: runSlots(s.perNode)},
+		lease: lease.New(s.client, config.Namespace, config.Run), scheduler: scheduler{slots: runSlots(s.perNode)},
 	}
 }
 
@@ -236,4 +238,31 @@ func TestSlotsNeitherOverfillNorJam(t *testing.T) {
 	}
 	require.NoError(t, all.Wait())
 	require.False(t, overfilled.Load())
+}
+
+func TestMoverThatShowsNoProgressIsStoppedAndNotReplaced(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, ctx := newSimulation(t, 1), t.Context()
+		r := s.newRun("run")
+		job, err := r.jobs().Create(ctx, &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Name: "mover"}}, metav1.CreateOptions{})
+		require.NoError(t, err)
+		pod, err := r.moverPods().Create(ctx, &corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{Name: "mover", Labels: r.podLabels(job.Name), OwnerReferences: []metav1.OwnerReference{referenceTo(job)}},
+			Spec:       corev1.PodSpec{NodeName: "node"},
+			Status: corev1.PodStatus{Phase: corev1.PodRunning, ContainerStatuses: []corev1.ContainerStatus{
+				{Name: moverContainer, State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}},
+			}},
+		}, metav1.CreateOptions{})
+		require.NoError(t, err)
+		r.movers, err = watchPods(ctx, s.client, pod.Namespace, metav1.ListOptions{})
+		require.NoError(t, err)
+		defer r.movers.stop()
+
+		_, err = (&control{Runner: r, job: job, pod: pod}).finish(ctx, order{})
+		require.ErrorIs(t, err, errStalled)
+		require.False(t, isTransient(err), "another mover would be tried")
+		require.NotErrorIs(t, err, ErrNotEnded)
+		_, err = r.jobs().Get(ctx, job.Name, metav1.GetOptions{})
+		require.True(t, apierrors.IsNotFound(err), err)
+	})
 }

@@ -9,6 +9,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/data/mover/agent"
 )
 
+// stallTimeout is how long a mover may show no sign of work.
 const stallTimeout = 30 * time.Minute
 
 var errStalled = errors.New("the mover has stopped making progress")

@@ -193,7 +193,7 @@ func (r *execution) captureObjects(ctx context.Context) (*plan, *kube.Catalog, e
 	}
 	objects := newObjectCapture(r, scope)
 	if r.archive != nil && !r.backup.Spec.SkipVolumeData {
-		if err := objects.awaitRestores(ctx, ownerOf(r.env, r.backup).Namespace); err != nil {
+		if err := objects.awaitRestores(ctx, r.env.Home()); err != nil {
 			return nil, nil, err
 		}
 	}

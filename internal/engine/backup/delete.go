@@ -18,6 +18,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/data/csisnapshot"
 	"cofferdam.dev/cofferdam/internal/data/hook"
+	"cofferdam.dev/cofferdam/internal/data/lease"
 	"cofferdam.dev/cofferdam/internal/data/mover"
 	"cofferdam.dev/cofferdam/internal/engine/catalog"
 	"cofferdam.dev/cofferdam/internal/engine/run"
@@ -120,9 +121,11 @@ func leftInCopy(record repository.BackupRecord, kept []v1alpha1.KeptSnapshot) st
 func Abandon(ctx context.Context, env run.Env, b *v1alpha1.Backup) error {
 	var errs []error
 	if env.Cluster != nil {
+		held := env.NewLease(runOf(b))
 		errs = append(errs,
-			hook.Settle(ctx, hookConfig(env, b, env.OpenJournal().Logger)),
-			mover.Abandon(ctx, env.Cluster.Typed, ownerOf(env, b).Namespace, runOf(b)),
+			hook.Settle(ctx, hookConfig(env, b, env.OpenJournal().Logger), held),
+			held.Release(),
+			mover.Abandon(ctx, env.Cluster.Typed, env.Home(), runOf(b)),
 			abandonSnapshots(ctx, env, b))
 	}
 	if env.Repo != nil {
@@ -136,7 +139,7 @@ func Abandon(ctx context.Context, env run.Env, b *v1alpha1.Backup) error {
 func Discard(ctx context.Context, env run.Env, run repository.UnfinishedBackup) (warnings []string, err error) {
 	b := standIn(run.Name, run.UID)
 	if env.Cluster != nil {
-		if mover.Alive(ctx, env.Cluster.Typed, env.Namespace, runOf(b)) {
+		if env.IsAlive(ctx, runOf(b)) {
 			return nil, badinput.Errorf("it is still running: interrupt or cancel it first")
 		}
 		if err := Abandon(ctx, env, b); err != nil {
@@ -190,8 +193,8 @@ func runOf(b *v1alpha1.Backup) repository.Run {
 }
 
 func ownerOf(env run.Env, b *v1alpha1.Backup) csisnapshot.Owner {
-	labels, annotations := mover.MarkOf(runOf(b))
-	return csisnapshot.Owner{Namespace: cmp.Or(env.Namespace, mover.DefaultNamespace), Labels: labels, Annotations: annotations}
+	labels, annotations := lease.MarkOf(runOf(b))
+	return csisnapshot.Owner{Namespace: env.Home(), Labels: labels, Annotations: annotations}
 }
 
 func hookConfig(env run.Env, b *v1alpha1.Backup, log *slog.Logger) hook.Config {

@@ -15,6 +15,7 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/data/csisnapshot"
 	"cofferdam.dev/cofferdam/internal/data/hook"
+	"cofferdam.dev/cofferdam/internal/data/lease"
 	"cofferdam.dev/cofferdam/internal/data/mover"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/objects/selection"
@@ -37,6 +38,7 @@ type volumeCapture struct {
 	*execution
 	*plan
 	catalog *kube.Catalog
+	lease   *lease.Lease
 
 	// movers and taker are nil if no volume is to be captured.
 	movers *mover.Runner
@@ -58,7 +60,7 @@ type volumeCapture struct {
 func (r *execution) removeEarlierMovers(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	if err := mover.Abandon(ctx, r.env.Cluster.Typed, ownerOf(r.env, r.backup).Namespace, r.id()); err != nil {
+	if err := mover.Abandon(ctx, r.env.Cluster.Typed, r.env.Home(), r.id()); err != nil {
 		r.journal.Warn("cannot remove the movers of an earlier attempt", "cause", err.Error())
 	}
 }
@@ -73,7 +75,7 @@ func (r *execution) captureVolumes(ctx context.Context, p *plan, catalog *kube.C
 		return nil
 	}
 	c := &volumeCapture{
-		execution: r, plan: p, catalog: catalog,
+		execution: r, plan: p, catalog: catalog, lease: r.env.NewLease(r.id()),
 		snapshotted: semaphore.NewWeighted(maxSnapshotted), frozen: semaphore.NewWeighted(maxFrozen),
 	}
 	if c.progressLog, err = r.openProgressLog(ctx, p); err != nil {
@@ -86,7 +88,7 @@ func (r *execution) captureVolumes(ctx context.Context, p *plan, catalog *kube.C
 		err = c.finish(ctx, err)
 	}()
 	c.hookRunner = sync.OnceValues(func() (*hook.Runner, error) {
-		return hook.Start(hooking, r.guardConfig(p), p.hooks())
+		return hook.Start(hooking, r.guardConfig(p), c.lease, p.hooks())
 	})
 	if movers {
 		if err := c.startMovers(ctx); err != nil {
@@ -105,9 +107,9 @@ func (c *volumeCapture) startMovers(ctx context.Context) (err error) {
 	if copies || c.uses(v1alpha1.VolumeMethodLiveCopy) {
 		env := c.env
 		env.Workloads = c.workloads
-		c.movers, err = env.StartMovers(ctx, c.id(), c.backup.Spec.DataPath, c.journal.Logger)
+		c.movers, err = env.StartMovers(ctx, c.lease, c.backup.Spec.DataPath, c.journal.Logger)
 	} else {
-		c.movers, err = c.env.HoldLease(ctx, c.id(), c.journal.Logger)
+		c.movers, err = c.env.HoldLease(ctx, c.lease, c.journal.Logger)
 	}
 	if err != nil {
 		return err
@@ -179,8 +181,13 @@ func (c *volumeCapture) finish(ctx context.Context, err error) error {
 		}
 		c.taker.Close(ctx)
 		c.kept.unrecorded = c.taker.Unrecorded()
+	} else if c.lease.Acquired() && err == nil {
+		// Killed backups that had only hooks leave Leases too.
+		if err := mover.Sweep(ctx, c.env.Cluster.Typed, c.lease, c.journal.Logger); err != nil {
+			c.journal.Warn("cannot remove what dead runs left behind", "cause", err.Error())
+		}
 	}
-	if left == nil {
+	if left = errors.Join(left, c.lease.Release()); left == nil {
 		return err
 	}
 	c.warnf("%v", left)

@@ -46,6 +46,7 @@ func NewPlan(ctx context.Context, env run.Env, restore *v1alpha1.Restore) (*Plan
 	if p.hasFinished() {
 		return p, nil
 	}
+	p.Lease = env.NewLease(p.ID())
 	if err := mover.CheckNamespace(ctx, env.Cluster.Typed, env.Namespace); badinput.Is(err) {
 		return nil, err // any other trouble with it matters only if movers are needed
 	}
@@ -68,7 +69,7 @@ func (p *Plan) Preview(ctx context.Context) (*v1alpha1.Report, error) {
 		return p.EarlierReport(ctx)
 	}
 	p.DryRun = true
-	if err := p.perform(ctx); err != nil {
+	if err := p.performAndRelease(ctx); err != nil {
 		return nil, err
 	}
 	return p.conclude(nil), nil
@@ -80,7 +81,7 @@ func (p *Plan) Apply(ctx context.Context) (*v1alpha1.Report, error) {
 	if p.hasFinished() {
 		return p.EarlierReport(ctx)
 	}
-	err := p.perform(ctx)
+	err := p.performAndRelease(ctx)
 	if err != nil && !p.Begun {
 		p.Restore.Status.Phase, p.Restore.Status.FailureReason = v1alpha1.PhaseFailed, err.Error()
 		return nil, err
@@ -94,6 +95,7 @@ func (p *Plan) Apply(ctx context.Context) (*v1alpha1.Report, error) {
 }
 
 // Try restores for a drill, into namespaces that the caller has made and will delete. join gives the drill its part in the work.
+// The caller releases the Lease.
 func (p *Plan) Try(ctx context.Context, join func(*objects.Restorer, *volumes.Restorer)) (*v1alpha1.Report, error) {
 	p.Drill = true
 	join(p.objects, p.volumes)
@@ -101,6 +103,14 @@ func (p *Plan) Try(ctx context.Context, join func(*objects.Restorer, *volumes.Re
 		return nil, err
 	}
 	return p.conclude(nil), nil
+}
+
+func (p *Plan) performAndRelease(ctx context.Context) error {
+	err := p.perform(ctx)
+	if err := p.Lease.Release(); err != nil {
+		p.Warnings = append(p.Warnings, err.Error())
+	}
+	return err
 }
 
 func (p *Plan) perform(ctx context.Context) error {

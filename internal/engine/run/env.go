@@ -3,6 +3,7 @@
 package run
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"strings"
@@ -12,6 +13,7 @@ import (
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
+	"cofferdam.dev/cofferdam/internal/data/lease"
 	"cofferdam.dev/cofferdam/internal/data/mover"
 	"cofferdam.dev/cofferdam/internal/data/podlabel"
 	"cofferdam.dev/cofferdam/internal/kube"
@@ -41,6 +43,9 @@ type Env struct {
 	VolumeRepo func(ctx context.Context, namespace string) (*repository.Repository, error)
 }
 
+// Home returns Namespace, or the default one.
+func (e Env) Home() string { return cmp.Or(e.Namespace, mover.DefaultNamespace) }
+
 // OpenJournal returns Journal, or an empty one.
 func (e Env) OpenJournal() *Journal {
 	if e.Journal == nil {
@@ -66,8 +71,8 @@ func (e Env) Reporter() progress.Reporter {
 }
 
 // StartMovers prepares to move volume data for one run.
-func (e Env) StartMovers(ctx context.Context, run repository.Run, dataPath v1alpha1.DataPath, log *slog.Logger) (*mover.Runner, error) {
-	return mover.Start(ctx, e.moverConfig(run, dataPath, log))
+func (e Env) StartMovers(ctx context.Context, held *lease.Lease, dataPath v1alpha1.DataPath, log *slog.Logger) (*mover.Runner, error) {
+	return mover.Start(ctx, e.moverConfig(held.Run(), dataPath, log), held)
 }
 
 // Rehearse is StartMovers for a dry run.

@@ -145,7 +145,9 @@ func (d *doctor) checkMover(ctx context.Context, t target) {
 	}
 	t.dataPath.Mover.StartTimeout.Duration = max(t.dataPath.Mover.StartTimeout.Duration, d.Patience)
 	id := strings.ToLower(rand.Text()[:10])
-	runner, err := t.env.StartMovers(ctx, repository.Run{Kind: "Doctor", Name: id, UID: id}, t.dataPath, nil)
+	held := t.env.NewLease(repository.Run{Kind: "Doctor", Name: id, UID: id})
+	defer func() { _ = held.Release() }() // failing that, a later run removes it
+	runner, err := t.env.StartMovers(ctx, held, t.dataPath, nil)
 	if err != nil {
 		status, remedy := t.unreachable, "Give this user those rights, or use an account with the ClusterRole cluster-admin."
 		if badinput.Is(err) {

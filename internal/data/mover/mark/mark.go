@@ -2,6 +2,11 @@
 // run. Runs of different versions read each other's, so they never change.
 package mark
 
+import (
+	"crypto/sha256"
+	"fmt"
+)
+
 // Labels.
 const (
 	// Temporary is "true" on Cofferdam's namespace and on every object that serves a run.
@@ -53,6 +58,11 @@ const (
 	// Heartbeat changes on a holder, and on a Job that keeps room for movers, for as long as its runner lives.
 	Heartbeat = "cofferdam.dev/heartbeat"
 )
+
+// Digest is short enough for a name or a label.
+func Digest(parts ...string) string {
+	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%q", parts)))
+}
 
 // DrillPrefix starts the names of a drill's namespaces.
 const DrillPrefix = "cofferdam-drill-"

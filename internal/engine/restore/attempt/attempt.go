@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/data/lease"
 	"cofferdam.dev/cofferdam/internal/engine/run"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/objects/archive"
@@ -26,6 +27,8 @@ type Attempt struct {
 	Restore *v1alpha1.Restore
 	Backup  *archive.Backup
 	Cluster *kube.Cluster
+	// Lease shows that the restore is alive, once something has acquired it.
+	Lease *lease.Lease
 	// Workers is the most requests in flight.
 	Workers int
 	// Saved is what the backup did with each claim's data, by namespace/claim.

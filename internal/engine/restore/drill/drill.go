@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/rand"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/data/mover"
 	"cofferdam.dev/cofferdam/internal/engine/restore"
 	"cofferdam.dev/cofferdam/internal/engine/run"
 	"cofferdam.dev/cofferdam/internal/kube"
@@ -65,6 +66,7 @@ func Run(ctx context.Context, env run.Env, backupName string, options Options) (
 	if err != nil {
 		return Result{}, err
 	}
+	s.lease = plan.Lease
 	labels, err := namespaceLabels(ctx, backup, resources)
 	if err != nil {
 		return Result{}, err
@@ -90,14 +92,15 @@ func Run(ctx context.Context, env run.Env, backupName string, options Options) (
 func (s scratch) use(ctx context.Context, namespaces map[string]string, labels map[string]map[string]string,
 	try func(context.Context) (*v1alpha1.Report, error),
 ) (report *v1alpha1.Report, warnings []string, err error) {
-	alive, die := context.WithCancel(context.WithoutCancel(ctx))
-	defer die()
-	for i, saved := range slices.Sorted(maps.Keys(namespaces)) {
+	if err := mover.EnsureNamespace(ctx, s.env.Cluster.Typed, s.env.Home()); err != nil {
+		return nil, nil, err
+	}
+	if err := s.lease.Acquire(ctx); err != nil {
+		return nil, nil, err
+	}
+	for _, saved := range slices.Sorted(maps.Keys(namespaces)) {
 		if err = s.create(ctx, namespaces[saved], labels[saved]); err != nil {
 			break
-		}
-		if i == 0 {
-			go s.keepAlive(alive, namespaces[saved])
 		}
 	}
 	if err == nil {
@@ -108,6 +111,9 @@ func (s scratch) use(ctx context.Context, namespaces map[string]string, labels m
 	task.Finish(removeErr)
 	if removeErr != nil {
 		removeErr = fmt.Errorf("clean up (the next drill tries again; `kubectl get namespaces -l %s` shows what is left): %w", idLabel, removeErr)
+	}
+	if err := s.lease.Release(); err != nil {
+		warnings = append(warnings, err.Error())
 	}
 	return report, warnings, errors.Join(err, removeErr)
 }

@@ -15,9 +15,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/data/lease"
 	"cofferdam.dev/cofferdam/internal/data/mover/mark"
 	"cofferdam.dev/cofferdam/internal/engine/catalog"
 	"cofferdam.dev/cofferdam/internal/engine/run"
@@ -28,11 +28,10 @@ import (
 const (
 	// idLabel is on a drill's namespaces. Drills of different versions sweep by it, so it never changes.
 	idLabel = v1alpha1.Group + "/drill"
-	// homeAnnotation names the namespace of the drill's movers.
-	homeAnnotation = v1alpha1.Group + "/drill-movers"
-	policyName     = "cofferdam-deny-all"
+	// leaseAnnotation names the drill's Lease, which is in the namespace of its movers.
+	leaseAnnotation = v1alpha1.Group + "/lease"
+	policyName      = "cofferdam-deny-all"
 
-	beatInterval   = 2 * time.Second
 	pollInterval   = 500 * time.Millisecond
 	removalTimeout = 5 * time.Minute
 )
@@ -43,6 +42,8 @@ var asDrill = kube.WriteOptions{Manager: "cofferdam-drill"}
 type scratch struct {
 	env run.Env
 	id  string
+	// lease is nil if the drill was another process's.
+	lease *lease.Lease
 	// inherited says that the drill was another process's.
 	inherited bool
 }
@@ -72,7 +73,7 @@ func (s scratch) create(ctx context.Context, name string, savedLabels map[string
 		}
 	}
 	err := post(ctx, s.env.Cluster, kube.NamespacesPath, &corev1.Namespace{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels, Annotations: map[string]string{mark.Heartbeat: now(), homeAnnotation: s.env.Namespace}},
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels, Annotations: map[string]string{leaseAnnotation: s.lease.Ref().String()}},
 	})
 	if err != nil {
 		return fmt.Errorf("make the scratch namespace %s: %w", name, err)
@@ -97,16 +98,6 @@ func post(ctx context.Context, cluster *kube.Cluster, collection string, object 
 		return nil
 	}
 	return err
-}
-
-func now() string { return time.Now().UTC().Format(time.RFC3339) }
-
-// keepAlive shows other drills that this one lives, until ctx ends.
-func (s scratch) keepAlive(ctx context.Context, namespace string) {
-	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		beat := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, mark.Heartbeat, now())
-		_, _ = s.env.Cluster.Patch(ctx, kube.NamespacesPath+"/"+namespace, types.MergePatchType, beat, asDrill) // the next may get through
-	}, beatInterval)
 }
 
 // byDrill returns the scratch namespaces that exist, by the id of their drill.

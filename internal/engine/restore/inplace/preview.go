@@ -49,9 +49,10 @@ func (r *Restorer) previewChanges(ctx context.Context, chosen []*volumes.Volume)
 
 func (r *Restorer) runPreview(ctx context.Context, orders []mover.Volume) ([]mover.Outcome, error) {
 	// Under the restore's own name, this would take over the movers of the real one.
-	id := repository.Run{Kind: "Preview", Name: r.Restore.Name, UID: string(uuid.NewUUID())}
+	held := r.Env.NewLease(repository.Run{Kind: "Preview", Name: r.Restore.Name, UID: string(uuid.NewUUID())})
+	defer func() { _ = held.Release() }() // failing that, a later run removes it
 	var err error
-	if r.volumes.Movers, err = r.volumes.MoverEnv(ctx).StartMovers(ctx, id, r.Restore.Spec.DataPath, r.Journal.Logger); err != nil {
+	if r.volumes.Movers, err = r.volumes.MoverEnv(ctx).StartMovers(ctx, held, r.Restore.Spec.DataPath, r.Journal.Logger); err != nil {
 		return nil, err
 	}
 	defer r.volumes.CloseMovers()

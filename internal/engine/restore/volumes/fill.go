@@ -79,7 +79,7 @@ func (r *Restorer) StartMovers(ctx context.Context) (err error) {
 
 func (r *Restorer) ensureMovers(ctx context.Context) (err error) {
 	if r.Movers == nil {
-		r.Movers, err = r.MoverEnv(ctx).StartMovers(ctx, r.ID(), r.Restore.Spec.DataPath, r.Journal.Logger)
+		r.Movers, err = r.MoverEnv(ctx).StartMovers(ctx, r.Lease, r.Restore.Spec.DataPath, r.Journal.Logger)
 	}
 	return err
 }
