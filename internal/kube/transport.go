@@ -21,6 +21,8 @@ type retryTransport struct {
 	next    http.RoundTripper
 }
 
+// retriedKey is a context value because client-go builds the http.Request, and hands a RoundTripper nothing else
+// of its caller's that would not also be sent to the server.
 type retriedKey struct{}
 
 // withoutTransportRetry marks a request that its caller retries, so that the transport does not retry it as well.

@@ -6,9 +6,9 @@ import (
 )
 
 // AnnotateBackup sets an annotation of the Backup in a record, or removes it if value is empty.
-func (r *Repository) AnnotateBackup(ctx context.Context, uid, key, value string) error {
-	started := r.config.now()
-	previous, err := r.record(ctx, backupRecords, uid)
+func (c *catalog) AnnotateBackup(ctx context.Context, uid, key, value string) error {
+	started := c.now()
+	previous, err := c.record(ctx, backupRecords, uid)
 	if err != nil {
 		return err
 	}
@@ -20,8 +20,8 @@ func (r *Repository) AnnotateBackup(ctx context.Context, uid, key, value string)
 	if rec.Object, err = setMember(rec.Object, value, "metadata", "annotations", key); err != nil {
 		return corruptf("the record of %q: %w", rec.Name, err)
 	}
-	rec.Written = r.after(previous.Written)
-	return r.storeRecord(ctx, recordWrite{kind: backupRecords, previous: previous, started: started}, rec)
+	rec.Written = c.now.after(previous.Written)
+	return c.storeRecord(ctx, recordWrite{kind: backupRecords, previous: previous, started: started}, rec)
 }
 
 // setMember edits JSON as it is, so that fields which a newer version wrote are kept.

@@ -48,7 +48,7 @@ type namedBlob struct {
 // putAll writes in order, and stops at a failure.
 func (b *blobs) putAll(ctx context.Context, all ...namedBlob) error {
 	for _, one := range all {
-		if err := b.PutBlob(ctx, blob.ID(one.id), store.Bytes(one.data), blob.PutOptions{}); err != nil {
+		if err := b.put(ctx, one.id, store.Bytes(one.data)); err != nil {
 			return err
 		}
 	}
@@ -80,7 +80,7 @@ func (b *blobs) GetBlob(ctx context.Context, id blob.ID, offset, length int64, o
 	out.Reset()
 	var data []byte
 	var err error
-	switch mode := readModeOf(ctx); {
+	switch mode := kopiaCallOf(ctx).reads; {
 	case length == 0:
 	case mode == steadyReads:
 		data, err = b.steady.Get(ctx, string(id), offset, max(length, store.Whole), nil)
@@ -114,19 +114,15 @@ func (b *blobs) PutBlob(ctx context.Context, id blob.ID, data blob.Bytes, option
 	if options.HasRetentionOptions() || options.DoNotRecreate || !options.SetModTime.IsZero() {
 		return blob.ErrUnsupportedPutBlobOption
 	}
-	if u, followed := ctx.Value(uploadsKey{}).(*uploads); followed {
+	var rechecks []store.Recheck
+	if u := kopiaCallOf(ctx).uploads; u != nil {
 		var err error
-		if ctx, err = u.admit(ctx, string(id)); err != nil {
+		if rechecks, err = u.admit(ctx, string(id)); err != nil {
 			return err
 		}
 	}
-	if b.lock != (ObjectLock{}) && needsLock(string(id)) {
-		data = store.Locked{Data: data, Retention: b.lock.from(b.now())}
-	}
-	if err := b.store.Put(ctx, string(id), data); errors.Is(err, ErrFull) {
-		return blobError("write", id, fmt.Errorf("%w; `cofferdam backup delete` and `cofferdam repo prune %s` make room", err, option.Now))
-	} else if err != nil {
-		return blobError("write", id, err)
+	if err := b.put(ctx, string(id), data, rechecks...); err != nil {
+		return err
 	}
 	if options.GetModTime != nil {
 		*options.GetModTime = b.now()
@@ -134,11 +130,44 @@ func (b *blobs) PutBlob(ctx context.Context, id blob.ID, data blob.Bytes, option
 	return nil
 }
 
-func (b *blobs) DeleteBlob(ctx context.Context, id blob.ID) error {
+func (b *blobs) put(ctx context.Context, id string, data store.Data, rechecks ...store.Recheck) error {
 	if b.readOnly {
 		return ErrReadOnly
 	}
-	return blobError("delete", id, b.store.Delete(ctx, string(id)))
+	if b.lock != (ObjectLock{}) && needsLock(id) {
+		data = store.Locked{Data: data, Retention: b.lock.from(b.now())}
+	}
+	err := b.store.Put(ctx, id, data, rechecks...)
+	if errors.Is(err, ErrFull) {
+		err = fmt.Errorf("%w; `cofferdam backup delete` and `cofferdam repo prune %s` make room", err, option.Now)
+	}
+	return blobError("write", blob.ID(id), err)
+}
+
+func (b *blobs) DeleteBlob(ctx context.Context, id blob.ID) error { return b.delete(ctx, string(id)) }
+
+func (b *blobs) delete(ctx context.Context, id string, rechecks ...store.Recheck) error {
+	if b.readOnly {
+		return ErrReadOnly
+	}
+	return blobError("delete", blob.ID(id), b.store.Delete(ctx, id, rechecks...))
+}
+
+// deleteAll deletes in order, and stops at a failure.
+func (b *blobs) deleteAll(ctx context.Context, ids []string) error {
+	for _, id := range ids {
+		if err := b.delete(ctx, id); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// withdraw deletes a blob even if ctx has ended.
+func (b *blobs) withdraw(ctx context.Context, id string) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), withdrawTimeout)
+	defer cancel()
+	return b.delete(ctx, id)
 }
 
 func (b *blobs) ListBlobs(ctx context.Context, prefix blob.ID, visit func(blob.Metadata) error) error {
@@ -146,7 +175,9 @@ func (b *blobs) ListBlobs(ctx context.Context, prefix blob.ID, visit func(blob.M
 	if !ok {
 		var err error
 		if found, err = b.list(ctx, string(prefix)); err != nil {
-			abort(ctx, err)
+			if abort := kopiaCallOf(ctx).abort; abort != nil {
+				abort(err)
+			}
 			return err
 		}
 	}
@@ -176,47 +207,3 @@ func (b *blobs) IsReadOnly() bool { return b.readOnly }
 func (b *blobs) DisplayName() string { return "cofferdam" }
 
 func (b *blobs) ConnectionInfo() blob.ConnectionInfo { return blob.ConnectionInfo{Type: "cofferdam"} }
-
-type (
-	abortKey    struct{}
-	readModeKey struct{}
-)
-
-// guarded runs a call into kopia that may list indexes. kopia repeats a failed listing until its
-// context ends, so a listing that the store has given up on ends the context.
-func guarded(ctx context.Context, call func(context.Context) error) error {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	err := call(context.WithValue(ctx, abortKey{}, cancel))
-	if err != nil && ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	return plainly(err)
-}
-
-func abort(ctx context.Context, err error) {
-	if cancel, ok := ctx.Value(abortKey{}).(context.CancelCauseFunc); ok {
-		cancel(err)
-	}
-}
-
-// readMode says how what kopia asks for is fetched.
-type readMode int
-
-const (
-	// blockReads fetch metadata along with its neighbours.
-	blockReads readMode = iota
-	// exactReads are for metadata whose neighbours will not be wanted.
-	exactReads
-	// steadyReads are for when damage is about to be believed.
-	steadyReads
-)
-
-func withReads(ctx context.Context, mode readMode) context.Context {
-	return context.WithValue(ctx, readModeKey{}, mode)
-}
-
-func readModeOf(ctx context.Context) readMode {
-	mode, _ := ctx.Value(readModeKey{}).(readMode)
-	return mode
-}

@@ -16,6 +16,27 @@ import (
 	"cofferdam.dev/cofferdam/internal/option"
 )
 
+// catalog keeps the records of backups and restores.
+type catalog struct {
+	repo      snapshotIndex
+	config    *Config
+	now       clock
+	blobs     *blobs
+	codec     *codec
+	manifests *manifests
+	witnesses witnesses
+	locks     locks
+}
+
+// snapshotIndex is what the catalog needs of the data that its records point to.
+type snapshotIndex interface {
+	Refresh(ctx context.Context) error
+	ConfirmIdentity(ctx context.Context) error
+	snapshots(ctx context.Context, tags map[string]string) ([]Snapshot, error)
+	savedSnapshot(ctx context.Context, id SnapshotID) (Snapshot, error)
+	checkSnapshots(ctx context.Context, snapshots ...Snapshot) error
+}
+
 // BackupRecord says that a backup finished, and where it is.
 type BackupRecord struct {
 	FormatVersion int             `json:"formatVersion"`
@@ -87,17 +108,17 @@ func (rec record) ended() time.Time {
 }
 
 // Backups returns every finished backup, in the order in which they ended, as the store has them now.
-func (r *Repository) Backups(ctx context.Context) ([]BackupRecord, error) {
-	return listRecords(ctx, r, backupRecords, record.backup)
+func (c *catalog) Backups(ctx context.Context) ([]BackupRecord, error) {
+	return listRecords(ctx, c, backupRecords, record.backup)
 }
 
 // Restores returns every restore, oldest first, as the store has them now.
-func (r *Repository) Restores(ctx context.Context) ([]RestoreRecord, error) {
-	return listRecords(ctx, r, restoreRecords, record.restore)
+func (c *catalog) Restores(ctx context.Context) ([]RestoreRecord, error) {
+	return listRecords(ctx, c, restoreRecords, record.restore)
 }
 
-func listRecords[T any](ctx context.Context, r *Repository, kind recordKind, convert func(record) T) ([]T, error) {
-	records, err := r.records(ctx, kind)
+func listRecords[T any](ctx context.Context, c *catalog, kind recordKind, convert func(record) T) ([]T, error) {
+	records, err := c.records(ctx, kind)
 	if err != nil {
 		return nil, err
 	}
@@ -110,8 +131,8 @@ func listRecords[T any](ctx context.Context, r *Repository, kind recordKind, con
 }
 
 // Backup returns a finished backup, or ErrNotFound, ErrNewerFormat or ErrCorrupt.
-func (r *Repository) Backup(ctx context.Context, nameOrUID string) (BackupRecord, error) {
-	rec, err := r.record(ctx, backupRecords, nameOrUID)
+func (c *catalog) Backup(ctx context.Context, nameOrUID string) (BackupRecord, error) {
+	rec, err := c.record(ctx, backupRecords, nameOrUID)
 	if err != nil {
 		return BackupRecord{}, err
 	}
@@ -120,8 +141,8 @@ func (r *Repository) Backup(ctx context.Context, nameOrUID string) (BackupRecord
 }
 
 // Restore returns a restore, or ErrNotFound, ErrNewerFormat or ErrCorrupt.
-func (r *Repository) Restore(ctx context.Context, nameOrUID string) (RestoreRecord, error) {
-	rec, err := r.record(ctx, restoreRecords, nameOrUID)
+func (c *catalog) Restore(ctx context.Context, nameOrUID string) (RestoreRecord, error) {
+	rec, err := c.record(ctx, restoreRecords, nameOrUID)
 	if err != nil {
 		return RestoreRecord{}, err
 	}
@@ -129,17 +150,17 @@ func (r *Repository) Restore(ctx context.Context, nameOrUID string) (RestoreReco
 	return restore, restore.Err
 }
 
-func (r *Repository) record(ctx context.Context, kind recordKind, nameOrUID string) (record, error) {
-	records, err := r.records(ctx, kind)
+func (c *catalog) record(ctx context.Context, kind recordKind, nameOrUID string) (record, error) {
+	records, err := c.records(ctx, kind)
 	if err != nil {
 		return record{}, err
 	}
-	return r.findRecord(records, kind, nameOrUID)
+	return c.findRecord(records, kind, nameOrUID)
 }
 
 // PutBackup finishes a backup, whose Contents and volumes must exist. Of clients that race for a name, all but one get
 // ErrNameTaken. It then drops the run's other snapshots, and those of earlier runs of that name that have no record.
-func (r *Repository) PutBackup(ctx context.Context, b BackupRecord, volumes []SnapshotID) error {
+func (c *catalog) PutBackup(ctx context.Context, b BackupRecord, volumes []SnapshotID) error {
 	if b.Contents == "" {
 		return fmt.Errorf("backup %q has no contents", b.Backup.Name)
 	}
@@ -147,42 +168,42 @@ func (r *Repository) PutBackup(ctx context.Context, b BackupRecord, volumes []Sn
 	if err != nil {
 		return err
 	}
-	return r.putRecord(ctx, backupRecords, newRecord(b.FormatVersion, b.Backup.ObjectMeta, object, b.Contents), volumes)
+	return c.putRecord(ctx, backupRecords, newRecord(b.FormatVersion, b.Backup.ObjectMeta, object, b.Contents), volumes)
 }
 
 // PutRestore writes a restore's record, in place of any with the same UID. Another's name is ErrNameTaken.
-func (r *Repository) PutRestore(ctx context.Context, restore RestoreRecord) error {
+func (c *catalog) PutRestore(ctx context.Context, restore RestoreRecord) error {
 	object, err := json.Marshal(restore.Restore)
 	if err != nil {
 		return err
 	}
-	return r.putRecord(ctx, restoreRecords, newRecord(restore.FormatVersion, restore.Restore.ObjectMeta, object, restore.Contents), nil)
+	return c.putRecord(ctx, restoreRecords, newRecord(restore.FormatVersion, restore.Restore.ObjectMeta, object, restore.Contents), nil)
 }
 
 // DeleteBackup removes a backup's record and then its snapshots. It needs no room in the store. The space comes back when the repository is pruned.
-func (r *Repository) DeleteBackup(ctx context.Context, uid string) error {
-	return r.deleteRecord(ctx, backupRecords, uid)
+func (c *catalog) DeleteBackup(ctx context.Context, uid string) error {
+	return c.deleteRecord(ctx, backupRecords, uid)
 }
 
 // DeleteRestore removes a restore's record and report.
-func (r *Repository) DeleteRestore(ctx context.Context, uid string) error {
-	return r.deleteRecord(ctx, restoreRecords, uid)
+func (c *catalog) DeleteRestore(ctx context.Context, uid string) error {
+	return c.deleteRecord(ctx, restoreRecords, uid)
 }
 
 // PrepareDeletion makes sure that DeleteBackup will need no room in the store. If it fails, the backup is as it was.
-func (r *Repository) PrepareDeletion(ctx context.Context, uid string) error {
-	return r.prepareDeletion(ctx, backupRecords, uid)
+func (c *catalog) PrepareDeletion(ctx context.Context, uid string) error {
+	return c.prepareDeletion(ctx, backupRecords, uid)
 }
 
-func (r *Repository) prepareDeletion(ctx context.Context, kind recordKind, uid string) error {
-	rec, err := r.record(ctx, kind, uid)
+func (c *catalog) prepareDeletion(ctx context.Context, kind recordKind, uid string) error {
+	rec, err := c.record(ctx, kind, uid)
 	switch {
 	case err != nil, len(rec.manifests) == 0:
 		return err
 	case rec.witnessed:
-		err = r.ensureSentinel(ctx)
+		err = c.ensureSentinel(ctx)
 	default:
-		err = r.completeWitnesses(ctx)
+		err = c.completeWitnesses(ctx)
 	}
 	if errors.Is(err, ErrFull) && kind == backupRecords {
 		return fmt.Errorf("%w, and deleting this backup takes a few KiB: `cofferdam repo prune %s %s %s` deletes it and frees its space", ErrFull, option.Now, option.Drop, rec.Name)
@@ -190,25 +211,25 @@ func (r *Repository) prepareDeletion(ctx context.Context, kind recordKind, uid s
 	return err
 }
 
-func (r *Repository) deleteRecord(ctx context.Context, kind recordKind, uid string) error {
-	if err := r.prepareDeletion(ctx, kind, uid); err != nil {
+func (c *catalog) deleteRecord(ctx context.Context, kind recordKind, uid string) error {
+	if err := c.prepareDeletion(ctx, kind, uid); err != nil {
 		return err
 	}
-	records, err := r.records(ctx, kind)
+	records, err := c.records(ctx, kind)
 	if err != nil {
 		return err
 	}
-	rec, err := r.findRecord(records, kind, uid)
+	rec, err := c.findRecord(records, kind, uid)
 	if err != nil {
 		return err
 	}
 	// A verify beside this takes the copy that goes first for lost, and may write it again.
 	const tries = 4
 	for range tries {
-		if err := r.deleteCopies(ctx, kind, rec, records); err != nil {
+		if err := c.deleteCopies(ctx, kind, rec, records); err != nil {
 			return err
 		}
-		if records, err = r.records(ctx, kind); err != nil {
+		if records, err = c.records(ctx, kind); err != nil {
 			return err
 		}
 		i := slices.IndexFunc(records, func(other record) bool { return other.UID == rec.UID })
@@ -220,20 +241,20 @@ func (r *Repository) deleteRecord(ctx context.Context, kind recordKind, uid stri
 	return fmt.Errorf("another client keeps writing the record of %q: delete it again when that has ended", rec.Name)
 }
 
-func (r *Repository) deleteCopies(ctx context.Context, kind recordKind, rec record, records []record) error {
+func (c *catalog) deleteCopies(ctx context.Context, kind recordKind, rec record, records []record) error {
 	if err := rec.readable(kind); errors.Is(err, ErrNewerFormat) {
 		return err
 	}
-	own, err := r.snapshots(ctx, map[string]string{tagRunKind: kind.run, tagRunUID: rec.UID})
+	own, err := c.repo.snapshots(ctx, map[string]string{tagRunKind: kind.run, tagRunUID: rec.UID})
 	if err != nil {
 		return err
 	}
 	others := slices.DeleteFunc(records, func(other record) bool { return other.UID == rec.UID })
 	// The manifest goes in one step with the snapshots, so a crash leaves the backup whole or gone.
-	if err := r.deleteBlobs(ctx, append([]string{r.witnessOf(kind, rec.UID).id}, rec.blobs...)); err != nil {
+	if err := c.blobs.deleteAll(ctx, append([]string{c.witnesses.of(kind, rec.UID).id}, rec.blobs...)); err != nil {
 		return err
 	}
-	err = r.manifests.delete(ctx, append(rec.manifests, unclaimed(append(own, rec.Snapshots...), others)...))
+	err = c.manifests.delete(ctx, append(rec.manifests, unclaimed(append(own, rec.Snapshots...), others)...))
 	if rec.witnessed {
 		return nil // It is deleted already, and the next prune removes any manifests that stay.
 	}
@@ -241,20 +262,20 @@ func (r *Repository) deleteCopies(ctx context.Context, kind recordKind, rec reco
 }
 
 // DiscardRun drops the snapshots of a run, unless it has a record.
-func (r *Repository) DiscardRun(ctx context.Context, run Run) error {
+func (c *catalog) DiscardRun(ctx context.Context, run Run) error {
 	kind := backupRecords
 	if run.Kind == restoreRecords.run {
 		kind = restoreRecords
 	}
-	records, err := r.records(ctx, kind)
+	records, err := c.records(ctx, kind)
 	if err != nil {
 		return err
 	}
-	own, err := r.snapshots(ctx, map[string]string{tagRunKind: run.Kind, tagRunUID: run.UID})
+	own, err := c.repo.snapshots(ctx, map[string]string{tagRunKind: run.Kind, tagRunUID: run.UID})
 	if err != nil {
 		return err
 	}
-	return r.manifests.delete(ctx, unclaimed(own, records))
+	return c.manifests.delete(ctx, unclaimed(own, records))
 }
 
 // unclaimed returns the snapshots that none of records needs, or might need if it could be read.

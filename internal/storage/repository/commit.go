@@ -37,14 +37,14 @@ type recordWrite struct {
 }
 
 // prepareRecord also returns the other records.
-func (r *Repository) prepareRecord(ctx context.Context, kind recordKind, rec record) (recordWrite, []record, error) {
-	w := recordWrite{kind: kind, started: r.config.now()}
+func (c *catalog) prepareRecord(ctx context.Context, kind recordKind, rec record) (recordWrite, []record, error) {
+	w := recordWrite{kind: kind, started: c.now()}
 	if rec.UID == "" || rec.Name == "" {
 		return w, nil, fmt.Errorf("a %s needs a name and a UID", strings.ToLower(kind.run))
 	}
 	var identity errgroup.Group
-	identity.Go(func() error { return r.ConfirmIdentity(ctx) })
-	records, err := r.records(ctx, kind)
+	identity.Go(func() error { return c.repo.ConfirmIdentity(ctx) })
+	records, err := c.records(ctx, kind)
 	if err := cmp.Or(identity.Wait(), err); err != nil {
 		return w, nil, err
 	}
@@ -58,95 +58,87 @@ func (r *Repository) prepareRecord(ctx context.Context, kind recordKind, rec rec
 	return w, records, w.previous.readable(kind)
 }
 
-func (r *Repository) putRecord(ctx context.Context, kind recordKind, rec record, volumes []SnapshotID) error {
-	w, others, err := r.prepareRecord(ctx, kind, rec)
+func (c *catalog) putRecord(ctx context.Context, kind recordKind, rec record, volumes []SnapshotID) error {
+	w, others, err := c.prepareRecord(ctx, kind, rec)
 	if err != nil {
 		return err
 	}
-	if rec.Snapshots, err = r.completeSnapshots(ctx, rec.Contents, volumes); err != nil {
+	if rec.Snapshots, err = c.completeSnapshots(ctx, rec.Contents, volumes); err != nil {
 		return err
 	}
 	// Saving checked them, but a pruner that could not read their manifests may have been at work since.
-	old := slices.DeleteFunc(slices.Clone(rec.Snapshots), func(s Snapshot) bool { return r.trusts(s.End) })
-	if err := r.checkSnapshots(ctx, old...); err != nil {
+	old := slices.DeleteFunc(slices.Clone(rec.Snapshots), func(s Snapshot) bool { return c.now.trusts(s.End) })
+	if err := c.repo.checkSnapshots(ctx, old...); err != nil {
 		return err
 	}
-	if w.change.remove, err = r.litter(ctx, kind, rec, others); err != nil {
+	if w.change.remove, err = c.litter(ctx, kind, rec, others); err != nil {
 		return err
 	}
-	rec.Written, rec.Origin, rec.Servers = r.after(w.previous.Written), r.config.Location.Place(), r.config.servers()
-	return r.storeRecord(ctx, w, rec)
-}
-
-// after returns the present or, whatever the clocks say, a moment after previous.
-func (r *Repository) after(previous time.Time) time.Time {
-	if now := r.config.now().UTC(); now.After(previous) {
-		return now
-	}
-	return previous.Add(time.Nanosecond)
+	rec.Written, rec.Origin, rec.Servers = c.now.after(w.previous.Written), c.config.Location.Place(), c.config.servers()
+	return c.storeRecord(ctx, w, rec)
 }
 
 // storeRecord writes the witness, then the blob, which settles who has the name, and then the manifest.
-func (r *Repository) storeRecord(ctx context.Context, w recordWrite, rec record) (err error) {
-	if r.config.ReadOnly {
+func (c *catalog) storeRecord(ctx context.Context, w recordWrite, rec record) (err error) {
+	if c.config.ReadOnly {
 		return ErrReadOnly
 	}
-	sealed, err := r.sealRecord(w.kind, rec)
+	sealed, err := c.sealRecord(w.kind, rec)
 	if err != nil {
 		return err
 	}
 	if w.kind == backupRecords && w.previous.UID == "" {
-		if err := r.extendLocks(ctx); err != nil {
+		if err := c.locks.extend(ctx); err != nil {
 			return err
 		}
 	}
-	if err := r.ensureSentinel(ctx); err != nil {
+	if err := c.ensureSentinel(ctx); err != nil {
 		return err
 	}
-	gate := &gatePass{repo: r, witness: r.witnessOf(w.kind, rec.UID)}
+	gate := &gatePass{catalog: c, witness: c.witnesses.of(w.kind, rec.UID)}
 	if rec.Contents != w.previous.Contents {
 		gate.snapshots = rec.Snapshots
 	}
 	defer func() {
 		if err != nil && w.previous.UID == "" && !rec.Copied { // Another copier may be writing the same record.
-			_ = r.withdraw(ctx, gate.witness.id) // Pruning removes one that stays.
+			_ = c.blobs.withdraw(ctx, gate.witness.id) // Pruning removes one that stays.
 		}
 	}()
 	if err := gate.pass(ctx); err != nil {
 		return err
 	}
 	recheck := func() error {
-		if err := gate.pass(ctx); err != nil || r.trusts(w.started) {
+		if err := gate.pass(ctx); err != nil || c.now.trusts(w.started) {
 			return err
 		}
-		return r.checkSnapshots(ctx, rec.Snapshots...)
+		return c.repo.checkSnapshots(ctx, rec.Snapshots...)
 	}
-	if err := r.claimName(ctx, w.kind, rec.Name, sealed, w.previous.blobs, recheck); err != nil {
+	if err := c.claimName(ctx, w.kind, rec.Name, sealed, w.previous.blobs, recheck); err != nil {
 		return err
 	}
 	// From here on every pruner sees the record, so its snapshots need no later check. But it can be deleted.
 	if err = recheck(); err == nil {
-		err = r.manifests.apply(ctx, manifestChange{
+		err = c.manifests.apply(ctx, manifestChange{
 			add: append(w.change.add, sealed.manifestEntry(w.kind)), remove: append(w.change.remove, w.previous.manifests...),
-			recheck: r.whileStored(ctx, sealed.blob, w.started),
+			recheck: c.whileStored(ctx, sealed.blob, w.started),
 		})
 	}
 	if err != nil {
 		// The caller will report a failure, so the record should not be listed.
-		return errors.Join(err, r.withdraw(ctx, sealed.blob))
+		return errors.Join(err, c.blobs.withdraw(ctx, sealed.blob))
 	}
 	// An old version that stays is harmless: the newest wins, and the next write removes the rest.
-	_ = r.deleteBlobs(ctx, w.previous.blobs)
+	_ = c.blobs.deleteAll(ctx, w.previous.blobs)
 	return nil
 }
 
 // whileStored returns a check that fails if a record's blob, last seen at a time that is long ago, has been deleted.
-func (r *Repository) whileStored(ctx context.Context, id string, seen time.Time) func() error {
+func (c *catalog) whileStored(ctx context.Context, id string, seen time.Time) func() error {
 	return func() error {
-		if r.trusts(seen) {
+		if c.now.trusts(seen) {
 			return nil
 		}
-		found, err := r.blobs.list(ctx, id)
+		found, err := c.blobs.list(ctx, id)
 		if err == nil && len(found) == 0 {
 			return errors.New("its record was deleted while this process stood still")
 		}
@@ -158,13 +150,13 @@ func nameTaken(kind recordKind, name string) error {
 	return fmt.Errorf("%s %q already exists: %w", strings.ToLower(kind.run), name, ErrNameTaken)
 }
 
-func (r *Repository) completeSnapshots(ctx context.Context, contents SnapshotID, volumes []SnapshotID) ([]Snapshot, error) {
+func (c *catalog) completeSnapshots(ctx context.Context, contents SnapshotID, volumes []SnapshotID) ([]Snapshot, error) {
 	if contents != "" {
 		volumes = append([]SnapshotID{contents}, volumes...)
 	}
 	snapshots := make([]Snapshot, len(volumes))
 	for i, id := range volumes {
-		s, err := r.savedSnapshot(ctx, id)
+		s, err := c.repo.savedSnapshot(ctx, id)
 		if err != nil {
 			return nil, err
 		}
@@ -178,21 +170,21 @@ func (r *Repository) completeSnapshots(ctx context.Context, contents SnapshotID,
 
 // litter returns the snapshots that rec makes needless: its own run's checkpoints, and what other runs of its
 // name left. Those runs are dead or, if rec is written, can no longer finish.
-func (r *Repository) litter(ctx context.Context, kind recordKind, rec record, others []record) ([]manifest.ID, error) {
-	snapshots, err := r.snapshots(ctx, map[string]string{tagRunKind: kind.run, tagRunName: rec.Name})
+func (c *catalog) litter(ctx context.Context, kind recordKind, rec record, others []record) ([]manifest.ID, error) {
+	snapshots, err := c.repo.snapshots(ctx, map[string]string{tagRunKind: kind.run, tagRunName: rec.Name})
 	return unclaimed(snapshots, append(others, rec)), err
 }
 
 // claimName needs no conditional write, which not every store has. Each client writes its blob and then looks for
 // others of that name. Of two, at least one sees the other and withdraws; if both do, they try again after a pause.
-func (r *Repository) claimName(ctx context.Context, kind recordKind, name string, sealed sealedRecord, own []string, recheck func() error) error {
+func (c *catalog) claimName(ctx context.Context, kind recordKind, name string, sealed sealedRecord, own []string, recheck func() error) error {
 	hasRival := func() (bool, error) {
-		found, err := r.blobs.list(ctx, r.namePrefix(kind, name))
+		found, err := c.blobs.list(ctx, c.namePrefix(kind, name))
 		rival := slices.ContainsFunc(found, func(b store.Blob) bool { return b.ID != sealed.blob && !slices.Contains(own, b.ID) })
 		return rival, err
 	}
 	for pause := 50 * time.Millisecond; ; pause *= 2 {
-		rival, err := false, r.blobs.putAll(store.WithRecheck(ctx, recheck), namedBlob{sealed.blob, sealed.sealed})
+		rival, err := false, c.blobs.put(ctx, sealed.blob, store.Bytes(sealed.sealed), recheck)
 		if err == nil {
 			rival, err = hasRival()
 		}
@@ -200,7 +192,7 @@ func (r *Repository) claimName(ctx context.Context, kind recordKind, name string
 		if err == nil && (!rival || len(own) > 0) {
 			return nil
 		}
-		if withdrawErr := r.withdraw(ctx, sealed.blob); err != nil || withdrawErr != nil {
+		if withdrawErr := c.blobs.withdraw(ctx, sealed.blob); err != nil || withdrawErr != nil {
 			return cmp.Or(err, withdrawErr)
 		}
 		if err := sleep(ctx, rand.N(pause)); err != nil {
@@ -210,10 +202,4 @@ func (r *Repository) claimName(ctx context.Context, kind recordKind, name string
 			return cmp.Or(err, nameTaken(kind, name))
 		}
 	}
-}
-
-func (r *Repository) withdraw(ctx context.Context, id string) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), withdrawTimeout)
-	defer cancel()
-	return r.deleteBlobs(ctx, []string{id})
 }

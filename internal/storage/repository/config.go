@@ -67,7 +67,7 @@ type Config struct {
 	KeptOpen bool `json:"-"`
 	// Lock is for making a repository, by Init or CopyTo. One that exists knows its own.
 	Lock ObjectLock `json:"-"`
-	// Clock stands in for time.Now, in tests.
+	// Clock, if set, stands in for time.Now. The fault suite gives each client its own, against real servers, where synctest cannot.
 	Clock func() time.Time `json:"-"`
 	// Relay, if set, is used instead of Location. Its other end is given to ServeRelay.
 	Relay io.ReadWriteCloser `json:"-"`

@@ -84,7 +84,7 @@ func (r *Maintenance) copyInto(ctx context.Context, target *Repository, options 
 				return err
 			}
 		}
-		return to.extendLocks(ctx)
+		return to.locks.extend(ctx)
 	})
 	if err == nil && len(result.Skipped) > 0 {
 		err = fmt.Errorf("the copy lacks %s, such as %s", counted(len(result.Skipped), "record"), result.Skipped[0])

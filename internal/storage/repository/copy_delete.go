@@ -44,7 +44,7 @@ func (c *copying) doubtIfFilling(ctx context.Context) error {
 }
 
 func (c *copying) doubtIfDamaged(ctx context.Context) error {
-	n, err := c.from.readNotice(ctx)
+	n, err := c.from.notices.read(ctx)
 	if err != nil {
 		return err
 	}

@@ -36,7 +36,7 @@ func (r *Maintenance) openCopy(ctx context.Context, target Config, replaceUnused
 	if err != nil {
 		return nil, err
 	}
-	if target.Lock != (ObjectLock{}) && target.Lock != to.lock {
+	if target.Lock != (ObjectLock{}) && target.Lock != to.blobs.lock {
 		err = badinput.Errorf("the object lock of the copy at %s was settled when that was made, and cannot be changed", target)
 	} else {
 		err = to.Maintenance().mendKeyBlobs(ctx, to.keys)

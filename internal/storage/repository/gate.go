@@ -38,7 +38,7 @@ func mayLackUnneededPacks(gate []store.Blob) bool { return len(gate) == 0 || ids
 
 // gatePass takes one record through the gate.
 type gatePass struct {
-	repo      *Repository
+	catalog   *catalog
 	witness   namedBlob
 	snapshots []Snapshot
 	passed    time.Time
@@ -47,18 +47,18 @@ type gatePass struct {
 // pass writes the witness before it looks at the gate, and a prune closes the gate before it looks at the witnesses.
 // So either this sees that prune and checks its snapshots again, or the prune sees this and stops.
 func (g *gatePass) pass(ctx context.Context) error {
-	r := g.repo
-	if !g.passed.IsZero() && r.within(quietTime/2, g.passed) {
+	c := g.catalog
+	if !g.passed.IsZero() && c.now.within(quietTime/2, g.passed) {
 		return nil
 	}
-	g.passed = r.config.now()
-	if err := r.blobs.putAll(ctx, g.witness); err != nil || len(g.snapshots) == 0 {
+	g.passed = c.now()
+	if err := c.blobs.putAll(ctx, g.witness); err != nil || len(g.snapshots) == 0 {
 		return err
 	}
 	if disturbed, err := g.awaitOpen(ctx); err != nil || !disturbed {
 		return err
 	}
-	err := r.checkSnapshots(ctx, g.snapshots...)
+	err := c.repo.checkSnapshots(ctx, g.snapshots...)
 	if errors.Is(err, ErrCorrupt) {
 		// Not ErrCorrupt, as no listed backup is damaged and another try can succeed.
 		return errors.New(fmt.Sprintf("`repo prune %s` may have deleted data that this run had reused, so run it again: ", option.Now) +
@@ -69,19 +69,19 @@ func (g *gatePass) pass(ctx context.Context) error {
 
 // awaitOpen halts a prune that is at work, and reports whether there has been one since the snapshots were begun.
 func (g *gatePass) awaitOpen(ctx context.Context) (disturbed bool, err error) {
-	r := g.repo
-	gate, err := r.blobs.list(ctx, gatePrefix)
+	c := g.catalog
+	gate, err := c.blobs.list(ctx, gatePrefix)
 	switch {
 	case err != nil, len(gate) == 1 && gate[0].ID == gateNew:
 		return false, err
 	case len(gate) == 0:
-		if err := r.blobs.putAll(ctx, gateBlob(gateHalted)); err != nil {
+		if err := c.blobs.putAll(ctx, gateBlob(gateHalted)); err != nil {
 			return false, err
 		}
 		return true, sleep(ctx, drainTime)
 	}
 	// Ages go by the store's clock, which has just dated the witness.
-	own, err := r.blobs.list(ctx, g.witness.id)
+	own, err := c.blobs.list(ctx, g.witness.id)
 	if err != nil || len(own) == 0 {
 		return false, errors.Join(err, fmt.Errorf("the witness %s of its record cannot be found", g.witness.id))
 	}
@@ -91,7 +91,7 @@ func (g *gatePass) awaitOpen(ctx context.Context) (disturbed bool, err error) {
 		if b.ID == gateHalted && age < drainTime {
 			return true, sleep(ctx, drainTime)
 		}
-		disturbed = disturbed || age < r.config.now().Sub(began).Abs()+quietTime
+		disturbed = disturbed || age < c.now().Sub(began).Abs()+quietTime
 	}
 	return disturbed, nil
 }

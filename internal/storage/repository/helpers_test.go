@@ -135,11 +135,11 @@ func (s *spy) Get(ctx context.Context, id string, offset, length int64, buf []by
 	return data, err
 }
 
-func (s *spy) Put(ctx context.Context, id string, data store.Data) error {
+func (s *spy) Put(ctx context.Context, id string, data store.Data, rechecks ...store.Recheck) error {
 	if err := s.see("put " + id); err != nil {
 		return err
 	}
-	return s.Store.Put(ctx, id, data)
+	return s.Store.Put(ctx, id, data, rechecks...)
 }
 
 func (s *spy) List(ctx context.Context, prefix string) ([]store.Blob, error) {
@@ -149,11 +149,11 @@ func (s *spy) List(ctx context.Context, prefix string) ([]store.Blob, error) {
 	return s.Store.List(ctx, prefix)
 }
 
-func (s *spy) Delete(ctx context.Context, id string) error {
+func (s *spy) Delete(ctx context.Context, id string, rechecks ...store.Recheck) error {
 	if err := s.see("delete " + id); err != nil {
 		return err
 	}
-	return s.Store.Delete(ctx, id)
+	return s.Store.Delete(ctx, id, rechecks...)
 }
 
 func randomBytes(seed uint64, n int) []byte {

@@ -63,11 +63,11 @@ func (r *Maintenance) describeKeys(ctx context.Context, info *Info) error {
 	for _, fault := range faults {
 		info.Warnings = append(info.Warnings, fault.String()+": `cofferdam repo verify` mends it")
 	}
-	if err != nil || r.lock == (ObjectLock{}) {
+	if err != nil || r.blobs.lock == (ObjectLock{}) {
 		return err
 	}
-	info.ObjectLock = &LockInfo{Mode: r.lock.Mode, Period: metav1.Duration{Duration: r.lock.Period}}
-	info.ObjectLock.Until, _, err = r.lockFloor(ctx)
+	info.ObjectLock = &LockInfo{Mode: r.blobs.lock.Mode, Period: metav1.Duration{Duration: r.blobs.lock.Period}}
+	info.ObjectLock.Until, _, err = r.locks.floor(ctx)
 	return err
 }
 
@@ -100,7 +100,7 @@ func (r *Maintenance) describeRecords(ctx context.Context, info *Info) error {
 
 func (r *Maintenance) describeSpace(ctx context.Context, info *Info) error {
 	err := r.afresh(ctx, func(r *Maintenance) error {
-		plan, err := r.planPrune(ctx, r.config.now())
+		plan, err := r.planPrune(ctx, r.now())
 		if err != nil {
 			return err
 		}

@@ -58,7 +58,7 @@ func Init(ctx context.Context, config Config) (err error) {
 	// This also shows whether the store, and the credentials, can really lock.
 	r, err := Open(ctx, config)
 	if err == nil {
-		err = errors.Join(r.extendLocks(ctx), r.Close(ctx))
+		err = errors.Join(r.locks.extend(ctx), r.Close(ctx))
 	}
 	if err != nil {
 		return fmt.Errorf("the repository at %s was made, but backups will fail until its locks can be extended: %w", config, err)

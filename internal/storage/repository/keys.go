@@ -197,7 +197,7 @@ func checkIdentity(ctx context.Context, s store.Store, id []byte) error {
 // ConfirmIdentity keeps a process that has been running for long from writing into a store that was emptied or reused.
 // It returns ErrNotInitialized or ErrOtherRepository unless the store still holds the repository that was opened.
 func (r *Repository) ConfirmIdentity(ctx context.Context) error {
-	started := r.config.now()
+	started := r.now()
 	err := checkIdentity(ctx, r.store, r.keys.format.UniqueID())
 	switch {
 	case err == nil:

@@ -21,22 +21,35 @@ const (
 	leaseTimeout = 10 * time.Second
 )
 
-func (r *Repository) leasesOf(backupUID string) string {
-	return fmt.Sprintf("%s%x_", leasePrefix, r.codec.hash([]byte("lease/"+backupUID)))
+// leases shows which backups are being read.
+type leases struct {
+	blobs *blobs
+	codec *codec
+	// direct can be written even if blobs cannot.
+	direct   store.Store
+	writable bool
+}
+
+func (c Config) writesLeases() bool {
+	return (!c.ReadOnly || c.Leases) && !c.Foreign && c.Location.AsOf().IsZero()
+}
+
+func (l *leases) leasesOf(backupUID string) string {
+	return fmt.Sprintf("%s%x_", leasePrefix, l.codec.hash([]byte("lease/"+backupUID)))
 }
 
 // Lease keeps a backup from expiring until release is called or ctx ends. reader is the UID of a run, or any unique text.
 // A store that cannot be written is no reason not to read from it, so a failure is only a warning for the user.
-func (r *Repository) Lease(ctx context.Context, backupUID, reader string) (release func(), warning string) {
-	if r.config.ReadOnly && !r.config.Leases || r.config.Foreign || !r.config.Location.AsOf().IsZero() {
+func (l *leases) Lease(ctx context.Context, backupUID, reader string) (release func(), warning string) {
+	if !l.writable {
 		return func() {}, ""
 	}
-	id := fmt.Sprintf("%s%x", r.leasesOf(backupUID), r.codec.hash([]byte(reader)))
+	id := fmt.Sprintf("%s%x", l.leasesOf(backupUID), l.codec.hash([]byte(reader)))
 	lasting := context.WithoutCancel(ctx)
 	renew := func() error {
 		ctx, cancel := context.WithTimeout(ctx, leaseTimeout)
 		defer cancel()
-		return r.direct.Put(ctx, id, store.Bytes("in use"))
+		return l.direct.Put(ctx, id, store.Bytes("in use"))
 	}
 	if err := renew(); err != nil {
 		warning = fmt.Sprintf("the backup's lease cannot be written, so do not delete the backup or run `cofferdam repo prune %s` until this has ended: %v", option.Now, err)
@@ -53,15 +66,15 @@ func (r *Repository) Lease(ctx context.Context, backupUID, reader string) (relea
 		renewing.Wait()
 		ctx, cancel := context.WithTimeout(lasting, leaseTimeout)
 		defer cancel()
-		_ = r.direct.Delete(ctx, id)
+		_ = l.direct.Delete(ctx, id)
 	}), warning
 }
 
 // Leased returns a test for the backups, by UID, that a restore or a drill is reading now, in any process.
-func (r *Repository) Leased(ctx context.Context) (func(backupUID string) bool, error) {
-	leases, err := r.blobs.list(ctx, leasePrefix)
-	leases = slices.DeleteFunc(leases, func(b store.Blob) bool { return r.config.now().Sub(b.Modified) >= leaseTime })
+func (l *leases) Leased(ctx context.Context) (func(backupUID string) bool, error) {
+	held, err := l.blobs.list(ctx, leasePrefix)
+	held = slices.DeleteFunc(held, func(b store.Blob) bool { return l.blobs.now().Sub(b.Modified) >= leaseTime })
 	return func(uid string) bool {
-		return slices.ContainsFunc(leases, func(b store.Blob) bool { return strings.HasPrefix(b.ID, r.leasesOf(uid)) })
+		return slices.ContainsFunc(held, func(b store.Blob) bool { return strings.HasPrefix(b.ID, l.leasesOf(uid)) })
 	}, err
 }

@@ -77,43 +77,50 @@ func isSessionMarker(id string) bool {
 	return strings.HasPrefix(id, string(content.BlobIDPrefixSession)) && sessionName.MatchString(id)
 }
 
-// floorName holds a time and, so that it cannot be forged, a keyed hash of it.
-func (r *Repository) floorName(unix int64) string {
-	name := floorPrefix + strconv.FormatInt(unix, 10)
-	return fmt.Sprintf("%s_%x", name, r.codec.hash([]byte(name)))
+// locks keeps the blobs of a repository with an ObjectLock locked.
+type locks struct {
+	blobs  *blobs
+	codec  *codec
+	direct store.Store
 }
 
-// lockFloor returns the time until which every blob is locked, and the blobs that say so.
-func (r *Repository) lockFloor(ctx context.Context) (floor time.Time, names []string, err error) {
-	found, err := r.blobs.list(ctx, floorPrefix)
+// floorName holds a time and, so that it cannot be forged, a keyed hash of it.
+func (l locks) floorName(unix int64) string {
+	name := floorPrefix + strconv.FormatInt(unix, 10)
+	return fmt.Sprintf("%s_%x", name, l.codec.hash([]byte(name)))
+}
+
+// floor returns the time until which every blob is locked, and the blobs that say so.
+func (l locks) floor(ctx context.Context) (floor time.Time, names []string, err error) {
+	found, err := l.blobs.list(ctx, floorPrefix)
 	for _, b := range found {
 		names = append(names, b.ID)
 		digits, _, _ := strings.Cut(strings.TrimPrefix(b.ID, floorPrefix), "_")
-		if unix, err := strconv.ParseInt(digits, 10, 64); err == nil && b.ID == r.floorName(unix) && unix > floor.Unix() {
+		if unix, err := strconv.ParseInt(digits, 10, 64); err == nil && b.ID == l.floorName(unix) && unix > floor.Unix() {
 			floor = time.Unix(unix, 0).UTC()
 		}
 	}
 	return floor, names, err
 }
 
-// extendLocks sees to it that every blob is locked for the period from now. Mostly that takes one request.
-func (r *Repository) extendLocks(ctx context.Context) error {
-	if r.lock == (ObjectLock{}) {
+// extend sees to it that every blob is locked for the period from now. Mostly that takes one request.
+func (l locks) extend(ctx context.Context) error {
+	if l.blobs.lock == (ObjectLock{}) {
 		return nil
 	}
-	now := r.config.now()
-	floor, superseded, err := r.lockFloor(ctx)
-	if err != nil || floor.After(now.Add(r.lock.Period+floorSlack)) {
+	now := l.blobs.now()
+	floor, superseded, err := l.floor(ctx)
+	if err != nil || floor.After(now.Add(l.blobs.lock.Period+floorSlack)) {
 		return err
 	}
-	stored, err := r.blobs.list(ctx, "")
+	stored, err := l.blobs.list(ctx, "")
 	if err != nil {
 		return err
 	}
 	stored = slices.DeleteFunc(stored, func(b store.Blob) bool { return !needsLock(b.ID) })
-	retention := r.lock.from(now)
+	retention := l.blobs.lock.from(now)
 	err = forEach(ctx, lockRequests, len(stored), func(ctx context.Context, i int) error {
-		if err := store.Extend(ctx, r.direct, stored[i].ID, retention); !errors.Is(err, store.ErrNotFound) {
+		if err := store.Extend(ctx, l.direct, stored[i].ID, retention); !errors.Is(err, store.ErrNotFound) {
 			return blobError("extend the lock of", blob.ID(stored[i].ID), err)
 		}
 		return nil
@@ -121,9 +128,9 @@ func (r *Repository) extendLocks(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	name := r.floorName(retention.Until.Add(-floorSlack).Unix())
-	if err := r.blobs.putAll(ctx, namedBlob{name, []byte("locked until")}); err != nil {
+	name := l.floorName(retention.Until.Add(-floorSlack).Unix())
+	if err := l.blobs.putAll(ctx, namedBlob{name, []byte("locked until")}); err != nil {
 		return err
 	}
-	return r.deleteBlobs(ctx, slices.DeleteFunc(superseded, func(other string) bool { return other == name }))
+	return l.blobs.deleteAll(ctx, slices.DeleteFunc(superseded, func(other string) bool { return other == name }))
 }

@@ -107,11 +107,11 @@ func TestALockedBucketSurvivesItsOwnersCredentials(t *testing.T) {
 		config.Relay = far
 		return reopen(config)
 	}
-	_, floors, err := host.lockFloor(ctx)
+	_, floors, err := host.locks.floor(ctx)
 	require.NoError(t, err)
-	require.NoError(t, host.deleteBlobs(ctx, floors))
+	require.NoError(t, host.blobs.deleteAll(ctx, floors))
 	require.NoError(t, w.tryBackUp(relayed(config), "relayed", noise(1)))
-	floor, _, err := host.lockFloor(ctx)
+	floor, _, err := host.locks.floor(ctx)
 	require.NoError(t, err)
 	require.True(t, floor.After(time.Now().Add(period)))
 	locks := requireLockedUntil(t, b, minio.Governance, time.Now().Add(period))

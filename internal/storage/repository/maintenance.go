@@ -11,7 +11,8 @@ import (
 const mergeManifestsAt = 16
 
 // Maintenance is the upkeep of a whole repository: verifying, pruning, copying, salvaging and changing the
-// key. Backups and restores need none of it. It shares the repository's indexes and keys, which stay private.
+// key. Backups and restores need none of it. It is in this package because it rewrites the index, the
+// records and the key blobs, none of which any other package should be able to touch.
 type Maintenance struct{ *Repository }
 
 // Maintenance returns the upkeep of the repository.

@@ -85,7 +85,7 @@ func (m *manifests) delete(ctx context.Context, ids []manifest.ID) error {
 func (w *Writer) commit(ctx context.Context, change manifestChange) error {
 	entries := slices.Clone(change.add)
 	for i := range entries {
-		entries[i].Modified = w.repo.config.now().UTC()
+		entries[i].Modified = w.repo.now().UTC()
 	}
 	for _, id := range change.remove {
 		known, err := w.repo.manifests.view.GetMetadata(ctx, id)
@@ -95,7 +95,7 @@ func (w *Writer) commit(ctx context.Context, change manifestChange) error {
 		if err != nil {
 			return plainly(err)
 		}
-		entries = append(entries, manifestEntry{ID: id, Modified: w.repo.after(known.ModTime), Deleted: true})
+		entries = append(entries, manifestEntry{ID: id, Modified: w.repo.now.after(known.ModTime), Deleted: true})
 	}
 	if len(entries) == 0 {
 		return nil
@@ -172,7 +172,7 @@ func (m *manifests) merge(ctx context.Context) error {
 		return err
 	}
 	// What a deletion refers to may be in a piece that could not be read.
-	if cutoff := m.repo.config.now().Add(-deletionMemory); whole {
+	if cutoff := m.repo.now().Add(-deletionMemory); whole {
 		maps.DeleteFunc(latest, func(_ manifest.ID, e manifestEntry) bool { return e.Deleted && e.Modified.Before(cutoff) })
 	}
 	w, err := m.repo.newWriter()
@@ -181,6 +181,6 @@ func (m *manifests) merge(ctx context.Context) error {
 	}
 	defer w.end(ctx)
 	// A piece that arrived after a deletion was forgotten would undo it.
-	w.uploads.recheck = m.repo.whileTrusted(seen)
+	w.uploads.recheck = m.repo.now.whileTrusted(seen)
 	return w.commitPiece(ctx, manifestPiece{slices.AppendSeq([]manifestEntry{}, maps.Values(latest))}, merged)
 }

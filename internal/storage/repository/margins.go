@@ -29,23 +29,34 @@ const (
 	maxClockSkew = 5 * time.Minute
 )
 
+// clock is this client's time.
+type clock func() time.Time
+
 // trusts reports whether what was seen at a time can still be relied on. A clock that was set back ends the trust too.
-func (r *Repository) trusts(seen time.Time) bool { return r.within(trustWindow, seen) }
+func (now clock) trusts(seen time.Time) bool { return now.within(trustWindow, seen) }
 
 var errStoodStill = errors.New("this process stood still for too long: try again")
 
 // whileTrusted returns a check that fails once what was seen at a time can no longer be relied on.
-func (r *Repository) whileTrusted(seen time.Time) func() error {
+func (now clock) whileTrusted(seen time.Time) func() error {
 	return func() error {
-		if r.trusts(seen) {
+		if now.trusts(seen) {
 			return nil
 		}
 		return errStoodStill
 	}
 }
 
-func (r *Repository) within(limit time.Duration, t time.Time) bool {
-	return r.config.now().Sub(t).Abs() < limit
+func (now clock) within(limit time.Duration, t time.Time) bool {
+	return now().Sub(t).Abs() < limit
+}
+
+// after returns the present or, whatever the clocks say, a moment after previous.
+func (now clock) after(previous time.Time) time.Time {
+	if t := now().UTC(); t.After(previous) {
+		return t
+	}
+	return previous.Add(time.Nanosecond)
 }
 
 // uploads follows one session's packs until the index names them. To a pruner they look like a dead writer's,
@@ -61,10 +72,8 @@ type uploads struct {
 	session session
 }
 
-type uploadsKey struct{}
-
-// admit is called before each blob is written, and returns the context to write it with.
-func (u *uploads) admit(ctx context.Context, id string) (context.Context, error) {
+// admit is called before each blob is written, and returns what to check before the write is tried again.
+func (u *uploads) admit(ctx context.Context, id string) ([]store.Recheck, error) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if isSessionMarker(id) {
@@ -73,12 +82,12 @@ func (u *uploads) admit(ctx context.Context, id string) (context.Context, error)
 	if isPack(id) {
 		u.session.packs = append(u.session.packs, id)
 		if len(u.packs) == 0 {
-			u.first = u.repo.config.now()
+			u.first = u.repo.now()
 		}
 		u.packs = append(u.packs, id)
 	}
 	if !strings.HasPrefix(id, indexPrefix) {
-		return ctx, nil
+		return nil, nil
 	}
 	packs, first := u.packs, u.first
 	u.packs, u.session.indexSent = nil, true
@@ -88,18 +97,18 @@ func (u *uploads) admit(ctx context.Context, id string) (context.Context, error)
 				return accessError{err} // So that it comes out of kopia as it is.
 			}
 		}
-		if len(packs) == 0 || u.repo.trusts(first) {
+		if len(packs) == 0 || u.repo.now.trusts(first) {
 			return nil
 		}
 		return u.repo.checkSpared(ctx, packs)
 	}
-	return store.WithRecheck(ctx, check), check()
+	return []store.Recheck{check}, check()
 }
 
 // checkSpared makes sure that packs cannot be deleted within the grace period from now.
 func (r *Repository) checkSpared(ctx context.Context, packs []string) error {
 	// In this order, since a pack leaves the notice only after it was deleted.
-	n, err := r.readNotice(ctx)
+	n, err := r.notices.read(ctx)
 	if err != nil {
 		return err
 	}

@@ -35,30 +35,36 @@ func newNotice() notice {
 	return notice{FormatVersion: FormatVersion, Packs: map[string]time.Time{}, Runs: map[string]time.Time{}}
 }
 
-// readNotice joins the notices of all pruners. One that is damaged only makes the wait begin again.
-func (r *Repository) readNotice(ctx context.Context) (notice, error) {
+// notices keeps the notices in the store.
+type notices struct {
+	blobs *blobs
+	codec *codec
+}
+
+// read joins the notices of all pruners. One that is damaged only makes the wait begin again.
+func (s notices) read(ctx context.Context) (notice, error) {
 	for {
-		n, err := r.tryReadNotice(ctx)
+		n, err := s.tryRead(ctx)
 		if !errors.Is(err, store.ErrNotFound) { // It was replaced meanwhile.
 			return n, err
 		}
 	}
 }
 
-func (r *Repository) tryReadNotice(ctx context.Context) (notice, error) {
+func (s notices) tryRead(ctx context.Context) (notice, error) {
 	joined := newNotice()
-	found, err := r.blobs.list(ctx, noticePrefix)
+	found, err := s.blobs.list(ctx, noticePrefix)
 	if err != nil {
 		return joined, err
 	}
 	for _, b := range found {
 		joined.blobs = append(joined.blobs, b.ID)
-		sealed, err := r.blobs.steady.Get(ctx, b.ID, 0, store.Whole, nil)
+		sealed, err := s.blobs.steady.Get(ctx, b.ID, 0, store.Whole, nil)
 		if err != nil {
 			return joined, accessError{fmt.Errorf("read %s: %w", b.ID, err)}
 		}
 		var n notice
-		text, err := r.codec.openNamed(b.ID, sealed)
+		text, err := s.codec.openNamed(b.ID, sealed)
 		if err == nil {
 			err = json.Unmarshal(text, &n)
 		}
@@ -84,8 +90,8 @@ func joinTimes(joined, times map[string]time.Time, written time.Time) {
 	}
 }
 
-// replaceNotice stores next in place of previous, and returns it as stored.
-func (r *Maintenance) replaceNotice(ctx context.Context, previous, next notice) (notice, error) {
+// replace stores next in place of previous, and returns it as stored.
+func (s notices) replace(ctx context.Context, previous, next notice) (notice, error) {
 	if len(previous.blobs) == 1 && len(next.Packs)+len(next.Runs) > 0 &&
 		maps.EqualFunc(previous.Packs, next.Packs, time.Time.Equal) && maps.EqualFunc(previous.Runs, next.Runs, time.Time.Equal) {
 		return previous, nil
@@ -96,31 +102,31 @@ func (r *Maintenance) replaceNotice(ctx context.Context, previous, next notice) 
 		if err != nil {
 			return next, err
 		}
-		hash := r.codec.hash(text)
-		sealed, err := r.codec.seal(text, hash)
+		hash := s.codec.hash(text)
+		sealed, err := s.codec.seal(text, hash)
 		if err != nil {
 			return next, err
 		}
 		next.blobs = []string{noticePrefix + hex.EncodeToString(hash)}
-		if err := r.blobs.putAll(ctx, namedBlob{next.blobs[0], sealed}); err != nil {
+		if err := s.blobs.putAll(ctx, namedBlob{next.blobs[0], sealed}); err != nil {
 			return next, err
 		}
 	}
-	return next, r.deleteBlobs(ctx, slices.DeleteFunc(slices.Clone(previous.blobs), func(id string) bool { return slices.Contains(next.blobs, id) }))
+	return next, s.blobs.deleteAll(ctx, slices.DeleteFunc(slices.Clone(previous.blobs), func(id string) bool { return slices.Contains(next.blobs, id) }))
 }
 
 // storeTime returns the present by the clock that dates the store's blobs.
-func (r *Repository) storeTime(ctx context.Context) (time.Time, error) {
-	before := r.config.now()
-	if err := r.blobs.putAll(ctx, namedBlob{clockBlob, []byte("what time is it?")}); err != nil {
+func (b *blobs) storeTime(ctx context.Context) (time.Time, error) {
+	before := b.now()
+	if err := b.putAll(ctx, namedBlob{clockBlob, []byte("what time is it?")}); err != nil {
 		return time.Time{}, err
 	}
-	written, err := r.blobs.GetMetadata(ctx, clockBlob)
+	written, err := b.GetMetadata(ctx, clockBlob)
 	if err != nil {
 		return time.Time{}, fmt.Errorf("read the store's clock: %w", err)
 	}
 	now := written.Timestamp
-	if skew := max(before.Sub(now), now.Sub(r.config.now())); skew > maxClockSkew {
+	if skew := max(before.Sub(now), now.Sub(b.now())); skew > maxClockSkew {
 		return now, fmt.Errorf("%w: it is %s here and %s at the store; correct the one that is wrong",
 			ErrClockSkew, before.UTC().Format(time.RFC3339), now.UTC().Format(time.RFC3339))
 	}

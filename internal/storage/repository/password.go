@@ -33,7 +33,7 @@ func (r *Maintenance) ChangePassword(ctx context.Context, password string) error
 	if err := r.mendKeyBlobs(ctx, current); err != nil || password == current.password {
 		return err
 	}
-	next, err := current.rewrap(ctx, password, r.lock)
+	next, err := current.rewrap(ctx, password, r.blobs.lock)
 	if err != nil {
 		return err
 	}

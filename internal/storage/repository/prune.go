@@ -80,9 +80,9 @@ func (r *Maintenance) Prune(ctx context.Context, options PruneOptions) (result P
 }
 
 func (r *Maintenance) pruneWithNotice(ctx context.Context, options PruneOptions) (_ PruneResult, err error) {
-	now := r.config.now()
+	now := r.now()
 	if !options.DryRun {
-		if now, err = r.storeTime(ctx); err != nil {
+		if now, err = r.blobs.storeTime(ctx); err != nil {
 			return PruneResult{}, err
 		}
 		if err := r.completeWitnesses(ctx); err != nil {
@@ -126,7 +126,7 @@ func (p *pruning) preview(ctx context.Context) error {
 
 func (p *pruning) apply(ctx context.Context) error {
 	return inOrder(ctx, p.tidyManifests, p.rescueLost, p.markMissing, p.recount, p.withdrawNotice, p.retire, p.recount, p.deletePacks, p.giveNotice,
-		p.sweep, p.repo.mergeIndexes, p.repo.extendLocks, p.measure, p.conclude)
+		p.sweep, p.repo.mergeIndexes, p.repo.locks.extend, p.measure, p.conclude)
 }
 
 // inOrder stops at the first step that fails.
@@ -192,7 +192,7 @@ func (p *pruning) withdrawNotice(ctx context.Context) (err error) {
 		return k != nil && !k.idle()
 	})
 	if len(next.Packs) < len(p.notice.Packs) {
-		p.notice, err = p.repo.replaceNotice(ctx, p.notice, next)
+		p.notice, err = p.repo.notices.replace(ctx, p.notice, next)
 	}
 	return err
 }
@@ -270,7 +270,7 @@ func (p *pruning) deletePacks(ctx context.Context) error {
 		return err
 	}
 	err := forEach(ctx, p.repo.config.requests(), len(due), func(ctx context.Context, i int) error {
-		return p.repo.blobs.DeleteBlob(store.WithRecheck(ctx, p.repo.whileTrusted(p.repo.config.now())), blob.ID(due[i].ID))
+		return p.repo.blobs.delete(ctx, due[i].ID, p.repo.now.whileTrusted(p.repo.now()))
 	})
 	if err == nil {
 		p.forget(due)
@@ -297,10 +297,10 @@ func (p *pruning) giveNotice(ctx context.Context) (err error) {
 			next.Runs[a.key()] = p.notice.Runs[a.key()]
 		}
 	}
-	if _, err := p.repo.replaceNotice(ctx, p.notice, next); err != nil {
+	if _, err := p.repo.notices.replace(ctx, p.notice, next); err != nil {
 		return err
 	}
-	p.notice, err = p.repo.readNotice(ctx) // With the times that the store gave it.
+	p.notice, err = p.repo.notices.read(ctx) // With the times that the store gave it.
 	return err
 }
 
@@ -334,7 +334,7 @@ func (p *pruning) conclude(ctx context.Context) error {
 	if damaged = slices.DeleteFunc(damaged, p.isNeedlessAndMissing); len(damaged) > 0 {
 		p.result.Warnings = append(p.result.Warnings, fmt.Sprintf("%d chunks are damaged or missing: run `cofferdam repo verify`", len(damaged)))
 	}
-	if p.repo.lock != (ObjectLock{}) && p.result.FreedBytes > 0 {
+	if p.repo.blobs.lock != (ObjectLock{}) && p.result.FreedBytes > 0 {
 		p.result.Warnings = append(p.result.Warnings,
 			"the bucket keeps what is deleted until its lock ends, and then until a lifecycle rule expires noncurrent versions")
 	}

@@ -30,9 +30,9 @@ type immediatePrune struct {
 
 // pruneNow takes a fresh view of the repository.
 func (r *Maintenance) pruneNow(ctx context.Context, options PruneOptions) (PruneResult, error) {
-	now, full := r.config.now(), false
+	now, full := r.now(), false
 	if !options.DryRun {
-		stored, err := r.storeTime(ctx)
+		stored, err := r.blobs.storeTime(ctx)
 		if full = errors.Is(err, ErrFull); err == nil {
 			now = stored
 		} else if !full {
@@ -179,9 +179,9 @@ func (p *immediatePrune) apply(ctx context.Context) error {
 	}
 	doomed := []string{gateNew, gatePruned, gateHalted}
 	for _, rec := range p.dropped {
-		doomed = append(append(doomed, r.witnessOf(backupRecords, rec.UID).id), rec.blobs...)
+		doomed = append(append(doomed, r.witnesses.of(backupRecords, rec.UID).id), rec.blobs...)
 	}
-	err := r.deleteBlobs(ctx, doomed)
+	err := r.blobs.deleteAll(ctx, doomed)
 	if err == nil {
 		err = p.free(ctx)
 	}
@@ -240,7 +240,7 @@ func (p *immediatePrune) free(ctx context.Context) error {
 			return err
 		}
 	}
-	return inOrder(ctx, p.giveNotice, p.repo.mergeIndexes, p.repo.extendLocks)
+	return inOrder(ctx, p.giveNotice, p.repo.mergeIndexes, p.repo.locks.extend)
 }
 
 // remove marks before it looks for other clients. One that comes later sees the marks, and stores those chunks again.
@@ -282,7 +282,7 @@ func (p *immediatePrune) deleteNow(ctx context.Context, packs []*pack) error {
 		if err := confirm(); err != nil {
 			return err
 		}
-		return p.repo.blobs.DeleteBlob(store.WithRecheck(ctx, confirm), blob.ID(packs[i].ID))
+		return p.repo.blobs.delete(ctx, packs[i].ID, confirm)
 	})
 	if err == nil {
 		p.forget(packs)
@@ -295,14 +295,14 @@ func (p *immediatePrune) confirmAlone(ctx context.Context) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	r := p.repo
-	if r.within(drainTime/4, p.confirmed) {
+	if r.now.within(drainTime/4, p.confirmed) {
 		return nil
 	}
 	witnesses, err := r.blobs.list(ctx, witnessPrefix)
 	if err != nil {
 		return err
 	}
-	asked := r.config.now()
+	asked := r.now()
 	gate, err := r.blobs.list(ctx, gatePrefix)
 	if err != nil {
 		return err

@@ -59,7 +59,7 @@ func (r *Maintenance) planPrune(ctx context.Context, now time.Time) (*prunePlan,
 
 // read fails unless it can tell all that the backups need.
 func (p *prunePlan) read(ctx context.Context, r *Maintenance) (err error) {
-	if p.notice, err = r.readNotice(ctx); err != nil {
+	if p.notice, err = r.notices.read(ctx); err != nil {
 		return err
 	}
 	trees := r.newTreeWalk()
@@ -123,14 +123,14 @@ func (p *prunePlan) readRecords(ctx context.Context, r *Maintenance) (snapshots 
 				return nil, fmt.Errorf("what a record needs is not known: %w", err)
 			}
 			snapshots = append(snapshots, rec.Snapshots...)
-			p.recorded[r.witnessOf(kind, rec.UID).id], p.recorded[r.leasesOf(rec.UID)] = true, true
+			p.recorded[r.witnesses.of(kind, rec.UID).id], p.recorded[r.leasesOf(rec.UID)] = true, true
 		}
 		for _, rec := range deleted {
 			p.remains = slices.Concat(p.remains, rec.manifests, unclaimed(rec.Snapshots, records))
 		}
 	}
 	for _, rec := range p.dropped {
-		p.recorded[r.witnessOf(backupRecords, rec.UID).id] = true // It is no sign of a writer.
+		p.recorded[r.witnesses.of(backupRecords, rec.UID).id] = true // It is no sign of a writer.
 	}
 	return snapshots, nil
 }

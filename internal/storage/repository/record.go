@@ -86,8 +86,8 @@ func (rec record) readable(kind recordKind) error {
 }
 
 // namePrefix starts the blob IDs of all the records of one name, without giving the name away.
-func (r *Repository) namePrefix(kind recordKind, name string) string {
-	return fmt.Sprintf("%s%x_", kind.blobPrefix, r.codec.hash([]byte(kind.manifestType+"/"+name)))
+func (c *catalog) namePrefix(kind recordKind, name string) string {
+	return fmt.Sprintf("%s%x_", kind.blobPrefix, c.codec.hash([]byte(kind.manifestType+"/"+name)))
 }
 
 // sealedRecord is a record ready to be stored.
@@ -103,26 +103,26 @@ func (s sealedRecord) manifestEntry(kind recordKind) manifestEntry {
 }
 
 // sealRecord names the blob after its hash, as kopia does with indexes, so that no blob is ever overwritten.
-func (r *Repository) sealRecord(kind recordKind, rec record) (sealedRecord, error) {
+func (c *catalog) sealRecord(kind recordKind, rec record) (sealedRecord, error) {
 	text, err := json.Marshal(rec)
 	if err != nil {
 		return sealedRecord{}, err
 	}
-	hash := r.codec.hash(text)
-	sealed, err := r.codec.seal(text, hash)
-	return sealedRecord{r.namePrefix(kind, rec.Name) + hex.EncodeToString(hash), text, sealed}, err
+	hash := c.codec.hash(text)
+	sealed, err := c.codec.seal(text, hash)
+	return sealedRecord{c.namePrefix(kind, rec.Name) + hex.EncodeToString(hash), text, sealed}, err
 }
 
 // readRecordBlob returns damage as a record, so that it hides no other. It returns nil if the blob is gone.
-func (r *Repository) readRecordBlob(ctx context.Context, id string) (*record, error) {
-	rec, err := r.readRecordFrom(ctx, r.store, id)
+func (c *catalog) readRecordBlob(ctx context.Context, id string) (*record, error) {
+	rec, err := c.readRecordFrom(ctx, c.blobs.store, id)
 	if rec != nil && rec.damage != nil {
-		return r.readRecordFrom(ctx, r.blobs.steady, id)
+		return c.readRecordFrom(ctx, c.blobs.steady, id)
 	}
 	return rec, err
 }
 
-func (r *Repository) readRecordFrom(ctx context.Context, s store.Store, id string) (*record, error) {
+func (c *catalog) readRecordFrom(ctx context.Context, s store.Store, id string) (*record, error) {
 	sealed, err := s.Get(ctx, id, 0, store.Whole, nil)
 	if errors.Is(err, store.ErrNotFound) {
 		return nil, nil
@@ -130,7 +130,7 @@ func (r *Repository) readRecordFrom(ctx context.Context, s store.Store, id strin
 	if err != nil {
 		return nil, blobError("read", blob.ID(id), err)
 	}
-	rec, err := r.openRecord(id, sealed)
+	rec, err := c.openRecord(id, sealed)
 	if err != nil {
 		rec = record{recordHeader: recordHeader{UID: id}, damage: corruptf("record %s: %w", id, err)}
 	}
@@ -138,8 +138,8 @@ func (r *Repository) readRecordFrom(ctx context.Context, s store.Store, id strin
 	return &rec, nil
 }
 
-func (r *Repository) openRecord(id string, sealed []byte) (record, error) {
-	text, err := r.codec.openNamed(id, sealed)
+func (c *catalog) openRecord(id string, sealed []byte) (record, error) {
+	text, err := c.codec.openNamed(id, sealed)
 	if err != nil {
 		return record{}, err
 	}
@@ -147,24 +147,24 @@ func (r *Repository) openRecord(id string, sealed []byte) (record, error) {
 }
 
 // records returns the latest version of each record that has at least one copy, oldest first.
-func (r *Repository) records(ctx context.Context, kind recordKind) ([]record, error) {
-	live, _, err := r.readRecords(ctx, kind)
+func (c *catalog) records(ctx context.Context, kind recordKind) ([]record, error) {
+	live, _, err := c.readRecords(ctx, kind)
 	return live, err
 }
 
 // readRecords also returns the records that were deleted, and whose manifests are still there.
-func (r *Repository) readRecords(ctx context.Context, kind recordKind) (live, deleted []record, err error) {
+func (c *catalog) readRecords(ctx context.Context, kind recordKind) (live, deleted []record, err error) {
 	var listed []store.Blob
 	group, groupCtx := errgroup.WithContext(ctx)
-	group.Go(func() error { return r.Refresh(groupCtx) })
+	group.Go(func() error { return c.repo.Refresh(groupCtx) })
 	group.Go(func() (err error) {
-		listed, err = r.blobs.list(groupCtx, kind.blobPrefix)
+		listed, err = c.blobs.list(groupCtx, kind.blobPrefix)
 		return err
 	})
 	if err := group.Wait(); err != nil {
 		return nil, nil, err
 	}
-	records, err := r.recordsInManifests(ctx, kind)
+	records, err := c.recordsInManifests(ctx, kind)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -174,8 +174,8 @@ func (r *Repository) readRecords(ctx context.Context, kind recordKind) (live, de
 	}
 	unknown := slices.DeleteFunc(slices.Clone(listed), func(b store.Blob) bool { return known[b.ID] })
 	others := make([]*record, len(unknown))
-	err = forEach(ctx, r.config.requests(), len(unknown), func(ctx context.Context, i int) (err error) {
-		others[i], err = r.readRecordBlob(ctx, unknown[i].ID)
+	err = forEach(ctx, c.config.requests(), len(unknown), func(ctx context.Context, i int) (err error) {
+		others[i], err = c.readRecordBlob(ctx, unknown[i].ID)
 		return err
 	})
 	if err != nil {
@@ -186,11 +186,11 @@ func (r *Repository) readRecords(ctx context.Context, kind recordKind) (live, de
 			records = append(records, *rec)
 		}
 	}
-	return r.separateDeleted(ctx, kind, latestVersions(records), listed)
+	return c.witnesses.separateDeleted(ctx, kind, latestVersions(records), listed)
 }
 
-func (r *Repository) recordsInManifests(ctx context.Context, kind recordKind) ([]record, error) {
-	found, err := r.manifests.find(ctx, map[string]string{manifest.TypeLabelKey: kind.manifestType})
+func (c *catalog) recordsInManifests(ctx context.Context, kind recordKind) ([]record, error) {
+	found, err := c.manifests.find(ctx, map[string]string{manifest.TypeLabelKey: kind.manifestType})
 	var records []record
 	for _, stored := range found {
 		// One that cannot be parsed leaves its blob to speak for it.
@@ -222,8 +222,8 @@ func latestVersions(records []record) []record {
 
 // findRecord prefers a UID to a name. Only a crash during a race leaves two records with one name, and
 // then the one that got as far as its manifest has won: it dropped the other's snapshots. If both have one, the older was salvaged.
-func (r *Repository) findRecord(records []record, kind recordKind, nameOrUID string) (record, error) {
-	prefix := r.namePrefix(kind, nameOrUID)
+func (c *catalog) findRecord(records []record, kind recordKind, nameOrUID string) (record, error) {
+	prefix := c.namePrefix(kind, nameOrUID)
 	for _, matches := range []func(record) bool{
 		func(rec record) bool { return rec.UID == nameOrUID },
 		func(rec record) bool { return len(rec.manifests) > 0 && rec.Name == nameOrUID },
@@ -237,13 +237,4 @@ func (r *Repository) findRecord(records []record, kind recordKind, nameOrUID str
 		}
 	}
 	return record{}, fmt.Errorf("%s %q %w", strings.ToLower(kind.run), nameOrUID, ErrNotFound)
-}
-
-func (r *Repository) deleteBlobs(ctx context.Context, ids []string) error {
-	for _, id := range ids {
-		if err := r.blobs.DeleteBlob(ctx, blob.ID(id)); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -31,15 +31,24 @@ import (
 const refreshEvery = time.Minute
 
 // Repository is an open repository. It is safe for concurrent use, also alongside other clients.
+//
+// It holds the keys and the index, and joins the parts that work on them. Writer adds data, and Maintenance is the upkeep.
 type Repository struct {
 	reader
+	*fetcher
+	*catalog
+	*leases
+
+	witnesses witnesses
+	notices   notices
+	locks     locks
 
 	config Config
+	now    clock
 	store  store.Store
 	// direct is store without the disk cache.
 	direct      store.Store
 	keys        keys
-	lock        ObjectLock
 	blobs       *blobs
 	shared      *content.SharedManager
 	codec       *codec
@@ -54,9 +63,7 @@ type Repository struct {
 
 	// The budgets are shared by all calls, so that concurrent ones do not multiply them.
 	writing   chan struct{}
-	fetching  chan struct{}
 	readAhead *semaphore.Weighted
-	ranges    sync.Pool
 
 	refreshed, identified atomic.Pointer[time.Time]
 	closing               sync.Once
@@ -87,13 +94,13 @@ func newRepository(config Config, s store.Store) *Repository {
 	config.ReadOnly = config.isReadOnly()
 	return &Repository{
 		config:    config,
+		now:       config.now,
 		store:     s,
 		direct:    diskcache.Bypass(s),
 		damage:    newDamageLog(),
 		blobs:     newBlobs(config, s, ObjectLock{}),
 		relay:     &relay.Server{Store: diskcache.Bypass(s), ReadOnly: config.ReadOnly},
 		writing:   make(chan struct{}, config.writers()),
-		fetching:  make(chan struct{}, config.fetchers()),
 		readAhead: semaphore.NewWeighted(config.Memory() / 4),
 	}
 }
@@ -125,7 +132,7 @@ func openWith(ctx context.Context, config Config, s store.Store, known keys) (_ 
 }
 
 func (r *Repository) load(ctx context.Context) error {
-	started, f := r.config.now(), r.keys.format
+	started, f := r.now(), r.keys.format
 	r.identified.Store(&started)
 	if err := r.checkFormat(ctx, f); err != nil {
 		return err
@@ -139,8 +146,11 @@ func (r *Repository) load(ctx context.Context) error {
 	if r.compression, err = parseCompression(r.config.Transfer.Compression); err != nil {
 		return err
 	}
+	r.fetcher = &fetcher{config: &r.config, blobs: r.blobs, codec: r.codec, damage: r.damage, fetching: make(chan struct{}, r.config.fetchers())}
+	r.leases = &leases{blobs: r.blobs, codec: r.codec, direct: r.direct, writable: r.config.writesLeases()}
+	r.witnesses, r.notices, r.locks = witnesses{r.blobs, r.codec}, notices{r.blobs, r.codec}, locks{r.blobs, r.codec, r.direct}
 	err = r.loadIndex(ctx, func(ctx context.Context) (err error) {
-		r.shared, err = content.NewSharedManager(ctx, r.blobs, f, nil, &content.ManagerOptions{TimeNow: r.config.now}, nil, nil)
+		r.shared, err = content.NewSharedManager(ctx, r.blobs, f, nil, &content.ManagerOptions{TimeNow: r.now}, nil, nil)
 		return err
 	})
 	if err != nil {
@@ -148,7 +158,9 @@ func (r *Repository) load(ctx context.Context) error {
 	}
 	r.refreshed.Store(&started)
 	r.reader = reader{repo: r, contents: r.newSession(nil)}
+	r.index = r.reader
 	r.manifests, err = newManifests(ctx, r)
+	r.catalog = &catalog{repo: r, config: &r.config, now: r.now, blobs: r.blobs, codec: r.codec, manifests: r.manifests, witnesses: r.witnesses, locks: r.locks}
 	return err
 }
 
@@ -168,8 +180,7 @@ func (r *Repository) checkFormat(ctx context.Context, f *format.Manager) error {
 		return err
 	}
 	if settings.IsRetentionEnabled() {
-		r.lock = ObjectLock{LockMode(settings.RetentionMode), settings.RetentionPeriod}
-		r.blobs.lock = r.lock
+		r.blobs.lock = ObjectLock{LockMode(settings.RetentionMode), settings.RetentionPeriod}
 	}
 	upgrade, err := f.UpgradeLockIntent(ctx)
 	switch {
@@ -220,8 +231,8 @@ func (r *Repository) ID() string { return hex.EncodeToString(r.codec.format.Uniq
 
 // Refresh makes visible what other clients have written since the repository was opened.
 func (r *Repository) Refresh(ctx context.Context) error {
-	started := r.config.now()
-	if !r.within(refreshEvery, *r.identified.Load()) {
+	started := r.now()
+	if !r.now.within(refreshEvery, *r.identified.Load()) {
 		if err := r.ConfirmIdentity(ctx); err != nil {
 			return err
 		}
@@ -236,7 +247,7 @@ func (r *Repository) Refresh(ctx context.Context) error {
 
 // refreshIfStale keeps a long run's view of the index well within the hours that pruning allows for.
 func (r *Repository) refreshIfStale(ctx context.Context) error {
-	if r.within(refreshEvery, *r.refreshed.Load()) {
+	if r.now.within(refreshEvery, *r.refreshed.Load()) {
 		return nil
 	}
 	return r.Refresh(ctx)

@@ -184,7 +184,7 @@ func (u *unindexed) bringBack(ctx context.Context) error {
 	}
 	var witnesses, copies []namedBlob
 	for _, rec := range u.lost {
-		witnesses = append(witnesses, r.witnessOf(rec.kind, rec.UID))
+		witnesses = append(witnesses, r.witnesses.of(rec.kind, rec.UID))
 		if sealed, err := r.sealRecord(rec.kind, rec.record); err == nil && rec.readable(rec.kind) == nil {
 			copies = append(copies, namedBlob{sealed.blob, sealed.sealed})
 		}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"sync"
 
 	"github.com/kopia/kopia/repo/blob"
 
@@ -19,30 +20,43 @@ func OnlyChunk(file Entry) (Chunk, bool) {
 	return Chunk{Length: file.Size, id: id}, direct && !compressed && file.Size > 0 && file.Size <= math.MaxInt32
 }
 
+// fetcher reads the contents of files, in planned ranges of packs.
+type fetcher struct {
+	index  reader
+	config *Config
+	blobs  *blobs
+	codec  *codec
+	damage *damageLog
+
+	// fetching is shared by all calls, so that concurrent ones do not multiply the requests.
+	fetching chan struct{}
+	ranges   sync.Pool
+}
+
 // ScatterChunks delivers chunks in any order and from several goroutines. It groups them by pack, and fetches and
 // decodes each once. deliver must not change or keep data, nor read file contents from the repository.
-func (r *Repository) ScatterChunks(ctx context.Context, chunks []Chunk, deliver func(i int, data []byte) error) error {
-	return r.SalvageChunks(ctx, chunks, deliver, nil)
+func (f *fetcher) ScatterChunks(ctx context.Context, chunks []Chunk, deliver func(i int, data []byte) error) error {
+	return f.SalvageChunks(ctx, chunks, deliver, nil)
 }
 
 // SalvageChunks is ScatterChunks that carries on past damage. For a chunk that is missing or corrupt it calls lose
 // instead of deliver, also from several goroutines.
-func (r *Repository) SalvageChunks(ctx context.Context, chunks []Chunk, deliver func(i int, data []byte) error, lose func(i int, err error)) error {
+func (f *fetcher) SalvageChunks(ctx context.Context, chunks []Chunk, deliver func(i int, data []byte) error, lose func(i int, err error)) error {
 	to := receiver{deliver, lose}
-	for start, step := 0, r.config.chunksPerPlan(); start < len(chunks); start += step {
+	for start, step := 0, f.config.chunksPerPlan(); start < len(chunks); start += step {
 		batch := make([]placement, min(step, len(chunks)-start))
 		for i := range batch {
 			c := &chunks[start+i]
 			batch[i] = placement{id: c.id, size: uint32(c.Length), wanted: start + i}
 		}
-		ranges, err := r.plan(ctx, batch, to)
+		ranges, err := f.plan(ctx, batch, to)
 		if err != nil {
 			return err
 		}
-		err = forEach(ctx, cap(r.fetching), len(ranges), func(ctx context.Context, i int) error {
-			err := r.fetch(ctx, &ranges[i], to)
+		err = forEach(ctx, cap(f.fetching), len(ranges), func(ctx context.Context, i int) error {
+			err := f.fetch(ctx, &ranges[i], to)
 			if errors.Is(err, errPackGone) {
-				return r.fetchMoved(ctx, ranges[i], to)
+				return f.fetchMoved(ctx, ranges[i], to)
 			}
 			return to.excuse(err, ranges[i].chunks...)
 		})
@@ -71,14 +85,14 @@ func (to receiver) excuse(err error, chunks ...placement) error {
 }
 
 // plan fills in where chunks are, and groups them.
-func (r *Repository) plan(ctx context.Context, chunks []placement, to receiver) ([]packRange, error) {
+func (f *fetcher) plan(ctx context.Context, chunks []placement, to receiver) ([]packRange, error) {
 	// Each lookup searches every index. In the indexes' own order, the searches stay in the processor's cache.
 	slices.SortFunc(chunks, func(a, b placement) int { return bytes.Compare(a.id.Hash(), b.id.Hash()) })
 	found, refreshed := chunks[:0], false
 	for _, p := range chunks {
-		info, err := r.contents.ContentInfo(ctx, p.id)
+		info, err := f.index.contents.ContentInfo(ctx, p.id)
 		if err = contentError(ctx, p.id, err); err != nil && !refreshed {
-			info, err = r.lookUp(ctx, p.id)
+			info, err = f.index.lookUp(ctx, p.id)
 			refreshed = true
 		}
 		if err == nil {
@@ -88,19 +102,19 @@ func (r *Repository) plan(ctx context.Context, chunks []placement, to receiver) 
 			return nil, err
 		}
 	}
-	return planRanges(found, r.config.rangeSize(), maxGap), nil
+	return planRanges(found, f.config.rangeSize(), maxGap), nil
 }
 
 var errPackGone = errors.New("is missing")
 
 // fetchMoved looks again for the chunks of a pack that is gone, as pruning may have moved them.
-func (r *Repository) fetchMoved(ctx context.Context, gone packRange, to receiver) error {
-	if err := r.refreshAfterMiss(ctx); err != nil {
+func (f *fetcher) fetchMoved(ctx context.Context, gone packRange, to receiver) error {
+	if err := f.index.repo.refreshAfterMiss(ctx); err != nil {
 		return err
 	}
-	ranges, err := r.plan(ctx, gone.chunks, to)
+	ranges, err := f.plan(ctx, gone.chunks, to)
 	for i := 0; err == nil && i < len(ranges); i++ {
-		err = r.fetch(ctx, &ranges[i], to)
+		err = f.fetch(ctx, &ranges[i], to)
 		err = to.excuse(err, ranges[i].chunks...)
 	}
 	return err
@@ -110,43 +124,43 @@ func (r *Repository) fetchMoved(ctx context.Context, gone packRange, to receiver
 type rangeBuffers struct{ fetched, decoded []byte }
 
 // fetch takes the chunks that it has dealt with off span.
-func (r *Repository) fetch(ctx context.Context, span *packRange, to receiver) error {
-	if err := acquire(ctx, r.fetching); err != nil {
+func (f *fetcher) fetch(ctx context.Context, span *packRange, to receiver) error {
+	if err := acquire(ctx, f.fetching); err != nil {
 		return err
 	}
-	defer func() { <-r.fetching }()
-	buffers, ok := r.ranges.Get().(*rangeBuffers)
+	defer func() { <-f.fetching }()
+	buffers, ok := f.ranges.Get().(*rangeBuffers)
 	if !ok {
 		buffers = &rangeBuffers{}
 	}
-	defer r.ranges.Put(buffers)
+	defer f.ranges.Put(buffers)
 	if span.length > max(int64(cap(buffers.fetched)), maxGap) {
-		buffers.fetched = make([]byte, max(span.length, r.config.rangeSize()))
+		buffers.fetched = make([]byte, max(span.length, f.config.rangeSize()))
 	}
-	fetched, err := r.store.Get(ctx, string(span.pack), span.offset, span.length, buffers.fetched)
+	fetched, err := f.blobs.store.Get(ctx, string(span.pack), span.offset, span.length, buffers.fetched)
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return blobError("read", span.pack, err)
 	}
 	if err == nil && int64(len(fetched)) == span.length {
 		buffers.fetched = fetched
-		err := r.unpack(ctx, span, buffers, to.deliver, func(placement, error) error { return errLooksDamaged })
+		err := f.unpack(ctx, span, buffers, to.deliver, func(placement, error) error { return errLooksDamaged })
 		if !errors.Is(err, errLooksDamaged) {
 			return err
 		}
 	}
 	// Whatever is amiss may have happened on the way.
-	if buffers.fetched, err = r.getSteadily(ctx, span.pack, span.offset, span.length, buffers.fetched); err != nil {
+	if buffers.fetched, err = f.getSteadily(ctx, span.pack, span.offset, span.length, buffers.fetched); err != nil {
 		return err
 	}
-	return r.unpack(ctx, span, buffers, to.deliver, func(p placement, damage error) error {
-		r.damage.noteChunk(p.pack, p.offset)
+	return f.unpack(ctx, span, buffers, to.deliver, func(p placement, damage error) error {
+		f.damage.noteChunk(p.pack, p.offset)
 		return to.excuse(damage, p)
 	})
 }
 
 var errLooksDamaged = errors.New("a chunk looks damaged")
 
-func (r *Repository) unpack(ctx context.Context, span *packRange, buffers *rangeBuffers,
+func (f *fetcher) unpack(ctx context.Context, span *packRange, buffers *rangeBuffers,
 	deliver func(int, []byte) error, damaged func(placement, error) error,
 ) (err error) {
 	var previous *placement
@@ -159,7 +173,7 @@ func (r *Repository) unpack(ctx context.Context, span *packRange, buffers *range
 		}
 		if previous == nil || p.id != previous.id {
 			sealed := buffers.fetched[int64(p.offset)-span.offset : p.end()-span.offset]
-			data, damage = r.codec.decode(p, sealed, &buffers.decoded)
+			data, damage = f.codec.decode(p, sealed, &buffers.decoded)
 		}
 		if previous = p; damage != nil {
 			err = damaged(*p, damage)
@@ -174,16 +188,16 @@ func (r *Repository) unpack(ctx context.Context, span *packRange, buffers *range
 }
 
 // getSteadily notes as damage a pack that is missing or cut short.
-func (r *Repository) getSteadily(ctx context.Context, pack blob.ID, offset, length int64, buf []byte) ([]byte, error) {
-	data, err := r.blobs.steady.Get(ctx, string(pack), offset, length, buf)
+func (f *fetcher) getSteadily(ctx context.Context, pack blob.ID, offset, length int64, buf []byte) ([]byte, error) {
+	data, err := f.blobs.steady.Get(ctx, string(pack), offset, length, buf)
 	switch {
 	case errors.Is(err, store.ErrNotFound):
-		r.damage.noteEnd(pack, 0)
+		f.damage.noteEnd(pack, 0)
 		return nil, corruptf("pack %s %w", pack, errPackGone)
 	case err != nil:
 		return nil, blobError("read", pack, err)
 	case int64(len(data)) != length:
-		r.damage.noteEnd(pack, offset+int64(len(data)))
+		f.damage.noteEnd(pack, offset+int64(len(data)))
 		return nil, corruptf("pack %s is cut short: it should have at least %d bytes", pack, offset+length)
 	}
 	return data, nil

@@ -148,7 +148,7 @@ func (w *Writer) Save(ctx context.Context, s Snapshot) (SnapshotID, error) {
 		return "", errors.New("save a snapshot: it needs a source, and a directory as its root")
 	}
 	if s.End.IsZero() {
-		s.End = w.repo.config.now()
+		s.End = w.repo.now()
 	}
 	if s.Start.IsZero() {
 		s.Start = s.End
@@ -158,7 +158,7 @@ func (w *Writer) Save(ctx context.Context, s Snapshot) (SnapshotID, error) {
 	if err != nil {
 		return "", err
 	}
-	started := w.repo.config.now()
+	started := w.repo.now()
 	if err := w.catchUp(ctx); err != nil {
 		return "", err
 	}
@@ -171,7 +171,7 @@ func (w *Writer) Save(ctx context.Context, s Snapshot) (SnapshotID, error) {
 		return "", err
 	}
 	// A pruner that began before the snapshot was visible may have acted by now. Any that begins later sees it.
-	if !s.Checkpoint && !w.repo.trusts(started) {
+	if !s.Checkpoint && !w.repo.now.trusts(started) {
 		if err := w.repo.checkSnapshots(ctx, s); err != nil {
 			return "", errors.Join(err, w.repo.manifests.delete(ctx, []manifest.ID{entry.ID}))
 		}
@@ -181,7 +181,7 @@ func (w *Writer) Save(ctx context.Context, s Snapshot) (SnapshotID, error) {
 
 // catchUp makes the Writer's view that of every client. What it has long held back may be hidden by others' newer entries.
 func (w *Writer) catchUp(ctx context.Context) error {
-	if !w.repo.trusts(*w.flushed.Load()) {
+	if !w.repo.now.trusts(*w.flushed.Load()) {
 		if err := w.Flush(ctx); err != nil {
 			return err
 		}

@@ -15,16 +15,16 @@ type UnfinishedBackup struct {
 }
 
 // UnfinishedBackups returns the runs whose data is kept until a backup of their name finishes, or DiscardRun is called.
-func (r *Repository) UnfinishedBackups(ctx context.Context) ([]UnfinishedBackup, error) {
-	records, deleted, err := r.readRecords(ctx, backupRecords)
+func (c *catalog) UnfinishedBackups(ctx context.Context) ([]UnfinishedBackup, error) {
+	records, deleted, err := c.readRecords(ctx, backupRecords)
 	if err != nil {
 		return nil, err
 	}
-	return r.unfinishedBackups(ctx, append(records, deleted...))
+	return c.unfinishedBackups(ctx, append(records, deleted...))
 }
 
-func (r *Repository) unfinishedBackups(ctx context.Context, records []record) ([]UnfinishedBackup, error) {
-	snapshots, err := r.snapshots(ctx, map[string]string{tagRunKind: backupRecords.run})
+func (c *catalog) unfinishedBackups(ctx context.Context, records []record) ([]UnfinishedBackup, error) {
+	snapshots, err := c.repo.snapshots(ctx, map[string]string{tagRunKind: backupRecords.run})
 	if err != nil {
 		return nil, err
 	}
@@ -39,7 +39,7 @@ func (r *Repository) unfinishedBackups(ctx context.Context, records []record) ([
 		}
 		seen[s.Run.UID] = true
 		// A damaged record gives no UID, and may be this run's.
-		prefix := r.namePrefix(backupRecords, s.Run.Name)
+		prefix := c.namePrefix(backupRecords, s.Run.Name)
 		if !slices.ContainsFunc(records, func(rec record) bool { return rec.damage != nil && strings.HasPrefix(rec.blobs[0], prefix) }) {
 			runs = append(runs, UnfinishedBackup{Name: s.Run.Name, UID: s.Run.UID, LastSaved: s.End})
 		}

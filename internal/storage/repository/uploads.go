@@ -39,5 +39,5 @@ func (u *uploads) discard(ctx context.Context, failure error) {
 			return
 		}
 	}
-	_ = u.repo.deleteBlobs(ctx, append(s.packs, s.marker)) // Pruning removes what stays.
+	_ = u.repo.blobs.deleteAll(ctx, append(s.packs, s.marker)) // Pruning removes what stays.
 }

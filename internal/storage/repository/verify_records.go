@@ -98,7 +98,7 @@ func (v *verification) checkRecord(ctx context.Context, rec kindOfRecord, inBlob
 	}
 	v.warn("%s lacks some of its kopia manifests", rec)
 	// A record that is being written has none yet, and the loser of a race for a name must get none.
-	settled := !v.repo.trusts(rec.Written) || v.repo.manifests.firstDamage() != nil
+	settled := !v.repo.now.trusts(rec.Written) || v.repo.manifests.firstDamage() != nil
 	contested := slices.ContainsFunc(v.records, func(other kindOfRecord) bool {
 		return other.kind == rec.kind && other.Name == rec.Name && other.UID != rec.UID
 	})
@@ -114,7 +114,7 @@ func (v *verification) checkSentinel(ctx context.Context) error {
 	if v.repo.config.Foreign || !v.repo.config.Location.AsOf().IsZero() {
 		return nil
 	}
-	found, err := v.repo.hasSentinel(ctx)
+	found, err := v.repo.witnesses.hasSentinel(ctx)
 	if err != nil {
 		return err
 	}
@@ -137,7 +137,7 @@ func (v *verification) checkSentinel(ctx context.Context) error {
 func (v *verification) checkWitnesses(context.Context) error {
 	stored := idsOf(v.census.others)
 	for _, rec := range v.records {
-		if witness := v.repo.witnessOf(rec.kind, rec.UID); rec.witnessed && stored[rec.blobs[0]] && !stored[witness.id] {
+		if witness := v.repo.witnesses.of(rec.kind, rec.UID); rec.witnessed && stored[rec.blobs[0]] && !stored[witness.id] {
 			v.warn("the record of %s lacks its witness, %s", rec, witness.id)
 			v.rewrite(witness, "the record")
 		}
@@ -150,7 +150,7 @@ func (v *verification) checkUnlisted(ctx context.Context) error {
 	if len(v.Backups) > 0 {
 		return nil
 	}
-	n, err := v.repo.readNotice(ctx)
+	n, err := v.repo.notices.read(ctx)
 	if err != nil && !errors.Is(err, ErrNewerFormat) {
 		return err
 	}
@@ -197,7 +197,7 @@ func (v *verification) restoreBlob(ctx context.Context, rec kindOfRecord) (strin
 		return "", err
 	}
 	if _, err = r.manifests.get(ctx, rec.manifests[0]); errors.Is(err, manifest.ErrNotFound) {
-		return "", r.withdraw(ctx, sealed.blob)
+		return "", r.blobs.withdraw(ctx, sealed.blob)
 	}
 	return fmt.Sprintf("wrote the first copy of the record of %s again", rec), err
 }
@@ -209,12 +209,12 @@ func (v *verification) restoreManifests(ctx context.Context, rec kindOfRecord, e
 		if err != nil || sealed.blob != rec.blobs[0] {
 			return "", err
 		}
-		if err := r.blobs.putAll(ctx, r.witnessOf(rec.kind, rec.UID)); err != nil {
+		if err := r.blobs.putAll(ctx, r.witnesses.of(rec.kind, rec.UID)); err != nil {
 			return "", err
 		}
 		entries = append(entries, sealed.manifestEntry(rec.kind))
 	}
-	if err := r.manifests.apply(ctx, manifestChange{add: entries, recheck: r.whileTrusted(r.config.now())}); err != nil {
+	if err := r.manifests.apply(ctx, manifestChange{add: entries, recheck: r.now.whileTrusted(r.now())}); err != nil {
 		return "", err
 	}
 	if inBlob, err := r.readRecordBlob(ctx, rec.blobs[0]); err != nil || inBlob != nil {

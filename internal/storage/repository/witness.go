@@ -22,39 +22,45 @@ const (
 	sentinelID = witnessPrefix + "sentinel"
 )
 
+// witnesses names witnesses, and tells from them which records were deleted.
+type witnesses struct {
+	blobs *blobs
+	codec *codec
+}
+
 func sentinel() namedBlob { return namedBlob{sentinelID, []byte("the witnesses are complete")} }
 
-func (r *Repository) hasSentinel(ctx context.Context) (bool, error) {
-	found, err := r.blobs.list(ctx, sentinelID)
+func (w witnesses) hasSentinel(ctx context.Context) (bool, error) {
+	found, err := w.blobs.list(ctx, sentinelID)
 	return len(found) > 0, err
 }
 
 // ensureSentinel comes before a new witness is written.
-func (r *Repository) ensureSentinel(ctx context.Context) error {
-	if found, err := r.hasSentinel(ctx); found || err != nil {
+func (c *catalog) ensureSentinel(ctx context.Context) error {
+	if found, err := c.witnesses.hasSentinel(ctx); found || err != nil {
 		return err
 	}
-	return r.completeWitnesses(ctx)
+	return c.completeWitnesses(ctx)
 }
 
 // completeWitnesses gives a witness to the records that never had one or, if the sentinel is missing, to all of them.
 // The sentinel comes last, as it makes the absence of a witness count.
-func (r *Repository) completeWitnesses(ctx context.Context) error {
-	complete, err := r.hasSentinel(ctx)
+func (c *catalog) completeWitnesses(ctx context.Context) error {
+	complete, err := c.witnesses.hasSentinel(ctx)
 	if err != nil {
 		return err
 	}
 	for _, kind := range recordKinds {
-		records, err := r.records(ctx, kind)
+		records, err := c.records(ctx, kind)
 		if err != nil {
 			return err
 		}
 		records = slices.DeleteFunc(records, func(rec record) bool { return complete && (rec.witnessed || len(rec.manifests) == 0) })
-		err = forEach(ctx, r.config.requests(), len(records), func(ctx context.Context, i int) error {
-			return r.blobs.putAll(ctx, r.witnessOf(kind, records[i].UID))
+		err = forEach(ctx, c.config.requests(), len(records), func(ctx context.Context, i int) error {
+			return c.blobs.putAll(ctx, c.witnesses.of(kind, records[i].UID))
 		})
 		if err == nil {
-			err = r.labelWitnessed(ctx, kind, records)
+			err = c.labelWitnessed(ctx, kind, records)
 		}
 		if err != nil {
 			return err
@@ -63,31 +69,31 @@ func (r *Repository) completeWitnesses(ctx context.Context) error {
 	if complete {
 		return nil
 	}
-	return r.blobs.putAll(ctx, sentinel())
+	return c.blobs.putAll(ctx, sentinel())
 }
 
 // labelWitnessed replaces the manifests that lack labelWitness. It takes back those whose record was deleted meanwhile.
-func (r *Repository) labelWitnessed(ctx context.Context, kind recordKind, records []record) error {
+func (c *catalog) labelWitnessed(ctx context.Context, kind recordKind, records []record) error {
 	// A record has no text if its newest version is only a blob. Its manifests are then of an older one.
 	records = slices.DeleteFunc(records, func(rec record) bool { return rec.witnessed || len(rec.text) == 0 })
 	if len(records) == 0 {
 		return nil
 	}
-	before, err := r.blobs.list(ctx, kind.blobPrefix)
+	before, err := c.blobs.list(ctx, kind.blobPrefix)
 	if err != nil {
 		return err
 	}
-	change, stored := manifestChange{recheck: r.whileTrusted(r.config.now())}, idsOf(before)
+	change, stored := manifestChange{recheck: c.now.whileTrusted(c.now())}, idsOf(before)
 	for _, rec := range records {
 		if stored[rec.blobs[0]] {
 			change.add = append(change.add, sealedRecord{blob: rec.blobs[0], text: rec.text}.manifestEntry(kind))
 			change.remove = append(change.remove, rec.manifests...)
 		}
 	}
-	if err := r.manifests.apply(ctx, change); err != nil {
+	if err := c.manifests.apply(ctx, change); err != nil {
 		return err
 	}
-	after, err := r.blobs.list(ctx, kind.blobPrefix)
+	after, err := c.blobs.list(ctx, kind.blobPrefix)
 	if err != nil {
 		return err
 	}
@@ -98,15 +104,15 @@ func (r *Repository) labelWitnessed(ctx context.Context, kind recordKind, record
 			deleted = append(deleted, entry.ID)
 		}
 	}
-	return r.manifests.delete(ctx, deleted)
+	return c.manifests.delete(ctx, deleted)
 }
 
-func (r *Repository) witnessOf(kind recordKind, uid string) namedBlob {
-	return namedBlob{fmt.Sprintf("%s%x", witnessPrefix, r.codec.hash([]byte(kind.manifestType+"/uid/"+uid))), []byte("not deleted")}
+func (w witnesses) of(kind recordKind, uid string) namedBlob {
+	return namedBlob{fmt.Sprintf("%s%x", witnessPrefix, w.codec.hash([]byte(kind.manifestType+"/uid/"+uid))), []byte("not deleted")}
 }
 
 // separateDeleted takes the blobs of the kind, as listed. It makes a request only if a record has none.
-func (r *Repository) separateDeleted(ctx context.Context, kind recordKind, records []record, listed []store.Blob) (live, deleted []record, err error) {
+func (w witnesses) separateDeleted(ctx context.Context, kind recordKind, records []record, listed []store.Blob) (live, deleted []record, err error) {
 	stored := idsOf(listed)
 	lacksBlob := func(rec record) bool {
 		return rec.witnessed && !slices.ContainsFunc(rec.blobs, func(id string) bool { return stored[id] })
@@ -115,13 +121,13 @@ func (r *Repository) separateDeleted(ctx context.Context, kind recordKind, recor
 		return records, nil, nil
 	}
 	// This listing is later than the manifests, so it has the witness of a record that is newer than listed.
-	found, err := r.blobs.list(ctx, witnessPrefix)
+	found, err := w.blobs.list(ctx, witnessPrefix)
 	if err != nil {
 		return nil, nil, err
 	}
-	witnesses := idsOf(found)
+	present := idsOf(found)
 	for _, rec := range records {
-		if lacksBlob(rec) && witnesses[sentinelID] && !witnesses[r.witnessOf(kind, rec.UID).id] {
+		if lacksBlob(rec) && present[sentinelID] && !present[w.of(kind, rec.UID).id] {
 			deleted = append(deleted, rec)
 		} else {
 			live = append(live, rec)

@@ -39,7 +39,7 @@ func (w *world) asFirstVersion() {
 		entry := sealed.manifestEntry(backupRecords)
 		delete(entry.Labels, labelWitness)
 		change.add, change.remove = append(change.add, entry), append(change.remove, rec.manifests...)
-		require.NoError(w.t, r.deleteBlobs(ctx, rec.blobs))
+		require.NoError(w.t, r.blobs.deleteAll(ctx, rec.blobs))
 		require.NoError(w.t, r.blobs.putAll(ctx, namedBlob{sealed.blob, sealed.sealed}))
 	}
 	require.NoError(w.t, r.manifests.apply(ctx, change))

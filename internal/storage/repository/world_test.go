@@ -44,9 +44,9 @@ type shiftedStore struct {
 	world *world
 }
 
-func (s shiftedStore) Put(ctx context.Context, id string, data store.Data) error {
+func (s shiftedStore) Put(ctx context.Context, id string, data store.Data, rechecks ...store.Recheck) error {
 	s.world.aheadAtPut.Store(id, time.Duration(s.world.ahead.Load()))
-	return s.Store.Put(ctx, id, data)
+	return s.Store.Put(ctx, id, data, rechecks...)
 }
 
 func (s shiftedStore) List(ctx context.Context, prefix string) ([]store.Blob, error) {

@@ -56,8 +56,8 @@ func (r *Repository) NewWriter(ctx context.Context) (*Writer, error) {
 		return nil, err
 	}
 	// Locks go by this clock. S3 refuses requests that a wrong one signs, but a relay signs with its own.
-	if r.lock != (ObjectLock{}) && r.config.Relay != nil {
-		if _, err := r.storeTime(ctx); err != nil {
+	if r.blobs.lock != (ObjectLock{}) && r.config.Relay != nil {
+		if _, err := r.blobs.storeTime(ctx); err != nil {
 			return nil, err
 		}
 	}
@@ -71,7 +71,7 @@ func (r *Repository) newWriter() (*Writer, error) {
 	}
 	w := &Writer{uploads: uploads{repo: r}}
 	w.reader = reader{repo: r, contents: r.newSession(func(n int64) { w.uploaded.Add(n) })}
-	w.flushed.Store(new(r.config.now()))
+	w.flushed.Store(new(r.now()))
 	return w, nil
 }
 
@@ -104,7 +104,7 @@ func (w *Writer) Flush(ctx context.Context) error {
 func (w *Writer) flushAfter(ctx context.Context, last func(context.Context) error) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.flushed.Store(new(w.repo.config.now()))
+	w.flushed.Store(new(w.repo.now()))
 	return w.try(ctx, func(ctx context.Context) error {
 		if err := last(ctx); err != nil {
 			return err
@@ -121,7 +121,7 @@ func (w *Writer) try(ctx context.Context, call func(context.Context) error) erro
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	err := guarded(context.WithValue(ctx, uploadsKey{}, &w.uploads), call)
+	err := guarded(withUploads(ctx, &w.uploads), call)
 	if err != nil {
 		w.failure.CompareAndSwap(nil, new(err))
 	}

@@ -48,7 +48,7 @@ func (s *azureStore) Get(ctx context.Context, id string, offset, length int64, b
 	return readResponse(response.Body, size, length, buf)
 }
 
-func (s *azureStore) Put(ctx context.Context, id string, data Data) error {
+func (s *azureStore) Put(ctx context.Context, id string, data Data, _ ...Recheck) error {
 	sum := md5.New() //nolint:gosec // See the import.
 	if _, err := data.WriteTo(sum); err != nil {
 		return err
@@ -114,7 +114,7 @@ func (s *azureStore) Occupant(ctx context.Context) (string, error) {
 	return "", nil
 }
 
-func (s *azureStore) Delete(ctx context.Context, id string) error {
+func (s *azureStore) Delete(ctx context.Context, id string, _ ...Recheck) error {
 	_, err := s.client.NewBlobClient(s.prefix+id).Delete(ctx, nil)
 	return unlessMissing(s.explain(err))
 }

@@ -99,7 +99,7 @@ func (d *Directory) Get(ctx context.Context, id string, offset, length int64, bu
 }
 
 // Put implements Store.
-func (d *Directory) Put(ctx context.Context, id string, data Data) error {
+func (d *Directory) Put(ctx context.Context, id string, data Data, _ ...Recheck) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -172,7 +172,7 @@ func listShard(blobs []Blob, dir, shard, prefix string) ([]Blob, error) {
 }
 
 // Delete implements Store.
-func (d *Directory) Delete(ctx context.Context, id string) error {
+func (d *Directory) Delete(ctx context.Context, id string, _ ...Recheck) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}

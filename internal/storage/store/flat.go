@@ -102,9 +102,9 @@ func (f flat) Occupant(ctx context.Context) (string, error) {
 	return infos[0].Name(), nil
 }
 
-func (flat) Put(context.Context, string, Data) error { return errFlatIsReadOnly }
+func (flat) Put(context.Context, string, Data, ...Recheck) error { return errFlatIsReadOnly }
 
-func (flat) Delete(context.Context, string) error { return errFlatIsReadOnly }
+func (flat) Delete(context.Context, string, ...Recheck) error { return errFlatIsReadOnly }
 
 func (flat) Close() error { return nil }
 

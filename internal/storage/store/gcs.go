@@ -108,7 +108,7 @@ func (s *gcsStore) Get(ctx context.Context, id string, offset, length int64, buf
 	return readResponse(response.Body, response.ContentLength, length, buf)
 }
 
-func (s *gcsStore) Put(ctx context.Context, id string, data Data) error {
+func (s *gcsStore) Put(ctx context.Context, id string, data Data, _ ...Recheck) error {
 	sum, err := checksum(newCRC32C(), data)
 	if err != nil {
 		return err
@@ -149,7 +149,7 @@ func (s *gcsStore) Occupant(ctx context.Context) (string, error) {
 	return "", nil
 }
 
-func (s *gcsStore) Delete(ctx context.Context, id string) error {
+func (s *gcsStore) Delete(ctx context.Context, id string, _ ...Recheck) error {
 	return explainGCS(s.objects.Delete(s.bucket, s.prefix+id).Context(ctx).Do(), nil)
 }
 

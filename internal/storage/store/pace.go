@@ -53,11 +53,11 @@ func (p paced) Get(ctx context.Context, id string, offset, length int64, buf []b
 	return data, p.down.wait(ctx, len(data))
 }
 
-func (p paced) Put(ctx context.Context, id string, data Data) error {
+func (p paced) Put(ctx context.Context, id string, data Data, rechecks ...Recheck) error {
 	if err := p.up.wait(ctx, data.Length()); err != nil {
 		return err
 	}
-	return p.Store.Put(ctx, id, data)
+	return p.Store.Put(ctx, id, data, rechecks...)
 }
 
 type pacedRoot struct {

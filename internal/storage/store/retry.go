@@ -30,15 +30,7 @@ type retrying struct {
 	answered atomic.Bool
 }
 
-type recheckKey struct{}
-
-// WithRecheck has check called before a request made with the context is tried again, which its error prevents.
-// A machine that sleeps through a request learns only days later that it failed, when it may no longer be right.
-func WithRecheck(ctx context.Context, check func() error) context.Context {
-	return context.WithValue(ctx, recheckKey{}, check)
-}
-
-func retry[T any](ctx context.Context, r *retrying, call func(context.Context) (T, error)) (T, error) {
+func retry[T any](ctx context.Context, r *retrying, call func(context.Context) (T, error), rechecks ...Recheck) (T, error) {
 	pauses := backoff.NewExponentialBackOff()
 	pauses.InitialInterval, pauses.Multiplier, pauses.MaxInterval = 100*time.Millisecond, 2, 10*time.Second
 	tries := 0
@@ -50,8 +42,11 @@ func retry[T any](ctx context.Context, r *retrying, call func(context.Context) (
 	}
 	var failingSince time.Time
 	result, err := backoff.Retry(ctx, func() (none T, _ error) {
-		if check, wanted := ctx.Value(recheckKey{}).(func() error); wanted && !failingSince.IsZero() {
-			if err := check(); err != nil {
+		for _, recheck := range rechecks {
+			if failingSince.IsZero() {
+				break
+			}
+			if err := recheck(); err != nil {
 				return none, backoff.Permanent(Permanent(err))
 			}
 		}
@@ -81,8 +76,8 @@ func (r *retrying) Get(ctx context.Context, id string, offset, length int64, buf
 	return retry(ctx, r, func(ctx context.Context) ([]byte, error) { return r.Root.Get(ctx, id, offset, length, buf) })
 }
 
-func (r *retrying) Put(ctx context.Context, id string, data Data) error {
-	_, err := retry(ctx, r, func(ctx context.Context) (struct{}, error) { return struct{}{}, r.Root.Put(ctx, id, data) })
+func (r *retrying) Put(ctx context.Context, id string, data Data, rechecks ...Recheck) error {
+	_, err := retry(ctx, r, func(ctx context.Context) (struct{}, error) { return struct{}{}, r.Root.Put(ctx, id, data) }, rechecks...)
 	return err
 }
 
@@ -90,8 +85,8 @@ func (r *retrying) List(ctx context.Context, prefix string) ([]Blob, error) {
 	return retry(ctx, r, func(ctx context.Context) ([]Blob, error) { return r.Root.List(ctx, prefix) })
 }
 
-func (r *retrying) Delete(ctx context.Context, id string) error {
-	_, err := retry(ctx, r, func(ctx context.Context) (struct{}, error) { return struct{}{}, r.Root.Delete(ctx, id) })
+func (r *retrying) Delete(ctx context.Context, id string, rechecks ...Recheck) error {
+	_, err := retry(ctx, r, func(ctx context.Context) (struct{}, error) { return struct{}{}, r.Root.Delete(ctx, id) }, rechecks...)
 	return err
 }
 

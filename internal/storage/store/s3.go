@@ -61,7 +61,7 @@ func (s *s3Store) getVersion(ctx context.Context, id, version string, offset, le
 	return readResponse(body, info.Size, length, buf)
 }
 
-func (s *s3Store) Put(ctx context.Context, id string, data Data) error {
+func (s *s3Store) Put(ctx context.Context, id string, data Data, _ ...Recheck) error {
 	if !s.wantsMD5.Load() {
 		sum, err := checksum(newCRC32C(), data)
 		if err != nil {
@@ -126,7 +126,7 @@ func (s *s3Store) Occupant(ctx context.Context) (string, error) {
 	return "", ctx.Err()
 }
 
-func (s *s3Store) Delete(ctx context.Context, id string) error {
+func (s *s3Store) Delete(ctx context.Context, id string, _ ...Recheck) error {
 	return unlessMissing(s.explain(s.client.RemoveObject(ctx, s.bucket, s.prefix+id, minio.RemoveObjectOptions{})))
 }
 

@@ -87,8 +87,8 @@ func (s *s3Past) Get(ctx context.Context, id string, offset, length int64, buf [
 	return s.getVersion(ctx, id, version.(string), offset, length, buf)
 }
 
-func (*s3Past) Put(context.Context, string, Data) error { return errPastIsReadOnly }
+func (*s3Past) Put(context.Context, string, Data, ...Recheck) error { return errPastIsReadOnly }
 
-func (*s3Past) Delete(context.Context, string) error { return errPastIsReadOnly }
+func (*s3Past) Delete(context.Context, string, ...Recheck) error { return errPastIsReadOnly }
 
 func (*s3Past) Extend(context.Context, string, Retention) error { return errPastIsReadOnly }

@@ -30,13 +30,18 @@ type Store interface {
 	// Get returns length bytes from offset, or fewer if the blob ends first. It uses buf if that is large enough.
 	Get(ctx context.Context, id string, offset, length int64, buf []byte) ([]byte, error)
 	// Put stores a blob durably, whole or not at all.
-	Put(ctx context.Context, id string, data Data) error
+	Put(ctx context.Context, id string, data Data, rechecks ...Recheck) error
 	// List returns the blobs whose IDs start with prefix, in any order.
 	List(ctx context.Context, prefix string) ([]Blob, error)
 	// Delete removes a blob, and succeeds if there is none.
-	Delete(ctx context.Context, id string) error
+	Delete(ctx context.Context, id string, rechecks ...Recheck) error
 	Close() error
 }
+
+// Recheck is called before a failed write or deletion is tried again, which its error prevents. A machine that sleeps
+// through a request learns only days later that it failed, when it may no longer be right.
+// A Store that wraps another passes it on, and one that does not retry ignores it.
+type Recheck func() error
 
 // Blob describes a stored blob.
 type Blob struct {

@@ -63,7 +63,7 @@ func (c client) Get(ctx context.Context, id string, offset, length int64, buf []
 	return c.call(ctx, request{Op: opGet, ID: id, Offset: offset, Length: length}, nil, buf)
 }
 
-func (c client) Put(ctx context.Context, id string, data store.Data) error {
+func (c client) Put(ctx context.Context, id string, data store.Data, _ ...store.Recheck) error {
 	if data.Length() > maxData {
 		return fmt.Errorf("%w: the relay takes blobs of up to %d bytes", store.ErrRefused, maxData)
 	}
@@ -79,7 +79,7 @@ func (c client) List(ctx context.Context, prefix string) (blobs []store.Blob, er
 	return blobs, err
 }
 
-func (c client) Delete(ctx context.Context, id string) error {
+func (c client) Delete(ctx context.Context, id string, _ ...store.Recheck) error {
 	_, err := c.call(ctx, request{Op: opDelete, ID: id}, nil, nil)
 	return err
 }

@@ -1,0 +1,42 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"testing/synctest"
+
+	"github.com/stretchr/testify/require"
+)
+
+// away is a store whose writes and deletions fail in a way that is worth another try.
+type away struct {
+	Root
+
+	tries int
+}
+
+func (a *away) Put(ctx context.Context, id string, _ Data, _ ...Recheck) error {
+	return a.Delete(ctx, id)
+}
+
+func (a *away) Delete(context.Context, string, ...Recheck) error {
+	a.tries++
+	return errors.New("connection reset")
+}
+
+func TestARecheckStopsOnlyAFurtherTry(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		stale := errors.New("no longer right")
+		refuse := func() error { return stale }
+		backend := &away{}
+		s := &retrying{Root: backend, patience: defaultPatience}
+
+		require.ErrorIs(t, s.Put(t.Context(), "blob", Bytes("data"), refuse), stale)
+		require.Equal(t, 1, backend.tries)
+		require.ErrorIs(t, s.Delete(t.Context(), "blob", refuse), stale)
+		require.Equal(t, 2, backend.tries)
+		require.ErrorContains(t, s.Delete(t.Context(), "blob", func() error { return nil }), "connection reset")
+		require.Equal(t, 2+firstTries, backend.tries)
+	})
+}
