@@ -44,10 +44,6 @@ func (c *connector) forWriting(ctx context.Context) (service.Service, error) {
 	return c.choose(ctx, false)
 }
 
-func (c *connector) forAccess(ctx context.Context, access service.Access) (service.Service, error) {
-	return c.choose(ctx, access == service.ReadOnly)
-}
-
 // forBackupPreview does without the operator if the cluster cannot tell whether it has one.
 func (c *connector) forBackupPreview(ctx context.Context) (service.Service, error) {
 	chosen, err := c.forWriting(ctx)
@@ -185,16 +181,6 @@ func (c *connector) serviceOf(client *operator.Client) *operator.Service {
 	})
 	c.opened = append(c.opened, s)
 	return s
-}
-
-// repository opens the chosen service's.
-func (c *connector) repository(ctx context.Context, access service.Access) (*repository.Repository, error) {
-	chosen, err := c.forAccess(ctx, access)
-	if err != nil {
-		return nil, err
-	}
-	env, err := chosen.OpenRepository(ctx, access)
-	return env.Repo, err
 }
 
 // ask makes a request about some objects to the service that connect returns.

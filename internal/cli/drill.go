@@ -56,7 +56,8 @@ It reads only what it restores, which the files of an emptyDir never are: --read
 		}
 		return g.readBackup(ctx, args[0], func(b service.Backup) error {
 			g.warnOfUnchecked(ctx, b.Stored)
-			return g.verifyBackups(ctx, b.Repo, []string{string(b.Stored.Record.Backup.UID)}, *percent, format)
+			result, err := service.VerifyBackup(ctx, b, *percent, g.meter)
+			return errors.Join(g.printVerification(result, *percent, *format), err)
 		})
 	}
 	return g.readsBackup(cmd)
@@ -116,9 +117,8 @@ func (g backupCommands) drill(ctx context.Context, name string, f *drillFlags, p
 		}
 		report := drillReport{Result: result, outcomes: listed(result.Report)}
 		if g.settings.veleroRepo == "" {
-			var verifyErr error
-			report.Verification, verifyErr = g.verify(ctx, b.Repo, []string{string(b.Stored.Record.Backup.UID)}, percent)
-			err = errors.Join(err, verifyErr)
+			verified, verifyErr := service.VerifyBackup(ctx, b, percent, g.meter)
+			report.Verification, err = explainVerification(verified), errors.Join(err, verifyErr)
 		}
 		g.meter.Stop()
 		return errors.Join(err, g.printDrill(report, f.details, percent, format))

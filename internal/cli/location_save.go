@@ -43,7 +43,10 @@ this machine's, and --provider the default location's. Transfer, mover and snaps
 		if err := cmp.Or(run.CheckName("location", l.Name), create.check(l.ObjectMeta), g.chooseStore(&f.spec, store)); err != nil {
 			return err
 		}
-		secrets, err := g.completeLocation(l.Name, f)
+		secrets, err := g.completeLocation(f)
+		if err == nil {
+			err = service.ValidateLocation(l.Name, f.spec)
+		}
 		if err != nil {
 			return err
 		}
@@ -80,8 +83,8 @@ func (g locationCommands) chooseStore(spec *v1alpha1.BackupStorageLocationSpec, 
 	return nil
 }
 
-// completeLocation adds to the spec what does not parse straight into it, checks it, and returns what belongs in a Secret.
-func (g locationCommands) completeLocation(name string, f *locationFlags) (secrets service.Secrets, err error) {
+// completeLocation adds to the spec what does not parse straight into it, and returns what belongs in a Secret.
+func (g locationCommands) completeLocation(f *locationFlags) (secrets service.Secrets, err error) {
 	spec, s := &f.spec, g.settings
 	local, err := g.settings.localConfig()
 	err = cmp.Or(err, applyConfig(&spec.Config, f.config), g.checkLocationFlags(f))
@@ -109,7 +112,7 @@ func (g locationCommands) completeLocation(name string, f *locationFlags) (secre
 			return secrets, badinput.Errorf("--secret-file: %w", err)
 		}
 	}
-	return secrets, service.ValidateLocation(name, *spec)
+	return secrets, nil
 }
 
 func (g locationCommands) checkLocationFlags(f *locationFlags) error {
@@ -135,7 +138,7 @@ func (g locationCommands) createLocation(ctx context.Context, l *v1alpha1.Backup
 	if err := op.CreateLocation(ctx, l, options); err != nil {
 		return err
 	}
-	g.printSaved(l, "created", options.Wait)
+	g.printSaved(l.Name, "created", options.Wait)
 	return nil
 }
 
@@ -154,9 +157,9 @@ func (g locationCommands) localCredentials(ctx context.Context) (string, error) 
 	return location.CredentialsFile(config)
 }
 
-func (g locationCommands) printSaved(l *v1alpha1.BackupStorageLocation, done string, waited bool) {
+func (g locationCommands) printSaved(name, done string, waited bool) {
 	if waited {
 		done += ", and " + string(v1alpha1.LocationAvailable)
 	}
-	g.out.Linef("Backup location %s %s.", l.Name, done)
+	g.out.Linef("Backup location %s %s.", name, done)
 }

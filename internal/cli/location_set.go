@@ -3,14 +3,12 @@ package cli
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"slices"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
@@ -54,27 +52,21 @@ func (g locationCommands) setLocation(ctx context.Context, name string, flags *p
 	if err != nil {
 		return err
 	}
-	l, err := op.Location(ctx, name)
-	if err != nil {
-		return err
-	}
 	g.forgetEnvironment()
-	if err := g.startFrom(l.Spec, flags, f); err != nil {
+	change := service.LocationChange{
+		Settings: f.spec, Labels: meta.Labels, Annotations: meta.Annotations, NoCopy: f.noCopy, Wait: wait,
+		Amend: func(spec *v1alpha1.BackupStorageLocationSpec) (service.Secrets, error) {
+			return g.amend(spec, flags, f)
+		},
+	}
+	change.Settings.DataPath, change.Settings.VolumeCapture = g.settings.dataPath, f.capture.VolumeCapture
+	if flags.Changed("default") {
+		change.Default = new(f.spec.Default)
+	}
+	if err := op.ChangeLocation(ctx, name, change); err != nil {
 		return err
 	}
-	secrets, err := g.completeLocation(name, f)
-	if err != nil {
-		return err
-	}
-	if !g.settings.given("password-file") {
-		secrets.Key = ""
-	}
-	changed := l.DeepCopy()
-	changed.Spec, changed.Labels, changed.Annotations = f.spec, labels.Merge(l.Labels, meta.Labels), labels.Merge(l.Annotations, meta.Annotations)
-	if err := op.ChangeLocation(ctx, l, changed, service.LocationOptions{Secrets: secrets, Wait: wait}); err != nil {
-		return err
-	}
-	g.printSaved(l, "changed", wait)
+	g.printSaved(name, "changed", wait)
 	return nil
 }
 
@@ -90,36 +82,19 @@ func (g locationCommands) forgetEnvironment() {
 	}
 }
 
-// startFrom fills in, under what the flags gave, the values that the location has.
-func (g locationCommands) startFrom(current v1alpha1.BackupStorageLocationSpec, flags *pflag.FlagSet, f *locationFlags) error {
-	given := f.spec
-	given.Provider, given.ObjectStorage, given.EncryptionKey = current.Provider, current.ObjectStorage, current.EncryptionKey
-	given.DataPath, given.VolumeCapture = g.settings.dataPath, f.capture.VolumeCapture
-	for _, class := range current.SnapshotClasses {
-		if !slices.ContainsFunc(given.SnapshotClasses, func(c v1alpha1.SnapshotClass) bool { return c.Driver == class.Driver }) {
-			given.SnapshotClasses = append(given.SnapshotClasses, class)
-		}
-	}
-	f.spec = *current.DeepCopy()
-	if len(given.Mover.Tolerations) > 0 {
-		f.spec.Mover.Tolerations = nil // Decoding would blend the two lists.
-	}
-	text, err := json.Marshal(given)
-	if err == nil {
-		err = json.Unmarshal(text, &f.spec)
-	}
-	g.settings.dataPath, f.capture.VolumeCapture = f.spec.DataPath, f.spec.VolumeCapture
-	// JSON has left out zeros and false, so the flags that can give those are read again.
+// amend parses into the merged spec the flags that can give a zero, and those that name files or Secrets.
+func (g locationCommands) amend(spec *v1alpha1.BackupStorageLocationSpec, flags *pflag.FlagSet, f *locationFlags) (secrets service.Secrets, err error) {
+	f.spec, g.settings.dataPath, f.capture.VolumeCapture = *spec, spec.DataPath, spec.VolumeCapture
 	flags.Visit(func(flag *pflag.Flag) {
 		if slices.Contains([]string{"N", "SIZE", "DURATION"}, flag.Value.Type()) {
 			err = errors.Join(err, flag.Value.Set(flag.Value.String()))
 		}
 	})
-	if f.noCopy {
-		f.spec.Maintenance.CopyTo = ""
+	if err == nil {
+		secrets, err = g.completeLocation(f)
 	}
-	if flags.Changed("default") {
-		f.spec.Default = given.Default
+	if *spec = f.spec; !g.settings.given("password-file") {
+		secrets.Key = ""
 	}
-	return err
+	return secrets, err
 }

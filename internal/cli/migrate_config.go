@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"io"
 	"slices"
@@ -13,21 +12,11 @@ import (
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
 	"cofferdam.dev/cofferdam/internal/cli/render"
-	"cofferdam.dev/cofferdam/internal/kube"
-	"cofferdam.dev/cofferdam/internal/setup/install"
+	"cofferdam.dev/cofferdam/internal/service/direct"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 	"cofferdam.dev/cofferdam/internal/userfile"
 	"cofferdam.dev/cofferdam/internal/velero/convert"
 )
-
-// configMigration holds the flags of migrate config.
-type configMigration struct {
-	// veleroNamespace is empty if files are given.
-	veleroNamespace string
-	files           []string
-	apply           bool
-	format          *render.Format
-}
 
 func (g migrateCommands) migrateConfigCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -41,54 +30,38 @@ The default location gets the repository of --repo. Any other gets one beside Ve
   cofferdam migrate config --apply`,
 		Args: takes(0, 0),
 	}
-	m := &configMigration{format: addFormatFlag(cmd)}
-	cmd.Flags().Var(flagvalue.Word("NAME", &m.veleroNamespace), "velero-namespace", `Velero's namespace in the cluster; "velero" if unset`)
-	cmd.Flags().VarP(flagvalue.Paths(&m.files), "filename", "f", "read this file, or - for standard input, instead of a cluster; repeat it for more")
-	cmd.Flags().BoolVar(&m.apply, "apply", false, "create the objects in the cluster instead of printing them; replaces nothing")
+	var m direct.ConfigMigration
+	var files []string
+	format := addFormatFlag(cmd)
+	cmd.Flags().Var(flagvalue.Word("NAME", &m.VeleroNamespace), "velero-namespace", `Velero's namespace in the cluster; "velero" if unset`)
+	cmd.Flags().VarP(flagvalue.Paths(&files), "filename", "f", "read this file, or - for standard input, instead of a cluster; repeat it for more")
+	cmd.Flags().BoolVar(&m.Apply, "apply", false, "create the objects in the cluster instead of printing them; replaces nothing")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if len(m.files) == 0 {
-			m.veleroNamespace = cmp.Or(m.veleroNamespace, "velero")
-		} else if m.veleroNamespace != "" {
+		if len(files) > 0 && m.VeleroNamespace != "" {
 			return badinput.Errorf("give --velero-namespace or --filename, not both")
 		}
-		return g.migrateConfig(cmd.Context(), m)
+		return g.migrateConfig(cmd.Context(), m, files, *format)
 	}
 	return cmd
 }
 
-func (g migrateCommands) migrateConfig(ctx context.Context, m *configMigration) (err error) {
-	options := convert.Options{
-		Namespace: g.settings.env().Namespace, Key: v1alpha1.SecretKey{Name: install.KeySecret, Key: "key"}, PodEndpoint: g.settings.podEndpoint,
-	}
+func (g migrateCommands) migrateConfig(ctx context.Context, m direct.ConfigMigration, files []string, format render.Format) (err error) {
 	if g.settings.repo != "" {
-		if options.Repo, err = repository.ParseLocation(g.settings.repo); err != nil {
+		if m.Repo, err = repository.ParseLocation(g.settings.repo); err != nil {
 			return err
 		}
 	}
-	var cluster *kube.Cluster
-	if m.apply || len(m.files) == 0 {
-		if cluster, err = g.settings.connect(); err != nil {
-			return err
-		}
-	}
-	manifests, err := g.veleroManifests(ctx, cluster, m)
-	if err != nil {
+	m.FromFiles = len(files) > 0
+	if m.Manifests, err = g.readManifests(files); err != nil {
 		return err
 	}
-	config, err := convert.Convert(manifests, options)
-	if err != nil {
-		return err
-	}
-	for _, note := range config.Notes {
-		g.meter.Noticef("%s", note)
-	}
+	config, results, err := direct.New(g.services.directOptions()).MigrateConfig(ctx, m)
 	switch {
-	case len(config.Objects()) == 0:
-		return badinput.Errorf("nothing could be converted")
-	case m.apply:
-		err = g.applyConfig(ctx, cluster, config, m)
+	case err != nil:
+	case m.Apply:
+		err = g.printApplied(results, format)
 	default:
-		err = g.printConfig(config, *m.format)
+		err = g.printConfig(config, format)
 	}
 	if err == nil && !config.Complete() {
 		return errPartial
@@ -96,11 +69,8 @@ func (g migrateCommands) migrateConfig(ctx context.Context, m *configMigration) 
 	return err
 }
 
-func (g migrateCommands) veleroManifests(ctx context.Context, cluster *kube.Cluster, m *configMigration) (manifests []convert.Manifest, err error) {
-	if len(m.files) == 0 {
-		return convert.FromCluster(ctx, cluster, m.veleroNamespace)
-	}
-	for _, file := range m.files {
+func (g migrateCommands) readManifests(files []string) (manifests []convert.Manifest, err error) {
+	for _, file := range files {
 		var text string
 		if file == "-" {
 			file = "stdin"
@@ -146,13 +116,9 @@ func (g migrateCommands) printConfig(config *convert.Config, format render.Forma
 	return nil
 }
 
-func (g migrateCommands) applyConfig(ctx context.Context, cluster *kube.Cluster, config *convert.Config, m *configMigration) error {
-	results, err := config.Apply(ctx, cluster, g.settings.env().Namespace, m.veleroNamespace)
-	if err != nil {
-		return err
-	}
-	if m.format.Structured() {
-		err = g.out.Document(*m.format, v1alpha1.Report{Objects: results})
+func (g migrateCommands) printApplied(results []v1alpha1.ObjectResult, format render.Format) (err error) {
+	if format.Structured() {
+		err = g.out.Document(format, v1alpha1.Report{Objects: results})
 	} else {
 		var rows [][]string
 		for _, result := range results {

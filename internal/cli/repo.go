@@ -14,7 +14,6 @@ import (
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
 	"cofferdam.dev/cofferdam/internal/cli/render"
-	"cofferdam.dev/cofferdam/internal/service"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
 
@@ -91,11 +90,11 @@ func (g repoCommands) infoCommand() *cobra.Command {
 	}
 	format := addFormatFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		repo, err := g.services.repository(cmd.Context(), service.ReadOnly)
+		chosen, err := g.services.forReading(cmd.Context())
 		if err != nil {
 			return err
 		}
-		info, err := repo.Maintenance().Info(cmd.Context())
+		info, err := chosen.DescribeRepository(cmd.Context())
 		if err != nil {
 			return err
 		}

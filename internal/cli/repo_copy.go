@@ -2,14 +2,12 @@ package cli
 
 import (
 	"errors"
-	"fmt"
 
 	"github.com/spf13/cobra"
 
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
 	"cofferdam.dev/cofferdam/internal/cli/render"
-	"cofferdam.dev/cofferdam/internal/service"
 	"cofferdam.dev/cofferdam/internal/storage/location"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 	"cofferdam.dev/cofferdam/internal/userfile"
@@ -43,22 +41,18 @@ Backups that were deleted here stay there, unless --delete is given. It is safe 
 		if err != nil {
 			return err
 		}
-		repo, err := g.services.repository(cmd.Context(), service.ReadOnly)
+		chosen, err := g.services.forReading(cmd.Context())
 		if err != nil {
 			return err
 		}
-		task := g.followBytes("Copying")
-		result, err := repo.Maintenance().CopyTo(cmd.Context(), withDefaultsOf(repo.Config(), target), repository.CopyOptions{Delete: *mirror, Progress: task.update})
-		task.finish(err)
+		result, err := chosen.CopyRepository(cmd.Context(), target, repository.CopyOptions{Delete: *mirror})
 		switch {
-		case badinput.Is(err) && len(result.Skipped) == 0:
+		case result == nil:
 			return err
-		case err != nil && len(result.Skipped) == 0:
-			return service.ResumableError{Err: service.MarkOpenError(fmt.Errorf("copy to %s: %w", target.Location, err))}
 		case format.Structured():
 			return errors.Join(g.out.Document(*format, result), err)
 		}
-		g.out.Table("", copyRows(result))
+		g.out.Table("", copyRows(*result))
 		return err
 	}
 	return cmd
@@ -101,18 +95,6 @@ func readCredentials(path string, at repository.Location) (repository.Credential
 		return repository.Credentials{}, err
 	}
 	return location.ParseCredentials(spec.Provider, spec.Config.Profile, text)
-}
-
-// withDefaultsOf leaves out the source's credentials, which are not for another store to see.
-func withDefaultsOf(source, target repository.Config) repository.Config {
-	if target.Password == "" {
-		target.Password = source.Password
-	}
-	if target.CABundle == nil {
-		target.CABundle = source.CABundle
-	}
-	target.Transfer = source.Transfer
-	return target
 }
 
 func copyRows(result repository.CopyResult) [][]string {

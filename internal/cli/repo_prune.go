@@ -4,7 +4,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"cofferdam.dev/cofferdam/internal/cli/render"
-	"cofferdam.dev/cofferdam/internal/service"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
 
@@ -28,13 +27,11 @@ itself in a full store: make sure that none is reading a backup that you have de
 	drop := cmd.Flags().StringSlice("drop", nil, "with --now, also delete these `backups`, if the store is too full for backup delete")
 	g.settings.addLimitFlags(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		repo, err := g.services.repository(cmd.Context(), service.WriteUnless(*dryRun))
+		chosen, err := g.services.choose(cmd.Context(), *dryRun)
 		if err != nil {
 			return err
 		}
-		task := g.followBytes("Rewriting packs")
-		result, err := service.Prune(cmd.Context(), repo, repository.PruneOptions{DryRun: *dryRun, Now: *now, Drop: *drop, Progress: task.update})
-		task.finish(err)
+		result, err := chosen.PruneRepository(cmd.Context(), repository.PruneOptions{DryRun: *dryRun, Now: *now, Drop: *drop})
 		if err != nil {
 			return err
 		}

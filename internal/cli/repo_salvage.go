@@ -4,7 +4,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"cofferdam.dev/cofferdam/internal/cli/render"
-	"cofferdam.dev/cofferdam/internal/service"
 )
 
 func (g repoCommands) salvageCommand() *cobra.Command {
@@ -19,11 +18,11 @@ whose records only the packs still hold. It deletes nothing, and is safe to inte
 	format := addFormatFlag(cmd)
 	g.settings.addLimitFlags(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		repo, err := g.services.repository(cmd.Context(), service.ReadWrite)
+		chosen, err := g.services.forWriting(cmd.Context())
 		if err != nil {
 			return err
 		}
-		result, err := repo.Maintenance().Salvage(cmd.Context())
+		result, err := chosen.SalvageRepository(cmd.Context())
 		if err != nil {
 			return err
 		}

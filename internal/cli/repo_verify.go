@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -16,8 +15,6 @@ import (
 	"cofferdam.dev/cofferdam/internal/cli/render"
 	"cofferdam.dev/cofferdam/internal/data/filetree"
 	"cofferdam.dev/cofferdam/internal/objects/archive"
-	"cofferdam.dev/cofferdam/internal/progress"
-	"cofferdam.dev/cofferdam/internal/service"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
 
@@ -37,11 +34,12 @@ What has a second copy is mended. Damaged data is marked, so that the next backu
 	onlyRead := cmd.Flags().Bool("read-only", false, "mend and mark nothing")
 	g.settings.addLimitFlags(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		repo, err := g.services.repository(cmd.Context(), service.WriteUnless(*onlyRead))
+		chosen, err := g.services.choose(cmd.Context(), *onlyRead)
 		if err != nil {
 			return err
 		}
-		return g.verifyBackups(cmd.Context(), repo, nil, *percent, format)
+		result, err := chosen.VerifyRepository(cmd.Context(), *percent, *onlyRead)
+		return errors.Join(g.printVerification(result, *percent, *format), err)
 	}
 	return cmd
 }
@@ -59,32 +57,27 @@ func addReadDataFlag(cmd *cobra.Command) *int {
 	return percent
 }
 
-// verifyBackups checks the named backups, or the whole repository, and prints the result. Damage is an error.
-func (c *console) verifyBackups(ctx context.Context, repo *repository.Repository, names []string, percent int, format *render.Format) error {
-	report, err := c.verify(ctx, repo, names, percent)
-	switch {
+// printVerification prints nothing if there is no result.
+func (c *console) printVerification(result *repository.VerifyResult, percent int, format render.Format) error {
+	switch report := explainVerification(result); {
 	case report == nil:
 	case format.Structured():
-		return errors.Join(c.out.Document(*format, report), err)
+		return c.out.Document(format, report)
 	default:
 		c.printVerifyReport(*report, percent)
 	}
-	return err
+	return nil
 }
 
-// verify returns no report if the check broke off before it had found anything.
-func (c *console) verify(ctx context.Context, repo *repository.Repository, names []string, percent int) (*verifyReport, error) {
-	task := c.followBytes("Reading data")
-	result, err := repo.Maintenance().Verify(ctx, repository.VerifyOptions{Backups: names, ReadDataPercent: percent, Progress: task.update})
-	task.finish(err)
-	if err != nil && len(result.Problems) == 0 {
-		return nil, err
+func explainVerification(result *repository.VerifyResult) *verifyReport {
+	if result == nil {
+		return nil
 	}
-	report := &verifyReport{VerifyResult: result}
+	report := &verifyReport{VerifyResult: *result}
 	for _, damaged := range result.Damaged {
 		report.Damaged = append(report.Damaged, explainDamage(damaged))
 	}
-	return report, errors.Join(result.Err(), err)
+	return report
 }
 
 // verifyReport is a result whose losses are in the user's terms, and not paths in snapshots.
@@ -169,30 +162,5 @@ func (c *console) printVerifyReport(report verifyReport, percent int) {
 		c.out.Linef("%s The data itself was not read: --read-data does that.", checked)
 	} else {
 		c.out.Linef("%s Read %s, or %d%% of the data.", checked, render.Bytes(report.ReadBytes), percent)
-	}
-}
-
-// lazyTask shows a bar only once there are bytes to move. The repository makes one call at a time.
-type lazyTask struct {
-	start func() progress.Task
-	task  progress.Task
-}
-
-func (c *console) followBytes(name string) *lazyTask {
-	return &lazyTask{start: func() progress.Task { return c.meter.Start(name, progress.Bytes) }}
-}
-
-func (t *lazyTask) update(done, total int64) {
-	if t.task == nil && total > 0 {
-		t.task = t.start()
-	}
-	if t.task != nil {
-		t.task.Update(done, total)
-	}
-}
-
-func (t *lazyTask) finish(err error) {
-	if t.task != nil {
-		t.task.Finish(err)
 	}
 }

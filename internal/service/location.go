@@ -2,8 +2,12 @@ package service
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/labels"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
@@ -26,6 +30,59 @@ type LocationOptions struct {
 	FindCredentials func(context.Context) (string, error)
 	// Wait waits until the operator has tried the location, and fails unless it is Available.
 	Wait bool
+}
+
+// LocationChange is what is to be different in a location. All else stays.
+type LocationChange struct {
+	// Settings has the fields to set, and zeros for those that stay. The bucket and the key cannot be set here.
+	Settings            v1alpha1.BackupStorageLocationSpec
+	Labels, Annotations map[string]string
+	// Default is nil if it stays.
+	Default *bool
+	// NoCopy stops the copying to another location.
+	NoCopy bool
+	// Amend, if set, is given the merged spec, for what Settings cannot say, such as a zero. It returns any new secrets.
+	Amend func(*v1alpha1.BackupStorageLocationSpec) (Secrets, error)
+	// Wait is as in LocationOptions.
+	Wait bool
+}
+
+// Apply returns a changed and validated copy of l.
+func (c LocationChange) Apply(l *v1alpha1.BackupStorageLocation) (changed *v1alpha1.BackupStorageLocation, secrets Secrets, err error) {
+	changed = l.DeepCopy()
+	changed.Labels, changed.Annotations = labels.Merge(l.Labels, c.Labels), labels.Merge(l.Annotations, c.Annotations)
+	if err = c.merge(&changed.Spec); err == nil && c.Amend != nil {
+		secrets, err = c.Amend(&changed.Spec)
+	}
+	if err != nil {
+		return nil, secrets, err
+	}
+	return changed, secrets, ValidateLocation(l.Name, changed.Spec)
+}
+
+// merge lays Settings over spec through JSON, which leaves out their zeros.
+func (c LocationChange) merge(spec *v1alpha1.BackupStorageLocationSpec) error {
+	given := c.Settings.DeepCopy()
+	given.Provider, given.ObjectStorage, given.EncryptionKey = spec.Provider, spec.ObjectStorage, spec.EncryptionKey
+	for _, class := range spec.SnapshotClasses {
+		if !slices.ContainsFunc(given.SnapshotClasses, func(other v1alpha1.SnapshotClass) bool { return other.Driver == class.Driver }) {
+			given.SnapshotClasses = append(given.SnapshotClasses, class)
+		}
+	}
+	if len(given.Mover.Tolerations) > 0 {
+		spec.Mover.Tolerations = nil // Decoding would blend the two lists.
+	}
+	text, err := json.Marshal(given)
+	if err == nil {
+		err = json.Unmarshal(text, spec)
+	}
+	if c.NoCopy {
+		spec.Maintenance.CopyTo = ""
+	}
+	if c.Default != nil {
+		spec.Default = *c.Default
+	}
+	return err
 }
 
 // ValidateLocation checks what can be checked without the store or the Secrets. Its errors are usage errors.

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"cofferdam.dev/cofferdam/internal/badinput"
-	"cofferdam.dev/cofferdam/internal/engine/backup"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
 
@@ -23,14 +22,6 @@ const (
 	// AddBackups is ReadWrite, and makes the default repository if need be. A location that is a copy refuses it.
 	AddBackups
 )
-
-// WriteUnless is the access for work that has a dry run.
-func WriteUnless(onlyRead bool) Access {
-	if onlyRead {
-		return ReadOnly
-	}
-	return WriteIfAble
-}
 
 // closeTimeout bounds closing a repository, which happens even after a cancellation.
 const closeTimeout = 30 * time.Second
@@ -86,14 +77,4 @@ func MarkOpenError(err error) error {
 		return badinput.Mark(err)
 	}
 	return err
-}
-
-// Prune is the repository's, but drops no backup whose CSI snapshots would be left behind.
-func Prune(ctx context.Context, repo *repository.Repository, options repository.PruneOptions) (repository.PruneResult, error) {
-	for _, name := range options.Drop {
-		if record, err := repo.Backup(ctx, name); err == nil && backup.KeepsSnapshots(&record.Backup) {
-			return repository.PruneResult{}, badinput.Errorf("backup %q keeps CSI snapshots, which dropping it would leave: drop another, and then delete this one", name)
-		}
-	}
-	return repo.Maintenance().Prune(ctx, options)
 }

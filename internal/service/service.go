@@ -73,6 +73,17 @@ type Repositories interface {
 	OpenRepository(ctx context.Context, access Access) (run.Env, error)
 	// ChangeKey can be asked again after an interruption. It returns where the repository is.
 	ChangeKey(ctx context.Context, key string) (repository.Location, error)
+
+	DescribeRepository(ctx context.Context) (repository.Info, error)
+	// VerifyRepository reads a percentage of the data, and mends what it can unless onlyRead is set. Damage is
+	// an error that comes with a result. There is no result if the check broke off before it had found anything.
+	VerifyRepository(ctx context.Context, percent int, onlyRead bool) (*repository.VerifyResult, error)
+	// PruneRepository drops no backup whose CSI snapshots would be left behind.
+	PruneRepository(ctx context.Context, options repository.PruneOptions) (repository.PruneResult, error)
+	SalvageRepository(ctx context.Context) (repository.SalvageResult, error)
+	// CopyRepository takes the key and the certificates that target lacks from the source, but never its
+	// credentials. A result comes with an error if some backups were skipped.
+	CopyRepository(ctx context.Context, target repository.Config, options repository.CopyOptions) (*repository.CopyResult, error)
 }
 
 // Schedules is served only by the operator.
@@ -96,7 +107,7 @@ type Locations interface {
 	Location(ctx context.Context, name string) (*v1alpha1.BackupStorageLocation, error)
 	// CreateLocation takes from the default location the key and credentials that l and the options lack.
 	CreateLocation(ctx context.Context, l *v1alpha1.BackupStorageLocation, options LocationOptions) error
-	ChangeLocation(ctx context.Context, current, changed *v1alpha1.BackupStorageLocation, options LocationOptions) error
+	ChangeLocation(ctx context.Context, name string, change LocationChange) error
 	PlanLocationDeletion(ctx context.Context, c Choice) (Deletion, error)
 }
 

@@ -3,6 +3,7 @@ package service_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
@@ -48,7 +49,8 @@ func TestEveryService(t *testing.T) {
 				run  func(*site, *testing.T)
 			}{
 				{"back up", (*site).backUp}, {"list", (*site).list}, {"read", (*site).read}, {"restore", (*site).restore},
-				{"hold and delete", (*site).holdAndDelete}, {"repository", (*site).repository},
+				{"hold and delete", (*site).holdAndDelete}, {"maintain", (*site).maintain}, {"change the location", (*site).changeLocation},
+				{"repository", (*site).repository},
 			} {
 				if !t.Run(step.name, func(t *testing.T) { step.run(s, t) }) {
 					return
@@ -266,4 +268,58 @@ func (s *site) repository(t *testing.T) {
 	backups, err := env.Repo.Backups(ctx)
 	require.NoError(t, err)
 	require.Len(t, backups, 1)
+}
+
+func (s *site) maintain(t *testing.T) {
+	ctx := t.Context()
+	info, err := s.DescribeRepository(ctx)
+	require.NoError(t, err)
+	require.Equal(t, 1, info.Backups)
+
+	verified, err := s.VerifyRepository(ctx, 100, true)
+	require.NoError(t, err)
+	require.Equal(t, 1, verified.Backups)
+	require.Positive(t, verified.ReadBytes)
+
+	planned, err := s.PruneRepository(ctx, repository.PruneOptions{DryRun: true})
+	require.NoError(t, err)
+	require.True(t, planned.DryRun)
+	_, err = s.PruneRepository(ctx, repository.PruneOptions{})
+	require.NoError(t, err)
+
+	target := repository.Config{}
+	target.Location, err = repository.ParseLocation(t.TempDir())
+	require.NoError(t, err)
+	copied, err := s.CopyRepository(ctx, target, repository.CopyOptions{})
+	require.NoError(t, err)
+	require.Equal(t, 1, copied.Copied)
+	target.Password = key
+	second, err := repository.Open(ctx, target)
+	require.NoError(t, err, "a copy gets the source's key")
+	_, err = second.Backup(ctx, "tuesday")
+	require.NoError(t, errors.Join(err, second.Close(ctx)))
+	target.Password = "mistyped"
+	copied, err = s.CopyRepository(ctx, target, repository.CopyOptions{})
+	require.True(t, badinput.Is(err), "%v", err)
+	require.Nil(t, copied)
+
+	salvaged, err := s.SalvageRepository(ctx)
+	require.NoError(t, err)
+	require.NotContains(t, salvaged.Backups, "tuesday", "it was never lost")
+}
+
+func (s *site) changeLocation(t *testing.T) {
+	locations, served := s.Service.(service.Locations)
+	if !served {
+		return // Only the operator has locations.
+	}
+	change := func(m v1alpha1.Maintenance) error {
+		return locations.ChangeLocation(t.Context(), "default", service.LocationChange{Settings: v1alpha1.BackupStorageLocationSpec{Maintenance: m}})
+	}
+	require.NoError(t, change(v1alpha1.Maintenance{ReadDataPercent: 5}))
+	require.NoError(t, change(v1alpha1.Maintenance{PruneSchedule: "never"}))
+	require.True(t, badinput.Is(change(v1alpha1.Maintenance{CopyTo: "default"})))
+	l, err := locations.Location(t.Context(), "default")
+	require.NoError(t, err)
+	require.Equal(t, v1alpha1.Maintenance{ReadDataPercent: 5, PruneSchedule: "never"}, l.Spec.Maintenance)
 }

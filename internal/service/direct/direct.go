@@ -30,6 +30,8 @@ type Options struct {
 
 // Service implements service.Service.
 type Service struct {
+	service.Maintenance
+
 	options Options
 	repos   service.Pool
 }
@@ -39,7 +41,9 @@ var _ service.Service = (*Service)(nil)
 // New opens nothing yet.
 func New(options Options) *Service {
 	options.Env.Progress = options.Observer
-	return &Service{options: options, repos: service.Pool{Observer: options.Observer}}
+	s := &Service{options: options, repos: service.Pool{Observer: options.Observer}}
+	s.Maintenance = service.Maintenance{Open: s.OpenRepository}
+	return s
 }
 
 // Close implements service.Service.

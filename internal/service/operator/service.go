@@ -50,6 +50,8 @@ func (o Overrides) RefuseInstalled() error {
 
 // Service implements service.Service, service.Schedules and service.Locations.
 type Service struct {
+	service.Maintenance
+
 	client  *Client
 	options Options
 	repos   service.Pool
@@ -64,7 +66,9 @@ var (
 // NewService sends no request.
 func NewService(client *Client, options Options) *Service {
 	options.Env.Progress = options.Observer
-	return &Service{client: client, options: options, repos: service.Pool{Observer: options.Observer}}
+	s := &Service{client: client, options: options, repos: service.Pool{Observer: options.Observer}}
+	s.Maintenance = service.Maintenance{Open: s.OpenRepository}
+	return s
 }
 
 // Close implements service.Service.

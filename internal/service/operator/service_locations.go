@@ -54,17 +54,25 @@ func (s *Service) CreateLocation(ctx context.Context, l *v1alpha1.BackupStorageL
 }
 
 // ChangeLocation implements service.Locations.
-func (s *Service) ChangeLocation(ctx context.Context, current, changed *v1alpha1.BackupStorageLocation, options service.LocationOptions) error {
+func (s *Service) ChangeLocation(ctx context.Context, name string, change service.LocationChange) error {
+	current, err := s.client.Location(ctx, name)
+	if err != nil {
+		return err
+	}
+	changed, secrets, err := change.Apply(current)
+	if err != nil {
+		return err
+	}
 	if changed.Spec.Maintenance.CopyTo != current.Spec.Maintenance.CopyTo {
 		if err := s.client.CheckCopyTo(ctx, changed); err != nil {
 			return err
 		}
 	}
 	save := func() error { return s.client.Locations.Patch(ctx, current, func() { *current = *changed }) }
-	if err := s.client.SaveLocation(ctx, changed, options.Secrets, save); err != nil {
+	if err := s.client.SaveLocation(ctx, changed, secrets, save); err != nil {
 		return err
 	}
-	return s.finishLocation(ctx, current, options.Wait)
+	return s.finishLocation(ctx, current, change.Wait)
 }
 
 func (s *Service) defaultLocationKey(ctx context.Context) (string, error) {

@@ -1,0 +1,132 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"cofferdam.dev/cofferdam/internal/badinput"
+	"cofferdam.dev/cofferdam/internal/engine/backup"
+	"cofferdam.dev/cofferdam/internal/engine/run"
+	"cofferdam.dev/cofferdam/internal/progress"
+	"cofferdam.dev/cofferdam/internal/storage/repository"
+)
+
+// Maintenance is the part of Repositories that every Service does alike, in this process.
+type Maintenance struct {
+	// Open is the Service's OpenRepository.
+	Open func(context.Context, Access) (run.Env, error)
+}
+
+// DescribeRepository implements Repositories.
+func (m Maintenance) DescribeRepository(ctx context.Context) (repository.Info, error) {
+	env, err := m.Open(ctx, ReadOnly)
+	if err != nil {
+		return repository.Info{}, err
+	}
+	return env.Repo.Maintenance().Info(ctx)
+}
+
+// VerifyRepository implements Repositories.
+func (m Maintenance) VerifyRepository(ctx context.Context, percent int, onlyRead bool) (*repository.VerifyResult, error) {
+	env, err := m.Open(ctx, writeUnless(onlyRead))
+	if err != nil {
+		return nil, err
+	}
+	return verify(ctx, env.Repo, repository.VerifyOptions{ReadDataPercent: percent}, env.Progress)
+}
+
+// VerifyBackup is VerifyRepository for one backup that is stored.
+func VerifyBackup(ctx context.Context, b Backup, percent int, reporter progress.Reporter) (*repository.VerifyResult, error) {
+	return verify(ctx, b.Repo, repository.VerifyOptions{Backups: []string{string(b.Stored.Record.Backup.UID)}, ReadDataPercent: percent}, reporter)
+}
+
+func verify(ctx context.Context, repo *repository.Repository, options repository.VerifyOptions, reporter progress.Reporter) (*repository.VerifyResult, error) {
+	task := &lazyTask{reporter: reporter, name: "Reading data"}
+	options.Progress = task.update
+	result, err := repo.Maintenance().Verify(ctx, options)
+	if task.finish(err); err != nil && len(result.Problems) == 0 {
+		return nil, err
+	}
+	return &result, errors.Join(result.Err(), err)
+}
+
+// PruneRepository implements Repositories.
+func (m Maintenance) PruneRepository(ctx context.Context, options repository.PruneOptions) (repository.PruneResult, error) {
+	env, err := m.Open(ctx, writeUnless(options.DryRun))
+	if err != nil {
+		return repository.PruneResult{}, err
+	}
+	for _, name := range options.Drop {
+		if record, err := env.Repo.Backup(ctx, name); err == nil && backup.KeepsSnapshots(&record.Backup) {
+			return repository.PruneResult{}, badinput.Errorf("backup %q keeps CSI snapshots, which dropping it would leave: drop another, and then delete this one", name)
+		}
+	}
+	task := &lazyTask{reporter: env.Progress, name: "Rewriting packs"}
+	options.Progress = task.update
+	result, err := env.Repo.Maintenance().Prune(ctx, options)
+	task.finish(err)
+	return result, err
+}
+
+// SalvageRepository implements Repositories.
+func (m Maintenance) SalvageRepository(ctx context.Context) (repository.SalvageResult, error) {
+	env, err := m.Open(ctx, ReadWrite)
+	if err != nil {
+		return repository.SalvageResult{}, err
+	}
+	return env.Repo.Maintenance().Salvage(ctx)
+}
+
+// CopyRepository implements Repositories.
+func (m Maintenance) CopyRepository(ctx context.Context, target repository.Config, options repository.CopyOptions) (*repository.CopyResult, error) {
+	env, err := m.Open(ctx, ReadOnly)
+	if err != nil {
+		return nil, err
+	}
+	source := env.Repo.Config()
+	target.Password, target.Transfer = cmp.Or(target.Password, source.Password), source.Transfer
+	if target.CABundle == nil {
+		target.CABundle = source.CABundle
+	}
+	task := &lazyTask{reporter: env.Progress, name: "Copying"}
+	options.Progress = task.update
+	result, err := env.Repo.Maintenance().CopyTo(ctx, target, options)
+	switch task.finish(err); {
+	case err == nil, len(result.Skipped) > 0:
+		return &result, err
+	case badinput.Is(err):
+		return nil, err
+	}
+	return nil, ResumableError{Err: MarkOpenError(fmt.Errorf("copy to %s: %w", target.Location, err))}
+}
+
+func writeUnless(onlyRead bool) Access {
+	if onlyRead {
+		return ReadOnly
+	}
+	return WriteIfAble
+}
+
+// lazyTask shows a bar only once there are bytes to move. The repository makes one call at a time.
+type lazyTask struct {
+	reporter progress.Reporter
+	name     string
+	task     progress.Task
+}
+
+func (t *lazyTask) update(done, total int64) {
+	if t.task == nil && total > 0 {
+		t.task = t.reporter.Start(t.name, progress.Bytes)
+	}
+	if t.task != nil {
+		t.task.Update(done, total)
+	}
+}
+
+func (t *lazyTask) finish(err error) {
+	if t.task != nil {
+		t.task.Finish(err)
+	}
+}
