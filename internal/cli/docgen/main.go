@@ -30,5 +30,5 @@ func generate() (map[string]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	return map[string]string{"commands.md": cli.Reference(), "custom-resources.md": resources}, nil
+	return map[string]string{"commands.md": cli.Reference(), "custom-resources.md": resources, "metrics.md": metricsReference()}, nil
 }

@@ -11,7 +11,7 @@ import (
 func TestTheReferenceIsCurrent(t *testing.T) {
 	pages, err := generate()
 	require.NoError(t, err)
-	require.Len(t, pages, 2)
+	require.Len(t, pages, 3)
 	for name, want := range pages {
 		committed, err := os.ReadFile(filepath.Join("..", "..", "..", referenceDir, name))
 		require.NoError(t, err)

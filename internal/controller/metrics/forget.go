@@ -7,22 +7,6 @@ type vector interface {
 	DeletePartialMatch(prometheus.Labels) int
 }
 
-// noting is a Registerer that notes the vectors, so that none is overlooked when series are dropped.
-type noting struct {
-	prometheus.Registerer
-
-	vectors *[]vector
-}
-
-func (n noting) MustRegister(collectors ...prometheus.Collector) {
-	n.Registerer.MustRegister(collectors...)
-	for _, collector := range collectors {
-		if v, isVector := collector.(vector); isVector {
-			*n.vectors = append(*n.vectors, v)
-		}
-	}
-}
-
 // ForgetSchedule drops the series of a Schedule that is gone.
 func (m *Metrics) ForgetSchedule(schedule string) {
 	m.mu.Lock()

@@ -39,13 +39,16 @@ type gauge func(value float64, labels ...string)
 type scrape struct {
 	*State
 
-	out chan<- prometheus.Metric
+	// declared is told of each family, and out of each sample.
+	declared func(Family)
+	out      func(prometheus.Metric)
 }
 
 func (s scrape) gauge(name, help string, labels ...string) gauge {
+	s.declared(Family{name, "gauge", help, labels})
 	desc := prometheus.NewDesc(name, help, labels, nil)
 	return func(value float64, labels ...string) {
-		s.out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
+		s.out(prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...))
 	}
 }
 
@@ -65,9 +68,12 @@ func (g *gauges) Collect(out chan<- prometheus.Metric) {
 		out <- prometheus.NewInvalidMetric(prometheus.NewInvalidDesc(err), err)
 		return
 	}
-	s := scrape{state, out}
-	s.gauge("cofferdam_operator_leading", "1 for the operator that leads, which alone has the gauges of runs, schedules and locations.")(oneIf(state != nil))
-	if state == nil {
+	scrape{State: state, declared: func(Family) {}, out: func(m prometheus.Metric) { out <- m }}.all(g.veleroNames)
+}
+
+func (s scrape) all(veleroNames bool) {
+	s.gauge("cofferdam_operator_leading", "1 for the operator that leads, which alone has the gauges of runs, schedules and locations.")(oneIf(s.State != nil))
+	if s.State == nil {
 		return
 	}
 	latest := s.latestBackups()
@@ -79,7 +85,7 @@ func (g *gauges) Collect(out chan<- prometheus.Metric) {
 	for namespace, count := range s.UncoveredClaims {
 		uncovered(float64(count), namespace)
 	}
-	if g.veleroNames {
+	if veleroNames {
 		s.veleroGauges(latest)
 	}
 }
@@ -121,7 +127,7 @@ func (s scrape) schedules(latest map[string]newest) {
 		paused    = of("paused", "1 if the schedule is paused.")
 		timestamp = of("last_success_timestamp_seconds", "When the newest Completed backup started.")
 		age       = of("last_success_age_seconds", "Time since the newest Completed backup started, or else since the schedule was made.")
-		overdue   = of("overdue_seconds", "Time since the backup after the newest Completed one was due.")
+		overdue   = of("overdue_seconds", "Time since the backup after the newest Completed one was due. One threshold fits hourly and weekly schedules.")
 		completed = of("last_run_completed", "1 if the newest backup that has ended, and was not cancelled, is Completed.")
 		size      = of("last_success_bytes", "Volume data in the newest Completed backup, before deduplication.")
 	)
@@ -164,7 +170,7 @@ func (s scrape) locations() {
 func (s scrape) maintenance() {
 	var (
 		timestamp = s.gauge("cofferdam_maintenance_last_success_timestamp_seconds", "When the task last succeeded.", "location", "task")
-		failing   = s.gauge("cofferdam_maintenance_failing", "1 if the task failed when it last ran.", "location", "task")
+		failing   = s.gauge("cofferdam_maintenance_failing", "1 if the task failed or was killed when it last ran, or its schedule is invalid.", "location", "task")
 	)
 	for i := range s.Locations {
 		l := &s.Locations[i]

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/progress"
@@ -33,6 +32,7 @@ type Metrics struct {
 	registry *prometheus.Registry
 	velero   *velero
 	vectors  []vector
+	families []Family
 
 	mu sync.Mutex
 	// schedules are those that are expected, and not forgotten.
@@ -41,50 +41,34 @@ type Metrics struct {
 	finished, retries, moved *prometheus.CounterVec
 	runSeconds               *prometheus.HistogramVec
 	deletions                *prometheus.CounterVec
-	chores                   *prometheus.CounterVec
-	choreSeconds             *prometheus.HistogramVec
+	tasks                    *prometheus.CounterVec
+	taskSeconds              *prometheus.HistogramVec
 	cacheHeld                prometheus.Gauge
 	cacheRead                *prometheus.CounterVec
 }
 
 // New returns metrics whose gauges come from read, which returns nil while this operator does not lead.
 func New(read func(context.Context) (*State, error), veleroNames bool) *Metrics {
-	registry := prometheus.NewRegistry()
-	var vectors []vector
-	with := promauto.With(noting{registry, &vectors})
-	m := &Metrics{
-		registry: registry, schedules: map[string]bool{},
-		finished: counter(with, "cofferdam_runs_finished_total", "Backups and restores that have ended.", "kind", "schedule", "phase"),
-		retries:  counter(with, "cofferdam_run_retries_total", "Times that a run was tried again after a fault.", "kind"),
-		moved:    counter(with, "cofferdam_moved_bytes_total", "Volume data that backups uploaded and restores wrote.", "kind", "schedule"),
-		runSeconds: histogram(with, "cofferdam_run_duration_seconds", "Time from the start of a run to its end.",
-			durations, "kind", "schedule"),
-		deletions: counter(with, "cofferdam_backup_deletions_total", "Backups deleted from a repository, on request or by retention.", "schedule", "result"),
-		chores:    counter(with, "cofferdam_maintenance_runs_total", "Maintenance tasks that have ended.", "location", "task", "result"),
-		choreSeconds: histogram(with, "cofferdam_maintenance_duration_seconds", "Time that a maintenance task took.",
-			durations, "location", "task"),
-		cacheHeld: with.NewGauge(prometheus.GaugeOpts{Name: "cofferdam_cache_bytes", Help: "Bytes in the disk caches of running movers."}),
-		cacheRead: counter(with, "cofferdam_cache_read_bytes_total", "Bytes that movers found in their disk caches, or had to fetch.", "result"),
-	}
+	m := &Metrics{registry: prometheus.NewRegistry(), schedules: map[string]bool{}}
+	with := factory{m.registry, m}
+	m.finished = with.counter("cofferdam_runs_finished_total", "Backups and restores that have ended.", "kind", "schedule", "phase")
+	m.retries = with.counter("cofferdam_run_retries_total", "Times that a run was tried again after a fault.", "kind")
+	m.moved = with.counter("cofferdam_moved_bytes_total", "Volume data that backups uploaded and restores wrote, counted when a run ends.", "kind", "schedule")
+	m.runSeconds = with.histogram("cofferdam_run_duration_seconds", "Time from the start of a run to its end.", durations, "kind", "schedule")
+	m.deletions = with.counter("cofferdam_backup_deletions_total", "Backups deleted from a repository, on request or by retention.", "schedule", "result")
+	m.tasks = with.counter("cofferdam_maintenance_runs_total", "Maintenance tasks that have ended.", "location", "task", "result")
+	m.taskSeconds = with.histogram("cofferdam_maintenance_duration_seconds", "Time that a maintenance task took.", durations, "location", "task")
+	m.cacheHeld = with.gauge("cofferdam_cache_bytes", "Bytes in the disk caches of running movers.")
+	m.cacheRead = with.counter("cofferdam_cache_read_bytes_total", "Bytes that movers found in their disk caches, or had to fetch.", "result")
 	// Velero's counters are kept either way, and shown only on request.
-	shown := registry
 	if !veleroNames {
-		shown = prometheus.NewRegistry()
+		with.registry = prometheus.NewRegistry()
 	}
-	m.velero = newVelero(promauto.With(noting{shown, &vectors}))
-	m.vectors = vectors
-	registry.MustRegister(&gauges{read: read, veleroNames: veleroNames})
+	m.velero = newVelero(with)
+	m.registry.MustRegister(&gauges{read: read, veleroNames: veleroNames})
 	m.Expect("")
 	m.CacheChanged(progress.CacheUse{}, progress.CacheUse{})
 	return m
-}
-
-func counter(with promauto.Factory, name, help string, labels ...string) *prometheus.CounterVec {
-	return with.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
-}
-
-func histogram(with promauto.Factory, name, help string, buckets []float64, labels ...string) *prometheus.HistogramVec {
-	return with.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets}, labels)
 }
 
 // Gatherer returns what is to be served.
@@ -152,8 +136,8 @@ func (m *Metrics) Deleted(schedule string, err error) {
 
 // Maintained counts a maintenance task, which failed if err is not nil.
 func (m *Metrics) Maintained(name string, task location.Task, took time.Duration, err error) {
-	m.chores.WithLabelValues(name, string(task), resultOf(err)).Inc()
-	m.choreSeconds.WithLabelValues(name, string(task)).Observe(took.Seconds())
+	m.tasks.WithLabelValues(name, string(task), resultOf(err)).Inc()
+	m.taskSeconds.WithLabelValues(name, string(task)).Observe(took.Seconds())
 	if task == location.Prune {
 		m.velero.pruned(name, took, err)
 	}

@@ -145,7 +145,7 @@ func read(t *testing.T, path string) string {
 }
 
 func TestEveryMetricThatIsNamedIsExported(t *testing.T) {
-	exported, manual := page(t, busyCluster, false), read(t, "../../../docs/reference/monitoring.md")
+	exported, manual := page(t, busyCluster, false), read(t, "../../../docs/reference/metrics.md")
 	for _, text := range []string{read(t, monitoring+"/alerts.yaml"), read(t, monitoring+"/dashboard.json"), manual} {
 		names := regexp.MustCompile(`cofferdam_[a-z_]+`).FindAllString(text, -1)
 		require.NotEmpty(t, names)

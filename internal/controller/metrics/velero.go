@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 )
@@ -18,11 +17,11 @@ var veleroBuckets = []float64{60, 300, 600, 900, 1800, 3600, 7200, 10800, 14400}
 // tally is a set of Velero's counters that tell attempts by how they ended.
 type tally struct{ attempt, success, failure *prometheus.CounterVec }
 
-func newTally(with promauto.Factory, prefix, failed string, labels ...string) tally {
+func newTally(with factory, prefix, failed string, labels ...string) tally {
 	return tally{
-		counter(with, prefix+"_attempt_total", veleroHelp, labels...),
-		counter(with, prefix+"_success_total", veleroHelp, labels...),
-		counter(with, prefix+"_"+failed+"_total", veleroHelp, labels...),
+		with.counter(prefix+"_attempt_total", veleroHelp, labels...),
+		with.counter(prefix+"_success_total", veleroHelp, labels...),
+		with.counter(prefix+"_"+failed+"_total", veleroHelp, labels...),
 	}
 }
 
@@ -43,11 +42,11 @@ type runTally struct {
 	partial, invalid *prometheus.CounterVec
 }
 
-func newRunTally(with promauto.Factory, prefix, failed string) runTally {
+func newRunTally(with factory, prefix, failed string) runTally {
 	return runTally{
 		tally:   newTally(with, prefix, failed, "schedule"),
-		partial: counter(with, prefix+"_partial_failure_total", veleroHelp, "schedule"),
-		invalid: counter(with, prefix+"_validation_"+failed+"_total", veleroHelp, "schedule"),
+		partial: with.counter(prefix+"_partial_failure_total", veleroHelp, "schedule"),
+		invalid: with.counter(prefix+"_validation_"+failed+"_total", veleroHelp, "schedule"),
 	}
 }
 
@@ -73,18 +72,18 @@ type velero struct {
 	backupSeconds, maintenanceSeconds *prometheus.HistogramVec
 }
 
-func newVelero(with promauto.Factory) *velero {
+func newVelero(with factory) *velero {
 	return &velero{
 		backups:            newRunTally(with, "velero_backup", "failure"),
 		restores:           newRunTally(with, "velero_restore", "failed"),
 		deletions:          newTally(with, "velero_backup_deletion", "failure", "schedule"),
 		snapshots:          newTally(with, "velero_csi_snapshot", "failure", "schedule", "backupName"),
 		cloudDisks:         newTally(with, "velero_volume_snapshot", "failure", "schedule"),
-		warnings:           counter(with, "velero_backup_warning_total", veleroHelp, "schedule"),
-		pruneGood:          counter(with, "velero_repo_maintenance_success_total", veleroHelp, "repository_name"),
-		pruneBad:           counter(with, "velero_repo_maintenance_failure_total", veleroHelp, "repository_name"),
-		backupSeconds:      histogram(with, "velero_backup_duration_seconds", veleroHelp, veleroBuckets, "schedule"),
-		maintenanceSeconds: histogram(with, "velero_repo_maintenance_duration_seconds", veleroHelp, veleroBuckets, "repository_name"),
+		warnings:           with.counter("velero_backup_warning_total", veleroHelp, "schedule"),
+		pruneGood:          with.counter("velero_repo_maintenance_success_total", veleroHelp, "repository_name"),
+		pruneBad:           with.counter("velero_repo_maintenance_failure_total", veleroHelp, "repository_name"),
+		backupSeconds:      with.histogram("velero_backup_duration_seconds", veleroHelp, veleroBuckets, "schedule"),
+		maintenanceSeconds: with.histogram("velero_repo_maintenance_duration_seconds", veleroHelp, veleroBuckets, "repository_name"),
 	}
 }
 
