@@ -89,7 +89,7 @@ Without, it is handed to the operator.`,
 	}
 	b := &v1alpha1.Backup{TypeMeta: typeMeta(v1alpha1.BackupKind)}
 	create := addRunFlags(cmd, &b.ObjectMeta)
-	dryRun := cmd.Flags().Bool("dry-run", false, "show what would be captured and how, and write nothing")
+	dryRun := cmd.Flags().Bool("dry-run", false, "show what would be captured and how, and write nothing; needs no NAME")
 	var scheduleName string
 	cmd.Flags().Var(flagvalue.Word("SCHEDULE", &scheduleName), "from-schedule", "take the options of this schedule, and by default its name and the time")
 	options := g.settings.addBackupFlags(cmd.Flags(), &b.Spec)
@@ -97,9 +97,13 @@ Without, it is handed to the operator.`,
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx := cmd.Context()
-		if len(args) > 0 {
+		switch {
+		case len(args) > 0:
 			b.Name = args[0]
-		} else if scheduleName == "" {
+		case scheduleName != "":
+		case *dryRun:
+			b.Name = "preview"
+		default:
 			return badinput.Errorf("the backup's name is missing; usage: %s", cmd.UseLine())
 		}
 		if err := cmp.Or(create.check(b.ObjectMeta), options.complete(g.settings)); err != nil {

@@ -20,12 +20,14 @@ type extraction struct {
 	*app
 	filetree.RestoreOptions
 
+	// verb starts the line that says what was done.
+	verb           string
 	volume, target string
 	format         *render.Format
 }
 
-func (a *app) addExtractionFlags(cmd *cobra.Command) *extraction {
-	e := &extraction{app: a, format: addFormatFlag(cmd)}
+func (a *app) addExtractionFlags(cmd *cobra.Command, verb string) *extraction {
+	e := &extraction{app: a, verb: verb, format: addFormatFlag(cmd)}
 	cmd.Flags().Var(flagvalue.Paths(&e.Paths), "path", "only this file or directory, from the volume's root; repeat it for more")
 	cmd.Flags().BoolVar(&e.Overwrite, "overwrite", false, "make the target match the backup: replace what differs and DELETE what the backup lacks")
 	a.settings.addTransferFlags(cmd.Flags(), downloadWorkers)
@@ -43,7 +45,7 @@ Only root gets files back with their owners.`,
   cofferdam backup extract shop --volume shop/data --path uploads/logo.png --to .`,
 		Args: takes(1, 1),
 	}
-	e := g.addExtractionFlags(cmd)
+	e := g.addExtractionFlags(cmd, "Extracted")
 	cmd.Flags().Var(flagvalue.Word("NS/CLAIM", &e.volume), "volume", "the volume, if the backup has more than one")
 	cmd.Flags().Var(flagvalue.Path("DIR", &e.target), "to", "the directory to write to")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -71,7 +73,7 @@ func (e *extraction) extract(ctx context.Context, name string) error {
 			return fileError(err)
 		}
 		if !e.format.Structured() {
-			e.printExtraction(volume, e.target, time.Since(started))
+			e.print(volume, time.Since(started))
 		} else if err := e.out.Document(*e.format, volume); err != nil {
 			return err
 		}
@@ -82,15 +84,15 @@ func (e *extraction) extract(ctx context.Context, name string) error {
 	})
 }
 
-func (c *console) printExtraction(volume v1alpha1.VolumeResult, target string, took time.Duration) {
-	c.out.Linef("Restored %s (%s, %s written) to %s in %s.", render.Count(volume.Files, "file"),
-		render.Bytes(volume.Bytes), render.Bytes(volume.MovedBytes), target, render.Duration(took))
-	c.out.Paths(render.Summary{DetailsCommand: "-o json"}, volume)
+func (e *extraction) print(volume v1alpha1.VolumeResult, took time.Duration) {
+	e.out.Linef("%s %s (%s, %s written) to %s in %s.", e.verb, render.Count(volume.Files, "file"),
+		render.Bytes(volume.Bytes), render.Bytes(volume.MovedBytes), e.target, render.Duration(took))
+	e.out.Paths(render.Summary{DetailsCommand: "-o json"}, volume)
 	for _, warning := range volume.Warnings {
-		c.out.Linef("  %s", warning)
+		e.out.Linef("  %s", warning)
 	}
 	if volume.Outcome == v1alpha1.OutcomeFailed {
-		c.out.Linef("%s: %s", v1alpha1.PhasePartiallyFailed, volume.Message)
+		e.out.Linef("%s: %s", v1alpha1.PhasePartiallyFailed, volume.Message)
 	}
 }
 

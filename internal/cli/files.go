@@ -76,7 +76,7 @@ Only root gets files back with their owners.`,
   cofferdam files restore monday /srv/data --path config --overwrite`,
 		Args: takes(2, 2),
 	}
-	e := g.addExtractionFlags(cmd)
+	e := g.addExtractionFlags(cmd, "Restored")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := g.services.chooseDirect(); err != nil {
 			return err

@@ -73,6 +73,7 @@ func TestTheDefaultRepositoryServesWhereThereIsNoOperator(t *testing.T) {
 
 func TestADryRunRefusesWhatTheRunWould(t *testing.T) {
 	t.Parallel()
+	newShell(t).refuses("kubeconfig", "backup", "create", "--dry-run", "--kubeconfig", tempFile(t, "{damaged")) // and not for lack of a name
 	newShell(t).refuses("kubeconfig", "backup", "create", "a", "--dry-run", "--kubeconfig", tempFile(t, "{damaged"))
 }
 

@@ -144,10 +144,10 @@ func restoreSummary() render.Summary {
 func TestSummaryShowsWhatNeedsAttention(t *testing.T) {
 	require.Equal(t, `Objects:   1 created, 1 left, 1 skipped, 1 failed
 Volumes:   1 filled, 1 failed (1,200 files, 3.0 MiB)
-Skipped:   1 ClusterManaged
+Skipped:   1 managed by the cluster
 
 Volume data:
-  shop/logs   failed   Unavailable
+  shop/logs   failed   unavailable
   shop/data   filled   1,200 files, 3.0 MiB, 1.0 MiB written
 
 Different from the backup, and left (--existing-resource-policy update replaces them):
@@ -191,4 +191,20 @@ func TestDryRunListsWritesWithDiffs(t *testing.T) {
 	require.Contains(t, text, "Would be changed:\n  configmaps/shop/port\n      -port: 1\n      +port: \\x1b2\n")
 	require.Contains(t, text, "Would be refused:\n")
 	require.NotContains(t, text, "written")
+}
+
+func TestAFailedHookIsQuotedOnce(t *testing.T) {
+	const cause = "exit status 1: the database is locked"
+	volume := v1alpha1.VolumeResult{
+		Namespace: "shop", Claim: "data", Outcome: v1alpha1.OutcomeFailed, Reason: v1alpha1.ReasonHookFailed,
+		Message: "it was not captured: a pre hook failed in shop/db: " + cause,
+	}
+	hook := v1alpha1.HookResult{Namespace: "shop", Pod: "db", Stage: v1alpha1.HookStagePre, Outcome: v1alpha1.OutcomeFailed, Message: cause}
+	for _, hooks := range [][]v1alpha1.HookResult{{hook}, nil} {
+		text := printed(t, func(p *render.Printer) {
+			p.Summary(render.Summary{Report: &v1alpha1.Report{Volumes: []v1alpha1.VolumeResult{volume}, Hooks: hooks}})
+		})
+		require.Equal(t, 1, strings.Count(text, cause), text)
+		require.Contains(t, text, "volume shop/data: it was not captured")
+	}
 }

@@ -112,7 +112,7 @@ func skipCounts(objects []v1alpha1.ObjectResult) string {
 	}
 	var parts []string
 	for _, reason := range slices.Sorted(maps.Keys(counts)) {
-		parts = append(parts, Number(counts[reason])+" "+string(reason))
+		parts = append(parts, Number(counts[reason])+" "+inWords(reason))
 	}
 	return strings.Join(parts, ", ")
 }
@@ -242,13 +242,26 @@ func failures(report *v1alpha1.Report) []entry {
 	for _, volume := range report.Volumes {
 		if volume.Outcome == v1alpha1.OutcomeFailed {
 			name := joined(" ", "volume", volume.String())
-			entries = append(entries, entry{line: joined(": ", name, cmp.Or(volume.Message, string(volume.Reason)))})
+			entries = append(entries, entry{line: joined(": ", name, volumeFailure(volume, report.Hooks))})
 		}
 	}
 	return slices.Concat(entries, hookEntries(report.Hooks, true), objectEntries(report.Objects, having(v1alpha1.OutcomeFailed)))
 }
 
+// volumeFailure does not repeat the message of a hook, which has a line of its own.
+func volumeFailure(volume v1alpha1.VolumeResult, hooks []v1alpha1.HookResult) string {
+	for _, hook := range hooks {
+		if volume.Reason == v1alpha1.ReasonHookFailed && hook.Outcome == v1alpha1.OutcomeFailed && hook.Message != "" && strings.HasSuffix(volume.Message, hook.Message) {
+			return "it was not captured, as a hook failed"
+		}
+	}
+	return cmp.Or(volume.Message, inWords(volume.Reason))
+}
+
 func cause(reason v1alpha1.Reason, message string) string {
+	if message == "" {
+		return inWords(reason)
+	}
 	return joined(": ", string(reason), message)
 }
 

@@ -2,9 +2,8 @@ package render
 
 import (
 	"cmp"
-	"slices"
-
 	"fmt"
+	"slices"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 )
@@ -69,7 +68,7 @@ func volumeName(volume v1alpha1.VolumeResult) string { return cmp.Or(volume.Stri
 
 func volumeDetail(volume v1alpha1.VolumeResult, s Summary) string {
 	if volume.Outcome == v1alpha1.OutcomeFailed {
-		return string(volume.Reason)
+		return inWords(volume.Reason)
 	}
 	if volume.Outcome != v1alpha1.OutcomeCaptured && volume.Outcome != v1alpha1.OutcomeFilled {
 		return cause(volume.Reason, volume.Message)
@@ -143,7 +142,7 @@ func (p *Printer) BackupPlan(status v1alpha1.RunStatus, report *v1alpha1.Report)
 		for _, volume := range report.Volumes {
 			method, class := string(volume.Method), volume.SnapshotClass
 			if volume.Outcome != v1alpha1.OutcomeCaptured {
-				method = "none (" + string(volume.Reason) + ")"
+				method = "none (" + inWords(volume.Reason) + ")"
 			}
 			if volume.SnapshotGroup != "" {
 				class += " (group " + volume.SnapshotGroup + ")"

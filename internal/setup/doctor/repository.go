@@ -44,16 +44,20 @@ func (d *doctor) checkRepository(ctx context.Context, t target) {
 		d.skipAll(t.location, "the bucket cannot be read from here", Key, Mover)
 		return
 	}
-	bucket.ok("%s can be read from this machine", t.config)
-	repo := d.checkKey(ctx, t)
-	if repo == nil {
+	reading := t.config
+	reading.ReadOnly, reading.Cache = true, v1alpha1.Cache{}
+	repo, err := repository.Open(ctx, reading)
+	// Nothing is written to a place that may be another's.
+	if err == nil && !t.config.ReadOnly && t.config.Location.AsOf().IsZero() {
+		d.checkWriting(ctx, root, t)
+	} else {
+		bucket.ok("%s can be read from this machine", t.config)
+	}
+	if d.reportKey(t, err); err != nil {
 		d.skipAll(t.location, "the repository does not open", Mover)
 		return
 	}
 	defer func() { _ = repo.Close(ctx) }() // nothing was written through it
-	if !t.config.ReadOnly && t.config.Location.AsOf().IsZero() {
-		d.checkWriting(ctx, root, t)
-	}
 	t.env.Cluster, t.env.Repo = d.cluster, repo
 	d.checkMover(ctx, t)
 }
@@ -77,18 +81,15 @@ func storeRemedy(err error, t target) string {
 	}
 }
 
-func (d *doctor) checkKey(ctx context.Context, t target) *repository.Repository {
+// reportKey takes what opening the repository returned.
+func (d *doctor) reportKey(t target, err error) {
 	found, remedy := d.of(Key, t.location), fmt.Sprintf("Give the key that the repository was made with, in %s or COFFERDAM_PASSWORD.", option.PasswordFile)
 	if t.location != "" {
 		remedy = "Put the key that the repository was made with in the Secret that the location's encryptionKey names."
 	}
-	if t.config.Password == "" {
-		found.fail(remedy, "no key was given")
-		return nil
-	}
-	t.config.ReadOnly, t.config.Cache = true, v1alpha1.Cache{}
-	repo, err := repository.Open(ctx, t.config)
 	switch {
+	case t.config.Password == "":
+		found.fail(remedy, "no key was given")
 	case err == nil:
 		found.ok("it opens the repository")
 	case errors.Is(err, repository.ErrWrongKey):
@@ -102,7 +103,6 @@ func (d *doctor) checkKey(ctx context.Context, t target) *repository.Repository 
 	default:
 		found.fail("See `cofferdam repo verify`, and docs/reference/repositories.md on faults.", "%v", err)
 	}
-	return repo
 }
 
 // checkWriting writes, lists and deletes a probe blob, and checks the store's clock by the blob's time.
@@ -110,7 +110,7 @@ func (d *doctor) checkWriting(ctx context.Context, s store.Store, t target) {
 	const remedy = "Let the credentials write and delete under the prefix, and check that there is room."
 	found, id, began := d.of(Bucket, t.location), probePrefix+strings.ToLower(rand.Text()), time.Now()
 	if err := s.Put(ctx, id, store.Bytes("cofferdam doctor")); err != nil {
-		found.is(t.unreachable, remedy, "it cannot be written, so only restores will work: %v", err)
+		found.is(t.unreachable, remedy, "%s can be read but not written, so only restores will work: %v", t.config, err)
 		return
 	}
 	listed, listErr := s.List(ctx, id)
@@ -126,7 +126,7 @@ func (d *doctor) checkWriting(ctx context.Context, s store.Store, t target) {
 	case err != nil:
 		found.warn(remedy+" Then delete "+id+".", "nothing can be deleted, so no backup will expire: %v", err)
 	default:
-		found.ok("it can be written")
+		found.ok("%s can be read and written from this machine", t.config)
 	}
 	d.reportSkew(strings.TrimSuffix("store/"+t.location, "/"), skewOf(listed[0].Modified, began))
 }
