@@ -1,4 +1,4 @@
-// Package flagname, once imported, makes messages spell each option as its command-line flag.
+// Package flagname makes messages spell each option as its command-line flag, once it is imported.
 package flagname
 
 import (
