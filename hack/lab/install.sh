@@ -139,11 +139,12 @@ install_promtool() {
 	link_tools "$dir/usr/bin/promtool"
 }
 
-# What users run beside Cofferdam: Helm for the chart, promtool for the alert rules, and databases for hooks.
+# What users run beside Cofferdam: Helm for the chart, promtool for the alert rules, and databases.
 install_apps() {
 	conda_tools kubernetes-helm "$HELM_VERSION" helm
 	install_promtool
 	conda_tools postgresql "$POSTGRESQL_VERSION" postgres initdb pg_ctl psql
+	install_databases
 }
 
 install_lint() {

@@ -40,7 +40,7 @@ write_env() {
 }
 
 cmd_up() {
-	local tool nodes='' audit=0
+	local tool database nodes='' audit=0
 	while (($#)); do
 		case $1 in
 		--nodes) [[ ${2:-} == [0-9] ]] || die "--nodes takes 0 to 9" && nodes=$2 && shift ;;
@@ -65,6 +65,9 @@ cmd_up() {
 	if [[ -n $KIND ]]; then kind_attach; else start_cluster "$audit"; fi
 	if installed minio; then s3_server; else leave_out s3 "minio comes from micromamba or PATH"; fi
 	installed azurite-blob || have npm || leave_out azure "Azurite needs Node.js and npm"
+	for database in "${DATABASES[@]}"; do
+		[[ -f $LAB_TOOLS/images/$database.tar ]] || leave_out "$database" "'lab install' has made no image of it; that needs nodes, and micromamba or apt-get"
+	done
 	write_env
 	say "ready after ${SECONDS}s, with $(node_names | wc -l) node(s); its settings are in $LAB_DIR/env"
 }
