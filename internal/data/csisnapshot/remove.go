@@ -154,9 +154,12 @@ func (c client) reclaim(ctx context.Context, name string, claim kube.Object) (ku
 	return volume, c.setReclaimPolicy(ctx, volume, policy)
 }
 
-func (c client) setReclaimPolicy(ctx context.Context, volume kube.Object, policy corev1.PersistentVolumeReclaimPolicy) (err error) {
-	if volume.Get("spec.persistentVolumeReclaimPolicy").Str != string(policy) {
-		_, err = c.merge(ctx, volumes.named("", volume.Name), "", fmt.Appendf(nil, `{"spec":{"persistentVolumeReclaimPolicy":%q}}`, policy))
+func (c client) setReclaimPolicy(ctx context.Context, volume kube.Object, policy corev1.PersistentVolumeReclaimPolicy) error {
+	if volume.Get("spec.persistentVolumeReclaimPolicy").Str == string(policy) {
+		return nil
 	}
-	return err
+	if err := c.SetReclaimPolicy(ctx, volume.Name, volume.UID(), policy, writeOptions); kube.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("change %s: %w", volumes.named("", volume.Name), err)
+	}
+	return nil
 }

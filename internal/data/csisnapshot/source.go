@@ -3,7 +3,6 @@ package csisnapshot
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -115,11 +114,8 @@ func (o *Origin) standInForGroup(ctx context.Context, catalog *kube.Catalog, kep
 	if _, err := o.create(ctx, standIn, staticContent(groups, owner.meta(standIn, componentAlias), kept, []string{kept.Handle}, o.snapshot)); err != nil {
 		return err
 	}
-	status, err := json.Marshal(groupv1.VolumeGroupSnapshotContentStatus{VolumeGroupSnapshotHandle: &kept.GroupHandle, ReadyToUse: new(true)})
-	if err != nil {
-		return err
-	}
-	_, err = o.merge(ctx, standIn, "/status", fmt.Appendf(nil, `{"status":%s}`, status))
+	status := groupv1.VolumeGroupSnapshotContentStatus{VolumeGroupSnapshotHandle: &kept.GroupHandle, ReadyToUse: new(true)}
+	_, err := o.merge(ctx, standIn, "/status", kube.MergePatch(status, "status"))
 	return err
 }
 

@@ -181,14 +181,14 @@ func (k *guardProcess) showReady(ctx context.Context, namespaces []string) error
 		return nil
 	}
 	k.lastBeat = time.Now()
-	_, err := k.hookStore.patch(ctx, patchOperation{"add", "/data/" + guardBeatKey, k.lastBeat.UTC().Format(time.RFC3339Nano)})
+	_, err := k.hookStore.patch(ctx, kube.Op("add", "/data/"+guardBeatKey, k.lastBeat.UTC().Format(time.RFC3339Nano)))
 	return err
 }
 
 // leave closes the store to new entries, gives up the guard's rights, and deletes the store, which owns the rest.
 func (k *guardProcess) leave(ctx context.Context, object *corev1.ConfigMap) error {
 	_, err := k.hookStore.patch(ctx,
-		patchOperation{"test", "/metadata/resourceVersion", object.ResourceVersion}, patchOperation{"add", "/data/" + stateKey, storeClosed})
+		kube.Op("test", "/metadata/resourceVersion", object.ResourceVersion), kube.Op("add", "/data/"+stateKey, storeClosed))
 	if err != nil {
 		return fmt.Errorf("close the record of owed hooks: %w", err)
 	}

@@ -138,31 +138,21 @@ func (l hookStore) read(ctx context.Context) (*corev1.ConfigMap, error) {
 	return object, err
 }
 
-type patchOperation struct {
-	Op    string `json:"op"`
-	Path  string `json:"path"`
-	Value string `json:"value,omitempty"`
-}
-
-func (l hookStore) patch(ctx context.Context, operations ...patchOperation) (*corev1.ConfigMap, error) {
-	body, err := json.Marshal(operations)
-	if err != nil {
-		return nil, err
-	}
+func (l hookStore) patch(ctx context.Context, operations ...kube.Operation) (*corev1.ConfigMap, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	return l.client.Patch(ctx, l.name, types.JSONPatchType, body, metav1.PatchOptions{})
+	return l.client.Patch(ctx, l.name, types.JSONPatchType, kube.JSONPatch(operations...), metav1.PatchOptions{})
 }
 
 // swap changes a key only if it still has the value from; the empty value is no key. It tries
 // until ctx ends, and returns errChanged or errNoStore if another was quicker.
 func (l hookStore) swap(ctx context.Context, key, from, to string) error {
-	test, change := patchOperation{"test", "/data/" + key, from}, patchOperation{"add", "/data/" + key, to}
+	test, change := kube.Op("test", "/data/"+key, from), kube.Op("add", "/data/"+key, to)
 	if from == "" {
-		test = patchOperation{"test", "/data/" + stateKey, storeOpen}
+		test = kube.Op("test", "/data/"+stateKey, storeOpen)
 	}
 	if to == "" {
-		change.Op = "remove"
+		change = kube.Op("remove", change.Path, nil)
 	}
 	for {
 		_, err := l.patch(ctx, test, change)

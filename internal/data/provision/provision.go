@@ -85,7 +85,7 @@ func (v *Volumes) Bind(ctx context.Context, claim kube.Object) error {
 	if i < 0 {
 		return err
 	}
-	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"spec":{"volumeName":%q}}`, claim.UID(), all[i].Name)
+	patch := kube.Fields{"metadata": kube.Fields{"uid": claim.UID()}, "spec": kube.Fields{"volumeName": all[i].Name}}.JSON()
 	if _, err := v.Cluster.Patch(ctx, kube.ClaimsPath(claim.Namespace)+"/"+claim.Name, types.MergePatchType, patch, writeOptions); err != nil {
 		return fmt.Errorf("bind claim %s/%s to its new volume: %w", claim.Namespace, claim.Name, err)
 	}
@@ -107,9 +107,9 @@ func WasMatched(volume kube.Object) bool {
 // GiveBack makes a spare volume available again, with the reclaim policy that it has in volume. It is for
 // one that appeared just in time to be bound to a temporary claim, which must be gone by now.
 func GiveBack(ctx context.Context, cluster *kube.Cluster, volume kube.Object) error {
-	patch := fmt.Appendf(nil, `[{"op":"test","path":"/spec/claimRef/uid","value":%q},{"op":"remove","path":"/spec/claimRef"},`+
-		`{"op":"replace","path":"/spec/persistentVolumeReclaimPolicy","value":%q}]`,
-		volume.Get("spec.claimRef.uid").Str, volume.Get("spec.persistentVolumeReclaimPolicy").Str)
+	patch := kube.JSONPatch(
+		kube.Op("test", "/spec/claimRef/uid", volume.Get("spec.claimRef.uid").Str), kube.Op("remove", "/spec/claimRef", nil),
+		kube.Op("replace", "/spec/persistentVolumeReclaimPolicy", volume.Get("spec.persistentVolumeReclaimPolicy").Str))
 	if _, err := cluster.Patch(ctx, kube.PersistentVolumesPath+"/"+volume.Name, types.JSONPatchType, patch, writeOptions); kube.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("make the spare volume %s available again: %w", volume.Name, err)
 	}

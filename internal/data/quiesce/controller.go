@@ -6,13 +6,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"strings"
-	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/retry"
 
 	"cofferdam.dev/cofferdam/internal/kube"
@@ -34,7 +32,7 @@ type workload interface {
 	// rehearse asks the API server whether it would allow the changes.
 	rehearse(ctx context.Context) error
 	stop(ctx context.Context) error
-	// start does nothing unless a stop is on record.
+	// start does nothing unless a stop is on record. It makes one attempt.
 	start(ctx context.Context) error
 }
 
@@ -69,26 +67,23 @@ func (s switches) areOff() bool {
 	return (s.Replicas == nil || *s.Replicas == 0) && (s.Suspend == nil || *s.Suspend) && (s.NoNode == nil || *s.NoNode)
 }
 
-// fields is a level of a JSON merge patch, where nil removes a key.
-type fields map[string]any
-
-func (s switches) specPatch() fields {
-	spec := fields{}
+func (s switches) specPatch() kube.Fields {
+	spec := kube.Fields{}
 	if s.Replicas != nil {
 		spec["replicas"] = s.Replicas
 	}
 	if s.WhenScaled != "" {
-		spec["persistentVolumeClaimRetentionPolicy"] = fields{"whenScaled": s.WhenScaled}
+		spec["persistentVolumeClaimRetentionPolicy"] = kube.Fields{"whenScaled": s.WhenScaled}
 	}
 	if s.Suspend != nil {
 		spec["suspend"] = s.Suspend
 	}
 	if s.NoNode != nil {
-		selector := fields{noNodeLabel: nil}
+		selector := kube.Fields{noNodeLabel: nil}
 		if *s.NoNode {
 			selector[noNodeLabel] = "true"
 		}
-		spec["template"] = fields{"spec": fields{"nodeSelector": selector}}
+		spec["template"] = kube.Fields{"spec": kube.Fields{"nodeSelector": selector}}
 	}
 	return spec
 }
@@ -131,7 +126,7 @@ func (c *controller) rehearse(ctx context.Context) error {
 func (c *controller) stop(ctx context.Context) error { return c.switchOff(ctx, metav1.PatchOptions{}) }
 
 func (c *controller) switchOff(ctx context.Context, options metav1.PatchOptions) error {
-	return c.change(ctx, func(now *controller) error {
+	edit := func(now *controller) error {
 		prior, recorded, err := now.prior()
 		if err != nil || now.isStopped() {
 			return err
@@ -146,7 +141,8 @@ func (c *controller) switchOff(ctx context.Context, options metav1.PatchOptions)
 			return err
 		}
 		return now.set(ctx, prior.off(), new(string(record)), options)
-	})
+	}
+	return retry.RetryOnConflict(backoff, func() error { return c.change(ctx, edit) })
 }
 
 func (c *controller) start(ctx context.Context) error {
@@ -172,25 +168,19 @@ func maxReplicas(a, b *int32) *int32 {
 
 // change applies an edit to the controller as it is now, if it still exists.
 func (c *controller) change(ctx context.Context, edit func(now *controller) error) error {
-	err := retry.RetryOnConflict(wait.Backoff{Duration: 20 * time.Millisecond, Factor: 1.5, Jitter: 0.5, Steps: 10}, func() error {
-		now, err := c.reread(ctx)
-		if err != nil {
-			return err
-		}
-		return edit(now)
-	})
+	now, err := c.reread(ctx)
+	if err == nil {
+		err = edit(now)
+	}
 	return kube.IgnoreNotFound(err)
 }
 
 // set writes the switches and the record of their prior state together.
 func (c *controller) set(ctx context.Context, to switches, record *string, options metav1.PatchOptions) error {
-	patch, err := json.Marshal(fields{
-		"metadata": fields{"resourceVersion": c.meta.GetResourceVersion(), "annotations": fields{priorAnnotation: record}},
+	patch := kube.Fields{
+		"metadata": kube.Fields{"resourceVersion": c.meta.GetResourceVersion(), "annotations": kube.Fields{priorAnnotation: record}},
 		"spec":     to.specPatch(),
-	})
-	if err != nil {
-		return err
-	}
+	}.JSON()
 	options.FieldManager = "cofferdam"
 	return c.patch(ctx, patch, options)
 }

@@ -35,6 +35,9 @@ const (
 	startTimeout = 3 * time.Minute
 )
 
+// backoff paces the tries at one change: quickly at first, for a conflict, and about 15 s in all, for a webhook that is restarting.
+var backoff = wait.Backoff{Duration: 20 * time.Millisecond, Factor: 1.5, Jitter: 0.5, Steps: 15}
+
 // Workloads is what uses some claims of one namespace. It is not safe for concurrent use.
 type Workloads struct {
 	client    kubernetes.Interface
@@ -189,7 +192,7 @@ func (w *Workloads) Start(ctx context.Context) error {
 }
 
 func (w *Workloads) start(ctx context.Context, each workload) error {
-	backoff := wait.Backoff{Duration: pollInterval, Factor: 2, Steps: 6}
+	// Any failure is worth another try, since giving up leaves the application down.
 	err := retry.OnError(backoff, func(error) bool { return ctx.Err() == nil }, func() error { return each.start(ctx) })
 	if err != nil {
 		return fmt.Errorf("%s in %s is still stopped; run the restore again to start it: %w", each.name(), w.namespace, err)

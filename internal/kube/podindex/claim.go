@@ -2,7 +2,6 @@ package podindex
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -13,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"cofferdam.dev/cofferdam/internal/kube"
 )
 
 // ErrOwnerGone means that orphaned pods were not adopted, because the owner is deleted or
@@ -84,11 +85,7 @@ func (o Owner) confirm(ctx context.Context) error {
 // setOwners replaces a pod's owner references. It returns a nil pod if the pod has changed or gone since
 // it was cached: the informer will deliver that change, and the caller then decides again.
 func setOwners(ctx context.Context, pods coreclient.PodInterface, pod *corev1.Pod, owners []metav1.OwnerReference) (*corev1.Pod, error) {
-	list, err := json.Marshal(owners)
-	if err != nil {
-		return nil, err
-	}
-	patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q,"ownerReferences":%s}}`, pod.ResourceVersion, list)
+	patch := kube.MergePatch(kube.Fields{"resourceVersion": pod.ResourceVersion, "ownerReferences": owners}, "metadata")
 	patched, err := pods.Patch(ctx, pod.Name, types.MergePatchType, patch, metav1.PatchOptions{})
 	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
 		return nil, nil

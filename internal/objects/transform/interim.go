@@ -23,14 +23,8 @@ var interimResources = []schema.GroupResource{
 	kube.MutatingWebhooks, kube.ValidatingWebhooks, validatingBindings, mutatingBindings,
 }
 
-type patchOperation struct {
-	Op    string `json:"op"`
-	Path  string `json:"path"`
-	Value any    `json:"value,omitempty"`
-}
-
 // interim collects temporary changes to one object.
-type interim struct{ undo []patchOperation }
+type interim struct{ undo []kube.Operation }
 
 // set changes a key of parent, which is at a JSON pointer. A nil value removes the key.
 func (i *interim) set(parent node, pointer, key string, value any) {
@@ -39,9 +33,9 @@ func (i *interim) set(parent node, pointer, key string, value any) {
 	case parent == nil || !had && value == nil:
 		return
 	case had:
-		i.undo = append(i.undo, patchOperation{"add", pointerTo(pointer, key), old})
+		i.undo = append(i.undo, kube.Op("add", pointerTo(pointer, key), old))
 	default:
-		i.undo = append(i.undo, patchOperation{Op: "remove", Path: pointerTo(pointer, key)})
+		i.undo = append(i.undo, kube.Operation{Op: "remove", Path: pointerTo(pointer, key)})
 	}
 	if parent[key] = value; value == nil {
 		parent.remove(key)
@@ -55,7 +49,7 @@ func (i *interim) mark(obj *unstructured.Unstructured) {
 	if len(i.undo) == 0 {
 		return
 	}
-	patch, _ := json.Marshal(append(i.undo, patchOperation{Op: "remove", Path: pointerTo("/metadata/annotations", InterimAnnotation)})) // it came from JSON
+	patch, _ := json.Marshal(append(i.undo, kube.Operation{Op: "remove", Path: pointerTo("/metadata/annotations", InterimAnnotation)})) // it came from JSON
 	_ = unstructured.SetNestedField(obj.Object, string(patch), "metadata", "annotations", InterimAnnotation)
 }
 

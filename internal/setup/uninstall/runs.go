@@ -53,7 +53,7 @@ func (p *Plan) cancelRuns(ctx context.Context) error {
 	if p.installed == nil || p.installed.Leader == nil {
 		return nil
 	}
-	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:"true"}}}`, v1alpha1.CancelAnnotation)
+	patch := kube.AnnotationPatch(v1alpha1.CancelAnnotation, "true")
 	asked := map[activeRun]bool{}
 	err := wait.PollUntilContextTimeout(ctx, pollInterval, cancelTimeout, true, func(context.Context) (bool, error) {
 		runs, err := p.unfinished(ctx)

@@ -3,8 +3,6 @@ package drill
 import (
 	"cmp"
 	"context"
-	"encoding/json"
-	"fmt"
 	"regexp"
 	"slices"
 	"time"
@@ -63,12 +61,10 @@ func (r *removal) keepOrRelease(ctx context.Context, claim kube.Object) error {
 	default:
 		return nil
 	}
-	list, err := json.Marshal(finalizers)
-	if err != nil {
-		return err
-	}
-	patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q,"finalizers":%s,"annotations":{%q:%q}}}`, claim.Meta("resourceVersion").Str, list, waitAnnotation, wait)
-	_, err = r.env.Cluster.Patch(ctx, kube.ClaimsPath(claim.Namespace)+"/"+claim.Name, types.MergePatchType, patch, asDrill)
+	patch := kube.MergePatch(kube.Fields{
+		"resourceVersion": claim.Meta("resourceVersion").Str, "finalizers": finalizers, "annotations": kube.Fields{waitAnnotation: wait.String()},
+	}, "metadata")
+	_, err := r.env.Cluster.Patch(ctx, kube.ClaimsPath(claim.Namespace)+"/"+claim.Name, types.MergePatchType, patch, asDrill)
 	return kube.IgnoreNotFound(err)
 }
 

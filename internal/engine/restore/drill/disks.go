@@ -72,7 +72,5 @@ func (r *removal) setPolicy(ctx context.Context, disk kube.Object, policy corev1
 	if disk.Get("spec.persistentVolumeReclaimPolicy").Str == string(policy) {
 		return nil
 	}
-	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"spec":{"persistentVolumeReclaimPolicy":%q}}`, disk.UID(), policy)
-	_, err := r.env.Cluster.Patch(ctx, kube.PersistentVolumesPath+"/"+disk.Name, types.MergePatchType, patch, asDrill)
-	return err
+	return r.env.Cluster.SetReclaimPolicy(ctx, disk.Name, disk.UID(), policy, asDrill)
 }

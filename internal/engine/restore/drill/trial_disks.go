@@ -69,7 +69,9 @@ func (d diskVetter) vet(ctx context.Context, claim *corev1.PersistentVolumeClaim
 	}
 	// At once, since someone may delete the namespace of a drill that was killed.
 	if !provision.WasMatched(disk) {
-		d.patch(ctx, name, fmt.Appendf(nil, `{"metadata":{"uid":%q},"spec":{"persistentVolumeReclaimPolicy":"Retain"}}`, disk.UID()))
+		d.mark(ctx, name, func(ctx context.Context) error {
+			return d.cluster.SetReclaimPolicy(ctx, name, disk.UID(), corev1.PersistentVolumeReclaimRetain, kube.WriteOptions{Manager: attempt.PlainManager})
+		})
 	}
 	return fmt.Errorf("its volume %s %s, so nothing was written there: choose another class with %s", name, doubt, option.StorageClassMappings)
 }
@@ -96,14 +98,18 @@ func (d diskVetter) doubt(ctx context.Context, claim *corev1.PersistentVolumeCla
 }
 
 func (d diskVetter) markDisposable(ctx context.Context, name string, uid types.UID) {
-	d.patch(ctx, name, fmt.Appendf(nil, `{"metadata":{"uid":%q,"annotations":{%q:"true"}}}`, uid, DisposableAnnotation))
+	d.mark(ctx, name, func(ctx context.Context) error {
+		patch := kube.MergePatch(kube.Fields{"uid": uid, "annotations": kube.Fields{DisposableAnnotation: "true"}}, "metadata")
+		_, err := d.cluster.Patch(ctx, kube.PersistentVolumesPath+"/"+name, types.MergePatchType, patch, kube.WriteOptions{Manager: attempt.PlainManager})
+		return err
+	})
 }
 
-// patch only logs a failure, since the drill's cleanup judges each disk again.
-func (d diskVetter) patch(ctx context.Context, name string, patch []byte) {
+// mark only logs a failure, since the drill's cleanup judges each disk again.
+func (d diskVetter) mark(ctx context.Context, name string, write func(context.Context) error) {
 	ctx, cancel := run.CleanupContext(ctx)
 	defer cancel()
-	if _, err := d.cluster.Patch(ctx, kube.PersistentVolumesPath+"/"+name, types.MergePatchType, patch, kube.WriteOptions{Manager: attempt.PlainManager}); err != nil {
+	if err := write(ctx); err != nil {
 		d.journal.Warn("a volume of the drill could not be marked", "volume", name, "error", err)
 	}
 }

@@ -2,13 +2,11 @@
 package inplace
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -174,7 +172,7 @@ func (r *Restorer) overwrite(ctx context.Context, chosen []*volumes.Volume, byNa
 		return nil
 	}
 	workloads := byNamespace[chosen[0].Result.Namespace]
-	r.markOverwriting(ctx, chosen, strconv.Quote(cmp.Or(r.Env.Namespace, mover.DefaultNamespace)))
+	r.markOverwriting(ctx, chosen, new(r.Env.Home()))
 	if err = r.StopWorkloads(ctx, workloads); err == nil {
 		err = r.volumes.Move(ctx, r.overwriteGroups(chosen, byNamespace))
 	}
@@ -183,7 +181,7 @@ func (r *Restorer) overwrite(ctx context.Context, chosen []*volumes.Volume, byNa
 	}
 	err = errors.Join(err, r.StartWorkloads(ctx, workloads, chosen, err != nil))
 	if !r.volumes.MoverMayBeWriting {
-		r.markOverwriting(ctx, slices.DeleteFunc(slices.Clone(chosen), r.staysHalfWritten), "null")
+		r.markOverwriting(ctx, slices.DeleteFunc(slices.Clone(chosen), r.staysHalfWritten), nil)
 	}
 	for _, v := range chosen {
 		if stopped := workloads.Names(); v.Result.Outcome == v1alpha1.OutcomeFilled && len(stopped) > 0 {
@@ -199,14 +197,14 @@ func (r *Restorer) staysHalfWritten(v *volumes.Volume) bool {
 	return v.BrokenOff || v.Live.Labels[mark.Overwriting] != "" && !mended
 }
 
-// markOverwriting sets the label by which backups know of half-written claims to some JSON. Failing to is no reason not to restore.
-func (r *Restorer) markOverwriting(ctx context.Context, chosen []*volumes.Volume, value string) {
+// markOverwriting sets the label by which backups know of half-written claims, or with nil removes it. Failing to is no reason not to restore.
+func (r *Restorer) markOverwriting(ctx context.Context, chosen []*volumes.Volume, value *string) {
 	if r.DryRun {
 		return
 	}
 	ctx, cancel := run.CleanupContext(ctx)
 	defer cancel()
-	patch := fmt.Appendf(nil, `{"metadata":{"labels":{%q:%s}}}`, mark.Overwriting, value)
+	patch := kube.MergePatch(value, "metadata", "labels", mark.Overwriting)
 	for _, v := range chosen {
 		if _, err := r.Cluster.Patch(ctx, v.Item.Path(), types.MergePatchType, patch, kube.WriteOptions{Manager: attempt.PlainManager}); err != nil {
 			v.Result.Warnings = append(v.Result.Warnings, fmt.Sprintf("its label %s, which backups go by, could not be changed: %v", mark.Overwriting, err))

@@ -186,7 +186,7 @@ func (r *Restorer) examineOld(ctx context.Context, l *volume) error {
 		return badinput.Errorf("claim %s is not lost: node %s exists. If that node will never come back, run kubectl delete node %[2]s first", l.Result, home.Node)
 	}
 	disk.ManagedFields = nil
-	if l.OldVolume == nil || l.OldVolume.UID != disk.UID { // the record has the policy from before retainOldVolume
+	if l.OldVolume == nil || l.OldVolume.UID != disk.UID { // the record has the policy from before replaceClaim
 		l.OldVolume = disk
 	}
 	l.Node, l.OldUID, l.Claim = home.Node, l.Live.UID, successorOf(l.Live)
@@ -245,10 +245,12 @@ func withoutSource(claim *corev1.PersistentVolumeClaim) (*corev1.PersistentVolum
 func (r *Restorer) replaceClaim(ctx context.Context, l *volume) (err error) {
 	claims := r.Cluster.Typed.CoreV1().PersistentVolumeClaims(l.Result.Namespace)
 	if l.Live != nil && l.Live.UID == l.OldUID {
-		if _, _, gone, err := lostDisk(ctx, r.Cluster.Typed, l.Live); !gone {
+		disk, _, gone, err := lostDisk(ctx, r.Cluster.Typed, l.Live)
+		if !gone {
 			return cmp.Or(err, fmt.Errorf("node %s has come back", l.Node))
 		}
-		if err := r.retainOldVolume(ctx, l); err != nil {
+		// A node that comes back must not erase data that is newer than the backup.
+		if err := r.Cluster.SetReclaimPolicy(ctx, disk.Name, disk.UID, corev1.PersistentVolumeReclaimRetain, kube.WriteOptions{Manager: attempt.PlainManager}); err != nil {
 			return err
 		}
 		l.begun = true

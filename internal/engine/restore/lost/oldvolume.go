@@ -8,19 +8,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"cofferdam.dev/cofferdam/internal/engine/restore/attempt"
 	"cofferdam.dev/cofferdam/internal/engine/restore/volumes"
 )
-
-// retainOldVolume keeps a node that comes back from erasing data that is newer than the backup.
-func (r *Restorer) retainOldVolume(ctx context.Context, l *volume) error {
-	_, err := r.Cluster.Typed.CoreV1().PersistentVolumes().Patch(ctx, l.Live.Spec.VolumeName, types.MergePatchType,
-		[]byte(`{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}`), metav1.PatchOptions{FieldManager: attempt.PlainManager})
-	return err
-}
 
 // dropOldVolume deletes the object of a replaced volume, unless the user had it retained. That erases no data.
 func (r *Restorer) dropOldVolume(ctx context.Context, l *volume) error {

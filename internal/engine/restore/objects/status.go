@@ -3,7 +3,6 @@ package objects
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -90,12 +89,12 @@ func (d *Desired) takeStatus(k *kind, wish statusWish) (whole bool, err error) {
 
 // putStatus replaces the status of an object that has a status subresource.
 func (r *Restorer) putStatus(ctx context.Context, it *Item, status json.RawMessage) (kube.Object, error) {
-	patch := fmt.Appendf(nil, `[{"op":"add","path":"/status","value":%s}]`, status)
+	patch := kube.JSONPatch(kube.Op("add", "/status", status))
 	live, err := r.Cluster.Patch(ctx, it.Path()+"/status", types.JSONPatchType, patch, kube.WriteOptions{Manager: UnfinishedManager})
 	if err != nil {
 		return live, err
 	}
-	sent, err := kube.ParseObject(fmt.Sprintf(`{"apiVersion":%s,"kind":%s,"status":%s}`, live.Get("apiVersion").Raw, live.Get("kind").Raw, status)).Unstructured()
+	sent, err := kube.ParseObject(string(kube.Fields{"apiVersion": live.Get("apiVersion").Str, "kind": live.Get("kind").Str, "status": status}.JSON())).Unstructured()
 	if err == nil {
 		err = it.compare(sent, live)
 	}

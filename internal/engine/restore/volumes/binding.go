@@ -276,9 +276,8 @@ func (r *Restorer) releaseVolumes(ctx context.Context) error {
 		if v.release == nil || r.DryRun {
 			continue
 		}
-		patch := fmt.Appendf(nil, `[{"op":"test","path":"/spec/claimRef/uid","value":%q},`+
-			`{"op":"replace","path":"/spec/claimRef","value":{"apiVersion":"v1","kind":"PersistentVolumeClaim","namespace":%q,"name":%q}}]`,
-			v.release.Spec.ClaimRef.UID, v.wanted.Namespace, v.wanted.Name)
+		claim := corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: v.wanted.Namespace, Name: v.wanted.Name}
+		patch := kube.JSONPatch(kube.Op("test", "/spec/claimRef/uid", v.release.Spec.ClaimRef.UID), kube.Op("replace", "/spec/claimRef", claim))
 		_, err := r.Cluster.Patch(ctx, kube.PersistentVolumesPath+"/"+v.release.Name, types.JSONPatchType, patch, kube.WriteOptions{Manager: attempt.PlainManager})
 		if kube.Fatal(ctx, err) {
 			return err

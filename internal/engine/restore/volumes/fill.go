@@ -265,7 +265,7 @@ func (r *Restorer) markFilled(ctx context.Context, v *Volume) {
 	if r.DryRun || !Unfilled(v.Live) {
 		return
 	}
-	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:null}}}`, transform.UnfilledAnnotation)
+	patch := kube.AnnotationPatch(transform.UnfilledAnnotation, nil)
 	if _, err := r.Cluster.Patch(ctx, v.Item.Path(), types.MergePatchType, patch, kube.WriteOptions{Manager: attempt.PlainManager}); err != nil {
 		v.Fail("its claim could not be marked as filled: %v", err)
 	}

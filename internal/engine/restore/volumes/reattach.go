@@ -9,7 +9,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
@@ -162,8 +161,11 @@ func (r *Restorer) planNewDisk(ctx context.Context, v *Volume, why string) error
 // detachOldDisk deletes the claim, and the PersistentVolume if this restore made it. The storage is never deleted.
 func (r *Restorer) detachOldDisk(ctx context.Context, v *Volume) error {
 	disk := kube.PersistentVolumesPath + "/" + v.oldName
-	retain := []byte(`{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}`)
-	if _, err := r.Cluster.Patch(ctx, disk, types.MergePatchType, retain, kube.WriteOptions{Manager: attempt.PlainManager}); err != nil {
+	live, err := r.Cluster.Get(ctx, disk)
+	if err == nil {
+		err = r.Cluster.SetReclaimPolicy(ctx, live.Name, live.UID(), corev1.PersistentVolumeReclaimRetain, kube.WriteOptions{Manager: attempt.PlainManager})
+	}
+	if err != nil {
 		return err
 	}
 	claim, err := r.Cluster.Get(ctx, v.Item.Path())

@@ -60,7 +60,7 @@ func (r *Restorer) rebind(ctx context.Context, v *Volume) error {
 	}
 	if err != nil { // nothing has changed, and the claim works as it is
 		v.Result.Warnings = append(v.Result.Warnings, fmt.Sprintf("the claim lacks its data source or selector, so remove that from its manifest: %v", err))
-		patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:null}}}`, transform.InterimAnnotation)
+		patch := kube.AnnotationPatch(transform.InterimAnnotation, nil)
 		_, err := r.Cluster.Patch(ctx, v.Item.Path(), types.MergePatchType, patch, kube.WriteOptions{Manager: attempt.PlainManager})
 		return kube.IgnoreNotFound(err)
 	}
@@ -212,7 +212,7 @@ func deleteClaim(ctx context.Context, cluster *kube.Cluster, claim kube.Object) 
 	defer cancel()
 	claims := cluster.Typed.CoreV1().PersistentVolumeClaims(claim.Namespace)
 	if !claim.Deleting() {
-		patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"finalizers":[%q]}}`, claim.UID(), claimProtection)
+		patch := kube.MergePatch(kube.Fields{"uid": claim.UID(), "finalizers": []string{claimProtection}}, "metadata")
 		if _, err := claims.Patch(ctx, claim.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: attempt.PlainManager}); err != nil {
 			return err
 		}
