@@ -54,6 +54,28 @@ func TestClaimKeepsItsDataSource(t *testing.T) {
 	require.Empty(t, empty.inVolume("data", "ls -A"))
 }
 
+func TestClaimOfAPodPinnedToAMissingNodeKeepsItsDataSource(t *testing.T) {
+	t.Parallel()
+	const toMissingNode = `version: v1
+resourceModifierRules:
+- conditions: {groupResource: pods}
+  patches: [{operation: replace, path: /spec/nodeName, value: long-gone}]`
+	u := newUser(t).withBucket()
+	s := emptyShop(t, u.StorageClass(t, storagev1.VolumeBindingWaitForFirstConsumer))
+	manifest := fmt.Sprintf(seededClaim, s.class)
+	s.kubectl(manifest, "apply", "-f", "-")
+	u.Kubectl(t, "", "label", "namespace", s.namespace, "pod-security.kubernetes.io/enforce-")
+	pod := testenv.IdlePod(s.namespace, "app", testenv.Claim(s.namespace, "data", s.class))
+	pod.Spec.NodeName = u.StartPod(t, pod.DeepCopy()).Spec.NodeName // only a pod that is scheduled gets the claim a volume
+	s.kubectl("", "delete", "pod", pod.Name)
+	u.StartPod(t, pod)
+	u.ok(s.backup("shop", "--skip-volume-data")...)
+
+	clone, mapping := s.clone()
+	u.ok("restore", "create", "--from-backup", "shop", "--skip-volume-data", "--resource-modifier-file", u.File(toMissingNode), mapping)
+	require.Equal(t, "Bound long-gone", clone.kubectl("", "get", "pvc/data", "-o", "jsonpath={.status.phase} {.spec.dataSourceRef.name}"))
+}
+
 func TestReattachingIsDecidedForEachClaim(t *testing.T) {
 	t.Parallel()
 	u := newUser(t).withBucket()

@@ -46,11 +46,11 @@ func joinTrial(o *objects.Restorer, v *volumes.Restorer) {
 }
 
 // AfterFilling judges the disks that were made from kept snapshots, and reads the others back.
-func (r *trial) AfterFilling(ctx context.Context) error {
-	if err := r.vetClones(ctx); err != nil {
+func (r *trial) AfterFilling(ctx context.Context, filled volumes.List) error {
+	if err := r.vetClones(ctx, filled); err != nil {
 		return err
 	}
-	return r.compareFiles(ctx)
+	return r.compareFiles(ctx, filled)
 }
 
 // tryObject takes the place of creating an object.
@@ -115,12 +115,12 @@ func (r *trial) submit(ctx context.Context, it *objects.Item, obj *unstructured.
 }
 
 // compareFiles mounts each filled claim afresh, and reads it back against the backup.
-func (r *trial) compareFiles(ctx context.Context) error {
+func (r *trial) compareFiles(ctx context.Context, among volumes.List) error {
 	var groups []mover.Group
-	for _, v := range r.volumes.Where(func(v *volumes.Volume) bool { return v.Result.Outcome == v1alpha1.OutcomeFilled && v.IsKept() }) {
+	for _, v := range among.Where(func(v *volumes.Volume) bool { return v.Result.Outcome == v1alpha1.OutcomeFilled && v.IsKept() }) {
 		v.Result.Warnings = append(v.Result.Warnings, "its files were not compared, since the backup has only a kept snapshot of them")
 	}
-	filled := r.volumes.Where(func(v *volumes.Volume) bool { return v.Result.Outcome == v1alpha1.OutcomeFilled && !v.IsKept() })
+	filled := among.Where(func(v *volumes.Volume) bool { return v.Result.Outcome == v1alpha1.OutcomeFilled && !v.IsKept() })
 	for _, v := range filled {
 		volume := v.ForMover()
 		volume.Compare = true

@@ -135,10 +135,10 @@ func (r *trial) BeforeFilling(ctx context.Context, groups []mover.Group) {
 
 // vetClones marks the disks that were made from kept snapshots as disposable, if their storage is new.
 // The others stay after the drill, with a warning.
-func (r *trial) vetClones(ctx context.Context) error {
+func (r *trial) vetClones(ctx context.Context, among volumes.List) error {
 	vetter := r.newVetter()
 	var groups []mover.Group
-	doubtful := r.volumes.Where(func(v *volumes.Volume) bool {
+	doubtful := among.Where(func(v *volumes.Volume) bool {
 		if v.Result.Outcome != v1alpha1.OutcomeFilled || !v.IsKept() {
 			return false
 		}

@@ -47,7 +47,7 @@ func (r *Restorer) Apply(ctx context.Context) error {
 		}
 	}
 	chosen := map[string][]*volumes.Volume{}
-	for _, v := range r.volumes.ToFill() {
+	for _, v := range r.volumes.All.ToFill() {
 		chosen[v.Result.Namespace] = append(chosen[v.Result.Namespace], v)
 	}
 	workloads := map[string]*quiesce.Workloads{}
@@ -65,7 +65,7 @@ func (r *Restorer) Apply(ctx context.Context) error {
 		return err
 	}
 	// No workload is stopped for a holder that would be refused.
-	r.volumes.RehearseHolders(ctx, r.overwriteGroups(r.volumes.ToFill(), workloads))
+	r.volumes.RehearseHolders(ctx, r.overwriteGroups(r.volumes.All.ToFill(), workloads))
 	r.Begin(ctx)
 	for _, namespace := range slices.Sorted(maps.Keys(chosen)) {
 		if err := r.overwrite(ctx, chosen[namespace], workloads); err != nil {
@@ -126,7 +126,7 @@ func (r *Restorer) chooseInPlace(ctx context.Context) error {
 			v.Fill, v.Saved.Outcome = true, v1alpha1.OutcomeCaptured
 		}
 	}
-	if len(r.volumes.ToFill()) == 0 {
+	if len(r.volumes.All.ToFill()) == 0 {
 		return badinput.Errorf("backup %q has no volume data that the filters select", r.BackupName())
 	}
 	return r.checkPaths(ctx, spec.Paths)
@@ -134,7 +134,7 @@ func (r *Restorer) chooseInPlace(ctx context.Context) error {
 
 // checkPaths finds a mistyped path before any workload is stopped for it.
 func (r *Restorer) checkPaths(ctx context.Context, paths []string) error {
-	chosen := r.volumes.ToFill()
+	chosen := r.volumes.All.ToFill()
 	if len(paths) > 0 && len(chosen) > 1 {
 		return badinput.Errorf("%s needs one volume, and %d are selected: choose one with %s", option.Path, len(chosen), option.Volume)
 	}
@@ -174,7 +174,7 @@ func (r *Restorer) overwrite(ctx context.Context, chosen []*volumes.Volume, byNa
 	workloads := byNamespace[chosen[0].Result.Namespace]
 	r.markOverwriting(ctx, chosen, new(r.Env.Home()))
 	if err = r.StopWorkloads(ctx, workloads); err == nil {
-		err = r.volumes.Move(ctx, r.overwriteGroups(chosen, byNamespace))
+		err = r.volumes.Move(ctx, r.volumes.All, r.overwriteGroups(chosen, byNamespace))
 	}
 	if err == nil && r.DryRun {
 		err = r.previewChanges(ctx, chosen)

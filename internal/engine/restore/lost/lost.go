@@ -59,7 +59,7 @@ func (r *Restorer) Apply(ctx context.Context) error {
 		for _, l := range lost {
 			grouped.Add(l.Pod, l.ForMover())
 		}
-		err = r.volumes.Move(ctx, grouped.Groups)
+		err = r.volumes.Move(ctx, r.volumes.All, grouped.Groups)
 	} else {
 		err = r.replaceAll(ctx, lost, workloads)
 	}
@@ -91,7 +91,7 @@ func (r *Restorer) replaceAll(ctx context.Context, lost []*volume, workloads *qu
 }
 
 func (r *Restorer) stopAndRefill(ctx context.Context, lost []*volume, workloads *quiesce.Workloads) error {
-	if len(r.volumes.ToFill()) == 0 {
+	if len(r.volumes.All.ToFill()) == 0 {
 		return nil // an earlier run was killed with only the workloads left to start
 	}
 	for _, l := range lost {
@@ -116,7 +116,7 @@ func (r *Restorer) stopAndRefill(ctx context.Context, lost []*volume, workloads 
 		volume.Overwrite = l.refilling
 		grouped.Add(l.Pod, volume)
 	}
-	return r.volumes.Move(ctx, grouped.Groups)
+	return r.volumes.Move(ctx, r.volumes.All, grouped.Groups)
 }
 
 func (r *Restorer) describeReplacements(lost []*volume, stopped []string) {

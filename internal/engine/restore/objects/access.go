@@ -8,18 +8,25 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"cofferdam.dev/cofferdam/internal/badinput"
+	"cofferdam.dev/cofferdam/internal/engine/restore/attempt"
 	"cofferdam.dev/cofferdam/internal/option"
 )
 
-// checkAccess turns missing RBAC into one message, before it can become half a restore.
-func (r *Restorer) checkAccess(ctx context.Context) error {
+// accessCheck asks the target whether this user may restore each kind.
+type accessCheck struct {
+	*attempt.Attempt
+	kinds []*kind
+}
+
+// run turns missing RBAC into one message, before it can become half a restore.
+func (a accessCheck) run(ctx context.Context) error {
 	var mu sync.Mutex
 	var denied []string
 	group, groupCtx := errgroup.WithContext(ctx)
-	group.SetLimit(r.Workers)
-	for _, k := range r.Contents.kinds {
+	group.SetLimit(a.Workers)
+	for _, k := range a.kinds {
 		group.Go(func() error {
-			allowed, err := r.mayRestore(groupCtx, k)
+			allowed, err := a.mayRestore(groupCtx, k)
 			if !allowed {
 				mu.Lock()
 				defer mu.Unlock()
@@ -38,8 +45,8 @@ func (r *Restorer) checkAccess(ctx context.Context) error {
 	return nil
 }
 
-func (r *Restorer) mayRestore(ctx context.Context, k *kind) (bool, error) {
-	everywhere, err := r.mayWrite(ctx, k, "")
+func (a accessCheck) mayRestore(ctx context.Context, k *kind) (bool, error) {
+	everywhere, err := a.mayWrite(ctx, k, "")
 	if everywhere || err != nil {
 		return everywhere, err
 	}
@@ -49,12 +56,12 @@ func (r *Restorer) mayRestore(ctx context.Context, k *kind) (bool, error) {
 		case !it.Pending() || checked[it.Result.Namespace]:
 		case k.Captured.Namespaced:
 			checked[it.Result.Namespace] = true
-			if allowed, err := r.mayWrite(ctx, k, it.Result.Namespace); !allowed {
+			if allowed, err := a.mayWrite(ctx, k, it.Result.Namespace); !allowed {
 				return false, err
 			}
 		default:
 			// A namespace's administrator can do without the cluster-scoped objects that exist.
-			if k.version == "" || !r.present(ctx, it) {
+			if k.version == "" || !it.existsIn(ctx, a.Cluster) {
 				return false, nil
 			}
 		}
@@ -62,11 +69,6 @@ func (r *Restorer) mayRestore(ctx context.Context, k *kind) (bool, error) {
 	return true, nil
 }
 
-func (r *Restorer) present(ctx context.Context, it *Item) bool {
-	_, err := r.Cluster.Get(ctx, it.Path())
-	return err == nil
-}
-
-func (r *Restorer) mayWrite(ctx context.Context, k *kind, namespace string) (bool, error) {
-	return r.May(ctx, k.Name, namespace, "create", "patch")
+func (a accessCheck) mayWrite(ctx context.Context, k *kind, namespace string) (bool, error) {
+	return a.May(ctx, k.Name, namespace, "create", "patch")
 }

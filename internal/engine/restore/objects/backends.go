@@ -81,7 +81,7 @@ func (r *Restorer) workloadsBehind(ctx context.Context, services []*Item) (backe
 		return it.RunsPods() && selectors[it.Result.Namespace] != nil && (it.Pending() || it.Created())
 	}))
 	for it, d := range prepared {
-		if pod := TemplateOf(it, d); pod != nil && slices.ContainsFunc(selectors[it.Result.Namespace], func(s labels.Selector) bool { return s.Matches(labels.Set(pod.Labels)) }) {
+		if pod := templateOf(it, d); pod != nil && slices.ContainsFunc(selectors[it.Result.Namespace], func(s labels.Selector) bool { return s.Matches(labels.Set(pod.Labels)) }) {
 			backends = append(backends, it)
 		}
 	}

@@ -37,12 +37,12 @@ func (r *Restorer) restoreObject(ctx context.Context, it *Item, saved kube.Objec
 	if it.interim {
 		return r.finishInterim(ctx, it, d)
 	}
-	r.noteHooks(it, d, saved)
-	if r.DryRun && (r.AbsentNamespaces[it.Result.Namespace] || (it.Is(kube.Namespaces) && r.AbsentNamespaces[it.Result.Name] && r.present(ctx, it))) {
+	r.hooks.note(it, d, saved)
+	if r.DryRun && (r.AbsentNamespaces[it.Result.Namespace] || (it.Is(kube.Namespaces) && r.AbsentNamespaces[it.Result.Name] && it.existsIn(ctx, r.Cluster))) {
 		it.Set(v1alpha1.OutcomeCreated, "", "admission was not asked, since its namespace would be restored first")
 		return nil
 	}
-	if r.controllerIsRunning(ctx, it) && !r.present(ctx, it) {
+	if r.controllerIsRunning(ctx, it) && !it.existsIn(ctx, r.Cluster) {
 		it.Skip(transform.Skip{Reason: v1alpha1.ReasonRebuiltByController, Message: "its controller exists, and keeps its own history"})
 		return nil
 	}

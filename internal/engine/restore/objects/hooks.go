@@ -15,9 +15,17 @@ import (
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/data/hook"
+	"cofferdam.dev/cofferdam/internal/engine/restore/attempt"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/objects/policy"
 )
+
+// restoreHooks notes the hooks of each workload as it is restored, and runs them at the end.
+type restoreHooks struct {
+	*attempt.Attempt
+	contents *contents
+	results  []v1alpha1.HookResult
+}
 
 // formerPod is what a saved pod, which its controller will make again, hands down to its replacement.
 type formerPod struct {
@@ -77,29 +85,29 @@ func isRevision(it *Item) bool {
 	return it.Is(kube.ReplicaSets) && ControllerKind(it) == kube.Deployments
 }
 
-// noteHooks works out the hooks of a pod or workload that is about to be restored.
-func (r *Restorer) noteHooks(it *Item, d *Desired, saved kube.Object) {
+// note works out the hooks of a pod or workload that is about to be restored.
+func (rh *restoreHooks) note(it *Item, d *Desired, saved kube.Object) {
 	fields, makesPods := kube.PodTemplatePath(it.Kind.Name)
 	if !makesPods || it.Is(kube.CronJobs) || isRevision(it) {
 		return
 	}
 	path := slices.Concat(fields, []string{"metadata", "annotations"})
 	annotations, _, _ := unstructured.NestedStringMap(d.Obj.Object, path...)
-	if len(r.Restore.Spec.Hooks.Resources)+len(hook.RestoreAnnotations(annotations))+len(r.Contents.formerPods[it]) == 0 {
+	if len(rh.Restore.Spec.Hooks.Resources)+len(hook.RestoreAnnotations(annotations))+len(rh.contents.formerPods[it]) == 0 {
 		return
 	}
-	template := TemplateOf(it, d)
+	template := templateOf(it, d)
 	if template == nil {
 		return
 	}
-	w := &hookedWorkload{template: outline(template), hooks: r.hooksOf(it, template, nil)}
+	w := &hookedWorkload{template: outline(template), hooks: rh.hooksOf(it, template, nil)}
 	// What a pod had from its template is the template's to give, as the user's edits left it.
 	inherited := restoreAnnotations(saved, strings.Join(path, "."))
-	for _, former := range r.Contents.formerPods[it] {
+	for _, former := range rh.contents.formerPods[it] {
 		if maps.Equal(former.annotations, inherited) {
 			former.annotations = nil
 		}
-		if len(former.annotations) > 0 || len(r.hooksOf(it, template, &former)) > len(w.hooks) {
+		if len(former.annotations) > 0 || len(rh.hooksOf(it, template, &former)) > len(w.hooks) {
 			w.formers = append(w.formers, former)
 		}
 	}
@@ -119,7 +127,7 @@ func outline(pod *corev1.Pod) *corev1.Pod {
 }
 
 // hooksOf returns the hooks of one of a workload's pods, which may be the replacement of a former one.
-func (r *Restorer) hooksOf(workload *Item, pod *corev1.Pod, former *formerPod) []hook.Hook {
+func (rh *restoreHooks) hooksOf(workload *Item, pod *corev1.Pod, former *formerPod) []hook.Hook {
 	if former != nil {
 		labels := map[string]string{}
 		maps.Copy(labels, former.labels)
@@ -130,7 +138,7 @@ func (r *Restorer) hooksOf(workload *Item, pod *corev1.Pod, former *formerPod) [
 			pod.Annotations = former.annotations
 		}
 	}
-	return hook.ForRestore(policy.NewHookScope, r.Restore.Spec.Hooks, pod, workload.Key.Namespace)
+	return hook.ForRestore(policy.NewHookScope, rh.Restore.Spec.Hooks, pod, workload.Key.Namespace)
 }
 
 // predictedPod is a pod that does not exist yet.
@@ -141,13 +149,13 @@ type predictedPod struct {
 
 // predictPods returns what is known of the hooks of a workload's future pods: that of each former
 // pod, and then, if there are any, those of the rest.
-func (r *Restorer) predictPods(it *Item, formers []formerPod, rest bool) (pods []predictedPod) {
+func (rh *restoreHooks) predictPods(it *Item, formers []formerPod, rest bool) (pods []predictedPod) {
 	anyPod := hook.Pod{Namespace: it.Result.Namespace, Name: it.Result.Name}
 	if !it.Is(kube.Pods) {
 		anyPod.Name += "-*"
 	}
 	for _, former := range formers {
-		pod := predictedPod{anyPod, r.hooksOf(it, it.hooked.template, &former)}
+		pod := predictedPod{anyPod, rh.hooksOf(it, it.hooked.template, &former)}
 		if it.Is(kube.StatefulSets) {
 			pod.name.Name = successorName(it, former)
 		}
@@ -178,35 +186,35 @@ func notRun(pods []predictedPod, outcome v1alpha1.Outcome, message string) (resu
 	return results
 }
 
-// runHooks runs the restore hooks in the pods of what this restore has created.
-func (r *Restorer) runHooks(ctx context.Context) error {
+// run runs the restore hooks in the pods of what this restore has created.
+func (rh *restoreHooks) run(ctx context.Context) error {
 	var due []*Item
 	var given []hook.Hook
-	for _, it := range r.Contents.Where(func(it *Item) bool { return it.hooked != nil }) {
-		all := r.predictPods(it, it.hooked.formers, true)
+	for _, it := range rh.contents.Where(func(it *Item) bool { return it.hooked != nil }) {
+		all := rh.predictPods(it, it.hooked.formers, true)
 		for _, pod := range all {
 			given = append(given, pod.hooks...)
 		}
 		switch {
-		case !r.isOurs(it):
+		case !rh.isOurs(it):
 			message := fmt.Sprintf("it was not run, since this restore did not create %s", it.Result.ObjectRef)
-			r.hookResults = append(r.hookResults, notRun(all, v1alpha1.OutcomeSkipped, message)...)
-		case r.DryRun || !slices.ContainsFunc(all, func(pod predictedPod) bool { return slices.ContainsFunc(pod.hooks, isRunnable) }):
-			r.hookResults = append(r.hookResults, notRun(all, v1alpha1.OutcomeRan, "")...)
+			rh.results = append(rh.results, notRun(all, v1alpha1.OutcomeSkipped, message)...)
+		case rh.DryRun || !slices.ContainsFunc(all, func(pod predictedPod) bool { return slices.ContainsFunc(pod.hooks, isRunnable) }):
+			rh.results = append(rh.results, notRun(all, v1alpha1.OutcomeRan, "")...)
 		default:
 			due = append(due, it)
 		}
 	}
-	r.Warnings = append(r.Warnings, r.idleHooks(given)...)
+	rh.Warnings = append(rh.Warnings, rh.idleHooks(given)...)
 	if len(due) == 0 {
 		return nil
 	}
-	return r.WaitFor(ctx, "running restore hooks", func(ctx context.Context) error { return r.runHooksOf(ctx, due) })
+	return rh.WaitFor(ctx, "running restore hooks", func(ctx context.Context) error { return rh.runAll(ctx, due) })
 }
 
-func (r *Restorer) idleHooks(given []hook.Hook) []string {
+func (rh *restoreHooks) idleHooks(given []hook.Hook) []string {
 	var names []string
-	for _, rule := range r.Restore.Spec.Hooks.Resources {
+	for _, rule := range rh.Restore.Spec.Hooks.Resources {
 		names = append(names, rule.Name)
 	}
 	return hook.IdleRules(names, given)
@@ -215,22 +223,22 @@ func (r *Restorer) idleHooks(given []hook.Hook) []string {
 func isRunnable(h hook.Hook) bool { return h.Stage == v1alpha1.HookStageRestore && h.Fault == nil }
 
 // isOurs reports whether this restore, in any of its attempts, created an object.
-func (r *Restorer) isOurs(it *Item) bool {
+func (rh *restoreHooks) isOurs(it *Item) bool {
 	live := it.Live.Load()
-	return it.Result.Outcome == v1alpha1.OutcomeCreated || r.Resumed && live != nil && !live.created.Before(r.Restore.CreationTimestamp.Time)
+	return it.Result.Outcome == v1alpha1.OutcomeCreated || rh.Resumed && live != nil && !live.created.Before(rh.Restore.CreationTimestamp.Time)
 }
 
-func (r *Restorer) runHooksOf(ctx context.Context, workloads []*Item) error {
+func (rh *restoreHooks) runAll(ctx context.Context, workloads []*Item) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	shared := &hookRun{Restorer: r, executor: hook.NewExecutor(ctx, r.Cluster, r.Journal.Logger), ranEarlier: r.hooksRunEarlier(ctx), slots: make(chan struct{}, r.Workers)}
+	shared := &hookRun{restoreHooks: rh, executor: hook.NewExecutor(ctx, rh.Cluster, rh.Journal.Logger), ranEarlier: rh.hooksRunEarlier(ctx), slots: make(chan struct{}, rh.Workers)}
 	defer shared.executor.Close()
 	pods, blind := shared.watch(ctx, workloads)
 	results := make([][]v1alpha1.HookResult, len(workloads))
 	var running sync.WaitGroup
 	for i, it := range workloads {
 		if err := blind[it.Result.Namespace]; err != nil {
-			results[i] = notRun(r.predictPods(it, it.hooked.formers, true), v1alpha1.OutcomeFailed, "its pod cannot be looked for: "+err.Error())
+			results[i] = notRun(rh.predictPods(it, it.hooked.formers, true), v1alpha1.OutcomeFailed, "its pod cannot be looked for: "+err.Error())
 			continue
 		}
 		running.Go(func() {
@@ -239,18 +247,18 @@ func (r *Restorer) runHooksOf(ctx context.Context, workloads []*Item) error {
 		})
 	}
 	running.Wait()
-	r.hookResults = append(r.hookResults, slices.Concat(results...)...)
+	rh.results = append(rh.results, slices.Concat(results...)...)
 	return ctx.Err()
 }
 
 // hooksRunEarlier returns, by pod, the hooks that an interrupted attempt lived to report.
-func (r *Restorer) hooksRunEarlier(ctx context.Context) map[string][]v1alpha1.HookResult {
-	if r.Earlier == nil {
+func (rh *restoreHooks) hooksRunEarlier(ctx context.Context) map[string][]v1alpha1.HookResult {
+	if rh.Earlier == nil {
 		return nil
 	}
-	report, err := r.EarlierReport(ctx)
+	report, err := rh.EarlierReport(ctx)
 	if err != nil {
-		r.Journal.Warn("hooks that the interrupted attempt ran will run again", "error", err)
+		rh.Journal.Warn("hooks that the interrupted attempt ran will run again", "error", err)
 		return nil
 	}
 	ran := map[string][]v1alpha1.HookResult{}

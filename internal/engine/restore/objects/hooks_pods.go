@@ -30,7 +30,7 @@ var errPodGone = errors.New("the pod failed or went away before the hook could r
 
 // hookRun is what the hooks of all workloads share.
 type hookRun struct {
-	*Restorer
+	*restoreHooks
 	executor   *hook.Executor
 	ranEarlier map[string][]v1alpha1.HookResult
 	// slots bounds the commands that run at once.
@@ -83,15 +83,15 @@ func (w *workloadHooks) perform(ctx context.Context) (results []v1alpha1.HookRes
 	w.unclaimed, w.seen, w.replicas = slices.Clone(w.item.hooked.formers), map[types.UID]bool{}, 1
 	ended := make(chan podResults)
 	running, served, progressed := 0, 0, time.Now()
-	for patience := w.patience(); ; {
+	for timeout := w.timeout(); ; {
 		w.survey(ctx)
 		for _, pod := range w.newPods() {
 			if running+served < w.wanted() && w.serve(ctx, pod, ended) {
 				running++
 			}
 		}
-		if running == 0 && (served >= w.wanted() || ctx.Err() != nil || time.Since(progressed) > patience) {
-			return append(results, w.unserved(ctx, served, patience)...)
+		if running == 0 && (served >= w.wanted() || ctx.Err() != nil || time.Since(progressed) > timeout) {
+			return append(results, w.unserved(ctx, served, timeout)...)
 		}
 		select {
 		case pod := <-ended:
@@ -114,8 +114,8 @@ func (w *workloadHooks) wanted() int {
 	return w.replicas
 }
 
-// patience is how long the next pod may take to appear.
-func (w *workloadHooks) patience() (longest time.Duration) {
+// timeout is how long the next pod may take to appear.
+func (w *workloadHooks) timeout() (longest time.Duration) {
 	for _, pod := range w.predictPods(w.item, w.unclaimed, true) {
 		for _, h := range pod.hooks {
 			longest = max(longest, h.WaitTimeout)
@@ -125,7 +125,7 @@ func (w *workloadHooks) patience() (longest time.Duration) {
 }
 
 // unserved reports the hooks of pods that never came.
-func (w *workloadHooks) unserved(ctx context.Context, served int, patience time.Duration) []v1alpha1.HookResult {
+func (w *workloadHooks) unserved(ctx context.Context, served int, timeout time.Duration) []v1alpha1.HookResult {
 	name := w.item.Result.ObjectRef
 	missing := w.predictPods(w.item, w.unclaimed, served == 0 || w.wanted()-served > len(w.unclaimed))
 	switch {
@@ -136,7 +136,7 @@ func (w *workloadHooks) unserved(ctx context.Context, served int, patience time.
 	case w.trouble != nil:
 		return notRun(missing, v1alpha1.OutcomeFailed, fmt.Sprintf("the pods of %s cannot be found: %v", name, w.trouble))
 	}
-	return notRun(missing, v1alpha1.OutcomeFailed, fmt.Sprintf("%d of the %d pods of %s did not appear within the wait timeout of %s", w.wanted()-served, w.wanted(), name, patience))
+	return notRun(missing, v1alpha1.OutcomeFailed, fmt.Sprintf("%d of the %d pods of %s did not appear within the wait timeout of %s", w.wanted()-served, w.wanted(), name, timeout))
 }
 
 // survey asks, now and then, how many pods the workload wants, and who controls them.

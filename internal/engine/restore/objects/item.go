@@ -1,6 +1,7 @@
 package objects
 
 import (
+	"context"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -179,4 +180,10 @@ func (c *contents) checkCollisions(mapping map[string]string) error {
 
 func (c *contents) PendingOf(resource schema.GroupResource) []*Item {
 	return c.Where(func(it *Item) bool { return it.Is(resource) && it.Pending() })
+}
+
+// existsIn is false in any doubt.
+func (it *Item) existsIn(ctx context.Context, cluster *kube.Cluster) bool {
+	_, err := cluster.Get(ctx, it.Path())
+	return err == nil
 }

@@ -10,17 +10,18 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"cofferdam.dev/cofferdam/internal/badinput"
+	"cofferdam.dev/cofferdam/internal/engine/restore/attempt"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/objects/helm"
 )
 
 // releases makes Helm's records describe what was restored, so that Helm acts on that and on nothing else.
 type releases struct {
-	cluster   *kube.Cluster
+	*attempt.Attempt
 	resources []kube.Resource
 	editor    manifestEditor
-	backup    string
-	dryRun    bool
+	// each reads saved records, as Restorer.Each does.
+	each func(context.Context, []*Item, func(context.Context, *Item, kube.Object) error) error
 
 	byRecord map[*Item]*release
 	// owners caches, by path, the release that each object outside the mapped namespaces belongs to.
@@ -43,12 +44,12 @@ func (rs *releases) edit(ctx context.Context, it *Item, d *Desired) error {
 	}
 	if revision.Status.InProgress() {
 		record.SetStatus(helm.Failed)
-		record.Describe(fmt.Sprintf("It was %s when backup %s was taken", revision.Status, rs.backup))
+		record.Describe(fmt.Sprintf("It was %s when backup %s was taken", revision.Status, rs.BackupName()))
 		it.Warn("the backup caught Helm at work (%s), so this revision is marked as failed: upgrade or roll back the release", revision.Status)
 	}
 	if appended {
 		record.Renumber(rel.appendAs)
-		record.Describe(fmt.Sprintf("Restored revision %d from backup %s", revision.Number, rs.backup))
+		record.Describe(fmt.Sprintf("Restored revision %d from backup %s", revision.Number, rs.BackupName()))
 		it.Result.Name = d.Obj.GetName()
 	}
 	d.original = nil
@@ -123,7 +124,7 @@ func (rs *releases) mayOwn(ctx context.Context, path, release string) bool {
 		return true
 	}
 	if !known {
-		live, err := rs.cluster.Get(ctx, path)
+		live, err := rs.Cluster.Get(ctx, path)
 		if owner = live.Annotation(helm.NamespaceAnnotation) + "/" + live.Annotation(helm.NameAnnotation); apierrors.IsNotFound(err) {
 			owner = nobody
 		}

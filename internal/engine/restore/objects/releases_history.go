@@ -35,25 +35,22 @@ type release struct {
 	outdated []kube.Object
 }
 
-// planReleases decides how the saved history of each Helm release meets the one in the target.
-func (r *Restorer) planReleases(ctx context.Context) error {
-	r.releases = &releases{
-		cluster: r.Cluster, resources: r.resources, editor: r.manifestEditor(), backup: r.BackupName(), dryRun: r.DryRun, byRecord: map[*Item]*release{},
-	}
+// plan decides how the saved history of each Helm release meets the one in the target.
+func (rs *releases) plan(ctx context.Context, records map[*Item]helm.Revision, absentNamespaces map[string]bool) error {
 	byName := map[string]*release{}
-	for it, revision := range r.Contents.helmRecords {
+	for it, revision := range records {
 		key := it.Collection() + "/" + revision.Release
 		if byName[key] == nil {
 			byName[key] = &release{name: revision.Release, saved: map[*Item]helm.Revision{}}
 		}
-		byName[key].saved[it], r.releases.byRecord[it] = revision, byName[key]
+		byName[key].saved[it], rs.byRecord[it] = revision, byName[key]
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(r.Workers)
+	group.SetLimit(rs.Workers)
 	for _, rel := range byName {
 		rel.current = slices.MaxFunc(slices.Collect(maps.Keys(rel.saved)), func(a, b *Item) int { return compareRevisions(rel.saved[a], rel.saved[b]) })
-		if !r.Drill && !r.AbsentNamespaces[rel.current.Result.Namespace] {
-			group.Go(func() error { return r.meetHistory(ctx, rel) })
+		if !rs.Drill && !absentNamespaces[rel.current.Result.Namespace] {
+			group.Go(func() error { return rs.meetHistory(ctx, rel) })
 		}
 	}
 	return group.Wait()
@@ -72,9 +69,9 @@ func compareRevisions(a, b helm.Revision) int {
 
 // meetHistory lets the saved records be restored as they are if the target's history is the
 // beginning of theirs. Any other mix of the two would have two deployed revisions, or hide the one restored.
-func (r *Restorer) meetHistory(ctx context.Context, rel *release) error {
+func (rs *releases) meetHistory(ctx context.Context, rel *release) error {
 	resource := rel.current.Kind.Name
-	records, err := r.Cluster.ListLabelled(ctx, rel.current.Collection(), helm.Selector(rel.name))
+	records, err := rs.Cluster.ListLabelled(ctx, rel.current.Collection(), helm.Selector(rel.name))
 	if err != nil && !apierrors.IsForbidden(err) {
 		return fmt.Errorf("read the history of Helm release %s: %w", rel.name, err)
 	}
@@ -92,12 +89,12 @@ func (r *Restorer) meetHistory(ctx context.Context, rel *release) error {
 	if newest.Number == 0 {
 		return nil
 	}
-	rel.isOriginal = rel.current.Key.Namespace == rel.current.Result.Namespace && r.namesMappedNamespace(openRecord(rel.current, newestRecord))
-	same, err := r.recordsDeployedAt(ctx, rel, deployedAt(rel.current, newestRecord))
+	rel.isOriginal = rel.current.Key.Namespace == rel.current.Result.Namespace && rs.namesMappedNamespace(openRecord(rel.current, newestRecord))
+	same, err := rs.recordsDeployedAt(ctx, rel, deployedAt(rel.current, newestRecord))
 	if err != nil {
 		return err
 	}
-	update := r.Restore.Spec.ExistingResourcePolicy == v1alpha1.ExistingResourceUpdate
+	update := rs.Restore.Spec.ExistingResourcePolicy == v1alpha1.ExistingResourceUpdate
 	for _, it := range same {
 		if saved := rel.saved[it]; saved.Number == newest.Number &&
 			(update || saved.Status == newest.Status || saved.Status.InProgress() && newest.Status == helm.Failed) {
@@ -122,9 +119,9 @@ func (r *Restorer) meetHistory(ctx context.Context, rel *release) error {
 }
 
 // recordsDeployedAt finds the saved records of the same run of Helm as a live one.
-func (r *Restorer) recordsDeployedAt(ctx context.Context, rel *release, at string) (same []*Item, err error) {
+func (rs *releases) recordsDeployedAt(ctx context.Context, rel *release, at string) (same []*Item, err error) {
 	var mu sync.Mutex
-	err = r.Each(ctx, slices.Collect(maps.Keys(rel.saved)), func(_ context.Context, it *Item, saved kube.Object) error {
+	err = rs.each(ctx, slices.Collect(maps.Keys(rel.saved)), func(_ context.Context, it *Item, saved kube.Object) error {
 		if deployedAt(it, saved) == at {
 			mu.Lock()
 			defer mu.Unlock()
@@ -153,13 +150,13 @@ func deployedAt(like *Item, obj kube.Object) string {
 }
 
 // namesMappedNamespace reports whether a release has objects in a namespace that the restore maps elsewhere. In doubt it is true.
-func (r *Restorer) namesMappedNamespace(record *helm.Record) (names bool) {
+func (rs *releases) namesMappedNamespace(record *helm.Record) (names bool) {
 	if record == nil {
 		return true
 	}
 	err := record.EditObjects(func(manifest *unstructured.Unstructured) bool {
 		mapped := manifest.DeepCopy()
-		r.Edits.MapNamespaces(r.releases.resourceOf(manifest).GroupResource(), mapped)
+		rs.editor.MapNamespaces(rs.resourceOf(manifest).GroupResource(), mapped)
 		names = names || !reflect.DeepEqual(mapped, manifest)
 		return true
 	})
@@ -169,7 +166,7 @@ func (r *Restorer) namesMappedNamespace(record *helm.Record) (names bool) {
 // supersede retires the revisions that a restored one has come after, as a rollback does.
 func (rs *releases) supersede(ctx context.Context) error {
 	for it, rel := range rs.byRecord {
-		if rs.dryRun || it != rel.current || rel.appendAs == 0 || it.Live.Load() == nil || rel.saved[it].Status != helm.Deployed {
+		if rs.DryRun || it != rel.current || rel.appendAs == 0 || it.Live.Load() == nil || rel.saved[it].Status != helm.Deployed {
 			continue
 		}
 		for _, old := range rel.outdated {
@@ -202,7 +199,7 @@ func (rs *releases) retire(ctx context.Context, successor *Item, old kube.Object
 	}
 	patch, err := MergePatch(before, after)
 	if err == nil {
-		_, err = rs.cluster.Patch(ctx, successor.Collection()+"/"+old.Name, types.MergePatchType, patch, kube.WriteOptions{Manager: attempt.PlainManager})
+		_, err = rs.Cluster.Patch(ctx, successor.Collection()+"/"+old.Name, types.MergePatchType, patch, kube.WriteOptions{Manager: attempt.PlainManager})
 	}
 	return err
 }

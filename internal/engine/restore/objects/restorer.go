@@ -39,9 +39,9 @@ type Restorer struct {
 	modifiers *modifier.Rules
 	status    statusChoice
 	releases  *releases
+	hooks     *restoreHooks
 	// refused are tried again while others make progress.
-	refused     []*Item
-	hookResults []v1alpha1.HookResult
+	refused []*Item
 
 	task        progress.Task
 	done, total atomic.Int64
@@ -49,10 +49,11 @@ type Restorer struct {
 
 // Check finds what would doom the restore of the objects, before anything is changed.
 func (r *Restorer) Check(ctx context.Context) error {
-	if err := r.planReleases(ctx); err != nil {
+	r.releases = &releases{Attempt: r.Attempt, resources: r.resources, editor: r.manifestEditor(), each: r.Each, byRecord: map[*Item]*release{}}
+	if err := r.releases.plan(ctx, r.Contents.helmRecords, r.AbsentNamespaces); err != nil {
 		return err
 	}
-	return r.checkAccess(ctx)
+	return accessCheck{r.Attempt, r.Contents.kinds}.run(ctx)
 }
 
 // Apply restores every stage. restoreStorage has its turn after the PersistentVolumes, and creates the claims.
@@ -69,7 +70,7 @@ func (r *Restorer) Apply(ctx context.Context, restoreStorage func(context.Contex
 
 // AddResults gives a report the outcome of each object and hook.
 func (r *Restorer) AddResults(report *v1alpha1.Report) {
-	report.Hooks, report.Objects = r.hookResults, slices.Grow(report.Objects, len(r.Contents.items))
+	report.Hooks, report.Objects = r.hooks.results, slices.Grow(report.Objects, len(r.Contents.items))
 	for _, it := range r.Contents.items {
 		if it.Pending() || it.Unlinked {
 			it.Fail(v1alpha1.ReasonIncomplete, "the restore ended before it was done")
@@ -91,7 +92,7 @@ func (r *Restorer) restoreStages(ctx context.Context, restoreStorage func(contex
 		r.linkOwners,
 		stage(stageQuotas), stage(stageAdmission),
 		r.awaitAggregated, stage(stageAggregated), r.retryWithWaits,
-		r.giveUpOnRefused, r.linkOwners, r.runHooks, r.reportLosses,
+		r.giveUpOnRefused, r.linkOwners, r.hooks.run, r.reportLosses,
 	} {
 		if err := step(ctx); err != nil {
 			return err

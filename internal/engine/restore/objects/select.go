@@ -36,6 +36,7 @@ func Select(ctx context.Context, a *attempt.Attempt) (r *Restorer, err error) {
 		}
 	}
 	r.chooseVersions()
+	r.hooks = &restoreHooks{Attempt: a, contents: r.Contents}
 	return r, nil
 }
 

@@ -14,17 +14,17 @@ import (
 	"cofferdam.dev/cofferdam/internal/objects/selection"
 )
 
-// PodOf is TemplateOf, without a pin to a node that the target lacks.
+// PodOf is templateOf, without a pin to a node that the target lacks.
 func (r *Restorer) PodOf(ctx context.Context, user *Item, d *Desired) *corev1.Pod {
-	pod := TemplateOf(user, d)
+	pod := templateOf(user, d)
 	if pod != nil && user.Is(kube.Pods) && r.lacksNode(ctx, pod.Spec.NodeName) {
 		pod.Spec.NodeName = ""
 	}
 	return pod
 }
 
-// TemplateOf returns a workload's template as a pod of the workload's name, or nil if it is malformed.
-func TemplateOf(workload *Item, d *Desired) *corev1.Pod {
+// templateOf returns a workload's template as a pod of the workload's name, or nil if it is malformed.
+func templateOf(workload *Item, d *Desired) *corev1.Pod {
 	fields, _ := kube.PodTemplatePath(workload.Kind.Name)
 	template, _, _ := unstructured.NestedMap(d.Obj.Object, fields...)
 	pod := &corev1.Pod{}

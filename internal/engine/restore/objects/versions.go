@@ -53,9 +53,9 @@ func (r *Restorer) storedVersion(ctx context.Context, resource kube.Resource) st
 	return strings.Clone(crd.Get("spec.versions.#(storage==true).name").Str)
 }
 
-// awaitServed repeats discovery until nothing is awaited any more, or patience runs out.
-func (r *Restorer) awaitServed(ctx context.Context, patience time.Duration, awaited func() bool) error {
-	deadline := time.Now().Add(patience)
+// awaitServed repeats discovery until nothing is awaited any more, or timeout has passed.
+func (r *Restorer) awaitServed(ctx context.Context, timeout time.Duration, awaited func() bool) error {
+	deadline := time.Now().Add(timeout)
 	for delay := 20 * time.Millisecond; !r.DryRun && awaited() && time.Now().Before(deadline); delay = min(2*delay, time.Second) {
 		if err := kube.Sleep(ctx, delay); err != nil {
 			return err
@@ -118,11 +118,11 @@ func (r *Restorer) awaitAggregated(ctx context.Context) error {
 	if r.Drill {
 		return nil
 	}
-	patience := attempt.LagTimeout
+	timeout := attempt.LagTimeout
 	if r.startedPods() {
-		patience = BackendTimeout
+		timeout = BackendTimeout
 	}
-	return r.awaitServed(ctx, patience, func() bool {
+	return r.awaitServed(ctx, timeout, func() bool {
 		return slices.ContainsFunc(r.Contents.items, func(it *Item) bool {
 			return it.Stage == stageAggregated && it.Pending() && it.Kind.version == ""
 		})

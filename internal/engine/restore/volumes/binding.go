@@ -72,6 +72,8 @@ type storage struct {
 	// lackedDrivers caches lacksDriver. missingDrivers describes those for which a volume has failed.
 	lackedDrivers  map[string]bool
 	missingDrivers []string
+	// csiDrivers caches whether the target has a CSIDriver of some name.
+	csiDrivers map[string]bool
 	// blind is set if this user may not look, and so the cluster must choose.
 	blind bool
 	// mayDispose is set in a drill whose user can clean up its disks.
@@ -271,8 +273,8 @@ func (s *storage) listEach(ctx context.Context, collection string, visit func(ku
 }
 
 // releaseVolumes points the old disks that are used again at the claims about to be created.
-func (r *Restorer) releaseVolumes(ctx context.Context) error {
-	for _, v := range r.All {
+func (r *Restorer) releaseVolumes(ctx context.Context, volumes List) error {
+	for _, v := range volumes {
 		if v.release == nil || r.DryRun {
 			continue
 		}

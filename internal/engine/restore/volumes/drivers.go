@@ -46,11 +46,11 @@ func (s *storage) isCSI(ctx context.Context, v *Volume, provisioner string) bool
 		s.objects.Contents.Find(kube.CSIDrivers, selection.Key{Name: provisioner}) != nil || slices.Contains(strings.Split(provisioner, "."), "csi") {
 		return true
 	}
-	if !kube.ValidName(provisioner) {
-		return false
+	if _, known := s.csiDrivers[provisioner]; !known && kube.ValidName(provisioner) {
+		_, err := s.Cluster.Get(ctx, "/apis/storage.k8s.io/v1/csidrivers/"+provisioner)
+		s.csiDrivers[provisioner] = err == nil
 	}
-	_, err := s.Cluster.Get(ctx, "/apis/storage.k8s.io/v1/csidrivers/"+provisioner)
-	return err == nil
+	return s.csiDrivers[provisioner]
 }
 
 // checkDriver fails a volume that no running driver would provision, if it has data. One that has none just waits.

@@ -22,19 +22,22 @@ import (
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
 
+// List is some of a restore's volumes.
+type List []*Volume
+
 // Where returns the volumes that match.
-func (r *Restorer) Where(match func(*Volume) bool) []*Volume {
-	return slices.DeleteFunc(slices.Clone(r.All), func(v *Volume) bool { return !match(v) })
+func (l List) Where(match func(*Volume) bool) List {
+	return slices.DeleteFunc(slices.Clone(l), func(v *Volume) bool { return !match(v) })
 }
 
 // ToFill returns the volumes that still need a mover.
-func (r *Restorer) ToFill() []*Volume {
-	return r.Where(func(v *Volume) bool { return v.Fill })
+func (l List) ToFill() List {
+	return l.Where(func(v *Volume) bool { return v.Fill })
 }
 
 // toHold returns the volumes that a holder must mount.
-func (r *Restorer) toHold() []*Volume {
-	return r.Where(func(v *Volume) bool { return v.Fill || v.Clone && v.awaitsPod })
+func (l List) toHold() List {
+	return l.Where(func(v *Volume) bool { return v.Fill || v.Clone && v.awaitsPod })
 }
 
 // ForMover describes how a volume gets its data.
@@ -44,7 +47,7 @@ func (v *Volume) ForMover() mover.Volume {
 
 // OpenRepos finds the repository of each volume's data.
 func (r *Restorer) OpenRepos(ctx context.Context) (err error) {
-	for _, v := range r.ToFill() {
+	for _, v := range r.All.ToFill() {
 		if v.Repo, err = r.Env.RepoOfVolumes(ctx, v.Saved.Namespace); err != nil {
 			return fmt.Errorf("open the data of volume %s: %w", v.Saved, err)
 		}
@@ -57,7 +60,7 @@ func (r *Restorer) StartMovers(ctx context.Context) (err error) {
 	if err := r.OpenRepos(ctx); err != nil {
 		return err
 	}
-	if len(r.toHold()) == 0 {
+	if len(r.All.toHold()) == 0 {
 		r.removeEarlierMovers(ctx)
 		return nil
 	}
@@ -71,7 +74,7 @@ func (r *Restorer) StartMovers(ctx context.Context) (err error) {
 		return err
 	}
 	var namespaces []string
-	for _, v := range r.ToFill() {
+	for _, v := range r.All.ToFill() {
 		namespaces = append(namespaces, v.Result.Namespace)
 	}
 	return r.Movers.Reserve(ctx, slices.Compact(slices.Sorted(slices.Values(namespaces))))
@@ -107,34 +110,34 @@ func (r *Restorer) CloseMovers() {
 }
 
 // fillVolumes puts the data into the claims.
-func (r *Restorer) fillVolumes(ctx context.Context) error {
-	for _, v := range r.Where(func(v *Volume) bool { return v.Fill || v.Clone }) {
+func (r *Restorer) fillVolumes(ctx context.Context, volumes List) error {
+	for _, v := range volumes.Where(func(v *Volume) bool { return v.Fill || v.Clone }) {
 		if err := r.checkClaim(ctx, v); err != nil {
 			return err
 		}
 	}
 	// The clones that need no pod go first, since they decide where their pod's other claims go.
-	if err := r.awaitClones(ctx, func(v *Volume) bool { return !v.awaitsPod }); err != nil {
+	if err := r.awaitClones(ctx, volumes.Where(func(v *Volume) bool { return !v.awaitsPod })); err != nil {
 		return err
 	}
-	if err := r.awaitDemanded(ctx); err != nil {
+	if err := r.awaitDemanded(ctx, volumes); err != nil {
 		return err
 	}
-	groups, err := r.holderGroups(ctx)
+	groups, err := r.holderGroups(ctx, volumes)
 	if err != nil {
 		return err
 	}
 	if r.Checks != nil {
 		r.Checks.BeforeFilling(ctx, groups)
 	}
-	if err := r.Move(ctx, groups); err != nil {
+	if err := r.Move(ctx, volumes, groups); err != nil {
 		return err
 	}
-	if err := r.awaitClones(ctx, func(v *Volume) bool { return v.awaitsPod }); err != nil {
+	if err := r.awaitClones(ctx, volumes.Where(func(v *Volume) bool { return v.awaitsPod })); err != nil {
 		return err
 	}
 	if r.Checks != nil {
-		if err := r.Checks.AfterFilling(ctx); err != nil {
+		if err := r.Checks.AfterFilling(ctx, volumes); err != nil {
 			return err
 		}
 	}
@@ -171,7 +174,7 @@ func (r *Restorer) checkClaim(ctx context.Context, v *Volume) error {
 }
 
 // Move runs the movers, and gives each volume that they fill its outcome.
-func (r *Restorer) Move(ctx context.Context, groups []mover.Group) error {
+func (r *Restorer) Move(ctx context.Context, volumes List, groups []mover.Group) error {
 	if r.DryRun {
 		for _, v := range r.RehearseHolders(ctx, groups) {
 			if v.Fill {
@@ -182,7 +185,7 @@ func (r *Restorer) Move(ctx context.Context, groups []mover.Group) error {
 		}
 		return nil
 	}
-	return r.RunMovers(ctx, r.toHold(), groups, func(v *Volume, outcome mover.Outcome) {
+	return r.RunMovers(ctx, volumes.toHold(), groups, func(v *Volume, outcome mover.Outcome) {
 		v.Result.Changes = outcome.Result.Changes // also of a restore that failed on the way
 		switch {
 		case errors.Is(outcome.Err, filetree.ErrNotEmpty) && r.Drill:

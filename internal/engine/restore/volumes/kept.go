@@ -101,8 +101,8 @@ func (r *Restorer) eachClone(ctx context.Context, step string, volumes []*Volume
 }
 
 // offerSnapshots makes each kept snapshot usable in its claim's namespace. A claim whose snapshot is missing is not created.
-func (r *Restorer) offerSnapshots(ctx context.Context) error {
-	clones := r.Where(func(v *Volume) bool { return v.Clone && !r.DryRun })
+func (r *Restorer) offerSnapshots(ctx context.Context, volumes List) error {
+	clones := volumes.Where(func(v *Volume) bool { return v.Clone && !r.DryRun })
 	return r.eachClone(ctx, "finding kept snapshots", clones, func(ctx context.Context, v *Volume) (err error) {
 		v.origin, err = csisnapshot.Source(ctx, r.Cluster, *v.Saved.Kept, v.Saved.SnapshotClass, v.Result.Namespace, r.ID())
 		switch {
@@ -137,9 +137,9 @@ func (v *Volume) pointAtOrigin(claim *unstructured.Unstructured) error {
 	return err
 }
 
-// awaitClones gives their outcomes to the chosen claims that are made from kept snapshots.
-func (r *Restorer) awaitClones(ctx context.Context, chosen func(*Volume) bool) error {
-	clones := r.Where(func(v *Volume) bool { return v.Clone && chosen(v) })
+// awaitClones gives their outcomes to those claims that are made from kept snapshots.
+func (r *Restorer) awaitClones(ctx context.Context, volumes List) error {
+	clones := volumes.Where(func(v *Volume) bool { return v.Clone })
 	disks := &provision.Volumes{Cluster: r.Cluster}
 	return r.eachClone(ctx, "making volumes from snapshots", clones, func(ctx context.Context, v *Volume) error {
 		if !r.DryRun {
@@ -157,9 +157,9 @@ func (r *Restorer) awaitClones(ctx context.Context, chosen func(*Volume) bool) e
 }
 
 // awaitDemanded binds the claims to be filled that Kubernetes was told to leave alone.
-func (r *Restorer) awaitDemanded(ctx context.Context) error {
+func (r *Restorer) awaitDemanded(ctx context.Context, volumes List) error {
 	disks := &provision.Volumes{Cluster: r.Cluster}
-	demanded := r.Where(func(v *Volume) bool { return v.Fill && v.demandOf != "" && !r.DryRun })
+	demanded := volumes.Where(func(v *Volume) bool { return v.Fill && v.demandOf != "" && !r.DryRun })
 	return r.eachClone(ctx, "waiting for new volumes", demanded, func(ctx context.Context, v *Volume) error { return r.awaitBound(ctx, v, disks) })
 }
 
@@ -220,7 +220,7 @@ func (r *Restorer) withdrawSnapshots(ctx context.Context) {
 	ctx, cancel := run.CleanupContext(ctx)
 	defer cancel()
 	var removals sync.WaitGroup
-	for _, v := range r.Where(func(v *Volume) bool { return v.origin != nil }) {
+	for _, v := range r.All.Where(func(v *Volume) bool { return v.origin != nil }) {
 		removals.Go(func() {
 			// A drill removes its claims itself, with care for a volume that comes late.
 			if !r.Drill && v.Result.Outcome != v1alpha1.OutcomeFilled && v.Item.Result.Outcome == v1alpha1.OutcomeCreated {

@@ -98,28 +98,18 @@ func (r *Restorer) startProviders(ctx context.Context, providers []*objects.Item
 
 // restoreVolumes creates some claims, fills them, and holds back the workloads of those that fail.
 func (r *Restorer) restoreVolumes(ctx context.Context, volumes []*Volume) error {
-	all := r.All
-	defer func() { r.All = all }()
-	for r.All = volumes; len(r.All) > 0; {
-		claims := map[*objects.Item]bool{}
-		for _, v := range r.All {
-			claims[v.Item] = true
-		}
-		createClaims := func(ctx context.Context) error {
-			return r.objects.RestoreStage(ctx, objects.StageClaims, func(it *objects.Item) bool { return claims[it] })
-		}
-		for _, step := range []func(context.Context) error{r.releaseVolumes, r.offerSnapshots, createClaims, r.fillVolumes, r.mountUnfilled} {
-			if err := step(ctx); err != nil {
+	for round := volumes; len(round) > 0; {
+		for _, step := range []func(context.Context, List) error{r.releaseVolumes, r.offerSnapshots, r.createClaims, r.fillVolumes, r.mountUnfilled} {
+			if err := step(ctx, round); err != nil {
 				return err
 			}
 		}
 		// Those whose old disk turned out to be gone go round again, for a new one.
 		var err error
-		if r.All, err = r.replaceGoneDisks(ctx); err != nil {
+		if round, err = r.replaceGoneDisks(ctx, round); err != nil {
 			return err
 		}
 	}
-	r.All = volumes
 	if err := r.RebindClaims(ctx, volumes); err != nil {
 		return err
 	}
@@ -133,17 +123,25 @@ func (r *Restorer) restoreVolumes(ctx context.Context, volumes []*Volume) error 
 	return nil
 }
 
+func (r *Restorer) createClaims(ctx context.Context, volumes List) error {
+	claims := map[*objects.Item]bool{}
+	for _, v := range volumes {
+		claims[v.Item] = true
+	}
+	return r.objects.RestoreStage(ctx, objects.StageClaims, func(it *objects.Item) bool { return claims[it] })
+}
+
 // mountUnfilled gives a holder to those claims without data that need one: to get a disk before
 // they are rebound, or to show that a restored PersistentVolume still has one. That takes an image.
-func (r *Restorer) mountUnfilled(ctx context.Context) error {
-	volumes := r.Where(func(v *Volume) bool {
+func (r *Restorer) mountUnfilled(ctx context.Context, volumes List) error {
+	volumes = volumes.Where(func(v *Volume) bool {
 		return v.Result.Outcome == v1alpha1.OutcomeSkipped && v.Item.Created() && v.Live == nil && !v.driverless &&
 			(v.recreate || v.interim && v.Provisioned && !v.immediate)
 	})
 	if len(volumes) == 0 || r.DryRun || r.Drill || r.Env.Image == "" {
 		return nil
 	}
-	prepared, err := r.prepareUsers(ctx, volumes)
+	err := r.findPods(ctx, volumes)
 	if err != nil {
 		return err
 	}
@@ -152,9 +150,6 @@ func (r *Restorer) mountUnfilled(ctx context.Context) error {
 		claim, err := r.Cluster.Typed.CoreV1().PersistentVolumeClaims(v.Result.Namespace).Get(ctx, v.Result.Claim, metav1.GetOptions{})
 		if err != nil {
 			continue
-		}
-		if user := r.userOf(v); prepared[user] != nil {
-			v.Pod = objects.TemplateOf(user, prepared[user])
 		}
 		grouped.Add(v.Pod, mover.Volume{Claim: claim, Bind: true})
 	}

@@ -43,18 +43,13 @@ func (g *PodGroups) Add(pod *corev1.Pod, volume mover.Volume) {
 }
 
 // holderGroups groups the claims by the pods that the restored workloads will run.
-func (r *Restorer) holderGroups(ctx context.Context) ([]mover.Group, error) {
-	if len(r.toHold()) == 0 {
+func (r *Restorer) holderGroups(ctx context.Context, volumes List) ([]mover.Group, error) {
+	if len(volumes.toHold()) == 0 {
 		return nil, nil
 	}
-	users, err := r.prepareUsers(ctx, r.All)
-	pods := map[*objects.Item]*corev1.Pod{}
-	for user, d := range users {
-		pods[user] = r.objects.PodOf(ctx, user, d)
-	}
+	err := r.findPods(ctx, volumes)
 	var grouped PodGroups
-	for _, v := range r.All {
-		v.Pod = pods[r.userOf(v)]
+	for _, v := range volumes {
 		switch hasDisk := v.Provisioned || v.Live != nil && v.Live.Spec.VolumeName != ""; {
 		case v.Fill || v.Clone:
 			grouped.Add(v.Pod, v.ForMover())
@@ -66,15 +61,23 @@ func (r *Restorer) holderGroups(ctx context.Context) ([]mover.Group, error) {
 	return grouped.Groups, err
 }
 
-// prepareUsers prepares the pod or workload that decides where each claim belongs.
-func (r *Restorer) prepareUsers(ctx context.Context, volumes []*Volume) (map[*objects.Item]*objects.Desired, error) {
+// findPods gives each volume the pod that decides where its claim belongs.
+func (r *Restorer) findPods(ctx context.Context, volumes List) error {
 	var users []*objects.Item
 	for _, v := range volumes {
 		if user := r.userOf(v); user != nil {
 			users = append(users, user)
 		}
 	}
-	return r.objects.PrepareAll(ctx, users)
+	prepared, err := r.objects.PrepareAll(ctx, users)
+	pods := map[*objects.Item]*corev1.Pod{}
+	for user, d := range prepared {
+		pods[user] = r.objects.PodOf(ctx, user, d)
+	}
+	for _, v := range volumes {
+		v.Pod = pods[r.userOf(v)]
+	}
+	return err
 }
 
 // userOf returns the pod or workload that decides where a claim belongs, or nil.

@@ -118,8 +118,8 @@ func (r *Restorer) diskIsGone(ctx context.Context, v *Volume) bool {
 
 // replaceGoneDisks takes back the claims whose old disk could not be mounted, and returns those that have a new
 // plan. A holder has one complaint for all its claims, so those that it does not name get another try as they are.
-func (r *Restorer) replaceGoneDisks(ctx context.Context) (again []*Volume, err error) {
-	failed := r.Where(func(v *Volume) bool { return v.mountFailure != "" })
+func (r *Restorer) replaceGoneDisks(ctx context.Context, volumes List) (again List, err error) {
+	failed := volumes.Where(func(v *Volume) bool { return v.mountFailure != "" })
 	gone := slices.DeleteFunc(slices.Clone(failed), func(v *Volume) bool { return !v.reattach || !r.diskIsGone(ctx, v) })
 	if len(gone) == 0 {
 		return nil, nil
@@ -142,7 +142,6 @@ func (r *Restorer) replaceGoneDisks(ctx context.Context) (again []*Volume, err e
 		}
 		again = append(again, v)
 	}
-	r.All = again
 	return again, r.OpenRepos(ctx)
 }
 

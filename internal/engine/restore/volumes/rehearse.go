@@ -28,7 +28,7 @@ func (r *Restorer) MoverEnv(ctx context.Context) run.Env {
 
 // RehearseHolders fails the volumes whose holders admission would refuse. It returns all those of the groups that need a holder.
 func (r *Restorer) RehearseHolders(ctx context.Context, groups []mover.Group) (volumes []*Volume) {
-	pods, byName := r.MoverEnv(ctx).Rehearse(r.ID(), r.Restore.Spec.DataPath), volumesByName(r.toHold())
+	pods, byName := r.MoverEnv(ctx).Rehearse(r.ID(), r.Restore.Spec.DataPath), volumesByName(r.All.toHold())
 	var asking errgroup.Group
 	asking.SetLimit(r.Workers)
 	for _, group := range groups {

@@ -32,8 +32,8 @@ type Restorer struct {
 
 	// Checks is set in a drill.
 	Checks fillChecks
-	// All are the volumes that are being worked on.
-	All     []*Volume
+	// All has a volume for each selected claim.
+	All     List
 	ByClaim map[*objects.Item]*Volume
 	storage *storage
 	Movers  *mover.Runner
@@ -46,7 +46,7 @@ type fillChecks interface {
 	// BeforeFilling may add conditions to the movers' orders.
 	BeforeFilling(ctx context.Context, groups []mover.Group)
 	// AfterFilling runs while movers can still be started.
-	AfterFilling(ctx context.Context) error
+	AfterFilling(ctx context.Context, filled List) error
 }
 
 // New takes charge of the claims among the objects.
@@ -148,7 +148,7 @@ func (r *Restorer) Plan(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r.storage = &storage{Restorer: r, lackedDrivers: map[string]bool{}}
+	r.storage = &storage{Restorer: r, lackedDrivers: map[string]bool{}, csiDrivers: map[string]bool{}}
 	for _, v := range r.All {
 		if v.Old = oldVolumes[v.oldName]; v.Result.Outcome != "" {
 			continue
