@@ -24,7 +24,7 @@ import (
 const (
 	fillScript        = `for d in /data/*; do head -c 500000 /dev/urandom >$d/random; mkdir $d/dir; date >$d/dir/date; done; sync`
 	fingerprintScript = `cd /data; find . -type f -exec sha256sum {} + | sort`
-	// A backup or restore of two claims makes about this many writes to the API server.
+	// A backup or restore of two claims makes at least this many writes to the API server.
 	apiWrites = 20
 )
 
@@ -147,13 +147,14 @@ func (u *user) killAndRunAgain(args ...string) {
 	kills := func() int { return u.api.count(event) + u.store.count(event) }
 	before := kills()
 	status, output := u.start(doomed, args...).Ends()
-	if status == 0 {
-		tally.add("runs in a cluster that ended before their kill", 1)
-		return
-	}
-	require.Greater(u.t, kills(), before, "it failed by itself: %s", output)
+	require.Greater(u.t, kills(), before, "it ended with status %d before its kill: %s", status, output)
 	tally.add("runs in a cluster that were killed", 1)
-	u.start(conditions{store: flaky, api: flaky}, args...).Exits(0)
+
+	// One fault is certain, and the others are left to chance.
+	flakyAPI, refusals := flaky, u.api.count(status503)
+	flakyAPI.atWrite, flakyAPI.event = 1, status503
+	u.start(conditions{store: flaky, api: flakyAPI}, args...).Exits(0)
+	require.Greater(u.t, u.api.count(status503), refusals)
 }
 
 func (u *user) requireNoLitter(workloadNamespaces ...string) {

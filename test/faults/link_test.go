@@ -12,6 +12,7 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
+	"strings"
 	"sync"
 	"testing/iotest"
 	"time"
@@ -129,6 +130,16 @@ func (l *link) count(f fault) int {
 	return l.met[f]
 }
 
+// faults counts the requests that met any.
+func (l *link) faults() (n int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, met := range l.met {
+		n += met
+	}
+	return n - l.met[none]
+}
+
 func (l *link) close() {
 	l.CloseClientConnections()
 	l.Close()
@@ -149,7 +160,8 @@ func (l *link) choose(r *http.Request) (f fault, lasts time.Duration) {
 	if l.state == dead || time.Now().Before(l.until) && (l.state == outage || l.state == storeFull && r.Method == http.MethodPut) {
 		return l.state, 0
 	}
-	if isWrite(r) {
+	// A run begins with dozens of access reviews, which change nothing, and would use up the count.
+	if isWrite(r) && !strings.HasSuffix(r.URL.Path, "/selfsubjectaccessreviews") {
 		if l.writes++; l.writes == t.atWrite {
 			return l.begin(t), t.lasts
 		}

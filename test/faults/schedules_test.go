@@ -3,6 +3,7 @@ package faults
 import (
 	"errors"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -16,8 +17,12 @@ const stepsInASchedule = 6
 
 func TestSchedulesOfFaults(t *testing.T) {
 	t.Parallel()
+	// A step may end before the write at which its fault is due, so only the schedules together must meet some.
+	var fired atomic.Int64
+	t.Cleanup(func() { require.True(t, fired.Load() > 0 || *schedules < 2, "no fault fired in any schedule") })
 	eachSeed(t, *schedules, func(t *testing.T, seed uint64) {
 		w := newWorld(t, seed)
+		defer func() { fired.Add(w.faultsFired.Load()) }()
 		require.NoError(t, w.newClient(conditions{}).backUp(w.plan(w.directories[0])))
 		for range stepsInASchedule {
 			w.clock.advance(pick(w, 0, 0, time.Hour, 13*time.Hour, 25*time.Hour, 8*day))
@@ -93,6 +98,7 @@ func (c *client) judge(err error) {
 	t := c.world.t
 	t.Helper()
 	t.Logf("  under %s: %v", c.conditions, err)
+	c.world.faultsFired.Add(int64(c.store.faults() + c.api.faults()))
 	if c.conditions.skew != 0 {
 		tally.add("clients with a skewed clock", 1)
 	}

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"slices"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -48,6 +49,9 @@ type attempt struct {
 
 // world is one repository, its copy, the data that goes into them, and all that the user was told.
 type world struct {
+	// faultsFired counts the faults that the judged clients have met.
+	faultsFired atomic.Int64
+
 	t *testing.T
 	// name is that of the namespace, and starts the prefixes.
 	name        string
