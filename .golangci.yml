@@ -11,6 +11,7 @@ linters:
     - depguard
     - errcheck
     - errorlint
+    - forbidigo
     - gocritic
     - govet
     - ineffassign
@@ -20,6 +21,11 @@ linters:
     - unconvert
     - unused
   settings:
+    forbidigo:
+      analyze-types: true
+      forbid:
+        - pattern: ^testing\.(T|B|F|TB)\.Skip(f|Now)?$
+          msg: use testenv.Unavailable, which fails under CI=true
     # Imports point down: cli, service, controller, setup, velero, localvolume, engine, objects, data, storage, kube.
     # Tests may reach up for their fixtures.
     depguard:

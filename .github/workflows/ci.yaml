@@ -21,11 +21,15 @@ jobs:
       - run: make lint
 
   test:
+    name: test on kind, without the two tests that need the lab's own nodes
     runs-on: ubuntu-24.04
     timeout-minutes: 45
     env:
       # Hosted runners have cgroup v2, on which the lab cannot run its own nodes.
       LAB_KIND_CLUSTER: cofferdam
+      # These two cannot run on kind, and with CI=true would fail rather than skip. Only .ci/run has them.
+      # One powers off a node of a second lab, and the other mounts this machine's PostgreSQL into a pod.
+      TEST_FLAGS: -skip 'TestProvisionSnapshotCloneExpandLoseAndRefill|TestWithSnapshots/PostgreSQL'
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-go@v6

@@ -9,12 +9,14 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"cofferdam.dev/cofferdam/test/testenv"
 )
 
 func TestOnlyRootRestoresOwners(t *testing.T) {
 	t.Parallel()
 	if os.Geteuid() != 0 {
-		t.Skip("only root can make another user's file")
+		testenv.Unavailable(t, "only root can make another user's file")
 	}
 	s := newShell(t).withRepository()
 	source := tempTree(t, map[string]string{"a": "1"})

@@ -93,7 +93,7 @@ const audit = "SELECT (SELECT sum(balance) FROM accounts), count(*) = max(n) FRO
 
 func testPostgreSQL(t *testing.T, driver *localvolumetest.Driver) {
 	if os.Getenv("LAB_KIND_CLUSTER") != "" {
-		t.Skip("kind's nodes do not see this machine's PostgreSQL")
+		testenv.Unavailable(t, "kind's nodes do not see this machine's PostgreSQL")
 	}
 	program, err := filepath.EvalSymlinks(testenv.Tool(t, "postgres"))
 	require.NoError(t, err)

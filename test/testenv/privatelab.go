@@ -20,7 +20,7 @@ func PrivateLab(t testing.TB) *Cluster {
 	t.Helper()
 	Need(t, Nodes, S3)
 	if borrowsNodes(t) {
-		t.Skip("the lab borrows a kind cluster's nodes, and cannot start a second set to destroy")
+		Unavailable(t, "the lab borrows a kind cluster's nodes, and cannot start a second set to destroy")
 	}
 	root, err := moduleRoot()
 	require.NoError(t, err)

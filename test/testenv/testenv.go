@@ -53,13 +53,19 @@ func LeftOut(part Part) bool {
 func Need(t testing.TB, parts ...Part) {
 	t.Helper()
 	for _, part := range parts {
-		switch {
-		case !LeftOut(part):
-		case os.Getenv("CI") == "true":
-			t.Fatalf("the lab has no %s, and nothing may be left out when CI=true", part)
-		default:
-			t.Skipf("the lab has no %s (LAB_LEFT_OUT)", part)
+		if LeftOut(part) {
+			Unavailable(t, fmt.Sprintf("the lab has no %s (LAB_LEFT_OUT)", part))
 		}
+	}
+}
+
+// Unavailable skips a test that cannot run here, or fails it if CI=true. The linter allows no other skip.
+func Unavailable(t testing.TB, why string) {
+	t.Helper()
+	if os.Getenv("CI") == "true" {
+		t.Fatalf("%s, and nothing may be skipped when CI=true", why)
+	} else {
+		t.Skipf("%s", why) //nolint:forbidigo // This is the one place.
 	}
 }
 

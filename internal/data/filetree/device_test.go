@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"cofferdam.dev/cofferdam/internal/badinput"
+	"cofferdam.dev/cofferdam/test/testenv"
 )
 
 // newDevice returns a tree in which "device" is a symbolic link to a loop device, as a kubelet makes it.
@@ -23,7 +24,7 @@ func newDevice(t *testing.T, content []byte) tree {
 	dir.write("backing", content)
 	out, err := exec.Command("losetup", "--find", "--show", dir.at("backing")).CombinedOutput()
 	if err != nil {
-		unavailable(t, "no loop device: "+string(out))
+		testenv.Unavailable(t, "no loop device: "+string(out))
 	}
 	device := strings.TrimSpace(string(out))
 	t.Cleanup(func() { require.NoError(t, exec.Command("losetup", "--detach", device).Run()) })

@@ -23,6 +23,7 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 	"cofferdam.dev/cofferdam/internal/storage/repository/repositorytest"
+	"cofferdam.dev/cofferdam/test/testenv"
 )
 
 var (
@@ -246,17 +247,8 @@ func isRoot() bool { return os.Geteuid() == 0 }
 func needRoot(t *testing.T) {
 	t.Helper()
 	if !isRoot() {
-		unavailable(t, "needs root")
+		testenv.Unavailable(t, "needs root")
 	}
-}
-
-// unavailable skips a test, except in CI, which must have all the real parts.
-func unavailable(t *testing.T, why string) {
-	t.Helper()
-	if os.Getenv("CI") != "" {
-		t.Fatal(why)
-	}
-	t.Skip(why)
 }
 
 // newMount returns a tree that is a file system of its own, in memory.
@@ -265,7 +257,7 @@ func newMount(t *testing.T, kind, options string) tree {
 	needRoot(t)
 	root := t.TempDir()
 	if err := unix.Mount(kind, root, kind, 0, options); err != nil {
-		unavailable(t, "cannot mount "+kind+": "+err.Error())
+		testenv.Unavailable(t, "cannot mount "+kind+": "+err.Error())
 	}
 	t.Cleanup(func() { require.NoError(t, unix.Unmount(root, 0), "a descriptor was left open") })
 	return tree{t, root}

@@ -15,6 +15,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"cofferdam.dev/cofferdam/test/testenv"
 )
 
 // whileWalking changes the tree once, as the walk is about to open a name.
@@ -100,7 +102,7 @@ func TestNoSeriesOfMovesLosesAFile(t *testing.T) {
 func (f *fixture) withoutBirthTimes() {
 	needRoot(f.T)
 	if err := unix.Mount("ramfs", f.source.root, "ramfs", 0, ""); err != nil {
-		unavailable(f.T, "cannot mount: "+err.Error())
+		testenv.Unavailable(f.T, "cannot mount: "+err.Error())
 	}
 	f.Cleanup(func() { f.source.must(unix.Unmount(f.source.root, unix.MNT_DETACH)) })
 }

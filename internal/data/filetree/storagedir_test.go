@@ -9,6 +9,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"cofferdam.dev/cofferdam/test/testenv"
 )
 
 // addSnapshots gives a tree a read-only directory, as a NAS does.
@@ -17,7 +19,7 @@ func (t tree) addSnapshots(path string) {
 	needRoot(t.T)
 	t.text(path+"/hourly.0/file", "old")
 	if err := unix.Mount(t.at(path), t.at(path), "", unix.MS_BIND, ""); err != nil {
-		unavailable(t.T, "cannot mount: "+err.Error())
+		testenv.Unavailable(t.T, "cannot mount: "+err.Error())
 	}
 	t.Cleanup(func() { t.must(unix.Unmount(t.at(path), 0)) })
 	t.must(unix.Mount("", t.at(path), "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY, ""))
