@@ -20,7 +20,7 @@ import (
 type doctorCommands struct{ *app }
 
 func (g doctorCommands) command() *cobra.Command {
-	timeout := doctor.DefaultPatience
+	timeout := doctor.DefaultTimeout
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check the cluster, bucket, key, image and snapshots",
@@ -62,7 +62,7 @@ func (g doctorCommands) doctor(ctx context.Context, format render.Format, timeou
 	}
 	config := doctor.Config{
 		Connect: g.settings.connect,
-		Env:     g.settings.env(), DataPath: g.settings.dataPath, Repo: repo, Location: g.settings.location, Patience: timeout, DirectFlags: directFlags,
+		Env:     g.settings.env(), DataPath: g.settings.dataPath, Repo: repo, Location: g.settings.location, Timeout: timeout, DirectFlags: directFlags,
 		DefaultRepo: func() (repository.Config, error) {
 			_, err := g.services.defaultRepository().use(ctx, &repo, false)
 			return repo, err

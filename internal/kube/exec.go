@@ -19,8 +19,8 @@ import (
 	"k8s.io/streaming/pkg/httpstream"
 )
 
-// ErrCutOff means that the connection broke before the command's exit status arrived. It may still be running.
-var ErrCutOff = errors.New("the connection to the command broke")
+// ErrExecDisconnected means that the connection broke before the command's exit status arrived. It may still be running.
+var ErrExecDisconnected = errors.New("the connection to the command broke")
 
 func (c *Cluster) execTarget(namespace, pod string, options corev1.PodExecOptions) (*rest.Config, *url.URL) {
 	config := rest.CopyConfig(c.REST)
@@ -70,7 +70,7 @@ func (c *Cluster) Exec(ctx context.Context, namespace, pod, container string, co
 	}
 	err = either.StreamWithContext(ctx, remotecommand.StreamOptions{Stdout: output, Stderr: output})
 	if err != nil && (strings.HasPrefix(err.Error(), "error reading from error stream") || strings.HasPrefix(err.Error(), "error stream protocol error")) {
-		return fmt.Errorf("%w (%w)", ErrCutOff, err)
+		return fmt.Errorf("%w (%w)", ErrExecDisconnected, err)
 	}
 	return err
 }

@@ -40,7 +40,7 @@ func endWith(t *testing.T, status string) http.HandlerFunc {
 }
 
 func TestOnlyAStatusShowsThatACommandSucceeded(t *testing.T) {
-	for status, want := range map[string]error{`{"status":"Success"}`: nil, `{"status":"Succ`: ErrCutOff, "": ErrCutOff} {
+	for status, want := range map[string]error{`{"status":"Success"}`: nil, `{"status":"Succ`: ErrExecDisconnected, "": ErrExecDisconnected} {
 		server := httptest.NewServer(endWith(t, status))
 		defer server.Close()
 		cluster, err := New(&rest.Config{Host: server.URL})

@@ -82,12 +82,12 @@ func (i *importer) readObjects(ctx context.Context, writer *archive.Writer) (cap
 		return 0, err
 	}
 	budget := newBudget()
-	objects, clues := newObjects(writer, budget), newClues(budget)
+	objects, facts := newObjects(writer, budget), newVolumeFacts(budget)
 	defer objects.abort()
 	var done int64
 	err = i.bucket.unpack(ctx, i.source.folder, archiveFile, func(in io.Reader) error {
 		return readTarball(in, func(e entry) error {
-			isNew, err := takeEntry(ctx, objects, clues, e)
+			isNew, err := takeEntry(ctx, objects, facts, e)
 			if isNew && e.preferred {
 				done++
 				task.Update(done, max(done, int64(i.source.Status.Progress.ItemsBackedUp)))
@@ -101,7 +101,7 @@ func (i *importer) readObjects(ctx context.Context, writer *archive.Writer) (cap
 	if err != nil {
 		return 0, err
 	}
-	i.report.Volumes = findVolumes(i.source, side, clues, i.report.Objects)
+	i.report.Volumes = findVolumes(i.source, side, facts, i.report.Objects)
 	i.report.Warnings = slices.Concat(i.report.Warnings, side.results.Errors.lines("error"), side.results.Warnings.lines("warning"))
 	if captured, err = objects.finish(ctx, &i.report); err == nil && captured == 0 {
 		i.report.Warnings = append(i.report.Warnings, "the backup holds no object")
@@ -109,13 +109,13 @@ func (i *importer) readObjects(ctx context.Context, writer *archive.Writer) (cap
 	return captured, err
 }
 
-func takeEntry(ctx context.Context, objects *objects, clues *clues, e entry) (isNew bool, err error) {
+func takeEntry(ctx context.Context, objects *objects, facts *volumeFacts, e entry) (isNew bool, err error) {
 	list, err := objects.note(e)
 	if list == nil {
 		return false, err
 	}
 	if e.preferred {
-		if err := clues.take(e); err != nil {
+		if err := facts.take(e); err != nil {
 			return true, err
 		}
 	}

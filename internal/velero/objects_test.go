@@ -97,7 +97,7 @@ func TestALargeArchiveIsStoredInRuns(t *testing.T) {
 	objects := newObjects(writer, newBudget())
 	objects.runBytes = 10_000
 	require.NoError(t, readTarball(bytes.NewReader(tarOf(t, files...)), func(e entry) error {
-		_, err := takeEntry(ctx, objects, newClues(objects.budget), e)
+		_, err := takeEntry(ctx, objects, newVolumeFacts(objects.budget), e)
 		require.Less(t, objects.bytes, objects.runBytes)
 		return err
 	}))
@@ -264,13 +264,13 @@ func TestWhatIsRetainedIsCharged(t *testing.T) {
 	}
 	take := func(files []file, list ...string) error {
 		budget := &budget{1 << 20}
-		objects, clues := newObjects(nil, budget), newClues(budget)
+		objects, facts := newObjects(nil, budget), newVolumeFacts(budget)
 		err := readTarball(bytes.NewReader(tarOf(t, files...)), func(e entry) error {
-			_, err := takeEntry(t.Context(), objects, clues, e)
+			_, err := takeEntry(t.Context(), objects, facts, e)
 			return err
 		})
 		if err == nil {
-			require.LessOrEqual(t, len(clues.optedIn), 1)
+			require.LessOrEqual(t, len(facts.optedIn), 1)
 			_, _, err = objects.compare(map[string][]string{"v1/Secret": list})
 		}
 		return err
@@ -317,14 +317,14 @@ func FuzzReader(f *testing.F) {
 	f.Add(tarOf(f, file{name: "../x", kind: tar.TypeLink}), []byte(`[{"pvcName":"c","pvcNamespace":"a","backupMethod":"CSISnapshot"}]`))
 	f.Fuzz(func(t *testing.T, unpacked, sideFile []byte) {
 		budget := newBudget()
-		objects, clues := newObjects(nil, budget), newClues(budget)
+		objects, facts := newObjects(nil, budget), newVolumeFacts(budget)
 		err := readTarball(bytes.NewReader(unpacked), func(e entry) error {
 			require.True(t, kube.ValidName(e.Name))
 			require.NotContains(t, e.resource.String()+e.version+e.Namespace, "/")
 			if undone, err := stripVeleroMarks(e); err == nil {
 				require.Equal(t, objectKey{e.Namespace, e.Name}, objectKey{undone.Namespace, undone.Name})
 			}
-			_, err := takeEntry(t.Context(), objects, clues, e)
+			_, err := takeEntry(t.Context(), objects, facts, e)
 			return err
 		})
 		if err != nil {
@@ -345,7 +345,7 @@ func FuzzReader(f *testing.F) {
 		if err != nil {
 			require.ErrorIs(t, err, ErrInvalid)
 		}
-		for _, volume := range findVolumes(d, side, clues, missing) {
+		for _, volume := range findVolumes(d, side, facts, missing) {
 			require.Equal(t, volume.Outcome == v1alpha1.OutcomeCaptured, volume.Snapshot != "" || volume.Kept != nil, "%+v", volume)
 		}
 	})

@@ -15,7 +15,7 @@ const restoreWithVelero = "restore it with Velero, and back the result up with C
 
 // volumeFinder works out what became of each volume, from the archive's objects and the side files.
 type volumeFinder struct {
-	*clues
+	*volumeFacts
 	backup *description
 	side   *sideFiles
 	// found is keyed by VolumeResult.String.
@@ -24,8 +24,8 @@ type volumeFinder struct {
 
 // findVolumes returns a result for each claim, and for each other volume that Velero copied.
 // Their Snapshot IDs refer to Velero's kopia repositories, and have not been checked.
-func findVolumes(d *description, side *sideFiles, c *clues, missing []v1alpha1.ObjectResult) []v1alpha1.VolumeResult {
-	f := &volumeFinder{clues: c, backup: d, side: side, found: map[string]v1alpha1.VolumeResult{}}
+func findVolumes(d *description, side *sideFiles, c *volumeFacts, missing []v1alpha1.ObjectResult) []v1alpha1.VolumeResult {
+	f := &volumeFinder{volumeFacts: c, backup: d, side: side, found: map[string]v1alpha1.VolumeResult{}}
 	// The first source that mentions a volume decides its result, unless only a later
 	// one has its data. Velero's own restore uses the same order.
 	f.fromPodVolumeBackups()

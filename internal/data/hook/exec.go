@@ -123,12 +123,12 @@ func (e *Executor) send(ctx context.Context, pod Pod, h Hook, a *attempt, output
 		defer close(ended)
 		streamErr = e.cluster.Exec(e.streams, pod.Namespace, pod.Name, h.Container, h.Command, output)
 		close(hungUp)
-		if errors.Is(streamErr, kube.ErrCutOff) {
+		if errors.Is(streamErr, kube.ErrExecDisconnected) {
 			_ = kube.Sleep(e.streams, h.Timeout)
 		}
 	}()
 	if err = awaitEnd(ctx, hungUp, h.Timeout); err == nil {
-		if a.retry, err = explain(streamErr, h); !errors.Is(err, kube.ErrCutOff) {
+		if a.retry, err = explain(streamErr, h); !errors.Is(err, kube.ErrExecDisconnected) {
 			return err
 		}
 	}
@@ -171,7 +171,7 @@ func explain(err error, h Hook) (retry bool, _ error) {
 	switch {
 	case err == nil:
 		return false, nil
-	case errors.Is(err, kube.ErrCutOff):
+	case errors.Is(err, kube.ErrExecDisconnected):
 		return true, err
 	case errors.As(err, &exit):
 		return false, fmt.Errorf("exit status %d", exit.ExitStatus())

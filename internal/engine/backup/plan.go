@@ -130,7 +130,7 @@ func (c *objectCapture) planVolumes(ctx context.Context) (*plan, error) {
 	}
 	p.pods, p.known = pods.index, pods.all
 	for _, v := range p.volumes {
-		if v.undecided() && v.verdict.Way == 0 {
+		if v.undecided() && v.verdict.Mode == 0 {
 			v.verdict = c.rules.ByPods(v.claim.Name, p.pods.ByClaim(v.claim.Namespace, v.claim.Name))
 		}
 		v.settleByVerdict()
@@ -165,7 +165,7 @@ func (c *objectCapture) skipAll(p *plan) {
 // settleByState decides the claims that no method could serve, unless a policy skips them anyway.
 func (v *volume) settleByState() {
 	switch claim := v.claim; {
-	case v.verdict.Way == policy.Skip:
+	case v.verdict.Mode == policy.Skip:
 		v.settleByVerdict()
 		return
 	case claim.Annotations[transform.UnfilledAnnotation] != "":
@@ -185,7 +185,7 @@ func (v *volume) settleByVerdict() {
 	if !v.undecided() {
 		return
 	}
-	switch rule := v.verdict.Rule; v.verdict.Way {
+	switch rule := v.verdict.Rule; v.verdict.Mode {
 	case policy.CopyLive:
 		v.take(v1alpha1.VolumeMethodLiveCopy, rule)
 	case policy.Skip:
@@ -214,12 +214,12 @@ func (c *objectCapture) podVolumes(pod *corev1.Pod) (volumes []*volume) {
 		}
 		v := &volume{pod: pod, verdict: verdict, result: v1alpha1.VolumeResult{Namespace: pod.Namespace, Pod: pod.Name, Volume: source.Name}}
 		switch rule := verdict.Rule; {
-		case verdict.Way == policy.Snapshot:
+		case verdict.Mode == policy.Snapshot:
 			v.skip(v1alpha1.ReasonUnsupported, rule, "only a claim can be snapshotted")
 			v.warn("it is not captured: " + rule + " asks for a snapshot, which only a claim can have")
-		case verdict.Way == policy.CopyLive && pod.Status.Phase != corev1.PodRunning:
+		case verdict.Mode == policy.CopyLive && pod.Status.Phase != corev1.PodRunning:
 			v.skip(v1alpha1.ReasonNoData, rule, fmt.Sprintf("its pod is %s, not Running", pod.Status.Phase))
-		case verdict.Way == policy.CopyLive && !mover.UsesVolume(pod, source.Name):
+		case verdict.Mode == policy.CopyLive && !mover.UsesVolume(pod, source.Name):
 			v.skip(v1alpha1.ReasonNoData, rule, "no container mounts it")
 		default:
 			v.settleByVerdict()

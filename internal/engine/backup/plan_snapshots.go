@@ -103,7 +103,7 @@ func obstacleOf(v *volume) string {
 
 // doWithout decides a claim that cannot be snapshotted.
 func (v *volume) doWithout(why string) {
-	switch rule := v.verdict.Rule; v.verdict.Way {
+	switch rule := v.verdict.Rule; v.verdict.Mode {
 	case policy.SnapshotOrCopyLive:
 		v.take(v1alpha1.VolumeMethodLiveCopy, rule+": "+why)
 	case policy.SnapshotOrSkip:

@@ -22,7 +22,7 @@ type actionSpec struct {
 	Parameters map[string]userfile.Literal `json:"parameters"`
 }
 
-var actions = map[string]Way{"skip": Skip, "snapshot": Snapshot, "fs-backup": CopyLive, "custom": Custom}
+var actions = map[string]CaptureMode{"skip": Skip, "snapshot": Snapshot, "fs-backup": CopyLive, "custom": Custom}
 
 // volumePolicy is a valid volumePolicySpec.
 type volumePolicy struct {
@@ -49,7 +49,7 @@ func compileVolumePolicies(specs []volumePolicySpec) ([]volumePolicy, error) {
 
 func (p *volumePolicy) setAction(action actionSpec) error {
 	name, err := userfile.OneOf("type", action.Type, slices.Sorted(maps.Keys(actions))...)
-	if p.verdict.Way = actions[name]; err != nil || p.verdict.Way == Custom {
+	if p.verdict.Mode = actions[name]; err != nil || p.verdict.Mode == Custom {
 		return err
 	}
 	seen := map[string]bool{}
@@ -62,7 +62,7 @@ func (p *volumePolicy) setAction(action actionSpec) error {
 			return fmt.Errorf("the parameter %s is given twice", parameter)
 		}
 		seen[parameter] = true
-		if p.verdict.Way != Snapshot {
+		if p.verdict.Mode != Snapshot {
 			p.warn("the parameter %s has no effect on %s", parameter, name)
 		} else if err := p.setParameter(parameter, strings.TrimSpace(string(action.Parameters[key]))); err != nil {
 			return err

@@ -21,13 +21,13 @@ const (
 	OptOutAnnotation = "backup.velero.io/backup-volumes-excludes"
 )
 
-// Way is how a volume's data should be captured.
-type Way int
+// CaptureMode is how a volume's data should be captured.
+type CaptureMode int
 
-// The ways.
+// The capture modes.
 const (
 	// Skip means that a policy leaves the data out.
-	Skip Way = iota + 1
+	Skip CaptureMode = iota + 1
 	// Custom means that a policy leaves the data to a Velero plugin.
 	Custom
 	CopyLive
@@ -42,9 +42,9 @@ const (
 	NotCopyable
 )
 
-// Verdict is a Way, and what chose it.
+// Verdict is a CaptureMode, and what chose it.
 type Verdict struct {
-	Way  Way
+	Mode CaptureMode
 	Rule string
 	// SnapshotClass is the policy's, if it names one.
 	SnapshotClass string
@@ -121,7 +121,7 @@ func (r VolumeRules) ByPods(claim string, pods []*corev1.Pod) Verdict {
 	for _, pod := range pods {
 		for i := range pod.Spec.Volumes {
 			if volume := &pod.Spec.Volumes[i]; podindex.ClaimOf(pod, volume) == claim {
-				switch verdict := r.byAnnotations(pod, volume.Name); verdict.Way {
+				switch verdict := r.byAnnotations(pod, volume.Name); verdict.Mode {
 				case CopyLive:
 					return verdict
 				case OptedOut:
@@ -131,25 +131,25 @@ func (r VolumeRules) ByPods(claim string, pods []*corev1.Pod) Verdict {
 		}
 	}
 	switch {
-	case optedOut.Way == OptedOut && r.snapshots:
-		return Verdict{Way: SnapshotOrSkip, Rule: optedOut.Rule}
-	case optedOut.Way == OptedOut:
+	case optedOut.Mode == OptedOut && r.snapshots:
+		return Verdict{Mode: SnapshotOrSkip, Rule: optedOut.Rule}
+	case optedOut.Mode == OptedOut:
 		return optedOut
 	case r.snapshots:
-		return Verdict{Way: SnapshotOrCopyLive, Rule: "the default"}
+		return Verdict{Mode: SnapshotOrCopyLive, Rule: "the default"}
 	}
-	return Verdict{Way: CopyLive, Rule: fmt.Sprintf("%s=false", option.SnapshotVolumes)}
+	return Verdict{Mode: CopyLive, Rule: fmt.Sprintf("%s=false", option.SnapshotVolumes)}
 }
 
 // byAnnotations applies a pod's opt-in and opt-out annotations. It returns CopyLive, OptedOut or the zero Verdict.
 func (r VolumeRules) byAnnotations(pod *corev1.Pod, volume string) Verdict {
 	switch {
 	case r.optOut && slices.Contains(listed(pod, OptOutAnnotation), volume):
-		return Verdict{Way: OptedOut, Rule: "the opt-out annotation of pod " + pod.Name}
+		return Verdict{Mode: OptedOut, Rule: "the opt-out annotation of pod " + pod.Name}
 	case slices.Contains(listed(pod, OptInAnnotation), volume):
-		return Verdict{Way: CopyLive, Rule: "the opt-in annotation of pod " + pod.Name}
+		return Verdict{Mode: CopyLive, Rule: "the opt-in annotation of pod " + pod.Name}
 	case r.optOut:
-		return Verdict{Way: CopyLive, Rule: option.DefaultVolumesToFsBackup.String()}
+		return Verdict{Mode: CopyLive, Rule: option.DefaultVolumesToFsBackup.String()}
 	}
 	return Verdict{}
 }
@@ -169,19 +169,19 @@ var neverCopied = []string{"hostPath", "secret", "configMap", "projected", "down
 // MayCopy reports whether a pod's volume of this type could be copied without an annotation that asks for it.
 func (r VolumeRules) MayCopy(volumeType string) bool {
 	return volumeType != "persistentVolumeClaim" && volumeType != "ephemeral" && !slices.Contains(neverCopied, volumeType) &&
-		(r.optOut || slices.ContainsFunc(r.policies, func(p volumePolicy) bool { return p.verdict.Way == CopyLive }))
+		(r.optOut || slices.ContainsFunc(r.policies, func(p volumePolicy) bool { return p.verdict.Mode == CopyLive }))
 }
 
 // ForPodVolume returns the verdict on a volume that has no claim, or false if nothing asks for its data.
 func (r VolumeRules) ForPodVolume(pod *corev1.Pod, volume *corev1.Volume) (Verdict, bool) {
 	asked := r.byAnnotations(pod, volume.Name)
 	if slices.Contains(neverCopied, typeOf(&volume.VolumeSource)) {
-		return Verdict{Way: NotCopyable, Rule: asked.Rule}, asked.Way == CopyLive && asked.Rule != option.DefaultVolumesToFsBackup.String()
+		return Verdict{Mode: NotCopyable, Rule: asked.Rule}, asked.Mode == CopyLive && asked.Rule != option.DefaultVolumesToFsBackup.String()
 	}
 	if verdict, matched := r.match(podVolumeFacts(&volume.VolumeSource)); matched {
-		return verdict, verdict.Way == CopyLive || asked.Way != 0
+		return verdict, verdict.Mode == CopyLive || asked.Mode != 0
 	}
-	return asked, asked.Way != 0
+	return asked, asked.Mode != 0
 }
 
 // Annotated reports whether a pod with these annotations opts in or out.

@@ -93,9 +93,9 @@ func TestFirstVolumePolicyWins(t *testing.T) {
   {conditions: {csi: {}}, action: {type: Snapshot, parameters: {snapshotclass: " Gold ", dataMover: velero-block}}},
   {action: {type: fs-backup, parameters: {snapshotClass: idle}}}`)
 	for pv, want := range map[string]policy.Verdict{
-		filesPV:                       {Way: policy.Custom, Rule: "volumePolicies[0]"},
-		goldPV:                        {Way: policy.Snapshot, Rule: "volumePolicies[1]", SnapshotClass: "gold"},
-		`spec: {local: {path: /mnt}}`: {Way: policy.CopyLive, Rule: "volumePolicies[2]"},
+		filesPV:                       {Mode: policy.Custom, Rule: "volumePolicies[0]"},
+		goldPV:                        {Mode: policy.Snapshot, Rule: "volumePolicies[1]", SnapshotClass: "gold"},
+		`spec: {local: {path: /mnt}}`: {Mode: policy.CopyLive, Rule: "volumePolicies[2]"},
 	} {
 		got, _ := r.ByPolicy(&corev1.PersistentVolumeClaim{}, object[corev1.PersistentVolume](t, pv))
 		require.Equal(t, want, got)
@@ -145,12 +145,12 @@ func annotatedPod(t *testing.T, in, out string) *corev1.Pod {
 }
 
 func TestAnnotationsAndFlags(t *testing.T) {
-	const none policy.Way = 0
+	const none policy.CaptureMode = 0
 	optOut := v1alpha1.VolumeCapture{DefaultVolumesToFsBackup: new(true)}
 	for why, c := range map[string]struct {
 		capture           v1alpha1.VolumeCapture
 		in, out, policies string
-		data, tmp, host   policy.Way
+		data, tmp, host   policy.CaptureMode
 	}{
 		"nothing":                {data: policy.SnapshotOrCopyLive},
 		"no snapshots":           {capture: v1alpha1.VolumeCapture{SnapshotVolumes: new(false)}, data: policy.CopyLive},
@@ -165,18 +165,18 @@ func TestAnnotationsAndFlags(t *testing.T) {
 	} {
 		r, pod := rules(t, c.capture, c.policies), annotatedPod(t, c.in, c.out)
 		verdict := r.ByPods("claim", []*corev1.Pod{pod})
-		require.Equal(t, c.data, verdict.Way, why)
+		require.Equal(t, c.data, verdict.Mode, why)
 		require.NotEmpty(t, verdict.Rule, why)
-		for i, want := range map[int]policy.Way{1: c.tmp, 2: c.host} {
+		for i, want := range map[int]policy.CaptureMode{1: c.tmp, 2: c.host} {
 			verdict, asked := r.ForPodVolume(pod, &pod.Spec.Volumes[i])
 			if require.Equal(t, want != none, asked, why); asked {
-				require.Equal(t, want, verdict.Way, why)
+				require.Equal(t, want, verdict.Mode, why)
 			}
 		}
 		require.Empty(t, policy.AnnotationWarnings(pod), why)
 	}
 	onePodObjects := []*corev1.Pod{annotatedPod(t, "", "data"), annotatedPod(t, "", "")}
-	require.Equal(t, policy.CopyLive, rules(t, optOut, "").ByPods("claim", onePodObjects).Way)
+	require.Equal(t, policy.CopyLive, rules(t, optOut, "").ByPods("claim", onePodObjects).Mode)
 	require.Equal(t, []string{`pod shop/web has no volume "dato", which its annotation backup.velero.io/backup-volumes lists (did you mean "data"?)`},
 		policy.AnnotationWarnings(annotatedPod(t, "dato", "")))
 }
@@ -209,7 +209,7 @@ func FuzzParseDocument(f *testing.F) {
 			return
 		}
 		if verdict, ok := policy.NewVolumeRules(v1alpha1.VolumeCapture{}, doc).ByPolicy(claim, pv); ok {
-			require.Contains(t, []policy.Way{policy.Skip, policy.Custom, policy.CopyLive, policy.Snapshot}, verdict.Way)
+			require.Contains(t, []policy.CaptureMode{policy.Skip, policy.Custom, policy.CopyLive, policy.Snapshot}, verdict.Mode)
 			require.Regexp(t, `^volumePolicies\[\d+\]$`, verdict.Rule)
 		}
 	})

@@ -81,8 +81,8 @@ func (r Report) Count(status Status) int {
 	return len(slices.DeleteFunc(slices.Clone(r.Checks), func(c Check) bool { return c.Status != status }))
 }
 
-// DefaultPatience is how long the snapshot controller may take to answer, and a mover to start.
-const DefaultPatience = time.Minute
+// DefaultTimeout is how long the snapshot controller may take to answer, and a mover to start.
+const DefaultTimeout = time.Minute
 
 // Config holds the settings to check, which are those that `backup create` would get.
 type Config struct {
@@ -99,7 +99,7 @@ type Config struct {
 	Location string
 	// DirectFlags names the flags that the user gave and that apply only in direct mode.
 	DirectFlags []string
-	Patience    time.Duration
+	Timeout     time.Duration
 	// Found is called with each check's result as soon as it is known.
 	Found func(Check)
 }

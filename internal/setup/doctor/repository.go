@@ -143,7 +143,7 @@ func (d *doctor) checkMover(ctx context.Context, t target) {
 		d.skipAll(t.location, d.noPods, Image, Mover)
 		return
 	}
-	t.dataPath.Mover.StartTimeout.Duration = max(t.dataPath.Mover.StartTimeout.Duration, d.Patience)
+	t.dataPath.Mover.StartTimeout.Duration = max(t.dataPath.Mover.StartTimeout.Duration, d.Timeout)
 	id := strings.ToLower(rand.Text()[:10])
 	held := t.env.NewLease(repository.Run{Kind: "Doctor", Name: id, UID: id})
 	defer func() { _ = held.Release() }() // failing that, a later run removes it

@@ -71,7 +71,7 @@ func (d *doctor) checkController(ctx context.Context) {
 		found.ok("it answers")
 	case wait.Interrupted(err):
 		found.fail(fmt.Sprintf("Install or start external-snapshotter's snapshot controller, or back up with %s=false.", option.SnapshotVolumes),
-			"none answered within %s, so every snapshot would time out", d.Patience)
+			"none answered within %s, so every snapshot would time out", d.Timeout)
 	default:
 		found.skip(err.Error())
 	}
@@ -95,7 +95,7 @@ func (d *doctor) askController(ctx context.Context) (err error) {
 		defer cancel()
 		err = errors.Join(err, d.cluster.Delete(ctx, collection+"/"+name))
 	}()
-	return wait.PollUntilContextTimeout(ctx, pollInterval, d.Patience, true, func(context.Context) (bool, error) {
+	return wait.PollUntilContextTimeout(ctx, pollInterval, d.Timeout, true, func(context.Context) (bool, error) {
 		probe, err := d.cluster.Get(ctx, collection+"/"+name)
 		return err == nil && probe.Get("status").Exists(), err
 	})

@@ -18,9 +18,9 @@ const (
 	secretAnnotation = "snapshot.storage.kubernetes.io/deletion-secret-" //nolint:gosec // Only a key.
 )
 
-// clues are the facts about volumes that are collected from an archive's objects.
+// volumeFacts is what the objects of an archive say about volumes.
 // Their strings are copies, so that the objects can be freed.
-type clues struct {
+type volumeFacts struct {
 	budget *budget
 	claims map[objectKey]claim
 	// podClaims maps a pod's volumes to their claims.
@@ -54,8 +54,8 @@ type volumeSnapshot struct {
 	kept v1alpha1.KeptSnapshot
 }
 
-func newClues(budget *budget) *clues {
-	return &clues{
+func newVolumeFacts(budget *budget) *volumeFacts {
+	return &volumeFacts{
 		budget: budget, claims: map[objectKey]claim{}, podClaims: map[podVolume]string{}, optedIn: map[podVolume]bool{}, restic: map[podVolume]bool{},
 		snapshots: map[objectKey]volumeSnapshot{}, contents: map[string]v1alpha1.KeptSnapshot{},
 	}
@@ -64,7 +64,7 @@ func newClues(budget *budget) *clues {
 // cloneTruncated returns a shortened copy of text, which does not keep the object that it came from in memory.
 func cloneTruncated(text string) string { return strings.Clone(truncate(text)) }
 
-func (c *clues) take(e entry) error {
+func (c *volumeFacts) take(e entry) error {
 	cost := resultCost
 	keep := func(text string) string {
 		text = cloneTruncated(text)
@@ -126,7 +126,7 @@ func pickKeys(get func(key string) string, keys ...string) (marks map[string]str
 }
 
 // takePod records a pod's claims and volume annotations. costOf has already charged the budget for its volumes.
-func (c *clues) takePod(pod kube.Object) error {
+func (c *volumeFacts) takePod(pod kube.Object) error {
 	at := func(volume string) podVolume { return podVolume{pod.Namespace, pod.Name, cloneTruncated(volume)} }
 	for _, volume := range pod.Get("spec.volumes").ForEach {
 		name := volume.Get("name").Str
