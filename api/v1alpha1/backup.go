@@ -88,6 +88,11 @@ type VolumeCapture struct {
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:Pattern=`^(0|([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3})$`
 	CSISnapshotTimeout *metav1.Duration `json:"csiSnapshotTimeout,omitempty"`
+	// MaxPause is how long the containers that write to a volume may be paused, if nothing else gives it at one
+	// instant. Unset means 2s, and 0 never pauses.
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:Pattern=`^(0|([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3})$`
+	MaxPause *metav1.Duration `json:"maxPause,omitempty"`
 }
 
 // SnapshotClass is the VolumeSnapshotClass for the volumes of one CSI driver.

@@ -1,6 +1,10 @@
 package v1alpha1
 
-import "path"
+import (
+	"path"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
 
 // Outcome is what happened to one object or volume. In a dry run it is what would happen.
 type Outcome string
@@ -57,6 +61,7 @@ const (
 	ReasonModifierFailed Reason = "ModifierFailed"
 	ReasonVolumeFailed   Reason = "VolumeFailed"
 	ReasonIncomplete     Reason = "Incomplete"
+	ReasonTorn           Reason = "Torn"
 	ReasonUnavailable    Reason = "Unavailable"
 	ReasonHookFailed     Reason = "HookFailed"
 	ReasonUnsupported    Reason = "Unsupported"
@@ -134,7 +139,12 @@ type VolumeResult struct {
 	// SnapshotGroup is the label value of claims that shared a VolumeGroupSnapshot.
 	SnapshotGroup string `json:"snapshotGroup,omitempty"`
 	// Quiesced says that the data was captured after pre hooks that all succeeded, and before their post hooks.
-	Quiesced bool          `json:"quiesced,omitempty"`
+	Quiesced bool `json:"quiesced,omitempty"`
+	// Consistency says how near to one instant the data is, and Pause for how long at most its writers stood still.
+	Consistency Consistency      `json:"consistency,omitempty"`
+	Pause       *metav1.Duration `json:"pause,omitempty"`
+	// Database is one whose files were found in the volume.
+	Database Database      `json:"database,omitempty"`
 	Kept     *KeptSnapshot `json:"kept,omitempty"`
 	Block    bool          `json:"block,omitempty"`
 	// Snapshot is the ID of the kopia snapshot that holds the data. A failed volume has

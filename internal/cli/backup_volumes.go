@@ -22,6 +22,8 @@ func addVolumeFlags(flags *pflag.FlagSet, spec *v1alpha1.BackupSpec) {
 		f.Var(snapshotClasses(&spec.SnapshotClasses), "snapshot-class", "the VolumeSnapshotClass for a CSI driver; repeat it for more")
 		f.Var(flagvalue.Duration(func(d time.Duration) { spec.CSISnapshotTimeout = &metav1.Duration{Duration: d} }),
 			"csi-snapshot-timeout", "how long a driver may take to cut a snapshot; 10m if unset")
+		f.Var(flagvalue.Duration(func(d time.Duration) { spec.MaxPause = &metav1.Duration{Duration: d} }),
+			"max-pause", "how long a volume's writers may be paused, if nothing else gives it at one instant; 2s if unset, and 0 never pauses")
 		f.Var(flagvalue.Word("KEY", &spec.VolumeGroupSnapshotLabelKey), "volume-group-label-key",
 			"the label by which claims share a VolumeGroupSnapshot; "+csisnapshot.DefaultGroupLabel+" if unset")
 	})

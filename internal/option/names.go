@@ -46,6 +46,7 @@ const (
 	LocalStorageOnly                Name = "localStorageOnly"
 	LockMode                        Name = "lockMode"
 	MaxConcurrency                  Name = "maxConcurrency"
+	MaxPause                        Name = "maxPause"
 	MemoryBudget                    Name = "memoryBudget"
 	MoverLabels                     Name = "moverLabels"
 	MoverStartTimeout               Name = "moverStartTimeout"

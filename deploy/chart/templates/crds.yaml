@@ -355,6 +355,12 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-map-type: atomic
+              maxPause:
+                description: |-
+                  MaxPause is how long the containers that write to a volume may be paused, if nothing else gives it at one
+                  instant. Unset means 2s, and 0 never pauses.
+                pattern: ^(0|([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3})$
+                type: string
               metadata:
                 description: Metadata, in a Schedule's template, is given to each
                   Backup.
@@ -1033,6 +1039,12 @@ spec:
                     description: VerifySchedule, if empty, verifies weekly.
                     type: string
                 type: object
+              maxPause:
+                description: |-
+                  MaxPause is how long the containers that write to a volume may be paused, if nothing else gives it at one
+                  instant. Unset means 2s, and 0 never pauses.
+                pattern: ^(0|([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3})$
+                type: string
               mover:
                 description: Mover shapes the Jobs that move volume data.
                 properties:
@@ -2622,6 +2634,12 @@ spec:
                         type: object
                     type: object
                     x-kubernetes-map-type: atomic
+                  maxPause:
+                    description: |-
+                      MaxPause is how long the containers that write to a volume may be paused, if nothing else gives it at one
+                      instant. Unset means 2s, and 0 never pauses.
+                    pattern: ^(0|([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3})$
+                    type: string
                   metadata:
                     description: Metadata, in a Schedule's template, is given to each
                       Backup.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 )
@@ -111,7 +112,16 @@ func captureWords(volume v1alpha1.VolumeResult) (words []string) {
 	if volume.SnapshotGroup != "" {
 		words = append(words, "with group "+volume.SnapshotGroup)
 	}
-	if volume.Quiesced {
+	switch {
+	case volume.Consistency == v1alpha1.ConsistencyPaused && volume.Pause != nil:
+		words = append(words, "paused for "+volume.Pause.Round(time.Millisecond).String())
+	case volume.Consistency == v1alpha1.ConsistencyStill:
+		words = append(words, "still")
+	case volume.Consistency == v1alpha1.ConsistencyPerFile:
+		words = append(words, "changing, so each file is from its own moment")
+	case volume.Consistency == v1alpha1.ConsistencyDumped:
+		words = append(words, "changing, so its dump stands in")
+	case volume.Quiesced:
 		words = append(words, "quiesced")
 	}
 	return words

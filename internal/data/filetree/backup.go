@@ -24,9 +24,13 @@ type BackupOptions struct {
 	Progress Progress
 	// Exclude holds globs over paths from the root. What they match is left out.
 	Exclude []string
+	// CutAt is set if the source is a storage system's snapshot, which nothing writes to.
+	CutAt time.Time
 	// BeforeSave, if set, runs when all has been read. If it fails, no complete snapshot is saved.
 	BeforeSave func() error
 }
+
+func (o BackupOptions) live() bool { return o.CutAt.IsZero() }
 
 // backup is one pass over a source. A walker lists the tree in order, workers store what changed, and a
 // collector takes the results in the walker's order and builds the snapshot from them.
@@ -46,6 +50,11 @@ type backup struct {
 	visited *visited
 	// vanished says that a name went between its listing and its reading.
 	vanished atomic.Bool
+	// inMemory says that a file's times may not show a write to it.
+	inMemory bool
+	// torn is the path of a file that was rewritten while it was read.
+	torn      atomic.Pointer[string]
+	stillness Stillness
 }
 
 // Backup stores the directory or block device at path as a snapshot. Trouble with single files is
@@ -120,24 +129,32 @@ func backUpOnce(ctx context.Context, repo *repository.Repository, options Backup
 		return Result{}, err
 	}
 	result = Result{Snapshot: id, Block: from.block, Files: tree.index.Files, Bytes: tree.index.Bytes, MovedBytes: writer.UploadedBytes()}
-	result.Excluded = b.excluded.result()
+	result.Excluded, result.Stillness = b.excluded.result(), b.stillness
 	b.problems.fill(&result)
 	return result, nil
 }
 
-// takePasses reads a source, twice if files were moved in it, and returns the last pass with what that missed.
+// takePasses reads a source until it is still, or another pass would not help, and returns the last with what that missed.
 func takePasses(ctx context.Context, from source, newPass func() *backup) (*backup, *treeBuilder, error) {
-	for first := true; ; first = false {
+	if from.root == "" {
 		b := newPass()
 		tree := b.newTree(ctx)
-		if tree.index.Block = from.block; from.root == "" {
-			return b, tree, b.run(ctx, tree, from)
+		return b, tree, b.run(ctx, tree, from)
+	}
+	root, err := fsat.OpenRoot(from.root)
+	if err != nil {
+		return nil, nil, fmt.Errorf("back up %q: %w", from.root, err)
+	}
+	defer root.Release()
+	var earlier stamps
+	for pass := 1; ; pass++ {
+		b := newPass()
+		tree := b.newTree(ctx)
+		b.visited, b.inMemory = newVisited(), b.live() && root.InMemory()
+		if err := b.run(ctx, tree, from); err != nil || !b.live() {
+			return b, tree, err
 		}
-		b.visited, tree.index.Exclusions = &visited{dirs: map[uint64]*listedDir{}}, b.exclusions
-		if err := b.run(ctx, tree, from); err != nil {
-			return nil, nil, err
-		}
-		missed, err := b.readMissed(ctx, from.root, first)
+		missed, err := b.review(ctx, root, pass, earlier)
 		again := errors.Is(err, errPassAgain)
 		if !again && (err != nil || len(missed) == 0) {
 			return b, tree, err
@@ -151,12 +168,35 @@ func takePasses(ctx context.Context, from source, newPass func() *backup) (*back
 			tree, err = b.merge(ctx, checkpoint, missed)
 			return b, tree, err
 		}
+		earlier = stamps{unsure: b.visited.stamps.unsure}
 		b.meter.done.Store(0)
 	}
 }
 
+// review returns errPassAgain, or else judges the pass as the last and returns what it lacks.
+func (b *backup) review(ctx context.Context, root fsat.Dir, pass int, earlier stamps) (missed map[string]*item, err error) {
+	seen, err := b.look(ctx, root, earlier)
+	if err == nil && !seen.still() {
+		var again bool
+		if pass < maxPasses {
+			again, err = b.worthAnotherPass(ctx, root, seen)
+		}
+		if again {
+			return nil, errPassAgain
+		}
+		if err == nil {
+			missed, err = b.readMissed(ctx, root, pass == 1)
+		}
+	}
+	b.conclude(root, seen)
+	return missed, err
+}
+
 func (b *backup) newTree(ctx context.Context) *treeBuilder {
-	return &treeBuilder{writer: b.writer, newDir: func() *repository.Dir { return b.writer.NewDir(ctx) }}
+	return &treeBuilder{
+		writer: b.writer, newDir: func() *repository.Dir { return b.writer.NewDir(ctx) },
+		index: sidecar.Index{Block: b.block, Exclusions: b.exclusions},
+	}
 }
 
 // isBlockDevice tells a block device from a directory, and refuses anything else.

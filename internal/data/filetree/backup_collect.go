@@ -82,8 +82,11 @@ func (c *collector) add(ctx context.Context, it *item) error {
 	if it.gone {
 		return nil
 	}
-	if c.visited != nil && it.record.HardLink == "" && it.stat.Inode != 0 {
-		c.visited.entries = append(c.visited.entries, keyOf(it.record.Path, it.stat))
+	if c.visited != nil && c.live() {
+		c.visited.stamps.add(it)
+		if it.record.HardLink == "" && it.stat.Inode != 0 {
+			c.visited.entries = append(c.visited.entries, keyOf(it.record.Path, it.stat))
+		}
 	}
 	return c.tree.add(ctx, &it.record, it.object)
 }

@@ -33,7 +33,6 @@ func (b *backup) merge(ctx context.Context, checkpoint repository.SnapshotID, mi
 		return nil, err
 	}
 	m := &merger{backup: b, tree: b.newTree(ctx), newFirstLink: map[string]string{}, firstLinks: map[inodeID]*item{}}
-	m.tree.index.Exclusions = b.exclusions
 	m.missed = slices.SortedFunc(maps.Values(missed), func(a, b *item) int { return sidecar.Compare(a.record.Path, b.record.Path) })
 	err = pass.each(ctx, everything, func(r *sidecar.Record) error { return m.addRecord(ctx, r) })
 	for err == nil && len(m.missed) > 0 {

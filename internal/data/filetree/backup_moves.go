@@ -10,13 +10,14 @@ import (
 
 	"cofferdam.dev/cofferdam/internal/data/filetree/fsat"
 	"cofferdam.dev/cofferdam/internal/data/filetree/sidecar"
+	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
 
-// A walk misses what is moved from a directory that it has yet to reach into one that it has left. So each
-// pass is followed by rescans of the directories that changed since they were listed.
+// A walk misses what is moved from a directory that it has yet to reach into one that it has left. So the last
+// pass over a tree that is not still is followed by rescans of the directories that changed since they were listed.
 //
-// If something was moved during the first pass, a second one is taken, which gives an exact copy of a tree
-// that has come to rest. Otherwise, and after the second pass, the rescans read just what the pass lacks.
+// If something was moved during the first pass, another is taken. Otherwise, and after any
+// later pass, the rescans read just what the pass lacks.
 // A tree that never stops moving thus has each file at least once.
 const (
 	// A move can evade a rescan as it does a walk, so rescans are repeated while that is quick or useful.
@@ -26,7 +27,7 @@ const (
 
 var (
 	errKeptMoving = errors.New("kept moving while the volume was read, and is not in the backup")
-	errPassAgain  = errors.New("files were moved during the first pass")
+	errPassAgain  = errors.New("the tree changed during the pass")
 )
 
 // listedDir is a directory as a pass found it.
@@ -42,8 +43,13 @@ type listedDir struct {
 type visited struct {
 	// dirs belongs to the walker, and has each directory under both parts of its entryKey.
 	dirs map[uint64]*listedDir
-	// entries belongs to the collector.
+	// entries and stamps belong to the collector.
 	entries []entryKey
+	stamps  stamps
+}
+
+func newVisited() *visited {
+	return &visited{dirs: map[uint64]*listedDir{}, stamps: stamps{unsure: map[stamp]repository.ObjectID{}}}
 }
 
 // entryKey holds hashes, since there is one for each file.
@@ -79,12 +85,7 @@ type rescanRound struct {
 }
 
 // readMissed returns, by path, what a pass lacks. After the first pass it may return errPassAgain.
-func (b *backup) readMissed(ctx context.Context, path string, firstPass bool) (map[string]*item, error) {
-	root, err := fsat.OpenRoot(path)
-	if err != nil {
-		return nil, err
-	}
-	defer root.Release()
+func (b *backup) readMissed(ctx context.Context, root fsat.Dir, firstPass bool) (map[string]*item, error) {
 	slices.SortFunc(b.visited.entries, byInode)
 	for i := 1; firstPass && i < len(b.visited.entries); i++ {
 		if b.visited.entries[i].inode == b.visited.entries[i-1].inode {

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"cofferdam.dev/cofferdam/internal/data/filetree/fsat"
 	"cofferdam.dev/cofferdam/internal/data/filetree/sidecar"
@@ -37,14 +36,20 @@ const (
 // openParents passes over a parent that cannot be read: that costs time, but a damaged backup must
 // not prevent a good one.
 func (b *backup) openParents(ctx context.Context) *parents {
-	ctx, stop := context.WithCancel(ctx)
-	passOver := func(err error) {
-		if err != nil && ctx.Err() == nil {
-			b.problems.warn("", fmt.Errorf("files were read again because an earlier backup is unusable: %w", err))
-		}
-	}
 	snapshots, err := b.repo.Parents(ctx, b.Source)
-	passOver(err)
+	b.passOver(ctx, err)
+	return b.openSnapshots(ctx, snapshots)
+}
+
+func (b *backup) passOver(ctx context.Context, err error) {
+	if err != nil && ctx.Err() == nil {
+		b.problems.warn("", fmt.Errorf("files were read again because an earlier backup is unusable: %w", err))
+	}
+}
+
+func (b *backup) openSnapshots(ctx context.Context, snapshots []repository.Snapshot) *parents {
+	ctx, stop := context.WithCancel(ctx)
+	passOver := func(err error) { b.passOver(ctx, err) }
 	p := &parents{repo: b.repo, stop: stop}
 	for _, snapshot := range snapshots {
 		v, err := readVolume(ctx, b.repo, snapshot)
@@ -154,14 +159,4 @@ func (p *parents) reuse(ctx context.Context, it *item) bool {
 func unchanged(old *sidecar.Record, stat fsat.Stat) bool {
 	return old.ChangeTime == sidecar.Time(stat.ChangeTime) && old.ModTime == sidecar.Time(stat.ModTime) &&
 		old.Size == stat.Size && old.Inode == stat.Inode
-}
-
-// settled reports whether any write after readAt must give a file a new ctime. File systems take
-// their times from a coarse clock, and some keep only seconds, so two writes can share one ctime.
-func settled(changed fsat.Time, readAt time.Time) bool {
-	tick := 50 * time.Millisecond
-	if changed.Nsec == 0 {
-		tick += 2 * time.Second
-	}
-	return changed.Time().Add(tick).Before(readAt)
 }

@@ -21,7 +21,10 @@ const (
 	maxRereadBytes = 16 << 20
 )
 
-var errChanged = errors.New("changed while it was read, so its copy may be inconsistent")
+var (
+	errChanged = errors.New("changed while it was read, so its copy may be inconsistent")
+	errGrew    = errors.New("grew while it was read; the backup has its beginning")
+)
 
 // sourceError is trouble with one file in the volume, which does not stop a backup as trouble with
 // the repository does.
@@ -92,6 +95,9 @@ func (r *reader) storeFile(ctx context.Context, it *item) error {
 	defer f.Release()
 	for attempt := 1; ; attempt++ {
 		it.stat, it.record = stat, recordOf(it.record.Path, stat)
+		if r.live() {
+			f.AwaitWrites()
+		}
 		if err := r.storeContent(ctx, f, it); err != nil {
 			return err
 		}
@@ -102,7 +108,7 @@ func (r *reader) storeFile(ctx context.Context, it *item) error {
 		}
 		steady := stat.Size == it.stat.Size && stat.ModTime == it.stat.ModTime && stat.ChangeTime == it.stat.ChangeTime
 		if steady && it.record.Size == stat.Size {
-			if complete && settled(stat.ChangeTime, readAt) {
+			if complete && r.showsWrites(stat, readAt) {
 				it.record.ChangeTime, it.record.Inode = sidecar.Time(stat.ChangeTime), stat.Inode
 			}
 			return nil
@@ -116,12 +122,30 @@ func (r *reader) storeFile(ctx context.Context, it *item) error {
 			return nil
 		}
 		if last {
-			r.problems.warn(it.record.Path, errChanged)
-			return nil
+			return r.judgeChanged(ctx, f, it, stat)
 		}
 		r.meter.done.Add(-it.record.Size)
 		readAt = readAgainAt
 	}
+}
+
+// judgeChanged tells a file that only grew, as a log does, from one that was rewritten. It reads the stored part again.
+func (r *reader) judgeChanged(ctx context.Context, f sourceFile, it *item, now fsat.Stat) error {
+	if now.Size > it.stat.Size && it.record.Size == it.stat.Size {
+		first := it.object
+		it.record.Holes, it.record.MoreHoles = nil, false
+		r.meter.done.Add(-it.record.Size)
+		if err := r.storeContent(ctx, f, it); err != nil {
+			return err
+		}
+		if it.object == first {
+			r.problems.warn(it.record.Path, errGrew)
+			return nil
+		}
+	}
+	r.torn.CompareAndSwap(nil, new(it.record.Path))
+	r.problems.warn(it.record.Path, errChanged)
+	return nil
 }
 
 // storeContent stores the bytes that the file had when it was opened, or as many as are left.
@@ -148,7 +172,7 @@ func (r *reader) storeBytes(ctx context.Context, it *item, data []byte) (err err
 	return nil
 }
 
-func copyExtents(ctx context.Context, f sourceFile, size int64, out *sparseWriter) error {
+func copyExtents(ctx context.Context, f sparseFile, size int64, out *sparseWriter) error {
 	for out.offset < size {
 		start, end := f.NextData(out.offset, size)
 		if out.skip(start - out.offset); start == end {

@@ -34,9 +34,15 @@ type opener interface {
 // sourceFile is a file that is open for reading.
 type sourceFile interface {
 	fsat.Node
+	sparseFile
+	AwaitWrites()
+	Release()
+}
+
+// sparseFile is content that may have holes.
+type sparseFile interface {
 	io.ReaderAt
 	NextData(offset, size int64) (start, end int64)
-	Release()
 }
 
 type osOpener struct{}

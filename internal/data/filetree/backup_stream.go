@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/data/filetree/fsat"
 	"cofferdam.dev/cofferdam/internal/data/filetree/sidecar"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
@@ -42,7 +43,7 @@ func (w *sparseWriter) write(data []byte) error {
 }
 
 // copy stores f up to end, or to where it ends.
-func (w *sparseWriter) copy(ctx context.Context, f sourceFile, end int64) error {
+func (w *sparseWriter) copy(ctx context.Context, f io.ReaderAt, end int64) error {
 	if err := w.endHole(); err != nil {
 		return err
 	}
@@ -122,6 +123,9 @@ func (r *reader) storeDevice(ctx context.Context, path string, it *item) error {
 		return err
 	}
 	r.meter.total.Store(size)
+	if r.live() {
+		defer r.watchDevice(device)()
+	}
 	return r.stream(ctx, it, func(out *sparseWriter) error {
 		for out.offset < size && ctx.Err() == nil {
 			data := r.buffer()[:min(readSize, size-out.offset)]
@@ -136,6 +140,23 @@ func (r *reader) storeDevice(ctx context.Context, path string, it *item) error {
 		}
 		return ctx.Err()
 	})
+}
+
+// watchDevice returns a function that judges the device by whether it was written to meanwhile.
+func (b *backup) watchDevice(device fsat.File) (conclude func()) {
+	began := time.Now()
+	before, beforeErr := device.DeviceWrites()
+	return func() {
+		after, err := device.DeviceWrites()
+		switch err = cmp.Or(beforeErr, err); {
+		case err != nil:
+			b.problems.warn("", fmt.Errorf("cannot tell whether the device was written to while it was read: %w", err))
+		case before != after:
+			b.stillness = Stillness{Consistency: v1alpha1.ConsistencyTorn, Cause: "the block device was written to while it was read"}
+		default:
+			b.stillness = Stillness{Consistency: v1alpha1.ConsistencyStill, Since: began, Until: time.Now()}
+		}
+	}
 }
 
 var zeros [64 << 10]byte

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -75,7 +76,7 @@ func TestAChangingFileIsReadAgainOrReported(t *testing.T) {
 	var once sync.Once
 	result, err := f.backUpWith(BackupOptions{}, disturbance{afterRead: func(path string) {
 		if path == "always" {
-			f.source.text(path, f.source.read(path)+"1")
+			f.source.text(path, "1"+strconv.Itoa(len(f.source.read(path)))+f.source.read(path))
 		} else {
 			once.Do(func() { f.source.text(path, "22") })
 		}
@@ -95,7 +96,7 @@ func TestAFileThatVanishesIsReported(t *testing.T) {
 		s.text(path, path)
 	}
 	s.must(os.Link(s.at("link1"), s.at("link2")))
-	result, err := f.backUpWith(BackupOptions{}, disturbance{beforeOpen: func(path string) {
+	result, err := f.backUpWith(BackupOptions{CutAt: time.Now()}, disturbance{beforeOpen: func(path string) { // takes one pass
 		if path == "gone" || path == "link1" {
 			s.must(os.Remove(s.at(path)))
 		}

@@ -1,6 +1,7 @@
 package filetree
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -89,6 +90,8 @@ type walker struct {
 	listed *listedDir
 	// size is that of the files met so far.
 	size int64
+	// waited says that the walk has waited for the clock to move on.
+	waited bool
 }
 
 func (b *backup) walkDirectory(ctx context.Context, q queue, path string) error {
@@ -138,6 +141,7 @@ func (w *walker) directory(ctx context.Context, dir fsat.Dir, path string, depth
 	key := keyOf(path, stat)
 	above.subdirs, w.visited.dirs[key.inode], w.visited.dirs[key.path] = append(above.subdirs, w.listed), w.listed, w.listed
 	defer func() { w.listed = above }()
+	w.stillness.Database = cmp.Or(w.stillness.Database, databaseIn(names))
 	w.addXattrs(&it.record, dir)
 	w.queue.add(it)
 	for _, name := range names {
@@ -172,13 +176,22 @@ func (w *walker) entry(ctx context.Context, dir fsat.Dir, path string, depth int
 		if it.record.Type == sidecar.Regular {
 			w.size += it.stat.Size
 		}
-		if w.parents.reuse(ctx, it) {
+		if !w.inMemory && w.parents.reuse(ctx, it) {
 			w.meter.done.Add(it.record.Size)
 		} else {
+			w.awaitTick(it.stat)
 			it.store = storeEntry
 		}
 	}
 	w.queue.add(it)
+}
+
+// awaitTick waits, once, at a file that was written a moment ago. A tree that has just come to rest then needs no second pass.
+func (w *walker) awaitTick(stat fsat.Stat) {
+	if !w.waited && w.live() && !settled(stat.ChangeTime, time.Now()) {
+		w.waited = true
+		time.Sleep(tickOf(stat.ChangeTime))
+	}
 }
 
 func (w *walker) subdirectory(ctx context.Context, it *item, depth int) {
@@ -224,31 +237,17 @@ func (b *backup) measure(ctx context.Context, root fsat.Dir) {
 	case <-ctx.Done():
 		return
 	}
-	if total := b.sizeBelow(ctx, root, ".", "", 0, linkGroups{}); ctx.Err() == nil {
-		b.meter.total.Store(total)
-	}
-}
-
-func (b *backup) sizeBelow(ctx context.Context, parent fsat.Dir, name, path string, depth int, groups linkGroups) (total int64) {
-	dir, err := parent.OpenDir(name)
-	if err != nil {
-		return 0
-	}
-	defer dir.Release()
-	names, _ := dir.Names()
-	for _, name := range names {
-		stat, err := dir.At(name).Stat()
-		switch {
-		case ctx.Err() != nil || depth == sidecar.MaxDepth:
-			return total
-		case err != nil || b.exclusions.covers(dir, sidecar.Join(path, name)):
-		case stat.Format() == unix.S_IFDIR:
-			total += b.sizeBelow(ctx, dir, name, sidecar.Join(path, name), depth+1, groups)
-		case stat.Format() == unix.S_IFREG:
-			if _, first := groups.join(stat); first {
-				total += stat.Size
+	var total int64
+	links := linkGroups{}
+	err := b.exclusions.scan(ctx, root, func(s *scanned) error {
+		if s.stat.Format() == unix.S_IFREG {
+			if _, first := links.join(s.stat); first {
+				total += s.stat.Size
 			}
 		}
+		return nil
+	})
+	if err == nil {
+		b.meter.total.Store(total)
 	}
-	return total
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/test/testenv"
 )
 
@@ -210,7 +211,7 @@ func TestATreeThatNeverStopsMovingIsBackedUpWhole(t *testing.T) {
 				}})
 				require.NoError(t, err)
 				require.Zero(t, result.Lost, "%v", result.Problems)
-				require.LessOrEqual(t, passes, 2)
+				require.LessOrEqual(t, passes, maxPasses)
 				require.Less(t, moved, len(want), "the worker never stopped")
 				var names []string
 				for _, listed := range f.paths(result) {
@@ -225,7 +226,7 @@ func TestATreeThatNeverStopsMovingIsBackedUpWhole(t *testing.T) {
 	}
 }
 
-func TestNewFilesCostNoSecondPass(t *testing.T) { onBothFileSystems(t, addFilesDuringABackup) }
+func TestFilesThatKeepComingCostFewPasses(t *testing.T) { onBothFileSystems(t, addFilesDuringABackup) }
 
 func addFilesDuringABackup(t *testing.T, f *fixture) {
 	f.source.text("a/file", "data")
@@ -241,7 +242,8 @@ func addFilesDuringABackup(t *testing.T, f *fixture) {
 		}
 	}})
 	require.NoError(t, err)
-	require.Equal(t, 1, passes)
+	require.Equal(t, maxPasses, passes)
+	require.Equal(t, v1alpha1.ConsistencyPerFile, result.Stillness.Consistency)
 	require.True(t, slices.Contains(f.paths(result), "z/file"))
 }
 

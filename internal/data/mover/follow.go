@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"cofferdam.dev/cofferdam/internal/data/freezer"
 	"cofferdam.dev/cofferdam/internal/data/mover/agent"
 	"cofferdam.dev/cofferdam/internal/kube/podindex"
 	"cofferdam.dev/cofferdam/internal/option"
@@ -34,7 +35,7 @@ type follower struct {
 	order order
 	task  progress.Task
 
-	startRelay   func(executable string)
+	startStream  func(asked agent.Event)
 	lastLine     time.Time // zero until the first
 	finished     *agent.Event
 	progressMark progressMark
@@ -49,14 +50,16 @@ func (c *control) follow(ctx context.Context, o order, task progress.Task) (agen
 	defer cancel(nil)
 
 	// Neither a broken relay nor a dead node is sure to end the log's stream.
-	var relay sync.Once
-	f := &follower{Runner: r, pod: pod, order: o, task: task, startRelay: func(executable string) {
-		relay.Do(func() {
-			helpers.Go(func() {
-				err := r.relay(following, o.store.repo, pod, executable)
-				_ = sleep(following, statusLag)
-				cancel(err)
-			})
+	served := map[string]bool{}
+	f := &follower{Runner: r, pod: pod, order: o, task: task, startStream: func(asked agent.Event) {
+		if served[asked.Command] {
+			return
+		}
+		served[asked.Command] = true
+		helpers.Go(func() {
+			err := r.serve(following, o, pod, asked)
+			_ = sleep(following, statusLag)
+			cancel(err)
 		})
 	}}
 	helpers.Go(func() {
@@ -138,9 +141,9 @@ func (f *follower) read(ctx context.Context) error {
 func (f *follower) handle(event agent.Event) {
 	f.progressMark.note(event)
 	switch event.Type {
-	case agent.Started:
-		if f.order.relayed() {
-			f.startRelay(event.Executable)
+	case agent.Listening:
+		if event.Command == agent.CommandRelay && f.order.relayed() || event.Command == agent.CommandControl && f.order.cut != nil {
+			f.startStream(event)
 		}
 	case agent.Opened:
 		f.proven.Store(true)
@@ -164,7 +167,7 @@ func (f *follower) failure() error {
 	switch {
 	case failure == nil:
 		return nil
-	case errors.Is(failure, agent.ErrRelayEnded), errors.Is(failure, agent.ErrNotMounted):
+	case errors.Is(failure, agent.ErrRelayEnded), errors.Is(failure, agent.ErrNotMounted), errors.Is(failure, freezer.ErrRestarted):
 		return transientError{failure}
 	case errors.Is(failure, agent.ErrCannotOpen):
 		return fmt.Errorf("on node %s: %w", f.pod.Spec.NodeName, failure)

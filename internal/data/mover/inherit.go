@@ -113,8 +113,8 @@ func (r *Runner) addInherited(ctx context.Context, object metav1.Object, settle 
 // resume follows an inherited mover as closely as the process that made it did.
 func (c *control) resume(ctx context.Context, l *inheritedMover) (filetree.Result, error) {
 	w := l.work
-	// A relayed mover lost its repository with the process that served it.
-	if c.pod == nil || w.Subject == "" || (w.Relayed && !succeeded(c.pod)) {
+	// A relayed mover lost its repository with the process that served it, and a last round its snapshots.
+	if c.pod == nil || w.Subject == "" || w.Operation == agent.LastRound || (w.Relayed && !succeeded(c.pod)) {
 		return filetree.Result{}, c.abort(ctx, errNotWanted)
 	}
 	c.log().Info("adopting the mover of an interrupted run", "job", c.job.Name, "volume", w.Label)

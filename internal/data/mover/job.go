@@ -94,7 +94,7 @@ func (r *Runner) newSecret(ctx context.Context, job *batchv1.Job, o order) (*cor
 		if o.account != nil {
 			repo.Credentials = repository.Credentials{}
 		}
-		repo.ReadOnly = task.Operation != agent.Backup
+		repo.ReadOnly = task.Operation != agent.Backup && task.Operation != agent.LastRound
 		if r.cacheFor(o).IsZero() {
 			repo.Cache.Limit = nil
 		} else {

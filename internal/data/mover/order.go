@@ -23,6 +23,9 @@ type order struct {
 	account *corev1.ServiceAccount
 	// turn is the ID of the volume's Turn, if it has one.
 	turn string
+	// roundPlaces and cut are for a last round, whose place has only the node.
+	roundPlaces []place
+	cut         func(context.Context) error
 	// progressed, if set, is called each time that the mover reports progress.
 	progressed func()
 }
@@ -72,7 +75,7 @@ func (r *Runner) orderFor(ctx context.Context, v Volume, task agent.Task) (order
 func (o order) writes() bool { return o.task.Operation == agent.Restore }
 
 func (o order) movesData() bool {
-	return o.task.Operation != agent.Probe && o.task.Operation != agent.Look
+	return !slices.Contains([]agent.Operation{agent.Probe, agent.Look, agent.LastRound}, o.task.Operation)
 }
 
 func (o order) relayed() bool { return o.store != nil && o.store.relayed() }

@@ -11,7 +11,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"cofferdam.dev/cofferdam/internal/data/mover/agent"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/kube/podindex"
 )
@@ -31,8 +30,7 @@ type place struct {
 // needsPrivilege reports whether the mover must open a device that the kubelet did not give it.
 func (p place) needsPrivilege() bool { return p.block && p.claim == nil }
 
-func (p place) mountIn(spec *corev1.PodSpec, readOnly bool) {
-	mount := corev1.VolumeMount{Name: "volume", MountPath: agent.VolumePath, ReadOnly: readOnly}
+func (p place) mountAt(spec *corev1.PodSpec, mount corev1.VolumeMount) {
 	switch {
 	case p.claim != nil:
 		// The kubelet mounts it for writing if it can, since a snapshot's journal may need replaying.

@@ -43,8 +43,11 @@ func (r *Runner) moverPod(secret string, o order) corev1.PodSpec {
 	} else {
 		requireNode(&spec, o.place.node)
 	}
-	o.place.mountIn(&spec, !o.writes())
+	o.place.mountAt(&spec, corev1.VolumeMount{Name: "volume", MountPath: agent.VolumePath, ReadOnly: !o.writes()})
 	r.addCache(&spec, *r.cacheFor(o))
+	if o.task.Operation == agent.LastRound {
+		addPausing(&spec, o)
+	}
 	return spec
 }
 
@@ -125,7 +128,7 @@ func moverSecurity(o order) *corev1.SecurityContext {
 	switch o.task.Operation {
 	case agent.Look:
 		security.Capabilities.Add = []corev1.Capability{"DAC_OVERRIDE"}
-	case agent.Backup, agent.Compare, agent.Preview:
+	case agent.Backup, agent.LastRound, agent.Compare, agent.Preview:
 		security.Capabilities.Add = []corev1.Capability{"DAC_OVERRIDE", "FOWNER", "SYS_ADMIN"}
 	case agent.Restore:
 		security.Capabilities.Add = []corev1.Capability{"DAC_OVERRIDE", "FOWNER", "SYS_ADMIN", "CHOWN", "FSETID", "MKNOD", "SETFCAP"}

@@ -13,18 +13,17 @@ import (
 
 	"cofferdam.dev/cofferdam/internal/data/mover/agent"
 	"cofferdam.dev/cofferdam/internal/kube"
-	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
 
-// relay serves a directory repository to one mover over an exec stream. It returns when the
+// serve gives a mover a directory repository, or the snapshots that it asks for, over an exec stream. It returns when the
 // stream ends, with the error to report should the mover not report a result.
-func (r *Runner) relay(ctx context.Context, repo *repository.Repository, pod *corev1.Pod, executable string) error {
+func (r *Runner) serve(ctx context.Context, o order, pod *corev1.Pod, asked agent.Event) error {
 	cluster, err := kube.New(r.config.REST)
 	if err != nil {
 		return err
 	}
 	executor, err := cluster.Executor(pod.Namespace, pod.Name, corev1.PodExecOptions{
-		Container: moverContainer, Command: []string{executable, "mover", agent.CommandRelay}, Stdin: true, Stdout: true,
+		Container: moverContainer, Command: []string{asked.Executable, "mover", asked.Command}, Stdin: true, Stdout: true,
 	})
 	if err != nil {
 		return fmt.Errorf("relay the repository to the mover: %w", err)
@@ -32,7 +31,11 @@ func (r *Runner) relay(ctx context.Context, repo *repository.Repository, pod *co
 	ours, theirs := net.Pipe()
 	served := make(chan error, 1)
 	go func() {
-		served <- repo.ServeRelay(ctx, ours)
+		if asked.Command == agent.CommandControl {
+			served <- serveCuts(ctx, ours, o.cut)
+		} else {
+			served <- o.store.repo.ServeRelay(ctx, ours)
+		}
 		_ = ours.Close()
 	}()
 	// client-go would log the end of every stream as an error.
@@ -42,6 +45,8 @@ func (r *Runner) relay(ctx context.Context, repo *repository.Repository, pod *co
 	switch {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
+	case (apierrors.IsForbidden(err) || httpstream.IsUpgradeFailure(err)) && asked.Command == agent.CommandControl:
+		return fmt.Errorf("cannot exec into the mover: %w", err)
 	case apierrors.IsForbidden(err) || httpstream.IsUpgradeFailure(err):
 		return setupf("cannot exec into the mover, which a directory repository needs; use a bucket instead: %w", err)
 	case err != nil:

@@ -2,6 +2,7 @@ package mover
 
 import (
 	"cmp"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -29,6 +30,8 @@ type Volume struct {
 	// Source and Exclude are for a backup.
 	Source  repository.Source
 	Exclude []string
+	// CutAt is when the snapshot was cut that a temporary claim was made from.
+	CutAt time.Time
 	// Fresh refuses a copy that an earlier process of the run began.
 	Fresh bool
 	// Turn, if set, has the slot for the backup's mover.

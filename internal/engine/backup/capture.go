@@ -13,12 +13,12 @@ import (
 	"cofferdam.dev/cofferdam/internal/data/hook"
 	"cofferdam.dev/cofferdam/internal/data/mover"
 	"cofferdam.dev/cofferdam/internal/kube"
-	"cofferdam.dev/cofferdam/internal/objects/selection"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
 
 // captureGroup runs a group's pre hooks, cuts its snapshots and makes its live copies, runs its post
-// hooks and calls thawed, and only then copies the snapshots. The error is for a fault that ends the whole run.
+// hooks and calls thawed, and only then takes any last round and copies the snapshots.
+// The error is for a fault that ends the whole run.
 func (c *volumeCapture) captureGroup(ctx context.Context, g *group, thawed func()) error {
 	if len(g.hooks) == 0 {
 		thawed()
@@ -30,7 +30,8 @@ func (c *volumeCapture) captureGroup(ctx context.Context, g *group, thawed func(
 		}
 		defer c.snapshotted.Release(1)
 		for _, s := range plannedSnapshots {
-			snapshots = append(snapshots, &takenSnapshot{plannedSnapshot: s, Snapshot: c.taker.New(s.request)})
+			t, together := &takenSnapshot{plannedSnapshot: s, Snapshot: c.taker.New(s.request)}, s.volumes[0].consistencyGroup
+			snapshots, together.snapshots = append(snapshots, t), append(together.snapshots, t)
 		}
 	}
 	var hooks []v1alpha1.HookResult
@@ -38,21 +39,36 @@ func (c *volumeCapture) captureGroup(ctx context.Context, g *group, thawed func(
 	if len(g.hooks) > 0 {
 		hooks, err = c.betweenHooks(ctx, g, snapshots)
 	} else {
-		err = c.atOnce(ctx, g, snapshots)
+		// A last round cuts its own.
+		err = c.atOnce(ctx, g, slices.DeleteFunc(slices.Clone(snapshots), func(t *takenSnapshot) bool { return t.volumes[0].consistencyGroup.needsLastRound() }))
 	}
 	thawed()
 	if err == nil {
-		err = tryEach(snapshots, func(t *takenSnapshot) error { return c.store(ctx, g, t) })
+		err = tryEach(g.consistencyGroups, func(s *consistencyGroup) error { return c.complete(ctx, g, s) })
 	}
 	if err == nil && len(g.hooks) > 0 {
 		c.progressLog.add(g.volumes, hooks)
 	}
 	forEach(snapshots, func(t *takenSnapshot) {
-		if !t.detached {
+		if c.discardAll(ctx, t, t.superseded...); !t.detached {
 			c.discard(ctx, t)
 		}
 	})
 	return err
+}
+
+// complete brings a consistency group to one instant, if it can, and stores its snapshots.
+func (c *volumeCapture) complete(ctx context.Context, g *group, s *consistencyGroup) error {
+	if err := c.reachInstant(ctx, s); err != nil {
+		return err
+	}
+	if err := tryEach(s.snapshots, func(t *takenSnapshot) error { return c.store(ctx, t) }); err != nil {
+		return err
+	}
+	if s.judge(); len(g.hooks) == 0 {
+		c.progressLog.add(s.volumes, nil)
+	}
+	return nil
 }
 
 func (c *volumeCapture) betweenHooks(ctx context.Context, g *group, snapshots []*takenSnapshot) ([]v1alpha1.HookResult, error) {
@@ -111,17 +127,19 @@ func (c *volumeCapture) awaitTurn(ctx context.Context, g *group) (release func()
 }
 
 // markQuiesced passes over a volume that is in the group only because its pods share another.
+// A pre hook with no post hook may have flushed the application, but cannot have held it.
 func (c *volumeCapture) markQuiesced(g *group, outcome hook.Outcome) {
-	prepared := map[selection.Key]bool{}
-	for _, result := range outcome.Results {
-		if result.Stage == v1alpha1.HookStagePre && result.Outcome == v1alpha1.OutcomeRan {
-			prepared[selection.Key{Namespace: result.Namespace, Name: result.Pod}] = true
-		}
+	ran := func(stage v1alpha1.HookStage, pod *corev1.Pod) bool {
+		return slices.ContainsFunc(outcome.Results, func(r v1alpha1.HookResult) bool {
+			return r.Stage == stage && r.Pod == pod.Name && r.Namespace == pod.Namespace && (r.Outcome == v1alpha1.OutcomeRan || stage == v1alpha1.HookStagePost)
+		})
 	}
 	for _, v := range g.volumes {
-		hasData := v.captured() || v.result.Snapshot != ""
-		v.result.Quiesced = outcome.Quiesced && hasData &&
-			slices.ContainsFunc(v.users(c.pods), func(pod *corev1.Pod) bool { return prepared[selection.Key{Namespace: pod.Namespace, Name: pod.Name}] })
+		for _, pod := range v.users(c.pods) {
+			if outcome.Quiesced && v.hasData() && ran(v1alpha1.HookStagePre, pod) {
+				v.result.Quiesced, v.held = true, v.held || ran(v1alpha1.HookStagePost, pod)
+			}
+		}
 	}
 }
 
@@ -156,11 +174,7 @@ func (c *volumeCapture) copyLive(ctx context.Context, g *group, v *volume) error
 	}
 	defer release()
 	order.Turn = turn
-	if err := c.moveLive(ctx, v, order); err != nil {
-		return err
-	}
-	c.progressLog.add([]*volume{v}, nil)
-	return nil
+	return c.moveLive(ctx, v, order)
 }
 
 func (c *volumeCapture) moveLive(ctx context.Context, v *volume, order mover.Volume) error {
@@ -190,7 +204,7 @@ func (c *volumeCapture) move(ctx context.Context, v *volume, order mover.Volume)
 	if err := outcomes[0].Err; err != nil {
 		v.fail(v1alpha1.ReasonVolumeFailed, err.Error())
 	} else {
-		outcomes[0].Result.Fill(&v.result)
+		v.noteCopy(outcomes[0].Result)
 	}
 	return nil
 }

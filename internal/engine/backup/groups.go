@@ -25,7 +25,9 @@ const unranked = math.MaxInt
 type group struct {
 	// volumes are those to capture, in the order of their ranks.
 	volumes []*volume
-	hooks   []hook.Set
+	// consistencyGroups divide the volumes.
+	consistencyGroups []*consistencyGroup
+	hooks             []hook.Set
 	// hookedClaims lists the claims of the pods that have hooks.
 	hookedClaims []selection.Key
 	rank         int

@@ -10,6 +10,7 @@ import (
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/data/csisnapshot"
+	"cofferdam.dev/cofferdam/internal/data/filetree"
 	"cofferdam.dev/cofferdam/internal/data/hook"
 	"cofferdam.dev/cofferdam/internal/data/mover"
 	"cofferdam.dev/cofferdam/internal/data/mover/mark"
@@ -48,7 +49,13 @@ type volume struct {
 	plannedSnapshot *plannedSnapshot
 	rank            int
 	// exclude has the globs of the paths to leave out.
-	exclude []string
+	exclude          []string
+	consistencyGroup *consistencyGroup
+	// stillness is what its first live copy found, and plannedWarnings counts the warnings from before that.
+	stillness       filetree.Stillness
+	plannedWarnings int
+	// held says that it was captured between a pod's pre hooks and its post hooks.
+	held bool
 	// resumed says that result is that of an earlier attempt.
 	resumed bool
 }
@@ -148,6 +155,9 @@ func (c *objectCapture) planVolumes(ctx context.Context) (*plan, error) {
 		v.planExclusions(c.backup.Spec.ExcludedPaths)
 	}
 	p.groups = c.formGroups(p.volumes, pods)
+	for _, g := range p.groups {
+		c.formConsistencyGroups(g, p.pods)
+	}
 	c.report.Warnings = append(c.report.Warnings, idleHooks(c.backup.Spec.Hooks, p.hooks())...)
 	return p, nil
 }
@@ -236,6 +246,7 @@ func (p *plan) uses(method v1alpha1.VolumeMethod) bool {
 func (p *plan) results() []v1alpha1.VolumeResult {
 	var results []v1alpha1.VolumeResult
 	for _, v := range p.volumes {
+		failIfTorn(&v.result)
 		results = append(results, v.result)
 	}
 	return results

@@ -98,16 +98,14 @@ func (p *plan) resume(finished []archive.Finished) (hooks []v1alpha1.HookResult,
 	}
 	for _, g := range p.groups {
 		if len(g.hooks) == 0 {
-			for _, v := range g.live() {
-				reuse([]*volume{v}, false)
-			}
-			for _, s := range g.plannedSnapshots() {
+			for _, s := range g.consistencyGroups {
 				reuse(s.volumes, false)
 			}
 		} else if len(g.volumes) > 0 && reuse(g.volumes, true) {
 			g.hooks = nil
 		}
 		g.volumes = slices.DeleteFunc(g.volumes, func(v *volume) bool { return v.resumed })
+		g.consistencyGroups = slices.DeleteFunc(g.consistencyGroups, func(s *consistencyGroup) bool { return s.volumes[0].resumed })
 	}
 	return hooks, count
 }

@@ -18,8 +18,9 @@ type takenSnapshot struct {
 	*plannedSnapshot
 	*csisnapshot.Snapshot
 	cut, detached bool
-	// task lasts until the snapshot is ready.
-	task progress.Task
+	cutAt         time.Time
+	// superseded were cut earlier, but not at the instant of the pod's other volumes.
+	superseded []*csisnapshot.Snapshot
 }
 
 func (s *plannedSnapshot) name() string {
@@ -42,39 +43,45 @@ func failAll(ctx context.Context, err error, volumes ...*volume) error {
 	return nil
 }
 
+// take cuts the snapshot, anew if need be. An earlier one is discarded later, since the writers may be paused now.
+func (c *volumeCapture) take(ctx context.Context, t *takenSnapshot) error {
+	if !t.cutAt.IsZero() {
+		t.superseded, t.Snapshot = append(t.superseded, t.Snapshot), c.taker.New(t.request)
+	}
+	t.cutAt = time.Now()
+	err := t.Cut(ctx)
+	t.cut = err == nil
+	return err
+}
+
 func (c *volumeCapture) cut(ctx context.Context, t *takenSnapshot) error {
-	began := time.Now()
-	t.task = c.env.Reporter().Start("snapshot of "+t.name(), progress.Bytes)
-	if err := c.unlessOverwritten(ctx, t.volumes, t.Cut); err != nil {
-		t.task.Finish(err)
+	if err := c.unlessOverwritten(ctx, t.volumes, func(ctx context.Context) error { return c.take(ctx, t) }); err != nil {
+		t.cut = false
 		return c.failOrStartAgain(ctx, err, t.volumes...)
 	}
-	t.cut = true
-	c.journal.Info("cut a snapshot", "of", t.name(), "class", t.request.Class, "took", time.Since(began).Round(time.Millisecond))
+	c.journal.Info("cut a snapshot", "of", t.name(), "class", t.request.Class, "took", time.Since(t.cutAt).Round(time.Millisecond))
 	return nil
 }
 
 // store copies a snapshot that was cut to the repository, or prepares to keep it.
-func (c *volumeCapture) store(ctx context.Context, g *group, t *takenSnapshot) error {
+func (c *volumeCapture) store(ctx context.Context, t *takenSnapshot) error {
 	if !t.cut {
 		return nil
 	}
+	task := c.env.Reporter().Start("snapshot of "+t.name(), progress.Bytes)
 	kept, err := t.Ready(ctx)
-	t.task.Finish(err)
+	task.Finish(err)
 	if err != nil {
 		return failAll(ctx, err, t.volumes...)
 	}
 	if t.volumes[0].result.Method == v1alpha1.VolumeMethodKeptSnapshot {
 		return c.detach(ctx, t, kept)
 	}
-	err = tryEach(t.volumes, func(v *volume) error { return c.copySnapshot(ctx, v, t.Expose(slices.Index(t.volumes, v))) })
-	if err == nil && len(g.hooks) == 0 {
-		c.progressLog.add(t.volumes, nil)
-	}
-	return err
+	return tryEach(t.volumes, func(v *volume) error { return c.copySnapshot(ctx, v, t) })
 }
 
-func (c *volumeCapture) copySnapshot(ctx context.Context, v *volume, exposure *csisnapshot.Exposure) error {
+func (c *volumeCapture) copySnapshot(ctx context.Context, v *volume, t *takenSnapshot) error {
+	exposure := t.Expose(slices.Index(t.volumes, v))
 	defer func() {
 		if err := exposure.Remove(ctx); err != nil {
 			c.warnf("the copy of the snapshot of %s is left for the next backup to remove: %v", v.result, err)
@@ -95,14 +102,20 @@ func (c *volumeCapture) copySnapshot(ctx context.Context, v *volume, exposure *c
 	if err != nil {
 		return failAll(ctx, err, v)
 	}
-	if err := c.move(ctx, v, c.orderFor(v, mover.Volume{Claim: claim, Node: node, Fresh: true, Turn: turn})); err != nil || v.result.Snapshot == "" {
+	if err := c.move(ctx, v, c.orderFor(v, mover.Volume{Claim: claim, Node: node, CutAt: t.cutAt, Fresh: true, Turn: turn})); err != nil || v.result.Snapshot == "" {
 		return err
 	}
 	return failAll(ctx, exposure.Verify(ctx), v)
 }
 
 func (c *volumeCapture) discard(ctx context.Context, t *takenSnapshot) {
-	if err := t.Discard(ctx); err != nil {
-		c.warnf("the snapshot of %s is left for the next backup to remove: %v", t.name(), err)
+	c.discardAll(ctx, t, t.Snapshot)
+}
+
+func (c *volumeCapture) discardAll(ctx context.Context, of *takenSnapshot, snapshots ...*csisnapshot.Snapshot) {
+	for _, snapshot := range snapshots {
+		if err := snapshot.Discard(ctx); err != nil {
+			c.warnf("the snapshot of %s is left for the next backup to remove: %v", of.name(), err)
+		}
 	}
 }

@@ -44,6 +44,8 @@ type volumeCapture struct {
 	movers *mover.Runner
 	taker  *csisnapshot.Taker
 	homes  csisnapshot.Homes
+	// cannotPause is why a run that only keeps snapshots has no movers for its last rounds.
+	cannotPause error
 	// hookRunner waits until hooks can be run.
 	hookRunner  func() (*hook.Runner, error)
 	progressLog *progressLog
@@ -104,11 +106,17 @@ func (r *execution) captureVolumes(ctx context.Context, p *plan, catalog *kube.C
 
 func (c *volumeCapture) startMovers(ctx context.Context) (err error) {
 	copies := c.uses(v1alpha1.VolumeMethodSnapshotCopy)
-	if copies || c.uses(v1alpha1.VolumeMethodLiveCopy) {
+	needed := copies || c.uses(v1alpha1.VolumeMethodLiveCopy)
+	useful := slices.ContainsFunc(c.groups, func(g *group) bool {
+		return slices.ContainsFunc(g.consistencyGroups, (*consistencyGroup).needsLastRound)
+	})
+	if needed || useful {
 		env := c.env
 		env.Workloads = c.workloads
 		c.movers, err = env.StartMovers(ctx, c.lease, c.backup.Spec.DataPath, c.journal.Logger)
-	} else {
+	}
+	if !needed && (!useful || err != nil) {
+		c.cannotPause = err
 		c.movers, err = c.env.HoldLease(ctx, c.lease, c.journal.Logger)
 	}
 	if err != nil {

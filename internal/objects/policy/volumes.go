@@ -71,6 +71,9 @@ func ValidateCapture(capture v1alpha1.VolumeCapture) error {
 	if timeout := capture.CSISnapshotTimeout; timeout != nil && timeout.Duration < 0 {
 		return badinput.Errorf("%s is negative: %s", option.CSISnapshotTimeout, timeout.Duration)
 	}
+	if pause := capture.MaxPause; pause != nil && pause.Duration < 0 {
+		return badinput.Errorf("%s is negative: %s", option.MaxPause, pause.Duration)
+	}
 	if key := capture.VolumeGroupSnapshotLabelKey; key != "" && len(validation.IsQualifiedName(key)) > 0 {
 		return badinput.Errorf("%s: %q cannot be the key of a label", option.VolumeGroupLabelKey, key)
 	}

@@ -22,6 +22,7 @@ func FillBackup(b *v1alpha1.Backup, spec v1alpha1.BackupStorageLocationSpec) {
 	own.DefaultVolumesToFsBackup = cmp.Or(own.DefaultVolumesToFsBackup, given.DefaultVolumesToFsBackup)
 	own.VolumeGroupSnapshotLabelKey = cmp.Or(own.VolumeGroupSnapshotLabelKey, given.VolumeGroupSnapshotLabelKey)
 	own.CSISnapshotTimeout = cmp.Or(own.CSISnapshotTimeout, given.CSISnapshotTimeout)
+	own.MaxPause = cmp.Or(own.MaxPause, given.MaxPause)
 	for _, class := range given.SnapshotClasses {
 		sameDriver := func(other v1alpha1.SnapshotClass) bool { return strings.EqualFold(other.Driver, class.Driver) }
 		if !slices.ContainsFunc(own.SnapshotClasses, sameDriver) && b.Annotations[classAnnotation+strings.ToLower(class.Driver)] == "" {

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"cofferdam.dev/cofferdam/internal/data/filetree"
+	"cofferdam.dev/cofferdam/internal/data/freezer"
 	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
@@ -38,8 +39,14 @@ func Main(ctx context.Context, args []string) int {
 	switch command {
 	case CommandRun:
 		err = run(ctx, newReporter(os.Stdout))
-	case CommandRelay:
-		err = bridge(ctx, os.Stdin, os.Stdout)
+	case CommandGuard:
+		err = freezer.Guard(ctx, PauseDir)
+	case CommandCheck:
+		err = freezer.Check(PauseDir)
+	case CommandThaw:
+		err = freezer.End(PauseDir)
+	case CommandRelay, CommandControl:
+		err = bridge(ctx, command, os.Stdin, os.Stdout)
 	case CommandHold:
 		hold(ctx, filepath.Join(HeartbeatDir, HeartbeatFile), HolderExpiry)
 	default:
@@ -95,6 +102,17 @@ func (t Task) do(ctx context.Context, out *reporter) (Event, error) {
 		empty, err := isEmpty(VolumePath)
 		return Event{Empty: empty, Storage: t.describeStorage()}, err
 	}
+	if t.Operation == LastRound {
+		var err error
+		if t.freezer, err = freezer.Start(PauseDir); err != nil {
+			return Event{}, err
+		}
+		defer func() { _ = t.freezer.Close() }()
+		if t.Repository == nil { // it has only snapshots to see to
+			round, err := t.lastRound(ctx, nil, out)
+			return Event{Round: round}, err
+		}
+	}
 	if t.Repository == nil {
 		return Event{}, errors.New("the mover's task names no repository")
 	}
@@ -104,9 +122,13 @@ func (t Task) do(ctx context.Context, out *reporter) (Event, error) {
 	repo, err := t.open(ctx, out, cancel)
 	if err == nil {
 		out.send(Event{Type: Opened})
-		finished.Result, err = t.transfer(ctx, repo, func(done, total int64) {
-			out.progress(Event{Done: done, Total: total, Cache: repo.CacheUse()})
-		})
+		if t.Operation == LastRound {
+			finished.Round, err = t.lastRound(ctx, repo, out)
+		} else {
+			finished.Result, err = t.transfer(ctx, repo, func(done, total int64) {
+				out.progress(Event{Done: done, Total: total, Cache: repo.CacheUse()})
+			})
+		}
 		finished.Cache = repo.CacheUse()
 		err = errors.Join(err, repo.Close(ctx))
 	}
@@ -119,7 +141,7 @@ func (t Task) do(ctx context.Context, out *reporter) (Event, error) {
 func (t Task) open(ctx context.Context, out *reporter, relayEnded context.CancelCauseFunc) (*repository.Repository, error) {
 	config := *t.Repository
 	if t.Relayed {
-		relay, err := awaitRelay(ctx, out, relayEnded)
+		relay, err := awaitStream(ctx, CommandRelay, out, relayEnded)
 		if err != nil {
 			return nil, err
 		}
@@ -154,14 +176,14 @@ func (t Task) transfer(ctx context.Context, repo *repository.Repository, progres
 	if t.Operation == Probe {
 		return filetree.Result{}, nil
 	}
-	unchanged, err := t.checkVolume()
+	unchanged, err := t.checkVolume(VolumePath)
 	if err != nil {
 		return filetree.Result{}, err
 	}
 	switch t.Operation {
 	case Backup:
 		return filetree.Backup(ctx, repo, VolumePath, filetree.BackupOptions{
-			Source: t.Source, Run: t.Run, Exclude: t.Exclude, Progress: progress, BeforeSave: unchanged,
+			Source: t.Source, Run: t.Run, Exclude: t.Exclude, CutAt: t.CutAt, Progress: progress, BeforeSave: unchanged,
 		})
 	case Compare:
 		result, err := filetree.Compare(ctx, repo, t.Snapshot, VolumePath, progress)

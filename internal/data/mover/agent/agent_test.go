@@ -29,7 +29,7 @@ func TestOnlyARealMountPassesForTheVolume(t *testing.T) {
 		"/pods/" + uid + "/volumes/kubernetes.io~local-volume/pv":              false,
 	} {
 		table := "1 0 0:5 / / ro - overlay overlay ro\n2 1 8:1 " + root + " /volume ro - ext4 /dev/sda1 rw\n3 2 8:2 / /volume/below rw - xfs /dev/sda2 rw\n"
-		found, err := findVolume(table, uid)
+		found, err := findVolume(table, VolumePath, uid)
 		if mounted {
 			require.NoError(t, err, root)
 			require.Equal(t, mount{device: "8:1", source: "/dev/sda1", root: root}, found)
@@ -37,7 +37,7 @@ func TestOnlyARealMountPassesForTheVolume(t *testing.T) {
 			require.ErrorIs(t, err, ErrNotMounted, root)
 		}
 	}
-	_, err := findVolume("1 0 0:5 / / ro - overlay overlay ro\n", uid)
+	_, err := findVolume("1 0 0:5 / / ro - overlay overlay ro\n", VolumePath, uid)
 	require.ErrorIs(t, err, ErrNotMounted)
 }
 

@@ -8,21 +8,21 @@ import (
 	"strings"
 )
 
-// mount is what the kernel says is mounted at VolumePath.
+// mount is what the kernel says is mounted at a volume's path.
 type mount struct {
 	device, source string
 	// root is the mounted directory's path within its own filesystem.
 	root string
 }
 
-// checkVolume makes sure that VolumePath is the volume, and returns a check that it still is.
-func (t Task) checkVolume() (unchanged func() error, err error) {
-	before, err := t.identify()
+// checkVolume makes sure that path is the volume, and returns a check that it still is.
+func (t Task) checkVolume(path string) (unchanged func() error, err error) {
+	before, err := t.identify(path)
 	if err != nil {
 		return nil, err
 	}
 	return func() error {
-		after, err := t.identify()
+		after, err := t.identify(path)
 		if err == nil && after != before {
 			return fmt.Errorf("%w any more: it was moved or replaced while the mover ran", ErrNotMounted)
 		}
@@ -30,8 +30,8 @@ func (t Task) checkVolume() (unchanged func() error, err error) {
 	}, nil
 }
 
-func (t Task) identify() (mount, error) {
-	info, err := os.Stat(VolumePath)
+func (t Task) identify(path string) (mount, error) {
+	info, err := os.Stat(path)
 	if err != nil {
 		return mount{}, fmt.Errorf("%w: %w", ErrNotMounted, err)
 	}
@@ -46,15 +46,15 @@ func (t Task) identify() (mount, error) {
 	if err != nil {
 		return mount{}, fmt.Errorf("check the volume's mount: %w", err)
 	}
-	return findVolume(string(table), t.PodUID)
+	return findVolume(string(table), path, t.PodUID)
 }
 
 // findVolume reads a mount table in the form of /proc/self/mountinfo.
-func findVolume(table, podUID string) (mount, error) {
+func findVolume(table, path, podUID string) (mount, error) {
 	var found mount
 	for line := range strings.Lines(table) {
 		// The last match is the one on top.
-		if fields := strings.Fields(line); len(fields) > 4 && fields[4] == VolumePath {
+		if fields := strings.Fields(line); len(fields) > 4 && fields[4] == path {
 			found = mount{device: fields[2], root: fields[3]}
 			if end := slices.Index(fields, "-"); end > 0 && end+2 < len(fields) {
 				found.source = fields[end+2]

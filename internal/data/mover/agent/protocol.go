@@ -6,8 +6,10 @@ import (
 	"errors"
 	"strconv"
 	"strings"
+	"time"
 
 	"cofferdam.dev/cofferdam/internal/data/filetree"
+	"cofferdam.dev/cofferdam/internal/data/freezer"
 	"cofferdam.dev/cofferdam/internal/progress"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
@@ -17,6 +19,12 @@ const (
 	CommandRun   = "run"
 	CommandRelay = "relay"
 	CommandHold  = "hold"
+	// CommandControl joins an exec stream to the mover of a LastRound, as CommandRelay does for the repository.
+	CommandControl = "control"
+	// CommandGuard, CommandCheck and CommandThaw are the freezer's Guard, Check and End.
+	CommandGuard = "guard"
+	CommandCheck = "check"
+	CommandThaw  = "thaw"
 )
 
 // Paths inside the pod.
@@ -25,6 +33,9 @@ const (
 	TaskFile      = "task.json"
 	VolumePath    = "/volume"
 	CacheDir      = "/cache"
+	ScratchDir    = "/scratch"
+	CgroupDir     = "/cgroup"
+	PauseDir      = "/pause"
 	HeartbeatDir  = "/heartbeat"
 	HeartbeatFile = "time"
 )
@@ -40,6 +51,8 @@ const (
 	Compare Operation = "compare"
 	// Preview reads a volume, and says what a Restore with Overwrite would change.
 	Preview Operation = "preview"
+	// LastRound brings several volumes to one instant, and may pause their writers for that.
+	LastRound Operation = "last-round"
 	// Probe only opens the repository.
 	Probe Operation = "probe"
 	// Look only says whether the volume is empty and what its storage is, and gets no key.
@@ -64,6 +77,9 @@ type Task struct {
 	Run     repository.Run    `json:"run,omitzero"`
 	Source  repository.Source `json:"source,omitzero"`
 	Exclude []string          `json:"exclude,omitempty"`
+	// CutAt is set if the volume is a snapshot.
+	CutAt time.Time  `json:"cutAt,omitzero"`
+	Round *RoundTask `json:"round,omitempty"`
 
 	Snapshot repository.SnapshotID `json:"snapshot,omitempty"`
 	// Paths are bytes because JSON strings cannot hold every file name.
@@ -71,6 +87,8 @@ type Task struct {
 	Overwrite bool     `json:"overwrite,omitempty"`
 	// RequireBlank refuses a block device that holds anything but zeros, and a directory that holds anything but lost+found.
 	RequireBlank bool `json:"requireBlank,omitempty"`
+
+	freezer *freezer.Freezer
 }
 
 // EventType says which fields of an Event are set.
@@ -78,9 +96,11 @@ type EventType string
 
 // The types of events, in the order in which they come.
 const (
-	Started  EventType = "started"
-	Opened   EventType = "opened"
-	Progress EventType = "progress"
+	Started EventType = "started"
+	// Listening may come at any stage, and asks for a stream.
+	Listening EventType = "listening"
+	Opened    EventType = "opened"
+	Progress  EventType = "progress"
 	// Working comes every minute, at any stage, unless the mover is blocked.
 	Working  EventType = "working"
 	Finished EventType = "finished"
@@ -89,8 +109,9 @@ const (
 // Event is one line of a mover's log. Reading one twice does no harm.
 type Event struct {
 	Type EventType `json:"event"`
-	// Executable, on Started, is the program to run for CommandRelay.
+	// Command, on Listening, is CommandRelay or CommandControl, and Executable the program that has it.
 	Executable string `json:"executable,omitempty"`
+	Command    string `json:"command,omitempty"`
 	// Done and Total, on Progress, count bytes.
 	Done  int64 `json:"done,omitempty"`
 	Total int64 `json:"total,omitempty"`
@@ -98,8 +119,9 @@ type Event struct {
 	Pulse int64 `json:"pulse,omitempty"`
 	// Cache is set on Progress and Finished, if the mover has one.
 	Cache progress.CacheUse `json:"cache,omitzero"`
-	// Result, Empty, Storage and Failure are set on Finished.
+	// Result, Round, Empty, Storage and Failure are set on Finished.
 	Result  filetree.Result `json:"result,omitzero"`
+	Round   RoundResult     `json:"round,omitzero"`
 	Empty   bool            `json:"empty,omitempty"`
 	Storage Storage         `json:"storage,omitzero"`
 	Failure *Failure        `json:"failure,omitempty"`
@@ -123,6 +145,7 @@ var sentinels = map[string]error{
 	"NotMounted": ErrNotMounted,
 	"CannotOpen": ErrCannotOpen,
 	"RelayEnded": ErrRelayEnded,
+	"Restarted":  freezer.ErrRestarted,
 	"NotEmpty":   filetree.ErrNotEmpty,
 	"NoSuchPath": filetree.ErrNoSuchPath,
 	"Differs":    filetree.ErrDiffers,

@@ -11,20 +11,20 @@ import (
 )
 
 const (
-	// relaySocket is abstract, so it exists only in the pod's own network namespace.
-	relaySocket = "@cofferdam-relay"
+	// socketPrefix is abstract, so the sockets exist only in the pod's own network namespace.
+	socketPrefix = "@cofferdam-"
 	// relayTimeout ends a mover whose maker died before it connected.
 	relayTimeout = time.Minute
 	relayBuffer  = 256 << 10
 )
 
-// awaitRelay waits for CommandRelay to connect. It calls ended as soon as the stream does.
-func awaitRelay(ctx context.Context, out *reporter, ended context.CancelCauseFunc) (io.ReadWriteCloser, error) {
+// awaitStream waits for CommandRelay or CommandControl to connect. It calls ended as soon as the stream does.
+func awaitStream(ctx context.Context, command string, out *reporter, ended context.CancelCauseFunc) (io.ReadWriteCloser, error) {
 	executable, err := os.Executable()
 	if err != nil {
 		return nil, fmt.Errorf("find the mover's program: %w", err)
 	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "unix", relaySocket)
+	listener, err := new(net.ListenConfig).Listen(ctx, "unix", socketPrefix+command)
 	if err != nil {
 		return nil, fmt.Errorf("listen for the relay: %w", err)
 	}
@@ -32,7 +32,7 @@ func awaitRelay(ctx context.Context, out *reporter, ended context.CancelCauseFun
 	defer stop()
 	context.AfterFunc(waiting, func() { _ = listener.Close() })
 
-	out.send(Event{Type: Started, Executable: executable})
+	out.send(Event{Type: Listening, Executable: executable, Command: command})
 	conn, err := listener.Accept()
 	if err != nil {
 		return nil, fmt.Errorf("the command line did not connect within %s: %w", relayTimeout, err)
@@ -64,8 +64,8 @@ func (c *relayConn) note(err error) error {
 }
 
 // bridge joins an exec stream to the mover beside it, until either side ends.
-func bridge(ctx context.Context, in io.Reader, out io.Writer) error {
-	conn, err := new(net.Dialer).DialContext(ctx, "unix", relaySocket)
+func bridge(ctx context.Context, command string, in io.Reader, out io.Writer) error {
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", socketPrefix+command)
 	if err != nil {
 		return fmt.Errorf("reach the mover: %w", err)
 	}

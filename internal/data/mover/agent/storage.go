@@ -18,7 +18,7 @@ type Storage struct {
 }
 
 func (t Task) describeStorage() (storage Storage) {
-	mounted, err := t.identify()
+	mounted, err := t.identify(VolumePath)
 	if err != nil {
 		return Storage{}
 	}

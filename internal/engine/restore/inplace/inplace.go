@@ -120,6 +120,8 @@ func (r *Restorer) chooseInPlace(ctx context.Context) error {
 			v.SkipUncaptured()
 		case v.Live == nil:
 			return badinput.Errorf("%s needs claim %s, which the cluster lacks: restore it without %s, or choose others with %s", option.InPlace, v.Result, option.InPlace, option.Volume)
+		case v.Saved.Reason == v1alpha1.ReasonTorn && len(spec.Paths) == 0:
+			return badinput.Errorf("the backup's copy of %s is Torn, and must not replace the claim's data unchecked: restore it as a new claim, or choose files with %s", v.Saved, option.Path)
 		case v.Saved.Outcome == v1alpha1.OutcomeFailed && len(spec.Paths) == 0:
 			return badinput.Errorf("the backup lacks some files of %s (%s), and restoring all of it in place would delete them: choose files with %s", v.Saved, v.Saved.Message, option.Path)
 		default:

@@ -258,7 +258,13 @@ func (r *Restorer) finishVolume(ctx context.Context, v *Volume) {
 
 // noteGaps fails a volume that holds all that the backup has, if that was not everything.
 func (v *Volume) noteGaps() {
-	if v.Saved.Outcome == v1alpha1.OutcomeFailed {
+	const torn = "its files are Torn: they were changing, and are not from one instant"
+	switch v.Result.Consistency = v.Saved.Consistency; {
+	case v.Saved.Reason == v1alpha1.ReasonTorn && v.Saved.Outcome == v1alpha1.OutcomeFailed:
+		v.Set(v1alpha1.OutcomeFailed, v1alpha1.ReasonTorn, "it was filled, but "+torn+". Check the data; restoring again starts its workloads on it")
+	case v.Saved.Reason == v1alpha1.ReasonTorn: // the user has chosen some of them
+		v.Result.Warnings = append(v.Result.Warnings, torn)
+	case v.Saved.Outcome == v1alpha1.OutcomeFailed:
 		v.Set(v1alpha1.OutcomeFailed, v1alpha1.ReasonIncomplete,
 			fmt.Sprintf("it was filled, but the backup lacks some of its files (%s); restoring again starts its workloads on it", v.Saved.Message))
 	}

@@ -33,7 +33,7 @@ const refusalTimeout = 15 * time.Second
 
 // IsKept reports whether the claim's data is only in a snapshot of the storage system.
 func (v *Volume) IsKept() bool {
-	return v.Saved.Kept != nil && v.Saved.Snapshot == "" && v.Saved.Outcome != v1alpha1.OutcomeFailed
+	return v.Saved.Kept != nil && v.Saved.Snapshot == "" && (v.Saved.Outcome != v1alpha1.OutcomeFailed || v.Saved.Reason == v1alpha1.ReasonTorn)
 }
 
 // planClone checks that the snapshot's driver will be asked for the claim's disk.

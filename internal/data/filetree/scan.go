@@ -1,0 +1,89 @@
+package filetree
+
+import (
+	"cmp"
+	"context"
+	"hash/maphash"
+
+	"golang.org/x/sys/unix"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/data/filetree/fsat"
+	"cofferdam.dev/cofferdam/internal/data/filetree/sidecar"
+)
+
+// scanned is a name that a scan has met.
+type scanned struct {
+	// in holds name, and is open only during the visit. The root's name is ".".
+	in         fsat.Dir
+	name, path string
+	stat       fsat.Stat
+	// database is that whose directory this is, or lies in.
+	database v1alpha1.Database
+	// excluded names have no stat. err is why the name could not be examined, or the directory listed.
+	excluded bool
+	err      error
+}
+
+// scan visits a tree in the sidecar's order, and reads no file. It passes over the names that vanish.
+func (e exclusions) scan(ctx context.Context, root fsat.Dir, visit func(*scanned) error) error {
+	return e.scanName(ctx, &scanned{in: root, name: "."}, 0, visit)
+}
+
+func (e exclusions) scanName(ctx context.Context, s *scanned, depth int, visit func(*scanned) error) error {
+	if s.excluded = depth > 0 && e.covers(s.in, s.path); s.excluded {
+		return visit(s)
+	}
+	var dir fsat.Dir
+	var names []string
+	if s.stat, s.err = s.in.At(s.name).FreshStat(); s.err == nil && s.stat.Format() == unix.S_IFDIR {
+		if dir, s.err = s.in.OpenDir(s.name); s.err == nil {
+			defer dir.Release()
+			names, s.err = dir.Names()
+		}
+		if depth == sidecar.MaxDepth && len(names) > 0 {
+			names, s.err = nil, errTooDeep
+		}
+		s.database = cmp.Or(s.database, databaseIn(names))
+	}
+	if s.err != nil && vanished(s.err) {
+		return nil
+	}
+	if err := cmp.Or(ctx.Err(), visit(s)); err != nil || len(names) == 0 {
+		return err
+	}
+	child := new(scanned)
+	for _, name := range names {
+		*child = scanned{in: dir, name: name, path: sidecar.Join(s.path, name), database: s.database}
+		if err := e.scanName(ctx, child, depth+1, visit); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// stamp is a hash of a name and of what any change to its file alters. The sum of a tree's stamps stands for the tree.
+type stamp uint64
+
+func stampOf(path string, stat fsat.Stat) stamp {
+	type key struct {
+		path              string
+		size              int64
+		modified, changed fsat.Time
+	}
+	if format := stat.Format(); format != unix.S_IFREG && format != unix.S_IFDIR && format != unix.S_IFLNK {
+		return stamp(maphash.String(pathSeed, path)) // the use of a FIFO or a device moves its times
+	}
+	return stamp(maphash.Comparable(pathSeed, key{path, stat.Size, stat.ModTime, stat.ChangeTime}))
+}
+
+// sum returns the sum of a tree's stamps.
+func (e exclusions) sum(ctx context.Context, root fsat.Dir) (sum stamp, err error) {
+	err = e.scan(ctx, root, func(s *scanned) error {
+		if !s.excluded {
+			sum += stampOf(s.path, s.stat)
+		}
+		return nil
+	})
+	return sum, err
+}
