@@ -16,6 +16,9 @@ import (
 
 const discoveryTimeout = 15 * time.Second
 
+// CreationVersion is the version that a restore adds to a CRD for a moment. No Catalog has it.
+const CreationVersion = "cofferdam-restore"
+
 // Catalog is what a cluster serves at one moment.
 type Catalog struct {
 	// Resources can be both listed and created. They are in discovery's order of priority.
@@ -101,7 +104,9 @@ func newCatalog(groups []*metav1.APIGroup, lists []*metav1.APIResourceList) *Cat
 			return v == group.PreferredVersion
 		})
 		for _, version := range append([]metav1.GroupVersionForDiscovery{group.PreferredVersion}, others...) {
-			catalog.add(group.Name, version.Version, served[version.GroupVersion])
+			if version.Version != CreationVersion {
+				catalog.add(group.Name, version.Version, served[version.GroupVersion])
+			}
 		}
 	}
 	return catalog
