@@ -79,6 +79,8 @@ type RestoreSpec struct {
 
 	ResourceModifier *Document `json:"resourceModifier,omitempty"`
 	ResourcePolicy   *Document `json:"resourcePolicy,omitempty"`
+	// OperatorRules adds to what is known of operators: what to skip, whose status to keep, and what pauses them.
+	OperatorRules *Document `json:"operatorRules,omitempty"`
 
 	// InPlace overwrites the data of existing claims, and restores no objects.
 	InPlace *InPlace `json:"inPlace,omitempty"`

@@ -1070,6 +1070,11 @@ func (in *RestoreSpec) DeepCopyInto(out *RestoreSpec) {
 		*out = new(Document)
 		**out = **in
 	}
+	if in.OperatorRules != nil {
+		in, out := &in.OperatorRules, &out.OperatorRules
+		*out = new(Document)
+		**out = **in
+	}
 	if in.InPlace != nil {
 		in, out := &in.InPlace, &out.InPlace
 		*out = new(InPlace)

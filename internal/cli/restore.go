@@ -35,12 +35,12 @@ func (g restoreCommands) command() *cobra.Command {
 type restoreFlags struct {
 	*createFlags
 
-	restore             v1alpha1.Restore
-	policies, modifiers *documentFlags
-	status              v1alpha1.StatusSelection
-	scope               v1alpha1.InPlace
-	inPlace             bool
-	dryRun, details     bool
+	restore                        v1alpha1.Restore
+	policies, modifiers, operators *documentFlags
+	status                         v1alpha1.StatusSelection
+	scope                          v1alpha1.InPlace
+	inPlace                        bool
+	dryRun, details                bool
 }
 
 func (g restoreCommands) createCommand() *cobra.Command {
@@ -115,6 +115,7 @@ func (f *restoreFlags) add(cmd *cobra.Command) {
 	addSelectionFlags(flags, &spec.Selection)
 	f.policies = addPolicyFlags(flags)
 	f.modifiers = addDocumentFlags(flags, sectionChanges, "resource-modifier", "a file of patches to apply to objects")
+	f.operators = addDocumentFlags(flags, sectionChanges, "operator-rules", "a file of rules for operators: what to skip, and what pauses them")
 	inSection(flags, sectionChanges, func(s *pflag.FlagSet) {
 		s.Var(flagvalue.Mapping(&spec.NamespaceMapping, ":="), "namespace-mappings", "restore into other namespaces")
 		s.Var(flagvalue.Mapping(&spec.StorageClassMapping, ":="), "storage-class-mappings", "use other StorageClasses")
@@ -146,6 +147,9 @@ func (f *restoreFlags) complete() (err error) {
 		return err
 	}
 	if spec.ResourceModifier, err = f.modifiers.read(checkModifiers); err != nil {
+		return err
+	}
+	if spec.OperatorRules, err = f.operators.read(checkOperatorRules); err != nil {
 		return err
 	}
 	return restore.Validate(&f.restore)

@@ -8,6 +8,7 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
+	"cofferdam.dev/cofferdam/internal/data/operators"
 	"cofferdam.dev/cofferdam/internal/objects/modifier"
 	"cofferdam.dev/cofferdam/internal/objects/policy"
 	"cofferdam.dev/cofferdam/internal/userfile"
@@ -61,5 +62,10 @@ func checkRestorePolicy(text string) error {
 
 func checkModifiers(text string) error {
 	_, err := modifier.Parse(text)
+	return err
+}
+
+func checkOperatorRules(text string) error {
+	_, err := operators.Builtin().With(text)
 	return err
 }

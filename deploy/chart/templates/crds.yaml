@@ -1907,6 +1907,24 @@ spec:
                 additionalProperties:
                   type: string
                 type: object
+              operatorRules:
+                description: 'OperatorRules adds to what is known of operators: what
+                  to skip, whose status to keep, and what pauses them.'
+                properties:
+                  inline:
+                    description: Inline is the document's text.
+                    type: string
+                  kind:
+                    description: Kind is "configmap" when Name is set.
+                    type: string
+                  name:
+                    description: Name is a ConfigMap in Cofferdam's namespace that
+                      has exactly one key.
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: exactly one of the fields in [name inline] must be set
+                  rule: (has(self.name)?1:0)+(has(self.inline)?1:0) == 1
               orLabelSelectors:
                 items:
                   description: |-

@@ -1,4 +1,5 @@
-// Package quiesce stops whatever uses some claims, and starts it again.
+// Package quiesce stops whatever uses some claims, and starts it again. Meanwhile it holds back the
+// operators, autoscalers and GitOps tools that would start it too soon.
 //
 // What it takes to undo a stop is stored in the cluster with the stop itself, so a later
 // Plan and Start for the same claims mend a run that was killed.
@@ -23,6 +24,9 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"cofferdam.dev/cofferdam/internal/badinput"
+	"cofferdam.dev/cofferdam/internal/data/fence"
+	"cofferdam.dev/cofferdam/internal/data/operators"
+	"cofferdam.dev/cofferdam/internal/kube"
 )
 
 // ErrRestarted means that something started a workload that had been stopped.
@@ -40,11 +44,18 @@ var backoff = wait.Backoff{Duration: 20 * time.Millisecond, Factor: 1.5, Jitter:
 
 // Workloads is what uses some claims of one namespace. It is not safe for concurrent use.
 type Workloads struct {
+	cluster   *kube.Cluster
 	client    kubernetes.Interface
 	namespace string
 	claims    []string
 
 	planned *survey
+	// fence is nil if this user or this cluster cannot have one.
+	fence    *fence.Fence
+	managers []*manager
+	// operators has the owners of the pods and workloads, by UID.
+	operators map[types.UID]operatorState
+	warnings  []string
 	// stopped holds what Stop has stopped, by name.
 	stopped map[string]workload
 	// quiet is set while the claims should be unused.
@@ -54,9 +65,22 @@ type Workloads struct {
 
 // Plan finds what uses the claims, and changes nothing. It returns a usage error if any of
 // that cannot be stopped and started again safely.
-func Plan(ctx context.Context, client kubernetes.Interface, namespace string, claims []string) (*Workloads, error) {
-	w := &Workloads{client: client, namespace: namespace, claims: claims, stopped: map[string]workload{}, abandoned: map[string]bool{}}
-	var err error
+func Plan(ctx context.Context, cluster *kube.Cluster, rules *operators.Rules, namespace string, claims []string) (*Workloads, error) {
+	w := &Workloads{
+		cluster: cluster, client: cluster.Typed, namespace: namespace, claims: claims,
+		stopped: map[string]workload{}, abandoned: map[string]bool{}, operators: map[types.UID]operatorState{},
+	}
+	first, err := w.survey(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if w.fence, err = w.planFence(ctx, first); err != nil {
+		w.fence = nil // pauses may do, and a workload that is started again is noticed
+	}
+	if err := w.findManagers(ctx, rules, first); err != nil {
+		return nil, fmt.Errorf("find what manages the workloads in %s: %w", namespace, err)
+	}
+	// What can be done about an operator's pods is known only now.
 	if w.planned, err = w.survey(ctx); err != nil {
 		return nil, err
 	}
@@ -84,6 +108,17 @@ func (w *Workloads) Names() []string {
 	return names
 }
 
+// Paused returns each manager that is paused as kind/name, the outermost first.
+func (w *Workloads) Paused() (names []string) {
+	for _, m := range w.managers {
+		names = append(names, m.name())
+	}
+	return names
+}
+
+// Warnings names the managers that cannot be paused.
+func (w *Workloads) Warnings() []string { return w.warnings }
+
 // Pod returns a pod that uses the claim, or else one as its workload would make it, or nil.
 func (w *Workloads) Pod(claim string) *corev1.Pod { return w.planned.examples[claim] }
 
@@ -93,6 +128,9 @@ func (w *Workloads) Abandon(node string) { w.abandoned[node] = true }
 // Stop stops the workloads and waits until no pod uses the claims. Whatever it returns, the
 // caller must call Start.
 func (w *Workloads) Stop(ctx context.Context) error {
+	if err := w.holdBack(ctx); err != nil {
+		return err
+	}
 	fewest, deadline := -1, time.Time{}
 	for {
 		// Each pass looks afresh: a CronJob may have made a Job since the last.
@@ -147,7 +185,8 @@ func (w *Workloads) stopAll(ctx context.Context, now *survey) (changed bool, err
 }
 
 func (w *Workloads) restarted(name string) error {
-	return fmt.Errorf("%s in %s was stopped, but %w: pause the operator, autoscaler or GitOps tool that manages it, and restore again",
+	return fmt.Errorf("%s in %s was stopped, but %w: restore again as a user who may create ValidatingAdmissionPolicies, "+
+		"or with an operator rule that pauses what manages it",
 		name, w.namespace, ErrRestarted)
 }
 
@@ -173,6 +212,8 @@ func (w *Workloads) Start(ctx context.Context) error {
 	if w.quiet {
 		errs = append(errs, w.checkStillStopped(ctx))
 	}
+	// The fence would refuse the workloads' new pods.
+	errs = append(errs, persist(ctx, func() error { return fence.Lower(ctx, w.cluster, w.claimIDs()...) }))
 	for _, each := range w.planned.workloads {
 		if _, known := w.stopped[each.name()]; !known {
 			w.stopped[each.name()] = each
@@ -186,15 +227,19 @@ func (w *Workloads) Start(ctx context.Context) error {
 		starting.Go(func() { failures[i] = w.start(ctx, w.stopped[name]) })
 	}
 	starting.Wait()
+	errs = append(errs, w.resumeManagers(ctx))
 	w.quiet = false
 	clear(w.stopped)
 	return errors.Join(append(errs, failures...)...)
 }
 
+// persist takes any failure to be worth another try, since giving up leaves the application down.
+func persist(ctx context.Context, try func() error) error {
+	return retry.OnError(backoff, func(error) bool { return ctx.Err() == nil }, try)
+}
+
 func (w *Workloads) start(ctx context.Context, each workload) error {
-	// Any failure is worth another try, since giving up leaves the application down.
-	err := retry.OnError(backoff, func(error) bool { return ctx.Err() == nil }, func() error { return each.start(ctx) })
-	if err != nil {
+	if err := persist(ctx, func() error { return each.start(ctx) }); err != nil {
 		return fmt.Errorf("%s in %s is still stopped; run the restore again to start it: %w", each.name(), w.namespace, err)
 	}
 	return nil

@@ -13,7 +13,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"cofferdam.dev/cofferdam/internal/badinput"
+	"cofferdam.dev/cofferdam/internal/data/operators"
 	"cofferdam.dev/cofferdam/internal/data/quiesce"
+	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/kube/podindex"
 	"cofferdam.dev/cofferdam/test/testenv"
 )
@@ -28,13 +30,18 @@ type app struct {
 	*testenv.Cluster
 	t                      *testing.T
 	namespace, class, node string
+	kube                   *kube.Cluster
+	rules                  *operators.Rules
 }
 
 func newApp(t *testing.T) *app {
 	t.Parallel()
 	cluster := testenv.Shared(t)
 	a := &app{Cluster: cluster, t: t, node: cluster.Nodes(t)[0], class: cluster.StorageClass(t, storagev1.VolumeBindingWaitForFirstConsumer)}
-	a.namespace = cluster.Namespace(t)
+	var err error
+	a.kube, err = kube.New(cluster.REST)
+	require.NoError(t, err)
+	a.namespace, a.rules = cluster.Namespace(t), operators.Builtin()
 	claim := testenv.Claim(a.namespace, "data", a.class)
 	claim.Annotations = map[string]string{"volume.kubernetes.io/selected-node": a.node}
 	a.CreateClaim(t, claim)
@@ -87,7 +94,7 @@ func (a *app) awaitRunning(want int, claims ...string) {
 }
 
 func (a *app) plan(claims ...string) *quiesce.Workloads {
-	workloads, err := quiesce.Plan(a.t.Context(), a.Client, a.namespace, claims)
+	workloads, err := quiesce.Plan(a.t.Context(), a.kube, a.rules, a.namespace, claims)
 	require.NoError(a.t, err)
 	return workloads
 }
@@ -175,7 +182,7 @@ func TestRefusalsComeBeforeAnyChange(t *testing.T) {
 	)
 	a.awaitRunning(4, "data", "scratch-v")
 	before := a.specs()
-	_, err := quiesce.Plan(t.Context(), a.Client, a.namespace, []string{"data", "scratch-v"})
+	_, err := quiesce.Plan(t.Context(), a.kube, a.rules, a.namespace, []string{"data", "scratch-v"})
 	require.True(t, badinput.Is(err), err)
 	require.ErrorContains(t, err, "pod once runs once")
 	require.ErrorContains(t, err, "pod managed is run by Database orders")
@@ -188,7 +195,7 @@ func TestBarePodThatCouldNotBeMadeAgainIsRefused(t *testing.T) {
 	a.apply(`{apiVersion: v1, kind: Pod, metadata: {name: bare}, spec: {IDLE, DATA}}`)
 	a.Kubectl(t, "", "label", "namespace", a.namespace, "pod-security.kubernetes.io/enforce=restricted")
 	testenv.Eventually(t, func() error {
-		_, err := quiesce.Plan(t.Context(), a.Client, a.namespace, []string{"data"})
+		_, err := quiesce.Plan(t.Context(), a.kube, a.rules, a.namespace, []string{"data"})
 		if !badinput.Is(err) || !strings.Contains(err.Error(), "PodSecurity") {
 			return fmt.Errorf("not refused: %w", err)
 		}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"cofferdam.dev/cofferdam/internal/data/mover/mark"
+	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/kube/podindex"
 )
 
@@ -20,6 +21,10 @@ type survey struct {
 	workloads []workload
 	// pods use the claims now. Those in blocking keep their stopped StatefulSet from scaling down.
 	pods, blocking []*corev1.Pod
+	// operated are those of pods whose controller is a custom resource.
+	operated []*corev1.Pod
+	// subjects are the claims, pods and controllers whose managers matter.
+	subjects []subject
 	// examples has a pod for each claim that something uses.
 	examples map[string]*corev1.Pod
 	lagging  []string
@@ -28,6 +33,18 @@ type survey struct {
 	byUID map[types.UID]*controller
 	// concerned holds the controllers that have, or would make, a pod that uses the claims.
 	concerned map[*controller]bool
+}
+
+type subject struct {
+	kind string
+	meta metav1.Object
+}
+
+// object has only the metadata that links it to its managers.
+func (s subject) object() kube.Object {
+	return kube.ParseObject(string(kube.Fields{"metadata": metav1.ObjectMeta{
+		Namespace: s.meta.GetNamespace(), Name: s.meta.GetName(), UID: s.meta.GetUID(), Labels: s.meta.GetLabels(), OwnerReferences: s.meta.GetOwnerReferences(),
+	}}.JSON()))
 }
 
 func (w *Workloads) survey(ctx context.Context) (*survey, error) {
@@ -64,6 +81,7 @@ func (w *Workloads) look(ctx context.Context) (*survey, error) {
 	s.checkClaims(claims.Items, w.claims)
 	var bare []*barePod
 	for _, pod := range s.findPods(pods.Items, w.namespace, w.claims) {
+		s.subjects = append(s.subjects, subject{"Pod", pod})
 		if s.traceOwner(pod) {
 			bare = append(bare, &barePod{client: w.client, pod: pod, running: true, abandoned: w.abandoned})
 		}
@@ -78,6 +96,7 @@ func (w *Workloads) look(ctx context.Context) (*survey, error) {
 	for _, b := range bare {
 		s.workloads = append(s.workloads, b)
 	}
+	w.addOperatedPods(s)
 	return s, nil
 }
 
@@ -91,6 +110,7 @@ func (s *survey) checkClaims(all []corev1.PersistentVolumeClaim, wanted []string
 		if !slices.Contains(wanted, claim.Name) {
 			continue
 		}
+		s.subjects = append(s.subjects, subject{"PersistentVolumeClaim", claim})
 		if claim.DeletionTimestamp != nil {
 			s.refuse("claim %s is being deleted, and would go as soon as its pods stopped", claim.Name)
 		}
@@ -142,7 +162,7 @@ func (s *survey) traceOwner(pod *corev1.Pod) (bare bool) {
 	if owner == nil {
 		// A built-in owner that is not listed was made or deleted a moment ago; the next look tells.
 		if !slices.Contains([]string{"v1", "apps/v1", "batch/v1"}, reference.APIVersion) {
-			s.refuse("pod %s is run by %s %s, which Cofferdam cannot stop: stop it yourself first", pod.Name, reference.Kind, reference.Name)
+			s.operated = append(s.operated, pod)
 		}
 		return false
 	}
@@ -181,7 +201,7 @@ func (s *survey) addControllers(controllers []*controller, claims []string) {
 		if !s.concerned[c] {
 			continue
 		}
-		s.workloads = append(s.workloads, c)
+		s.workloads, s.subjects = append(s.workloads, c), append(s.subjects, subject{c.kind, c.meta})
 		if c.lagging {
 			s.lagging = append(s.lagging, c.name())
 		}

@@ -13,6 +13,7 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/data/mover/mark"
+	"cofferdam.dev/cofferdam/internal/data/operators"
 	"cofferdam.dev/cofferdam/internal/data/quiesce"
 	"cofferdam.dev/cofferdam/internal/engine/run"
 	"cofferdam.dev/cofferdam/internal/kube"
@@ -154,7 +155,9 @@ func TestWhatAKilledRestoreLeftStaysOutOfABackup(t *testing.T) {
 	testenv.Need(t, testenv.Controllers)
 	s := newSite(t, testenv.Shared(t))
 	s.create(stoppable)
-	workloads, err := quiesce.Plan(t.Context(), s.Client, s.namespace, []string{"data"})
+	cluster, err := kube.New(s.REST)
+	require.NoError(t, err)
+	workloads, err := quiesce.Plan(t.Context(), cluster, operators.Builtin(), s.namespace, []string{"data"})
 	require.NoError(t, err)
 	require.NoError(t, workloads.Stop(t.Context()))
 	// A claim that --replace-lost has deleted, and not yet made again.

@@ -1,6 +1,7 @@
 package restore_test
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log"
@@ -72,6 +73,8 @@ type side struct {
 	scene   *scene
 	plane   *testenv.ControlPlane
 	catalog *kube.Catalog
+	// home is Cofferdam's namespace, if it is not the usual one.
+	home string
 }
 
 func newScene(t *testing.T) *scene {
@@ -117,7 +120,7 @@ func (c *side) as(user string) *side {
 }
 
 func (c *side) env() run.Env {
-	return run.Env{Cluster: c.Cluster, Repo: c.scene.repo, Namespace: "cofferdam", ClusterName: "test"}
+	return run.Env{Cluster: c.Cluster, Repo: c.scene.repo, Namespace: cmp.Or(c.home, "cofferdam"), ClusterName: "test"}
 }
 
 func (c *side) resource(find func(*kube.Catalog) (kube.Resource, bool)) (resource kube.Resource) {

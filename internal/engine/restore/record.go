@@ -7,17 +7,20 @@ import (
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/data/csisnapshot"
+	"cofferdam.dev/cofferdam/internal/data/fence"
 	"cofferdam.dev/cofferdam/internal/data/mover"
 	"cofferdam.dev/cofferdam/internal/engine/restore/attempt"
+	"cofferdam.dev/cofferdam/internal/engine/restore/objects"
 	"cofferdam.dev/cofferdam/internal/engine/run"
 	"cofferdam.dev/cofferdam/internal/objects/archive"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
 
-// Abandon removes the movers, holders and snapshot objects of a restore that was killed, and will not be resumed.
+// Abandon removes the movers, holders, snapshot objects and fences of a restore that was killed, and will not be resumed.
 func Abandon(ctx context.Context, env run.Env, restore *v1alpha1.Restore) error {
 	run := attempt.RunOf(restore)
-	return errors.Join(mover.Abandon(ctx, env.Cluster.Typed, env.Namespace, run), csisnapshot.RemoveSources(ctx, env.Cluster, run))
+	return errors.Join(mover.Abandon(ctx, env.Cluster.Typed, env.Namespace, run), csisnapshot.RemoveSources(ctx, env.Cluster, run),
+		fence.Lower(ctx, env.Cluster, objects.FenceCover(run)))
 }
 
 // conclude builds the report and the status. cause is what ended the restore early, if anything did.

@@ -1,9 +1,6 @@
 package transform
 
-import (
-	"slices"
-	"strings"
-)
+import "strings"
 
 const (
 	// argoTrackingAnnotation is [NAMESPACE_]APPLICATION:GROUP/KIND:NAMESPACE/NAME.
@@ -29,22 +26,13 @@ func (o Options) mapArgoTracking(metadata node, moves bool) {
 	}
 }
 
-// mapApplication maps the namespaces in an Argo CD Application, and turns off its automated sync. Mapping the
-// destination is not enough: manifests that name their own namespace would still be synced to the original.
-func (o Options) mapApplication(application node, moves bool) []string {
+// stopApplication turns off the automated sync of an Argo CD Application that moves, or that has followed the mapping. Mapping
+// the destination is not enough: manifests that name their own namespace would still be synced to the original.
+func stopApplication(application node, moves, followed bool) []string {
 	spec, status := application.at("spec"), application.at("status")
-	affected := moves
-	for _, reference := range slices.Concat(
-		[]node{spec.at("destination"), status.at("sync", "comparedTo", "destination")},
-		status.list("resources"), status.at("operationState", "syncResult").list("resources"),
-	) {
-		affected = affected || o.maps(reference.text("namespace"))
-		reference.rewrite("namespace", o.Namespace)
-	}
-	if !affected {
+	if !moves && !followed {
 		return nil
 	}
-	application.remove("operation")
 	status.remove("operationState") // Argo CD would resume one that was running
 	if moves {
 		for _, policy := range []string{"", "/background", "/foreground"} {

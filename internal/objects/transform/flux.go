@@ -9,11 +9,9 @@ import (
 var fluxOwnerLabels = []string{"kustomize.toolkit.fluxcd.io/namespace", "helm.toolkit.fluxcd.io/namespace"}
 
 // mapKustomization maps a Flux Kustomization, and suspends it if it could still apply or prune the original's objects.
-func (o Options) mapKustomization(root node, moves bool) []string {
+func (o Options) mapKustomization(root node, moves, retargeted bool) []string {
 	spec := root.at("spec")
-	retargeted := o.maps(spec.text("targetNamespace"))
 	followed, shared := o.mapFluxInventory(root, moves)
-	o.mapFluxReferences(spec)
 	switch {
 	case !retargeted && (moves || followed):
 		return suspendFlux(spec, "it has no targetNamespace that the mapping moves, so its source still names the original")
@@ -29,11 +27,9 @@ func isFluxApplier(entry node) bool {
 	return strings.HasSuffix(entry.text("id"), ".fluxcd.io_Kustomization") || strings.HasSuffix(entry.text("id"), ".fluxcd.io_HelmRelease")
 }
 
-// mapHelmRelease maps a Flux HelmRelease, and suspends it if it moves to another namespace.
-// Flux would otherwise upgrade it at once, and take over whatever its chart names.
-func (o Options) mapHelmRelease(root node, moves bool) []string {
+// mapHelmRelease keeps the name of a Flux HelmRelease's release, which was installed in target, and maps its inventory.
+func (o Options) mapHelmRelease(root node, moves bool, target string) {
 	metadata, spec, status := root.at("metadata"), root.at("spec"), root.at("status")
-	target := spec.text("targetNamespace")
 	if o.maps(target) && spec.text("releaseName") == "" {
 		// Pin the release name. The default begins with the target namespace, so Flux would install a new release.
 		name := target + "-" + metadata.text("name")
@@ -43,16 +39,6 @@ func (o Options) mapHelmRelease(root node, moves bool) []string {
 		spec["releaseName"] = name
 	}
 	o.mapFluxInventory(root, moves)
-	o.mapFluxReferences(spec)
-	status.rewrite("storageNamespace", o.Namespace)
-	for _, snapshot := range status.list("history") {
-		snapshot.rewrite("namespace", o.Namespace)
-	}
-	if !moves {
-		return nil
-	}
-	status.remove("helmChart") // Flux deletes the HelmChart named here, which is the original's
-	return suspendFlux(spec, "its chart or values may name objects of the original")
 }
 
 // mapFluxInventory maps the list of objects that a Flux resource owns. followed says that some entries moved, and
@@ -73,15 +59,6 @@ func (o Options) mapFluxInventory(root node, moves bool) (followed, shared bool)
 		inventory["entries"] = kept
 	}
 	return followed, shared
-}
-
-func (o Options) mapFluxReferences(spec node) {
-	spec.rewrite("targetNamespace", o.Namespace)
-	spec.rewrite("storageNamespace", o.Namespace)
-	references := []node{spec.at("sourceRef"), spec.at("chartRef"), spec.at("chart", "spec", "sourceRef")}
-	for _, reference := range append(append(references, spec.list("dependsOn")...), spec.list("healthChecks")...) {
-		reference.rewrite("namespace", o.Namespace)
-	}
 }
 
 func suspendFlux(spec node, why string) []string {

@@ -1,11 +1,13 @@
 package transform
 
 import (
+	"cmp"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"cofferdam.dev/cofferdam/internal/data/operators"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/objects/helm"
 )
@@ -28,15 +30,17 @@ func (o Options) MapManagers(resource schema.GroupResource, obj *unstructured.Un
 	o.mapArgoTracking(metadata, moves)
 	metadata.removeEmpty("annotations", "labels")
 
+	target := root.at("spec").text("targetNamespace")
+	followed := cmp.Or(o.Operators, operators.Builtin()).MapNamespaces(resource, obj.Object, o.Namespace)
 	switch resource.String() {
 	case "kustomizations.kustomize.toolkit.fluxcd.io":
-		return o.mapKustomization(root, moves)
+		return o.mapKustomization(root, moves, o.maps(target))
 	case "helmreleases.helm.toolkit.fluxcd.io":
-		return o.mapHelmRelease(root, moves)
+		o.mapHelmRelease(root, moves, target)
 	case "applications.argoproj.io":
-		return o.mapApplication(root, moves)
+		return stopApplication(root, moves, followed)
 	case "applicationsets.argoproj.io":
-		return o.mapApplication(root.at("spec", "template"), moves)
+		return stopApplication(root.at("spec", "template"), moves, followed)
 	case kube.ConfigMaps.String():
 		if metadata.at("labels").text("cli-utils.sigs.k8s.io/inventory-id") != "" && root.at("data") != nil {
 			root["data"] = o.mapInventoryKeys(root.at("data"), moves)

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/data/operators"
 	"cofferdam.dev/cofferdam/internal/kube"
 )
 
@@ -30,28 +31,28 @@ var (
 )
 
 var neverRestored = map[string]Skip{
-	"nodes":                                          ClusterManaged,
-	"csinodes.storage.k8s.io":                        ClusterManaged,
-	"csistoragecapacities.storage.k8s.io":            ClusterManaged,
-	"volumeattachments.storage.k8s.io":               ClusterManaged,
-	"ipaddresses.networking.k8s.io":                  ClusterManaged,
-	"resourceslices.resource.k8s.io":                 ClusterManaged,
-	"storageversions.internal.apiserver.k8s.io":      ClusterManaged,
-	"ciliumendpoints.cilium.io":                      ClusterManaged,
-	"ciliumidentities.cilium.io":                     ClusterManaged,
-	"ciliumnodes.cilium.io":                          ClusterManaged,
-	"events":                                         transient,
-	"events.events.k8s.io":                           transient,
+	"nodes":                                     ClusterManaged,
+	"csinodes.storage.k8s.io":                   ClusterManaged,
+	"csistoragecapacities.storage.k8s.io":       ClusterManaged,
+	"volumeattachments.storage.k8s.io":          ClusterManaged,
+	"ipaddresses.networking.k8s.io":             ClusterManaged,
+	"resourceslices.resource.k8s.io":            ClusterManaged,
+	"storageversions.internal.apiserver.k8s.io": ClusterManaged,
+	"events":               transient,
+	"events.events.k8s.io": transient,
 	"certificatesigningrequests.certificates.k8s.io": transient,
 	"podcertificaterequests.certificates.k8s.io":     transient,
 	"leasecandidates.coordination.k8s.io":            transient,
 	"backups." + v1alpha1.Group:                      finished,
 	"restores." + v1alpha1.Group:                     finished,
-	"backups.velero.io":                              finished,
-	"restores.velero.io":                             finished,
-	"deletebackuprequests.velero.io":                 finished,
-	"backuprepositories.velero.io":                   Rebuilt,
-	"resticrepositories.velero.io":                   Rebuilt,
+}
+
+// OperatorSkips has the Skip for each word of an operator rule.
+var OperatorSkips = map[operators.Skip]Skip{
+	operators.SkipFinished:       {v1alpha1.ReasonFinished, "it is a request that its operator would carry out again"},
+	operators.SkipRebuilt:        Rebuilt,
+	operators.SkipTransient:      transient,
+	operators.SkipClusterManaged: ClusterManaged,
 }
 
 // SkipRule says whether an object, taken alone, should not be restored.

@@ -6,6 +6,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"cofferdam.dev/cofferdam/internal/data/operators"
 	"cofferdam.dev/cofferdam/internal/kube"
 )
 
@@ -15,6 +16,8 @@ type Options struct {
 	StorageClasses    map[string]string
 	Images            map[string]string
 	PreserveNodePorts bool
+	// Operators say where custom resources name namespaces. Nil means the built-in rules.
+	Operators *operators.Rules
 }
 
 var serverSetMetadata = []string{

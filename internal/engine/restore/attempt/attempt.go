@@ -13,6 +13,7 @@ import (
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/data/lease"
+	"cofferdam.dev/cofferdam/internal/data/operators"
 	"cofferdam.dev/cofferdam/internal/engine/run"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/objects/archive"
@@ -29,6 +30,8 @@ type Attempt struct {
 	Cluster *kube.Cluster
 	// Lease shows that the restore is alive, once something has acquired it.
 	Lease *lease.Lease
+	// Operators is what is known of particular operators.
+	Operators *operators.Rules
 	// Workers is the most requests in flight.
 	Workers int
 	// Saved is what the backup did with each claim's data, by namespace/claim.

@@ -57,7 +57,7 @@ func (r *Restorer) Apply(ctx context.Context) error {
 			claims = append(claims, v.Result.Claim)
 		}
 		var err error
-		if workloads[namespace], err = quiesce.Plan(ctx, r.Cluster.Typed, namespace, claims); err != nil {
+		if workloads[namespace], err = r.PlanWorkloads(ctx, namespace, claims); err != nil {
 			return err
 		}
 	}
@@ -186,11 +186,22 @@ func (r *Restorer) overwrite(ctx context.Context, chosen []*volumes.Volume, byNa
 		r.markOverwriting(ctx, slices.DeleteFunc(slices.Clone(chosen), r.staysHalfWritten), nil)
 	}
 	for _, v := range chosen {
-		if stopped := workloads.Names(); v.Result.Outcome == v1alpha1.OutcomeFilled && len(stopped) > 0 {
-			v.Result.Message = "stopped meanwhile: " + strings.Join(stopped, ", ")
+		if what := describeStops(workloads); v.Result.Outcome == v1alpha1.OutcomeFilled && what != "" {
+			v.Result.Message = what
 		}
 	}
 	return err
+}
+
+func describeStops(workloads *quiesce.Workloads) string {
+	var parts []string
+	if stopped := workloads.Names(); len(stopped) > 0 {
+		parts = append(parts, "stopped meanwhile: "+strings.Join(stopped, ", "))
+	}
+	if paused := workloads.Paused(); len(paused) > 0 {
+		parts = append(parts, "paused meanwhile: "+strings.Join(paused, ", "))
+	}
+	return strings.Join(parts, "; ")
 }
 
 // staysHalfWritten reports whether this restore broke off in a claim, or did not mend what an earlier one left.
@@ -214,13 +225,22 @@ func (r *Restorer) markOverwriting(ctx context.Context, chosen []*volumes.Volume
 	}
 }
 
+// PlanWorkloads finds what uses some claims, and what manages that.
+func (r *Restorer) PlanWorkloads(ctx context.Context, namespace string, claims []string) (*quiesce.Workloads, error) {
+	workloads, err := quiesce.Plan(ctx, r.Cluster, r.Operators, namespace, claims)
+	if err == nil {
+		r.Warnings = append(r.Warnings, workloads.Warnings()...)
+	}
+	return workloads, err
+}
+
 // StopWorkloads stops the users of some claims, and waits until their pods are gone.
 func (r *Restorer) StopWorkloads(ctx context.Context, workloads *quiesce.Workloads) error {
 	if r.DryRun {
 		return nil
 	}
 	names := strings.Join(workloads.Names(), ", ")
-	r.Journal.Info("stopping workloads", "workloads", names)
+	r.Journal.Info("stopping workloads", "workloads", names, "paused", workloads.Paused())
 	if err := r.WaitFor(ctx, "stopping workloads", workloads.Stop); err != nil {
 		return fmt.Errorf("stop %s: %w", names, err)
 	}

@@ -40,7 +40,7 @@ func (r *Restorer) Apply(ctx context.Context) error {
 	for _, l := range lost {
 		claims = append(claims, l.Result.Claim)
 	}
-	workloads, err := quiesce.Plan(ctx, r.Cluster.Typed, lost[0].Result.Namespace, claims)
+	workloads, err := r.inPlace.PlanWorkloads(ctx, lost[0].Result.Namespace, claims)
 	if err != nil {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/data/operators"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/objects/selection"
 	"cofferdam.dev/cofferdam/internal/objects/transform"
@@ -81,15 +82,17 @@ func (r *Restorer) create(ctx context.Context, it *Item, d *Desired, obj *unstru
 		obj = obj.DeepCopy()
 		obj.SetOwnerReferences(references(owners))
 	}
-	body, err := json.Marshal(obj.Object)
-	if err != nil {
-		return err
-	}
 	manager := UnfinishedManager
-	if len(d.owners) == 0 && d.status == nil {
-		manager = soleManager(d.fields, obj.GetAPIVersion())
+	var live kube.Object
+	var err error
+	if r.hold != nil && isCustom(it) && (d.status != nil || d.treatment.Pause != nil) {
+		obj, live, err = r.createHeld(ctx, it, d, obj)
+	} else {
+		if len(d.owners) == 0 && d.status == nil {
+			manager = soleManager(d.fields, obj.GetAPIVersion())
+		}
+		live, err = r.send(ctx, it, obj, manager)
 	}
-	live, err := r.Cluster.Create(ctx, it.Collection(), body, kube.WriteOptions{Manager: manager, DryRun: r.DryRun})
 	if err != nil {
 		return err
 	}
@@ -102,6 +105,14 @@ func (r *Restorer) create(ctx context.Context, it *Item, d *Desired, obj *unstru
 		return nil
 	}
 	return r.finish(ctx, it, d, live, manager)
+}
+
+func (r *Restorer) send(ctx context.Context, it *Item, obj *unstructured.Unstructured, manager string) (kube.Object, error) {
+	body, err := json.Marshal(obj.Object)
+	if err != nil {
+		return kube.Object{}, err
+	}
+	return r.Cluster.Create(ctx, it.Collection(), body, kube.WriteOptions{Manager: manager, DryRun: r.DryRun})
 }
 
 // finish restores the status, final form, owners and field managers of an object that we wrote as
@@ -120,6 +131,9 @@ func (r *Restorer) finish(ctx context.Context, it *Item, d *Desired, live kube.O
 		if live, err = r.Cluster.Patch(ctx, it.Path(), types.JSONPatchType, final, kube.WriteOptions{Manager: UnfinishedManager}); err != nil {
 			return fmt.Errorf("%w in an interim form, but its final form was refused: %w", errUnfinished, err)
 		}
+	}
+	if it.held = isCustom(it) && live.Annotation(operators.HeldAnnotation) != ""; it.held {
+		return nil // release does the rest
 	}
 	owners, linked := r.restoredOwners(d.owners)
 	if it.Unlinked = !linked; it.Unlinked {

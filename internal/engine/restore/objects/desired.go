@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"cofferdam.dev/cofferdam/internal/data/operators"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/objects/transform"
 )
@@ -27,26 +28,31 @@ type Desired struct {
 	inlineStatus bool
 	// statusModified says that a modifier has changed the status.
 	statusModified bool
+	treatment      operators.Treatment
 	owners         []metav1.OwnerReference
 	fields         []metav1.ManagedFieldsEntry
 	warnings       []string
 }
 
-// Prepare applies, in order, the built-in edits, the class and image mappings, the user's
+// Prepare applies, in order, the built-in edits, the operator rules, the class and image mappings, the user's
 // modifiers and the namespace mappings. Status and owners go through the last three.
 func (r *Restorer) Prepare(it *Item, saved kube.Object) (*Desired, error) {
 	k := it.Kind
-	obj, err := transform.Final(k.Name, saved).Unstructured()
+	final := transform.Final(k.Name, saved)
+	obj, err := final.Unstructured()
 	if err != nil {
 		return nil, fmt.Errorf("decode it: %w", err)
 	}
-	d := &Desired{Obj: obj, owners: obj.GetOwnerReferences()}
+	d := &Desired{Obj: obj, owners: obj.GetOwnerReferences(), treatment: r.Operators.For(k.Name, final)}
 	d.warnings = r.Edits.Neutralize(k.Name, obj)
+	r.treat(it, d)
 	r.Edits.MapContent(k.Name, obj)
 	if err := r.modify(k.Name, d); err != nil {
 		return nil, err
 	}
-	if len(r.Edits.Namespaces) > 0 && !r.Edits.Moves(k.Name, obj) {
+	if r.Edits.Moves(k.Name, obj) {
+		d.treatClone()
+	} else if len(r.Edits.Namespaces) > 0 {
 		d.original = obj.DeepCopy()
 		r.Edits.MapNamespaces(k.Name, d.original)
 	}
@@ -58,7 +64,7 @@ func (r *Restorer) Prepare(it *Item, saved kube.Object) (*Desired, error) {
 	it.Result.Namespace, it.Result.Name = obj.GetNamespace(), obj.GetName()
 	r.manifestEditor().editLastApplied(k.Name, obj)
 
-	withManagers, err := d.takeStatus(k, r.status.choose(k.Captured, saved))
+	withManagers, err := d.takeStatus(k, r.status.choose(it, d, saved))
 	if err == nil {
 		d.fields, err = savedFields(saved, withManagers)
 	}
@@ -83,6 +89,9 @@ func (r *Restorer) modify(resource schema.GroupResource, d *Desired) error {
 
 // neutralize strips a live object as prepare did the saved one, so that the two can be compared.
 func (r *Restorer) neutralize(it *Item, d *Desired, obj *unstructured.Unstructured) {
+	for _, patch := range d.treatment.Patches {
+		patch.Apply(obj.Object)
+	}
 	if !d.inlineStatus {
 		delete(obj.Object, "status")
 	}

@@ -29,8 +29,11 @@ type kind struct {
 	// version was captured and is served. It is empty while there is none such.
 	version string
 	// stored is the version that needs no call to the kind's conversion webhook, if it has one.
-	stored string
+	stored   string
+	creation creationVersion
 }
+
+func definitionKey(k *kind) selection.Key { return selection.Key{Name: k.Name.String()} }
 
 // Item is one selected object. It holds no body: bodies are read again when their turn
 // comes, so that memory does not follow the size of the backup.
@@ -52,6 +55,12 @@ type Item struct {
 	Unlinked bool
 	// interim says that this run has created it in an interim form, and it is still pending.
 	interim bool
+	// held says that it has been created in a form that its operator leaves alone, and is to be released.
+	held bool
+	// besideOriginal says that it is a clone of a custom resource that the target has too.
+	besideOriginal bool
+	// adopts lists the dependents that its operator links to it.
+	adopts []schema.GroupResource
 	// loss is what the server did not store as it was sent. It is nil for most.
 	loss *objdiff.Loss
 	// hooked is set on a pod or workload that has restore hooks.

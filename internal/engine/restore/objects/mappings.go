@@ -19,15 +19,8 @@ func (r *Restorer) addStandingMappings(ctx context.Context) error {
 	if r.Restore.Spec.InPlace != nil {
 		return nil
 	}
-	_, err := r.Cluster.Get(ctx, path.Join(kube.NamespacesPath, r.Env.Namespace, "configmaps", transform.MappingsConfigMap))
-	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) { // A tenant's restore needs no rights in our namespace.
-		return nil
-	}
-	var text string
-	if err == nil {
-		text, err = userfile.Load(ctx, r.Cluster.Typed, r.Env.Namespace, &v1alpha1.Document{Name: transform.MappingsConfigMap})
-	}
-	if err != nil {
+	text, err := r.standingDocument(ctx, transform.MappingsConfigMap)
+	if err != nil || text == "" {
 		return err
 	}
 	standing, err := transform.ParseMappings(text)
@@ -36,6 +29,18 @@ func (r *Restorer) addStandingMappings(ctx context.Context) error {
 	}
 	r.Edits.StorageClasses, r.Edits.Images = overlay(standing.StorageClasses, r.Edits.StorageClasses), overlay(standing.Images, r.Edits.Images)
 	return nil
+}
+
+// standingDocument returns the text of a ConfigMap in Cofferdam's namespace, or "" if there is none.
+func (r *Restorer) standingDocument(ctx context.Context, name string) (string, error) {
+	_, err := r.Cluster.Get(ctx, path.Join(kube.NamespacesPath, r.Env.Namespace, "configmaps", name))
+	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) { // A tenant's restore needs no rights in our namespace.
+		return "", nil
+	}
+	if err != nil {
+		return "", err
+	}
+	return userfile.Load(ctx, r.Cluster.Typed, r.Env.Namespace, &v1alpha1.Document{Name: name})
 }
 
 func overlay(below, above map[string]string) map[string]string {

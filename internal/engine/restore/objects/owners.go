@@ -52,9 +52,11 @@ func (r *Restorer) restoredOwners(saved []metav1.OwnerReference) (links []link, 
 }
 
 // linkOwners gives owner references to the objects that went in before their owners.
-func (r *Restorer) linkOwners(ctx context.Context) error {
+func (r *Restorer) linkOwners(ctx context.Context) error { return r.linkChosen(ctx, everything) }
+
+func (r *Restorer) linkChosen(ctx context.Context, chosen func(*Item) bool) error {
 	ready := r.Contents.Where(func(it *Item) bool {
-		return it.Unlinked && !slices.ContainsFunc(it.Owners, (*Item).Pending)
+		return it.Unlinked && chosen(it) && !slices.ContainsFunc(it.Owners, (*Item).Pending)
 	})
 	// Owners that failed are known now; the workers below change their own items' results.
 	failed := map[*Item]bool{}

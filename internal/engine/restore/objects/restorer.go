@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
@@ -42,6 +43,9 @@ type Restorer struct {
 	hooks     *restoreHooks
 	// refused are tried again while others make progress.
 	refused []*Item
+	// hold is set while custom resources are being restored.
+	hold       *hold
+	warningsMu sync.Mutex
 
 	task        progress.Task
 	done, total atomic.Int64
@@ -72,7 +76,7 @@ func (r *Restorer) Apply(ctx context.Context, restoreStorage func(context.Contex
 func (r *Restorer) AddResults(report *v1alpha1.Report) {
 	report.Hooks, report.Objects = r.hooks.results, slices.Grow(report.Objects, len(r.Contents.items))
 	for _, it := range r.Contents.items {
-		if it.Pending() || it.Unlinked {
+		if it.Pending() || it.Unlinked || it.held {
 			it.Fail(v1alpha1.ReasonIncomplete, "the restore ended before it was done")
 		}
 		report.Objects = append(report.Objects, it.Result)
@@ -85,14 +89,14 @@ func (r *Restorer) restoreStages(ctx context.Context, restoreStorage func(contex
 	}
 	for _, step := range []func(context.Context) error{
 		r.createBareNamespaces, stage(stageDefinitions), r.awaitDefinitions, r.avoidConversion,
-		stage(stageFoundations), stage(stageConfiguration), r.releases.supersede,
+		r.findOriginals, stage(stageFoundations), stage(stageContent), stage(stageAddresses), stage(stageConfiguration), r.releases.supersede,
 		stage(stageVolumes), restoreStorage,
 		func(ctx context.Context) error { return r.RestorePodsAndLimits(ctx, everything) },
 		r.guardAdmission, stage(StageWorkloads), r.retryWithWaits,
 		r.linkOwners,
 		stage(stageQuotas), stage(stageAdmission),
 		r.awaitAggregated, stage(stageAggregated), r.retryWithWaits,
-		r.giveUpOnRefused, r.linkOwners, r.hooks.run, r.reportLosses,
+		r.giveUpOnRefused, r.linkOwners, r.endEarlierHolds, r.hooks.run, r.reportLosses,
 	} {
 		if err := step(ctx); err != nil {
 			return err
@@ -106,10 +110,14 @@ func everything(*Item) bool { return true }
 // RestoreStage restores the chosen items of a stage that have not been tried yet.
 func (r *Restorer) RestoreStage(ctx context.Context, s stage, chosen func(*Item) bool) error {
 	items := r.Contents.Where(func(it *Item) bool { return it.Stage == s && it.Pending() && it.Refusal == nil && chosen(it) })
-	for _, wave := range waves(items) {
-		if len(wave) == 0 {
-			continue
-		}
+	if len(items) == 0 {
+		return nil
+	}
+	return r.holding(ctx, slices.Concat(items, r.refused), func(ctx context.Context) error { return r.restoreWaves(ctx, s, items) })
+}
+
+func (r *Restorer) restoreWaves(ctx context.Context, s stage, items []*Item) error {
+	for _, wave := range r.waves(items) {
 		r.Journal.Info("restoring", "stage", s, "objects", len(wave))
 		if err := r.tryEach(ctx, wave); err != nil {
 			return err
@@ -168,6 +176,16 @@ func (r *Restorer) Each(ctx context.Context, items []*Item, visit func(context.C
 		return err
 	}
 	return readErr
+}
+
+// inParallel is Each for work that needs no bodies.
+func (r *Restorer) inParallel(ctx context.Context, items []*Item, visit func(context.Context, *Item) error) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(r.Workers)
+	for _, it := range items {
+		group.Go(func() error { return visit(ctx, it) })
+	}
+	return group.Wait()
 }
 
 func (r *Restorer) read(ctx context.Context, k *kind, wanted map[selection.Key]*Item, found func(*Item, kube.Object)) error {

@@ -40,7 +40,7 @@ func (r *Restorer) retryWithWaits(ctx context.Context) error {
 		if err := kube.Sleep(ctx, attempt.PollInterval+time.Since(start)/10); err != nil {
 			return err
 		}
-		if err := r.retry(ctx); err != nil {
+		if err := r.holding(ctx, r.refused, r.retry); err != nil {
 			return err
 		}
 	}

@@ -101,6 +101,11 @@ func (s *scanner) add(k *kind, label string, obj kube.Object) {
 	if rule := transform.SkipRule(k.Name, obj); rule.Reason != "" {
 		it.Skip(rule)
 	}
+	treatment := s.edits.Operators.For(k.Name, obj)
+	if rule, skipped := transform.OperatorSkips[treatment.Skip]; skipped && it.Pending() {
+		it.Skip(rule)
+	}
+	it.adopts = treatment.Adopts
 	for _, owner := range obj.Meta("ownerReferences").Array() {
 		s.references = append(s.references, reference{it, types.UID(strings.Clone(owner.Get("uid").Str)), owner.Get("controller").Bool()})
 	}
@@ -169,6 +174,8 @@ func (s *scanner) leaveToControllers() {
 		}
 		_, byWorkload := kube.PodTemplatePath(ControllerKind(it))
 		switch {
+		case (it.Is(kube.Pods) || it.Is(kube.Jobs)) && it.controller != nil && it.controller.Kind.Captured.Custom() && !it.controller.Pending():
+			it.Set(v1alpha1.OutcomeSkipped, it.controller.Result.Reason, "it works for "+it.controller.Result.String()+", which is not restored")
 		case it.Is(kube.Pods) && byWorkload && !it.controller.Is(kube.Pods),
 			it.Is(kube.ReplicaSets) && s.withoutHistory[it.controller],
 			it.Is(kube.Endpoints) && s.selectorServices[it.Key]:

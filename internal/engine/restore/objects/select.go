@@ -30,7 +30,7 @@ func Select(ctx context.Context, a *attempt.Attempt) (r *Restorer, err error) {
 	if r.catalog, err = a.Cluster.Discover(ctx); err != nil {
 		return nil, err
 	}
-	for _, step := range []func(context.Context) error{r.addStandingMappings, r.selectContents, r.checkStorageClasses} {
+	for _, step := range []func(context.Context) error{r.addStandingMappings, r.loadOperatorRules, r.selectContents, r.checkStorageClasses} {
 		if err := step(ctx); err != nil {
 			return nil, err
 		}

@@ -1,6 +1,7 @@
 package objects
 
 import (
+	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -17,6 +18,10 @@ const (
 	stageDefinitions stage = iota
 	// Classes, accounts and roles: what configuration refers to.
 	stageFoundations
+	// Secrets and ConfigMaps come before all that could have a controller look for one, and make it anew.
+	stageContent
+	// Services with a port of their own, before the cluster can hand it to another.
+	stageAddresses
 	stageConfiguration
 	stageVolumes
 	StageClaims
@@ -39,12 +44,16 @@ var stages = map[schema.GroupResource]stage{
 	kube.IngressClasses: stageFoundations, kube.VolumeAttributesClasses: stageFoundations, kube.VolumeSnapshotClasses: stageFoundations,
 	kube.ServiceAccounts: stageFoundations, kube.Roles: stageFoundations, kube.ClusterRoles: stageFoundations,
 
+	kube.Secrets: stageContent, kube.ConfigMaps: stageContent,
+
 	kube.PersistentVolumes: stageVolumes,
 	kube.Claims:            StageClaims,
 	kube.Pods:              stagePods,
 	kube.LimitRanges:       stageLimits,
 
 	kube.ControllerRevisions: StageWorkloads,
+	// An Ingress sets controllers off as a custom resource does, and may own some, such as Certificates.
+	kube.Ingresses: StageWorkloads,
 
 	kube.ResourceQuotas: stageQuotas,
 	kube.APIServices:    stageAdmission,
@@ -61,21 +70,21 @@ func stageOf(k *kind, obj kube.Object, edits transform.Options) stage {
 	case isWorkload || k.Captured.Custom():
 		return StageWorkloads
 	case k.Name == kube.Services && edits.PinsAddress(obj):
-		return stageFoundations // before the cluster can hand its port to another
+		return stageAddresses
 	}
 	return stageConfiguration
 }
 
 // waves splits a stage so that dependents come before their owners: a controller that
-// found its dependents missing would make new ones.
-func waves(items []*Item) [][]*Item {
+// found its dependents missing would make new ones. Resources also follow those that the operator rules put first.
+func (r *Restorer) waves(items []*Item) [][]*Item {
 	height := make(map[*Item]int)
 	inStage := make(map[*Item]bool, len(items))
-	for _, it := range items {
-		inStage[it] = true
-	}
 	// Ownership can form cycles, so the climb is bounded.
 	const maxHeight = 32
+	for _, it := range items {
+		inStage[it], height[it] = true, min(r.Operators.Rank(it.Kind.Name), maxHeight)
+	}
 	var raise func(it *Item, to int)
 	raise = func(it *Item, to int) {
 		for _, owner := range it.Owners {
@@ -92,7 +101,7 @@ func waves(items []*Item) [][]*Item {
 	for _, it := range items {
 		split[height[it]] = append(split[height[it]], it)
 	}
-	return split
+	return slices.DeleteFunc(split, func(wave []*Item) bool { return len(wave) == 0 })
 }
 
 // apiServiceGroup returns the group that an APIService named VERSION.GROUP serves.
@@ -103,6 +112,6 @@ func apiServiceGroup(name string) string {
 
 func (s stage) String() string {
 	return [...]string{
-		"definitions", "foundations", "configuration", "volumes", "claims", "pods", "limits", "workloads", "quotas", "admission", "aggregated",
+		"definitions", "foundations", "content", "addresses", "configuration", "volumes", "claims", "pods", "limits", "workloads", "quotas", "admission", "aggregated",
 	}[s]
 }

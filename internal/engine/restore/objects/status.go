@@ -3,11 +3,13 @@ package objects
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/types"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/data/operators"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/objects/policy"
 	"cofferdam.dev/cofferdam/internal/objects/transform"
@@ -50,16 +52,23 @@ const (
 	statusRefused
 )
 
-func (c statusChoice) choose(resource kube.Resource, obj kube.Object) statusWish {
+func (c statusChoice) choose(it *Item, d *Desired, obj kube.Object) statusWish {
+	resource := it.Kind.Captured
 	switch annotation := strings.ToLower(strings.TrimSpace(obj.Annotation(statusAnnotation))); {
 	case annotation == "true":
 		return statusWanted
 	case annotation == "false", c.excluded != nil && c.excluded.Has(resource):
 		return statusRefused
-	case c.included != nil && c.included.Has(resource), c.included == nil && resource.Custom():
+	case c.included != nil && c.included.Has(resource), c.included == nil && d.treatment.Status == operators.StatusKeep:
 		return statusWanted
+	case c.included != nil || !resource.Custom() || d.treatment.Status == operators.StatusDrop:
+		return statusUnmentioned
+	case it.besideOriginal && len(obj.Get("status").Map()) > 0:
+		d.warnings = append(d.warnings, fmt.Sprintf("its status was left out, since its operator would take what the original uses for the clone's own; %s restores it",
+			option.StatusIncludeResources))
+		return statusUnmentioned
 	}
-	return statusUnmentioned
+	return statusWanted
 }
 
 // takeStatus moves the status that is to be restored out of the object, unless it is an ordinary
@@ -94,9 +103,13 @@ func (r *Restorer) putStatus(ctx context.Context, it *Item, status json.RawMessa
 	if err != nil {
 		return live, err
 	}
+	return live, it.compareStatus(status, live)
+}
+
+func (it *Item) compareStatus(status json.RawMessage, live kube.Object) error {
 	sent, err := kube.ParseObject(string(kube.Fields{"apiVersion": live.Get("apiVersion").Str, "kind": live.Get("kind").Str, "status": status}.JSON())).Unstructured()
-	if err == nil {
-		err = it.compare(sent, live)
+	if err != nil {
+		return err
 	}
-	return live, err
+	return it.compare(sent, live)
 }
