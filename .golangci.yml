@@ -2,7 +2,7 @@ version: "2"
 
 run:
   tests: true
-  build-tags: [velero]
+  build-tags: [velero, thirdparty]
 
 linters:
   default: none

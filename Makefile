@@ -10,7 +10,7 @@ LAB := hack/lab/lab
 IN_LAB := $(if $(LAB_KUBECONFIG),,$(LAB) run)
 LDFLAGS_GO := -s -w $(if $(VERSION),-X cofferdam.dev/cofferdam/internal/cli.version=$(VERSION))
 
-.PHONY: generate build install test test-velero soak lint demo bench bench-objects bench-volumes bench-localstorage bench-snapshots bench-podindex bench-operator clean
+.PHONY: generate build install test test-velero test-third-party soak lint demo bench bench-objects bench-volumes bench-localstorage bench-snapshots bench-podindex bench-operator clean
 # Benchmarks must not share the machine.
 .NOTPARALLEL:
 
@@ -37,6 +37,11 @@ test-velero: build
 	$(LAB) install
 	$(IN_LAB) go test -v -count=1 -vet=off -timeout=25m -tags velero ./test/velero -run RealVelero
 
+# It builds cert-manager, which takes minutes the first time.
+test-third-party:
+	$(LAB) install cluster certmanager
+	$(IN_LAB) go test -v -count=1 -vet=off -timeout=25m -tags thirdparty ./internal/engine/restore -run RealCertManager
+
 soak: build
 	$(LAB) install
 	$(IN_LAB) go test -v -count=1 -vet=off -timeout=3h ./test/faults -schedules 1000 -cluster-schedules 10 -stride 1 $(SOAK_FLAGS)
@@ -44,7 +49,7 @@ soak: build
 # golangci-lint's cache has the paths of whichever checkout filled it, and in another it would miss every nolint comment.
 lint:
 	$(LAB) install lint
-	go vet -tags velero $(PACKAGES)
+	go vet -tags velero,thirdparty $(PACKAGES)
 	GOLANGCI_LINT_CACHE="$(CURDIR)/bin/lint-cache" "$$LAB_BIN/golangci-lint" run $(PACKAGES)
 	hack/lint-scripts
 

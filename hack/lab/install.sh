@@ -81,6 +81,21 @@ install_csitools() {
 	link_tools "$dir"/{snapshot-controller,csi-snapshotter,snapshot-crds}
 }
 
+# cert-manager's controllers, webhook and CRDs, at the version in hack/certmanager/go.mod. The first build takes minutes.
+install_certmanager() {
+	local module=$HERE/../certmanager dir source
+	dir=$LAB_TOOLS/certmanager-$(cat "$module"/{go.mod,main.go} | cksum | cut -d' ' -f1)
+	if [[ ! -e $dir/.complete ]]; then (
+		say "building cert-manager"
+		mkdir -p "$dir/cert-manager-crds" && cd "$module"
+		go build -buildvcs=false -ldflags='-s -w' -o "$dir/cert-manager" .
+		source=$(go list -m -f '{{.Dir}}' github.com/cert-manager/cert-manager)
+		install -m 644 "$source"/deploy/crds/*.yaml "$dir/cert-manager-crds"
+		touch "$dir/.complete"
+	) fi
+	link_tools "$dir"/cert-manager{,-crds}
+}
+
 install_envtest() {
 	local dir
 	say "no micromamba and no kube-apiserver on PATH: using setup-envtest's, which comes with no controller manager"
@@ -165,6 +180,6 @@ cmd_install() {
 	export GOWORK=off CGO_ENABLED=0
 	mkdir -p "$LAB_TOOLS/bin"
 	for part; do
-		case $part in cluster | stores | csitools | apps | lint) "install_$part" ;; *) usage ;; esac
+		case $part in cluster | stores | csitools | apps | certmanager | lint) "install_$part" ;; *) usage ;; esac
 	done
 } >&2
