@@ -85,7 +85,7 @@ type RestoreResourceHooks struct {
 // +kubebuilder:validation:ExactlyOneOf=exec;init
 type RestoreHook struct {
 	Exec *RestoreExec `json:"exec,omitempty"`
-	// Init is Velero's init hook. It is reported, and not run.
+	// Init is Velero's init hook. Its initContainers run before those of the restored pod.
 	// +kubebuilder:pruning:PreserveUnknownFields
 	Init *runtime.RawExtension `json:"init,omitempty"`
 }

@@ -23,6 +23,8 @@ const (
 	OutcomeLeft Outcome = "Left"
 	// OutcomeFilled means that the volume holds the backup's data.
 	OutcomeFilled Outcome = "Filled"
+	// OutcomeLoaded means that a database has taken a dump.
+	OutcomeLoaded Outcome = "Loaded"
 	// OutcomeRan means that a hook ended with exit status 0.
 	OutcomeRan Outcome = "Ran"
 	// OutcomeSkipped means that the rule in Reason passed it over.
@@ -63,6 +65,7 @@ const (
 	ReasonIncomplete     Reason = "Incomplete"
 	ReasonTorn           Reason = "Torn"
 	ReasonUnavailable    Reason = "Unavailable"
+	ReasonDumpFailed     Reason = "DumpFailed"
 	ReasonHookFailed     Reason = "HookFailed"
 	ReasonUnsupported    Reason = "Unsupported"
 )
@@ -143,6 +146,8 @@ type VolumeResult struct {
 	// Consistency says how near to one instant the data is, and Pause for how long at most its writers stood still.
 	Consistency Consistency      `json:"consistency,omitempty"`
 	Pause       *metav1.Duration `json:"pause,omitempty"`
+	// DumpedPaths are the paths of a Dumped volume that a restore leaves out, since a dump has their data. The root is ".".
+	DumpedPaths []string `json:"dumpedPaths,omitempty"`
 	// Database is one whose files were found in the volume.
 	Database Database      `json:"database,omitempty"`
 	Kept     *KeptSnapshot `json:"kept,omitempty"`
@@ -181,6 +186,7 @@ func (v VolumeResult) String() string { return path.Join(v.Namespace, v.Claim, v
 type Report struct {
 	Objects  []ObjectResult `json:"objects,omitempty"`
 	Volumes  []VolumeResult `json:"volumes,omitempty"`
+	Dumps    []DumpResult   `json:"dumps,omitempty"`
 	Hooks    []HookResult   `json:"hooks,omitempty"`
 	Warnings []string       `json:"warnings,omitempty"`
 }

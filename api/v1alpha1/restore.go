@@ -74,6 +74,9 @@ type RestoreSpec struct {
 	RestorePVs *bool `json:"restorePVs,omitempty"`
 	// SkipVolumeData creates claims without filling them.
 	SkipVolumeData bool `json:"skipVolumeData,omitempty"`
+	// LoadDumps, when true, loads every dump into its database, even one that is running. Unset loads only
+	// those that stand in for a restored volume. False loads none, and restores the files as they were copied.
+	LoadDumps *bool `json:"loadDumps,omitempty"`
 	// ReattachVolumes binds claims to the disks that they had, instead of new ones.
 	ReattachVolumes bool `json:"reattachVolumes,omitempty"`
 

@@ -27,6 +27,7 @@ import (
 type outcomes struct {
 	Objects  []v1alpha1.ObjectResult `json:"objects"`
 	Volumes  []v1alpha1.VolumeResult `json:"volumes"`
+	Dumps    []v1alpha1.DumpResult   `json:"dumps"`
 	Hooks    []v1alpha1.HookResult   `json:"hooks"`
 	Warnings []string                `json:"warnings"`
 }
@@ -45,7 +46,7 @@ func listed(report *v1alpha1.Report) outcomes {
 	if report == nil {
 		report = &v1alpha1.Report{}
 	}
-	return outcomes{notNil(report.Objects), notNil(report.Volumes), notNil(report.Hooks), notNil(report.Warnings)}
+	return outcomes{notNil(report.Objects), notNil(report.Volumes), notNil(report.Dumps), notNil(report.Hooks), notNil(report.Warnings)}
 }
 
 func notNil[T any](list []T) []T {

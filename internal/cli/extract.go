@@ -36,19 +36,25 @@ func (a *app) addExtractionFlags(cmd *cobra.Command, verb string) *extraction {
 
 func (g backupCommands) extractCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "extract NAME --volume NS/CLAIM --to DIR",
-		Short: "Copy a volume's files to this machine",
+		Use:   "extract NAME (--volume NS/CLAIM --to DIR | --dump NS/POD --to FILE)",
+		Short: "Copy a volume's files, or a dump, to this machine",
 		Long: `Copy a volume's files to this machine, fetching only what they need. No cluster is involved.
 The directory, or with --path those paths in it, must be empty unless --overwrite is given.
 Only root gets files back with their owners.`,
 		Example: `  cofferdam backup extract shop --volume shop/data --to ./data
-  cofferdam backup extract shop --volume shop/data --path uploads/logo.png --to .`,
+  cofferdam backup extract shop --volume shop/data --path uploads/logo.png --to .
+  cofferdam backup extract shop --dump shop/db-0 --to - | less`,
 		Args: takes(1, 1),
 	}
 	e := g.addExtractionFlags(cmd, "Extracted")
 	cmd.Flags().Var(flagvalue.Word("NS/CLAIM", &e.volume), "volume", "the volume, if the backup has more than one")
-	cmd.Flags().Var(flagvalue.Path("DIR", &e.target), "to", "the directory to write to")
+	cmd.Flags().Var(flagvalue.Path("DIR", &e.target), "to", "the directory to write to; with --dump the file, or - for standard output")
+	var dump string
+	cmd.Flags().Var(flagvalue.Word("NS/POD", &dump), "dump", "write this pod's dump, instead of a volume's files")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if dump != "" {
+			return e.extractDump(cmd.Context(), args[0], dump)
+		}
 		if e.target == "" {
 			return badinput.Errorf("name a directory to write to with --to")
 		}

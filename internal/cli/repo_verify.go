@@ -93,9 +93,10 @@ type damagedBackup struct {
 	Losses []loss `json:"losses,omitempty"`
 }
 
-// loss is a file of a volume, or some objects, or else what Description says.
+// loss is a file of a volume, a dump, or some objects, or else what Description says.
 type loss struct {
 	Volume      string `json:"volume,omitempty"`
+	Dump        string `json:"dump,omitempty"`
 	Path        string `json:"path,omitempty"`
 	Resource    string `json:"resource,omitempty"`
 	Namespace   string `json:"namespace,omitempty"`
@@ -107,6 +108,9 @@ func explainDamage(d repository.DamagedBackup) damagedBackup {
 	for _, l := range d.Losses {
 		if l.Source.Kind == repository.SourceVolume || l.Source.Kind == repository.SourceFiles {
 			explained.Losses = append(explained.Losses, lossOfFile(l))
+		} else if l.Source.Kind == repository.SourceDump {
+			pod := path.Join(l.Source.Namespace, l.Source.Name)
+			explained.Losses = append(explained.Losses, loss{Dump: pod, Description: "the dump of " + pod})
 		} else {
 			explained.Losses = append(explained.Losses, lossOfObjects(l))
 		}

@@ -45,12 +45,38 @@ func (c *Cluster) Executor(namespace, pod string, options corev1.PodExecOptions)
 	})
 }
 
-// Exec runs a command in a pod, and returns nil only if the container runtime reported its success.
-//
-// It avoids version 5 of the WebSocket protocol, which the API server translates: that reports
-// success when its own connection to the node breaks. Version 4 reaches the runtime as it is.
+// Exec is ExecStreams for a command that has no input, and whose two outputs go to one writer.
 func (c *Cluster) Exec(ctx context.Context, namespace, pod, container string, command []string, output io.Writer) error {
-	config, target := c.execTarget(namespace, pod, corev1.PodExecOptions{Container: container, Command: command, Stdout: true, Stderr: true})
+	return c.ExecStreams(ctx, namespace, pod, container, command, Streams{Out: output, Err: output})
+}
+
+// ExecStreams runs a command in a pod. It returns nil only if the container runtime reported its success,
+// all of its input was sent, and all of its output was written.
+func (c *Cluster) ExecStreams(ctx context.Context, namespace, pod, container string, command []string, streams Streams) error {
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	in, out, errOut := &checkedReader{from: streams.In, fail: fail}, &checkedWriter{to: streams.Out, fail: fail}, &checkedWriter{to: streams.Err, fail: fail}
+	defer out.detach()
+	defer errOut.detach()
+	options := remotecommand.StreamOptions{Stdout: out, Stderr: errOut}
+	if streams.In != nil {
+		options.Stdin = in
+	}
+	switch err := c.exec(ctx, namespace, pod, container, command, options); {
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case err == nil && streams.In != nil && !in.ended.Load():
+		return errInputUnread
+	default:
+		return err
+	}
+}
+
+// exec avoids version 5 of the WebSocket protocol, which the API server translates: that reports
+// success when its own connection to the node breaks. Version 4 reaches the runtime as it is,
+// but cannot close standard input, so a command with input needs SPDY.
+func (c *Cluster) exec(ctx context.Context, namespace, pod, container string, command []string, options remotecommand.StreamOptions) error {
+	config, target := c.execTarget(namespace, pod, corev1.PodExecOptions{Container: container, Command: command, Stdin: options.Stdin != nil, Stdout: true, Stderr: true})
 	transport, upgrader, err := spdy.RoundTripperFor(config)
 	if err != nil {
 		return err
@@ -64,11 +90,11 @@ func (c *Cluster) Exec(ctx context.Context, namespace, pod, container string, co
 	if err != nil {
 		return err
 	}
-	either, err := remotecommand.NewFallbackExecutor(primary, secondary, func(error) bool { return !strict.connected })
+	either, err := remotecommand.NewFallbackExecutor(primary, secondary, func(error) bool { return !strict.connected && options.Stdin == nil })
 	if err != nil {
 		return err
 	}
-	err = either.StreamWithContext(ctx, remotecommand.StreamOptions{Stdout: output, Stderr: output})
+	err = either.StreamWithContext(ctx, options)
 	if err != nil && (strings.HasPrefix(err.Error(), "error reading from error stream") || strings.HasPrefix(err.Error(), "error stream protocol error")) {
 		return fmt.Errorf("%w (%w)", ErrExecDisconnected, err)
 	}

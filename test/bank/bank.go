@@ -53,14 +53,21 @@ func (b Bank) Command(code string) []string {
 	return []string{"sh", "-ec", string(script) + code}
 }
 
-// Pod describes the database's pod, which has the label app=NAME. A second claim takes the log.
-func (b Bank) Pod(t testing.TB, namespace, name string, claims ...*corev1.PersistentVolumeClaim) *corev1.Pod {
+// LoadImage gives the nodes the image, and returns its name.
+func (b Bank) LoadImage(t testing.TB) string {
 	t.Helper()
 	testenv.Need(t, testenv.Part(b))
 	image := string(b) + ":lab"
 	testenv.LoadOnce(t, image, func(archive string) error {
 		return os.Symlink(filepath.Join(os.Getenv("LAB_TOOLS"), "images", string(b)+".tar"), archive)
 	})
+	return image
+}
+
+// Pod describes the database's pod, which has the label app=NAME. A second claim takes the log.
+func (b Bank) Pod(t testing.TB, namespace, name string, claims ...*corev1.PersistentVolumeClaim) *corev1.Pod {
+	t.Helper()
+	image := b.LoadImage(t)
 	pod := testenv.IdlePod(namespace, name, claims...)
 	pod.Labels, pod.Annotations = map[string]string{"app": name}, map[string]string{}
 	user := new(int64(999))

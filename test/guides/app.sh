@@ -41,3 +41,32 @@ YAML
 	kubectl -n "$namespace" exec "deployment/$name" -- sh -ec \
 		'cd /data; echo "order 1: two teapots" >orders.txt; mkdir uploads; head -c 2000000 /dev/urandom >uploads/logo.png'
 }
+
+# deploy_postgres NAMESPACE starts PostgreSQL in the pod db-0, with two tables.
+deploy_postgres() {
+	kubectl create namespace "$1"
+	kubectl -n "$1" apply -f - <<YAML
+apiVersion: apps/v1
+kind: StatefulSet
+metadata: {name: db}
+spec:
+  selector: {matchLabels: {app: db}}
+  template:
+    metadata: {labels: {app: db}}
+    spec:
+      terminationGracePeriodSeconds: 1
+      securityContext: {runAsUser: 999, runAsGroup: 999}
+      containers:
+      - name: postgres
+        image: postgres:lab
+        env: [{name: PGDATA, value: /data/db}]
+        command: [sh, -ec, "[ -e /data/db ] || initdb --no-sync -U postgres -A trust --wal-segsize=1; exec postgres"]
+        readinessProbe: {exec: {command: [pg_isready]}, periodSeconds: 1, timeoutSeconds: 10}
+        volumeMounts: [{name: data, mountPath: /data}]
+  volumeClaimTemplates:
+  - metadata: {name: data}
+    spec: {storageClassName: $STORAGE_CLASS, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}
+YAML
+	kubectl -n "$1" rollout status statefulset/db --timeout=5m
+	kubectl -n "$1" exec db-0 -- psql -U postgres -c "CREATE TABLE customers AS SELECT 'first' AS name; CREATE TABLE orders AS SELECT 'two teapots' AS item; CHECKPOINT"
+}

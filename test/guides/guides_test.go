@@ -20,6 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 	storagev1 "k8s.io/api/storage/v1"
 
+	"cofferdam.dev/cofferdam/test/bank"
 	"cofferdam.dev/cofferdam/test/testenv"
 )
 
@@ -73,6 +74,9 @@ func newReader(t *testing.T, guide string) *testenv.User {
 	u.Export("COFFERDAM_PASSWORD="+testenv.Name("key"), "COFFERDAM_NAMESPACE="+c.NamespaceName(t), "CHECKOUT="+checkout,
 		"STORAGE_CLASS="+c.StorageClass(t, storagev1.VolumeBindingWaitForFirstConsumer),
 		"PATH="+strings.Join([]string{filepath.Dir(u.Binary), filepath.Dir(testenv.Tool(t, "kubectl")), os.Getenv("PATH")}, ":"))
+	if strings.Contains(guide, "deploy_postgres") {
+		bank.Postgres.LoadImage(t)
+	}
 	if strings.Contains(guide, "$NEW_KUBECONFIG") {
 		u.Export("NEW_KUBECONFIG=" + testenv.NewControlPlane(t).Kubeconfig)
 	}

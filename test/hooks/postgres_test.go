@@ -57,7 +57,7 @@ items:
         - {name: lib64, hostPath: {path: /lib64}}
         - {name: passwd, hostPath: {path: /etc/passwd}}`
 
-// databaseHooks are the recipes of docs/reference/hooks.md.
+// databaseHooks are the recipes of docs/reference/hooks.md, and one that writes to the volume.
 const databaseHooks = `resources:
 - name: postgres
   labelSelector: {matchLabels: {app: postgres}}

@@ -55,6 +55,7 @@ metadata:
   name: stuck
   annotations:
     init.hook.restore.velero.io/container-image: $image
+    init.hook.restore.velero.io/timeout: 1s
     post.hook.restore.velero.io/command: "true"
     post.hook.restore.velero.io/wait-timeout: 1s
     post.hook.restore.velero.io/on-error: Fail
@@ -94,15 +95,15 @@ func TestRestoreHooksRunInTheReplacementPods(t *testing.T) {
 	preview := u.Report(0, restore("r", "--dry-run")...)
 	require.Len(t, preview.Warnings, 1)
 	require.Contains(t, preview.Warnings[0], idle)
-	require.ElementsMatch(t, []string{"web restore Ran", "db-1 restore Ran", "import restore Ran", "import restore Ran", "stuck init Skipped", "stuck restore Ran"},
+	require.ElementsMatch(t, []string{"web restore Ran", "db-1 restore Ran", "import restore Ran", "import restore Ran", "stuck init Ran", "stuck restore Ran"},
 		lines(preview))
 
 	output := u.Run(3, restore("r")...).Stdout
 	require.Contains(t, output, "was not running after the wait timeout of 1s")
 	require.Contains(t, output, idle)
-	require.Contains(t, output, "init hooks are not run")
+	require.Contains(t, output, "container restore-init was not running after its timeout of 1s")
 	require.ElementsMatch(t, []string{
-		"web restore Ran", "web restore Ran", "db-1 restore Ran", "import restore Failed", "import restore Ran", "stuck init Skipped", "stuck restore Failed",
+		"web restore Ran", "web restore Ran", "db-1 restore Ran", "import restore Failed", "import restore Ran", "stuck init Failed", "stuck restore Failed",
 	}, lines(u.Report(0, "restore", "describe", "r")))
 
 	require.Contains(t, u.Run(0, restore("again")...).Stdout, "this restore did not create")

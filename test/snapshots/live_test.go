@@ -39,7 +39,7 @@ func TestV1ClaimsThatOtherToolsPassOver(t *testing.T) {
 	require.Equal(t, "unused\n", u.extract("claims", "unused", "file"))
 }
 
-func TestV5SkippedVolumeComesBackEmptyAndAnEmptyDirCanBeExtracted(t *testing.T) {
+func TestV5SkippedVolumeComesBackEmptyAndAnEmptyDirComesBackFilled(t *testing.T) {
 	t.Parallel()
 	u := newUser(t)
 	app := u.pod(u.claim("cache", u.StorageClass(t, storagev1.VolumeBindingWaitForFirstConsumer), "backup=never"))
@@ -61,7 +61,8 @@ func TestV5SkippedVolumeComesBackEmptyAndAnEmptyDirCanBeExtracted(t *testing.T) 
 	restored := u.json("restore", "describe", clone)
 	require.Equal(t, v1alpha1.OutcomeSkipped, restored.volume(t, "cache").Outcome)
 	require.Contains(t, restored.volume(t, "cache").Message, "empty")
-	require.Equal(t, v1alpha1.OutcomeSkipped, restored.volume(t, "app/scratch").Outcome)
+	require.Equal(t, v1alpha1.OutcomeFilled, restored.volume(t, "app/scratch").Outcome)
+	require.Equal(t, "notes\n", u.inRestored(clone, "cat /scratch/file"))
 }
 
 func TestV6AndV9(t *testing.T) {

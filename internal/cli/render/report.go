@@ -37,6 +37,7 @@ func (p *Printer) Summary(s Summary) {
 		p.outcomes(s.Report.Objects)
 	}
 	p.volumes(s)
+	p.dumps(s)
 	p.hooks(s)
 	p.left(s)
 	p.section(s, "Warnings:", warnings(s.Report))
@@ -75,6 +76,7 @@ var outcomeOrder = []v1alpha1.Outcome{
 
 var plannedOutcomes = map[v1alpha1.Outcome]string{
 	v1alpha1.OutcomeCaptured: "to capture",
+	v1alpha1.OutcomeLoaded:   "to load",
 	v1alpha1.OutcomeRan:      "to run",
 	v1alpha1.OutcomeCreated:  "to create",
 	v1alpha1.OutcomeFilled:   "to fill",
@@ -227,7 +229,7 @@ func warnings(report *v1alpha1.Report) []entry {
 			entries = append(entries, entry{line: joined(": ", volume.String(), warning)})
 		}
 	}
-	entries = append(entries, hookEntries(report.Hooks, false)...)
+	entries = slices.Concat(entries, dumpWarnings(report.Dumps), hookEntries(report.Hooks, false))
 	for _, object := range report.Objects {
 		for _, warning := range object.Warnings {
 			entries = append(entries, entry{line: object.String() + ": " + warning})
@@ -245,7 +247,7 @@ func failures(report *v1alpha1.Report) []entry {
 			entries = append(entries, entry{line: joined(": ", name, volumeFailure(volume, report.Hooks))})
 		}
 	}
-	return slices.Concat(entries, hookEntries(report.Hooks, true), objectEntries(report.Objects, having(v1alpha1.OutcomeFailed)))
+	return slices.Concat(entries, dumpFailures(report.Dumps), hookEntries(report.Hooks, true), objectEntries(report.Objects, having(v1alpha1.OutcomeFailed)))
 }
 
 // volumeFailure does not repeat the message of a hook, which has a line of its own.

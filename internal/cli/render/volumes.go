@@ -162,6 +162,7 @@ func (p *Printer) BackupPlan(status v1alpha1.RunStatus, report *v1alpha1.Report)
 		p.Blank()
 		p.Table("", rows)
 	}
+	p.dumps(s)
 	p.hooks(s)
 	p.section(s, "Warnings:", warnings(report))
 	p.section(s, "Would fail:", failures(report))

@@ -84,7 +84,7 @@ func (a attempt) mayBeRunning() bool {
 func (e *Executor) try(ctx context.Context, pod Pod, h Hook) attempt {
 	began := time.Now()
 	var a attempt
-	var output tail
+	var output Tail
 	err := e.send(ctx, pod, h, &a, &output)
 	a.HookResult = h.Result(pod, v1alpha1.OutcomeRan, "")
 	a.Duration = metav1.Duration{Duration: time.Since(began).Round(time.Millisecond)}
@@ -99,7 +99,7 @@ func (e *Executor) try(ctx context.Context, pod Pod, h Hook) attempt {
 	return a
 }
 
-func (e *Executor) send(ctx context.Context, pod Pod, h Hook, a *attempt, output *tail) error {
+func (e *Executor) send(ctx context.Context, pod Pod, h Hook, a *attempt, output *Tail) error {
 	if h.Fault != nil {
 		return h.Fault
 	}
@@ -187,14 +187,14 @@ func explain(err error, h Hook) (retry bool, _ error) {
 	return false, err
 }
 
-// tail keeps the end of what is written to it, from any goroutine.
-type tail struct {
+// Tail keeps the end of what is written to it, from any goroutine.
+type Tail struct {
 	mu   sync.Mutex
 	text []byte
 	cut  bool
 }
 
-func (t *tail) Write(data []byte) (int, error) {
+func (t *Tail) Write(data []byte) (int, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.text = append(t.text, data...)
@@ -204,7 +204,7 @@ func (t *tail) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-func (t *tail) String() string {
+func (t *Tail) String() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.cut {

@@ -38,6 +38,8 @@ type Hook struct {
 	// WaitTimeout and WaitForReady are for a restore.
 	WaitTimeout  time.Duration `json:"-"`
 	WaitForReady bool          `json:"-"`
+	// Init is the container of an init hook.
+	Init *corev1.Container `json:"-"`
 	// Rule counts the spec's resources from 1, and is 0 for an annotation.
 	Rule int `json:"-"`
 	// Fault says why the hook cannot be run as it was written.
@@ -70,8 +72,7 @@ func (h Hook) Preview(pod Pod) v1alpha1.HookResult {
 	case h.Fault != nil:
 		return h.Result(pod, v1alpha1.OutcomeFailed, h.Fault.Error())
 	case h.Stage == v1alpha1.HookStageInit:
-		return h.Result(pod, v1alpha1.OutcomeSkipped, "init hooks are not run: volumes are filled before pods start. "+
-			"Add the init container to the workload, or with a resource modifier")
+		return h.Result(pod, v1alpha1.OutcomeSkipped, "it was not run, since init hooks go only into pods that the backup has, and that are not a Job's")
 	}
 	return h.Result(pod, v1alpha1.OutcomeRan, fmt.Sprintf("would run %.80q", h.Command[0]))
 }

@@ -101,14 +101,14 @@ func ForRestore[S Scope](newScope func(v1alpha1.HookSelection) (S, error), spec 
 		}
 		for _, step := range rule.PostHooks {
 			if step.Exec == nil {
-				inits = append(inits, ofRule(i, rule.Name, Hook{Stage: v1alpha1.HookStageInit})...)
+				inits = append(inits, ofRule(i, rule.Name, initHooks(step.Init)...)...)
 			} else {
 				execs = append(execs, ofRule(i, rule.Name, restoreHook(step.Exec))...)
 			}
 		}
 	}
-	if len(under(pod.Annotations, initPrefix)) > 0 {
-		inits = []Hook{{Stage: v1alpha1.HookStageInit}}
+	if HasInit(pod.Annotations) {
+		inits = []Hook{initFromAnnotations(pod)}
 	}
 	if h, found := fromAnnotations(pod.Annotations, restorePrefix, v1alpha1.HookStageRestore); found {
 		execs = []Hook{h}
@@ -203,6 +203,8 @@ func ValidateRestore[S Scope](newScope func(v1alpha1.HookSelection) (S, error), 
 				hooks = append(hooks, Hook{Stage: v1alpha1.HookStageRestore, Fault: errors.New("it needs either exec or init")})
 			case step.Exec != nil:
 				hooks = append(hooks, restoreHook(step.Exec))
+			default:
+				hooks = append(hooks, initHooks(step.Init)...)
 			}
 		}
 		if err := checkRule(newScope, i, rule.HookSelection, hooks); err != nil {

@@ -97,12 +97,12 @@ func TestAnAnnotationReplacesTheSpecForItsStageOnly(t *testing.T) {
 
 func TestRestoreHooksKnowAMappedNamespaceByBothNames(t *testing.T) {
 	spec, err := ParseRestore(policy.NewHookScope, `resources:
-- {includedNamespaces: [old], postHooks: [{exec: {command: [a], waitForReady: True, waitTimeout: 1m}}, {init: {initContainers: [{name: x}]}}]}
+- {includedNamespaces: [old], postHooks: [{exec: {command: [a], waitForReady: True, waitTimeout: 1m}}, {init: {initContainers: [{name: x, image: i}]}}]}
 - {includedNamespaces: [shop], postHooks: [{exec: {command: [b]}}]}
 - {excludedNamespaces: [old], postHooks: [{exec: {command: [never]}}]}`)
 	require.NoError(t, err)
 	hooks := ForRestore(policy.NewHookScope, spec, podWith(nil), "old")
-	require.Equal(t, v1alpha1.OutcomeSkipped, hooks[0].Preview(Pod{}).Outcome, "the init hook")
+	require.Equal(t, &corev1.Container{Name: "x", Image: "i"}, hooks[0].Init)
 	require.Equal(t, []string{"a", "b"}, programs(hooks[1:]))
 	require.Equal(t, Hook{
 		Stage: v1alpha1.HookStageRestore, Container: "main", Command: []string{"a"}, Rule: 1,

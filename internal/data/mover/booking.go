@@ -257,7 +257,9 @@ func (r *Runner) bookingFor(o order) booking {
 		PerNode:        r.config.DataPath.Mover.PerNode,
 		NodeCacheLimit: r.config.DataPath.Cache.NodeLimit.Value(),
 	}
-	if o.writes() {
+	if o.writes() && o.claim == nil {
+		b.Writes = types.UID(o.work.Subject)
+	} else if o.writes() {
 		b.Writes = o.claim.UID
 	} else if o.claim != nil {
 		b.Reads = o.claim.UID

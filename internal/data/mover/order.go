@@ -47,7 +47,9 @@ type work struct {
 // workFor describes a backup, restore or comparison of the volume.
 func (v Volume) workFor(operation agent.Operation) work {
 	w := work{Operation: operation, Label: v.label()}
-	if operation != agent.Backup {
+	if operation != agent.Backup && v.Claim == nil {
+		w.Subject = mark.Digest(v.Pod.Namespace, v.Pod.Name, v.PodVolume)
+	} else if operation != agent.Backup {
 		w.Subject = mark.Digest(v.Claim.Namespace, v.Claim.Name)
 	} else {
 		// Each process may make temporary claims of its own, for the same source.
@@ -59,7 +61,7 @@ func (v Volume) workFor(operation agent.Operation) work {
 	} else {
 		terms = append(terms, string(v.Pod.UID))
 	}
-	w.Terms = mark.Digest(slices.Concat(terms, v.Paths, v.Exclude)...)
+	w.Terms = mark.Digest(slices.Concat(terms, v.Paths, v.Exclude, v.Omitted)...)
 	return w
 }
 
@@ -68,6 +70,7 @@ func (r *Runner) orderFor(ctx context.Context, v Volume, task agent.Task) (order
 	for _, path := range v.Paths {
 		task.Paths = append(task.Paths, []byte(path))
 	}
+	task.Omitted = v.Omitted
 	store, err := r.storeOf(ctx, v.Repo)
 	return order{task: task, work: v.workFor(task.Operation), claim: v.Claim, store: store, turn: v.Turn.id}, err
 }

@@ -19,7 +19,7 @@ type Volume struct {
 	// Node, if set, is where a temporary claim must be read.
 	Node string
 	// Pod and PodVolume name, in place of Claim, an emptyDir or another volume that has no
-	// claim. Such a volume can only be backed up.
+	// claim. FillPodVolume restores such a volume.
 	Pod       *corev1.Pod
 	PodVolume string
 	// Label is what progress and logs call the volume, if not its namespace and name.
@@ -42,6 +42,8 @@ type Volume struct {
 	Snapshot  repository.SnapshotID
 	Paths     []string
 	Overwrite bool
+	// Omitted, if set, are paths that must be vacant. Then only Paths are restored, even if there are none.
+	Omitted []string
 	// Bind gives a Volume without a Snapshot an Outcome, and a holder even if no other needs one.
 	// It is for a claim that waits for its first consumer to fill itself from a CSI snapshot.
 	Bind bool

@@ -115,6 +115,7 @@ func Preview(ctx context.Context, env run.Env, backup *v1alpha1.Backup) (*v1alph
 	}
 	r.rehearse(ctx, p)
 	r.report.Volumes, r.report.Hooks = p.preview()
+	r.report.Dumps = dumpResults(planDumps(p.known))
 	r.journal.Conclude(&backup.Status.RunStatus, &r.report, r.captured)
 	return &r.report, nil
 }
@@ -209,10 +210,17 @@ func (r *execution) captureCluster(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	dumps := planDumps(p.known)
+	if err := r.takeDumps(ctx, dumps); err != nil {
+		return err
+	}
 	if err := r.captureVolumes(ctx, p, catalog); err != nil {
 		return err
 	}
-	r.report.Volumes = p.results()
+	if err := r.standIn(ctx, p, dumps); err != nil {
+		return err
+	}
+	r.report.Volumes, r.report.Dumps = p.results(), dumpResults(dumps)
 	return nil
 }
 
@@ -223,7 +231,7 @@ func (r *execution) commit(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("store the backup: %w", err)
 	}
-	var volumes []repository.SnapshotID
+	volumes := dumpSnapshots(r.report.Dumps)
 	for _, volume := range r.report.Volumes {
 		if volume.Snapshot != "" {
 			volumes = append(volumes, repository.SnapshotID(volume.Snapshot))

@@ -178,7 +178,7 @@ func (s *consistencyGroup) remedy(v *volume) string {
 	case s.pausable:
 		return fmt.Sprintf("Give the pod the annotation %s=%s", v1alpha1.MaxPauseAnnotation, max(defaultMaxPause, 5*s.maxPause))
 	}
-	return "Give the pod the annotation " + v1alpha1.Group + "/dump-command, with a command that prints the data"
+	return fmt.Sprintf("Give the pod the annotations %s and %s, with commands that print the data and read it back", v1alpha1.DumpCommandAnnotation, v1alpha1.LoadCommandAnnotation)
 }
 
 // failIfTorn comes last, so that the data is kept like any other.

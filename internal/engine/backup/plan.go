@@ -180,6 +180,8 @@ func (v *volume) settleByState() {
 		return
 	case claim.Annotations[transform.UnfilledAnnotation] != "":
 		v.fail(v1alpha1.ReasonIncomplete, "a restore has not finished filling the claim: resume it, or remove the annotation "+transform.UnfilledAnnotation)
+	case claim.Annotations[transform.AwaitsDumpAnnotation] != "":
+		v.fail(v1alpha1.ReasonIncomplete, "a restore has not loaded the dump of its database: resume it, or remove the annotation "+transform.AwaitsDumpAnnotation)
 	case claim.Status.Phase == corev1.ClaimLost:
 		v.fail(v1alpha1.ReasonUnavailable, "the claim has lost its volume "+claim.Spec.VolumeName)
 	case claim.Spec.VolumeName == "":

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"cofferdam.dev/cofferdam/internal/data/dump"
 	"cofferdam.dev/cofferdam/internal/data/hook"
 	"cofferdam.dev/cofferdam/internal/data/mover"
 	"cofferdam.dev/cofferdam/internal/kube"
@@ -64,7 +65,7 @@ func (s *podSink) add(obj kube.Object, selected bool) {
 }
 
 func (s *podSink) asks(obj kube.Object) bool {
-	if annotations := obj.Annotations(); len(s.capture.backup.Spec.Hooks.Resources) > 0 || hook.Annotated(annotations) || policy.Annotated(annotations) {
+	if annotations := obj.Annotations(); len(s.capture.backup.Spec.Hooks.Resources) > 0 || hook.Annotated(annotations) || dump.Annotated(annotations) || policy.Annotated(annotations) {
 		return true
 	}
 	for _, volume := range obj.Get("spec.volumes").ForEach {

@@ -17,6 +17,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/engine/catalog"
 	"cofferdam.dev/cofferdam/internal/engine/restore/attempt"
+	"cofferdam.dev/cofferdam/internal/engine/restore/volumes"
 	"cofferdam.dev/cofferdam/internal/objects/archive"
 	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
@@ -131,20 +132,24 @@ func (p *Plan) openBackup(ctx context.Context) (err error) {
 	return nil
 }
 
-func (p *Plan) readBackupReport(ctx context.Context) error {
+// readBackupReport notes the backup's volumes, and returns its dumps.
+func (p *Plan) readBackupReport(ctx context.Context) ([]v1alpha1.DumpResult, error) {
 	report, err := p.Backup.Report(ctx, false)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	p.Backup.StandInForLostClaims(report.Volumes)
 	p.Saved = map[string]v1alpha1.VolumeResult{}
 	for _, volume := range report.Volumes {
+		if load := p.Restore.Spec.LoadDumps; load != nil && !*load {
+			volume = volumes.WithoutDump(volume)
+		}
 		p.Saved[volume.String()] = volume
 	}
 	if backup := p.Backup.Record.Backup; !catalog.IsGood(&backup) {
 		p.Warnings = append(p.Warnings, fmt.Sprintf("backup %s is %s: `cofferdam backup describe %[1]s` says what it lacks", backup.Name, backup.Status.Phase))
 	}
-	return nil
+	return report.Dumps, nil
 }
 
 // backupOfSchedule returns the UID of the schedule's newest good backup. A restore that has

@@ -11,6 +11,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/data/mover"
 	"cofferdam.dev/cofferdam/internal/engine/restore/attempt"
+	"cofferdam.dev/cofferdam/internal/engine/restore/dumps"
 	"cofferdam.dev/cofferdam/internal/engine/restore/inplace"
 	"cofferdam.dev/cofferdam/internal/engine/restore/lost"
 	"cofferdam.dev/cofferdam/internal/engine/restore/objects"
@@ -24,6 +25,7 @@ type Plan struct {
 	*attempt.Attempt
 	objects *objects.Restorer
 	volumes *volumes.Restorer
+	dumps   *dumps.Loader
 }
 
 // NewPlan checks a restore and works out what it takes. It only reads. A restore without a
@@ -50,13 +52,15 @@ func NewPlan(ctx context.Context, env run.Env, restore *v1alpha1.Restore) (*Plan
 	if err := mover.CheckNamespace(ctx, env.Cluster.Typed, env.Namespace); badinput.Is(err) {
 		return nil, err // any other trouble with it matters only if movers are needed
 	}
-	if err := p.readBackupReport(ctx); err != nil {
+	savedDumps, err := p.readBackupReport(ctx)
+	if err != nil {
 		return nil, err
 	}
 	if p.objects, err = objects.Select(ctx, p.Attempt); err != nil {
 		return nil, err
 	}
 	p.volumes = volumes.New(p.objects)
+	p.dumps = dumps.New(p.objects, p.volumes, savedDumps)
 	return p, nil
 }
 
@@ -130,7 +134,7 @@ func (p *Plan) perform(ctx context.Context) error {
 		return p.restoreData(ctx)
 	}
 	// Whatever can doom the whole restore is found out before anything is changed.
-	for _, step := range []func(context.Context) error{p.objects.AwaitNamespaces, p.volumes.Plan, p.objects.Check, p.volumes.StartMovers} {
+	for _, step := range []func(context.Context) error{p.objects.AwaitNamespaces, p.objects.PlanPods, p.volumes.Plan, p.dumps.Plan, p.objects.Check, p.volumes.StartMovers} {
 		if err := step(ctx); err != nil {
 			return err
 		}
@@ -142,6 +146,9 @@ func (p *Plan) perform(ctx context.Context) error {
 // restoreData restores into claims that exist, and no objects.
 func (p *Plan) restoreData(ctx context.Context) error {
 	if err := p.volumes.ReadClaims(ctx); err != nil {
+		return err
+	}
+	if err := p.volumes.RefuseDumped(); err != nil {
 		return err
 	}
 	if replacesLost(p.Restore.Spec) {

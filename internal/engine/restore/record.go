@@ -25,7 +25,7 @@ func Abandon(ctx context.Context, env run.Env, restore *v1alpha1.Restore) error 
 
 // conclude builds the report and the status. cause is what ended the restore early, if anything did.
 func (p *Plan) conclude(cause error) *v1alpha1.Report {
-	report := &v1alpha1.Report{Warnings: p.Warnings, Volumes: p.volumes.Results()}
+	report := &v1alpha1.Report{Warnings: p.Warnings, Volumes: p.volumes.Results(), Dumps: p.dumps.Results()}
 	if p.Restore.Spec.InPlace == nil {
 		p.objects.AddResults(report)
 	}

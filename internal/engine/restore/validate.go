@@ -77,6 +77,7 @@ func validateInPlace(spec v1alpha1.RestoreSpec) error {
 		option.ExistingResourcePolicy.String():         spec.ExistingResourcePolicy == v1alpha1.ExistingResourceUpdate,
 		option.StorageClassMappings.String():           len(spec.StorageClassMapping) > 0,
 		option.ImageMappings.String():                  len(spec.ImageMapping) > 0,
+		option.LoadDumps.String():                      spec.LoadDumps != nil && *spec.LoadDumps,
 		"hooks":                                        len(spec.Hooks.Resources) > 0,
 		"resource modifiers":                           spec.ResourceModifier != nil,
 	} {

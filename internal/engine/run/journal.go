@@ -77,6 +77,11 @@ func (j *Journal) Conclude(status *v1alpha1.RunStatus, report *v1alpha1.Report, 
 		j.judge(status, "volume "+volume.String(), volume.Outcome, volume.Reason, volume.Message)
 		j.warn(status, "volume "+volume.String(), volume.Warnings)
 	}
+	for _, dump := range report.Dumps {
+		status.MovedBytes += dump.MovedBytes
+		j.judge(status, "dump of "+dump.String(), dump.Outcome, dump.Reason, dump.Message)
+		j.warn(status, "dump of "+dump.String(), dump.Warnings)
+	}
 	for _, hook := range report.Hooks {
 		j.judgeHook(status, hook)
 	}

@@ -140,6 +140,10 @@ func (b *Backup) rebuildReport(ctx context.Context) (*v1alpha1.Report, error) {
 		if snapshot.ID == b.Record.Contents {
 			continue
 		}
+		if snapshot.Source.Kind == repository.SourceDump {
+			report.Dumps = append(report.Dumps, dumpOf(snapshot))
+			continue
+		}
 		summary, err := filetree.Summary(ctx, b.repo, snapshot)
 		if err != nil {
 			return nil, err
@@ -148,6 +152,12 @@ func (b *Backup) rebuildReport(ctx context.Context) (*v1alpha1.Report, error) {
 		if summary.Fill(&volume); counts[v1alpha1.OutcomeFailed] > 0 {
 			volume.Outcome, volume.Reason = v1alpha1.OutcomeFailed, v1alpha1.ReasonIncomplete
 			volume.Message = "the backup's report is lost, and this may be a volume that was not captured whole"
+		}
+		if volume.Outcome == v1alpha1.OutcomeCaptured && slices.ContainsFunc(b.Record.Snapshots, func(s repository.Snapshot) bool {
+			return s.Source.Kind == repository.SourceDump && s.Source.Namespace == volume.Namespace
+		}) {
+			volume.Outcome, volume.Reason = v1alpha1.OutcomeFailed, v1alpha1.ReasonIncomplete
+			volume.Message = "the backup's report is lost, which told whether a dump stands in for its files"
 		}
 		report.Volumes, stored[volume.String()] = append(report.Volumes, volume), true
 	}

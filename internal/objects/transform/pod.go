@@ -15,6 +15,7 @@ var networkAnnotations = []string{
 }
 
 func neutralizePod(pod node) {
+	removeAdditions(pod)
 	metadata, spec := pod.at("metadata"), pod.at("spec")
 	if !pod.managed("f:spec", "f:nodeName") {
 		spec.remove("nodeName")

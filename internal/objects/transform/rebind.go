@@ -24,14 +24,16 @@ func HoldForRebinding(volume *unstructured.Unstructured, claim kube.Object) erro
 	if err != nil {
 		return err
 	}
-	owners, unfilled := final.GetOwnerReferences(), claim.Annotation(UnfilledAnnotation)
+	owners := final.GetOwnerReferences()
 	Options{}.Neutralize(kube.Claims, final)
 	final.SetOwnerReferences(owners)
 	root := node(final.Object)
 	root.remove("status")
 	root.at("spec")["volumeName"] = volume.GetName()
-	if unfilled != "" {
-		_ = unstructured.SetNestedField(root, unfilled, "metadata", "annotations", UnfilledAnnotation)
+	for _, key := range []string{UnfilledAnnotation, AwaitsDumpAnnotation} {
+		if value := claim.Annotation(key); value != "" {
+			_ = unstructured.SetNestedField(root, value, "metadata", "annotations", key)
+		}
 	}
 	text, err := json.Marshal(root)
 	if err != nil {

@@ -11,6 +11,12 @@ import (
 // UnfilledAnnotation is on a restored claim until it holds its data. Its value is the backup's name.
 const UnfilledAnnotation = "cofferdam.dev/unfilled"
 
+// AwaitsDumpAnnotation is on a restored claim until its database has taken the dump. Its value is the backup's name.
+const AwaitsDumpAnnotation = "cofferdam.dev/awaits-dump"
+
+// DumpLoadAnnotation, on a pod and its claims, tells a resumed restore how far it had got with their dump.
+const DumpLoadAnnotation = "cofferdam.dev/dump-load"
+
 const (
 	boundByControllerAnnotation = "pv.kubernetes.io/bound-by-controller"
 	// snapshotSourceFinalizer is on a claim while a snapshot of it is cut. Nothing would take it off a restored one.
@@ -30,7 +36,7 @@ var bindingAnnotations = []string{
 	"volume.kubernetes.io/storage-provisioner",
 	"volume.kubernetes.io/storage-resizer",
 	"volume.beta.kubernetes.io/storage-provisioner",
-	UnfilledAnnotation,
+	UnfilledAnnotation, AwaitsDumpAnnotation, DumpLoadAnnotation,
 }
 
 // neutralizeClaim unbinds a claim. The restore decides which volume it gets.

@@ -25,6 +25,8 @@ type SourceKind string
 const (
 	SourceVolume SourceKind = "volume"
 	SourceFiles  SourceKind = "files"
+	// SourceDump holds what a pod's command printed.
+	SourceDump SourceKind = "dump"
 	// SourceBackup holds a backup's objects and report.
 	SourceBackup SourceKind = "backup"
 	// SourceRestore holds a restore's report.

@@ -195,6 +195,9 @@ func (t Task) transfer(ctx context.Context, repo *repository.Repository, progres
 			}
 			progress(0, 0) // says so, even if the restore fails at once
 		}
+		if err := t.checkOmitted(); err != nil || len(t.Omitted) > 0 && len(t.Paths) == 0 {
+			return filetree.Result{Block: t.Block}, err
+		}
 		options := filetree.RestoreOptions{Overwrite: t.Overwrite, Progress: progress}
 		for _, path := range t.Paths {
 			options.Paths = append(options.Paths, string(path))
@@ -211,6 +214,25 @@ func (t Task) transfer(ctx context.Context, repo *repository.Repository, progres
 	default:
 		return filetree.Result{}, fmt.Errorf("unknown operation %q: use an %s made from this version of cofferdam", t.Operation, option.Image)
 	}
+}
+
+// checkOmitted keeps a dump from being loaded over a database that the disk held already.
+func (t Task) checkOmitted() error {
+	for _, name := range t.Omitted {
+		path := filepath.Join(VolumePath, name)
+		switch info, err := os.Lstat(path); {
+		case t.Block || errors.Is(err, os.ErrNotExist):
+		case err != nil:
+			return err
+		case !info.IsDir():
+			return fmt.Errorf("%w: it holds %q", filetree.ErrNotEmpty, name)
+		default:
+			if err := filetree.CheckVacant(path); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 func (t Task) checkBlank(ctx context.Context) error {

@@ -85,6 +85,8 @@ type Task struct {
 	// Paths are bytes because JSON strings cannot hold every file name.
 	Paths     [][]byte `json:"paths,omitempty"`
 	Overwrite bool     `json:"overwrite,omitempty"`
+	// Omitted, if set, are paths that must be vacant. Then only Paths are restored, even if there are none.
+	Omitted []string `json:"omitted,omitempty"`
 	// RequireBlank refuses a block device that holds anything but zeros, and a directory that holds anything but lost+found.
 	RequireBlank bool `json:"requireBlank,omitempty"`
 

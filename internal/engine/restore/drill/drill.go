@@ -147,6 +147,10 @@ func (r Result) useSavedNames() {
 			object.Name = saved[object.Name]
 		}
 	}
+	for i := range r.Report.Dumps {
+		dump := &r.Report.Dumps[i]
+		dump.Namespace, dump.Workload.Namespace = saved[dump.Namespace], saved[dump.Namespace]
+	}
 	for i := range r.Report.Volumes {
 		volume := &r.Report.Volumes[i]
 		volume.Namespace = cmp.Or(saved[volume.Namespace], volume.Namespace)

@@ -105,12 +105,15 @@ func (r *Restorer) PrepareAll(ctx context.Context, items []*Item) (map[*Item]*De
 // WithRevisions chooses some workloads and their histories, which must be in place before them.
 func WithRevisions(workloads []*Item) func(*Item) bool {
 	return func(it *Item) bool {
-		return slices.Contains(workloads, it) || slices.Contains(workloads, it.controller)
+		return slices.Contains(workloads, it) || slices.Contains(workloads, it.controller) || it.plan != nil && slices.Contains(workloads, it.plan.Workload)
 	}
 }
 
 // AwaitReady waits for the workloads that this run has created, and returns those that stay without a ready pod.
 func (r *Restorer) AwaitReady(ctx context.Context, step string, workloads []*Item) (late []*Item, err error) {
+	if err := r.startPods(ctx, WithRevisions(workloads)); err != nil {
+		return nil, err
+	}
 	workloads = slices.DeleteFunc(slices.Clone(workloads), func(it *Item) bool { return !it.Created() || !it.RunsPods() })
 	err = r.WaitFor(ctx, step, func(ctx context.Context) error {
 		late, err = r.awaitAll(ctx, workloads, BackendTimeout, isReady)

@@ -111,12 +111,16 @@ func (r *Restorer) ForCreation(ctx context.Context, it *Item, d *Desired) (obj *
 	case it.Is(kube.Jobs) && d.status != nil:
 		transform.SuspendJob(&unstructured.Unstructured{Object: edit()})
 	case isRevision(it):
-		// Its Deployment scales it, by the count and the template that the user's edits gave that.
-		err = unstructured.SetNestedField(edit(), int64(0), "spec", "replicas")
+		// Its Deployment scales it, by the count and the template that the user's edits gave that. Until then it keeps only the pods restored for it.
+		err = unstructured.SetNestedField(edit(), int64(it.plannedPods), "spec", "replicas")
 	case it.Is(kube.Pods):
 		if node, _, _ := unstructured.NestedString(obj.Object, "spec", "nodeName"); r.lacksNode(ctx, node) {
 			unstructured.RemoveNestedField(edit(), "spec", "nodeName")
 			warnings = []string{fmt.Sprintf("it was pinned to node %s, which this cluster lacks, so the scheduler places it", node)}
+		}
+		if it.plan != nil {
+			obj = obj.DeepCopy()
+			err = r.addToPod(it.plan, obj)
 		}
 	default:
 		annotation := transform.DefaultClassAnnotation(it.Kind.Name)

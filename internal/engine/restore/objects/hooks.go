@@ -55,6 +55,7 @@ func restoreAnnotations(obj kube.Object, path string) map[string]string {
 
 func (s *scanner) notePod(it *Item, obj kube.Object) {
 	former := formerPod{pod: it, annotations: restoreAnnotations(obj, "metadata.annotations")}
+	it.asksForInit = hook.HasInit(former.annotations)
 	if s.specHasHooks {
 		former.labels = map[string]string{}
 		for key, value := range obj.Labels() {
@@ -88,7 +89,7 @@ func isRevision(it *Item) bool {
 // note works out the hooks of a pod or workload that is about to be restored.
 func (rh *restoreHooks) note(it *Item, d *Desired, saved kube.Object) {
 	fields, makesPods := kube.PodTemplatePath(it.Kind.Name)
-	if !makesPods || it.Is(kube.CronJobs) || isRevision(it) {
+	if !makesPods || it.Is(kube.CronJobs) || isRevision(it) || it.plan != nil && it.plan.Workload != it {
 		return
 	}
 	path := slices.Concat(fields, []string{"metadata", "annotations"})
@@ -138,7 +139,9 @@ func (rh *restoreHooks) hooksOf(workload *Item, pod *corev1.Pod, former *formerP
 			pod.Annotations = former.annotations
 		}
 	}
-	return hook.ForRestore(policy.NewHookScope, rh.Restore.Spec.Hooks, pod, workload.Key.Namespace)
+	hooks := hook.ForRestore(policy.NewHookScope, rh.Restore.Spec.Hooks, pod, workload.Key.Namespace)
+	// The init hooks of planned pods are reported with those.
+	return slices.DeleteFunc(hooks, func(h hook.Hook) bool { return workload.hasPlannedPods && !isExec(h) })
 }
 
 // predictedPod is a pod that does not exist yet.
@@ -189,14 +192,14 @@ func notRun(pods []predictedPod, outcome v1alpha1.Outcome, message string) (resu
 // run runs the restore hooks in the pods of what this restore has created.
 func (rh *restoreHooks) run(ctx context.Context) error {
 	var due []*Item
-	var given []hook.Hook
+	given := rh.awaitInits(ctx)
 	for _, it := range rh.contents.Where(func(it *Item) bool { return it.hooked != nil }) {
 		all := rh.predictPods(it, it.hooked.formers, true)
 		for _, pod := range all {
 			given = append(given, pod.hooks...)
 		}
 		switch {
-		case !rh.isOurs(it):
+		case !it.IsOurs(rh.Attempt):
 			message := fmt.Sprintf("it was not run, since this restore did not create %s", it.Result.ObjectRef)
 			rh.results = append(rh.results, notRun(all, v1alpha1.OutcomeSkipped, message)...)
 		case rh.DryRun || !slices.ContainsFunc(all, func(pod predictedPod) bool { return slices.ContainsFunc(pod.hooks, isRunnable) }):
@@ -222,10 +225,10 @@ func (rh *restoreHooks) idleHooks(given []hook.Hook) []string {
 
 func isRunnable(h hook.Hook) bool { return h.Stage == v1alpha1.HookStageRestore && h.Fault == nil }
 
-// isOurs reports whether this restore, in any of its attempts, created an object.
-func (rh *restoreHooks) isOurs(it *Item) bool {
+// IsOurs reports whether a restore, in any of its attempts, created the object.
+func (it *Item) IsOurs(a *attempt.Attempt) bool {
 	live := it.Live.Load()
-	return it.Result.Outcome == v1alpha1.OutcomeCreated || rh.Resumed && live != nil && !live.created.Before(rh.Restore.CreationTimestamp.Time)
+	return it.Result.Outcome == v1alpha1.OutcomeCreated || a.Resumed && live != nil && !live.created.Before(a.Restore.CreationTimestamp.Time)
 }
 
 func (rh *restoreHooks) runAll(ctx context.Context, workloads []*Item) error {

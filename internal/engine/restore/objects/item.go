@@ -65,6 +65,12 @@ type Item struct {
 	loss *objdiff.Loss
 	// hooked is set on a pod or workload that has restore hooks.
 	hooked *hookedWorkload
+	// plan is set on a pod that needs something before it starts, and asksForInit on one that has an init hook's annotations.
+	plan        *PodPlan
+	asksForInit bool
+	// hasPlannedPods is set on the workload of such pods, and plannedPods counts those of a Deployment's ReplicaSet.
+	hasPlannedPods bool
+	plannedPods    int32
 }
 
 type identity struct {

@@ -26,6 +26,10 @@ type Restorer struct {
 
 	// BindClaim edits a claim that is about to be created, so that it gets the right disk.
 	BindClaim func(*Item, *unstructured.Unstructured) error
+	// FillPods fills the volumes that some restored pods wait for.
+	FillPods func(context.Context, []*PodPlan) error
+	// LoadDumps has its turn before the workloads.
+	LoadDumps func(context.Context) error
 	// TryOut, if set, takes the place of creating each object. A drill sets it.
 	TryOut func(context.Context, *Item, *Desired) error
 
@@ -92,11 +96,12 @@ func (r *Restorer) restoreStages(ctx context.Context, restoreStorage func(contex
 		r.findOriginals, stage(stageFoundations), stage(stageContent), stage(stageAddresses), stage(stageConfiguration), r.releases.supersede,
 		stage(stageVolumes), restoreStorage,
 		func(ctx context.Context) error { return r.RestorePodsAndLimits(ctx, everything) },
-		r.guardAdmission, stage(StageWorkloads), r.retryWithWaits,
+		r.guardAdmission, r.LoadDumps, stage(StageWorkloads), r.retryWithWaits,
 		r.linkOwners,
 		stage(stageQuotas), stage(stageAdmission),
 		r.awaitAggregated, stage(stageAggregated), r.retryWithWaits,
-		r.giveUpOnRefused, r.linkOwners, r.endEarlierHolds, r.hooks.run, r.reportLosses,
+		r.giveUpOnRefused, r.linkOwners, r.endEarlierHolds,
+		func(ctx context.Context) error { return r.startPods(ctx, everything) }, r.hooks.run, r.reportLosses,
 	} {
 		if err := step(ctx); err != nil {
 			return err

@@ -42,13 +42,19 @@ func (l List) toHold() List {
 
 // ForMover describes how a volume gets its data.
 func (v *Volume) ForMover() mover.Volume {
-	return mover.Volume{Claim: cmp.Or(v.Live, v.wanted), Snapshot: repository.SnapshotID(v.Saved.Snapshot), Repo: v.Repo, Bind: v.Clone}
+	return mover.Volume{
+		Claim: cmp.Or(v.Live, v.wanted), Snapshot: repository.SnapshotID(v.Saved.Snapshot), Repo: v.Repo, Bind: v.Clone,
+		Paths: v.paths, Omitted: v.omitted(),
+	}
 }
 
 // OpenRepos finds the repository of each volume's data.
 func (r *Restorer) OpenRepos(ctx context.Context) (err error) {
-	for _, v := range r.All.ToFill() {
-		if v.Repo, err = r.Env.RepoOfVolumes(ctx, v.Saved.Namespace); err != nil {
+	for _, v := range slices.Concat(r.All, r.EmptyDirs).ToFill() {
+		if v.Repo, err = r.Env.RepoOfVolumes(ctx, v.Saved.Namespace); err == nil {
+			err = v.findPaths(ctx)
+		}
+		if err != nil {
 			return fmt.Errorf("open the data of volume %s: %w", v.Saved, err)
 		}
 	}
@@ -60,7 +66,7 @@ func (r *Restorer) StartMovers(ctx context.Context) (err error) {
 	if err := r.OpenRepos(ctx); err != nil {
 		return err
 	}
-	if len(r.All.toHold()) == 0 {
+	if len(r.All.toHold())+len(r.EmptyDirs) == 0 {
 		r.removeEarlierMovers(ctx)
 		return nil
 	}
@@ -271,10 +277,14 @@ func (v *Volume) noteGaps() {
 }
 
 func (r *Restorer) markFilled(ctx context.Context, v *Volume) {
-	if r.DryRun || !Unfilled(v.Live) {
+	if r.DryRun || !Unfilled(v.Live) && v.Live.Annotations[transform.AwaitsDumpAnnotation] == "" {
 		return
 	}
-	patch := kube.AnnotationPatch(transform.UnfilledAnnotation, nil)
+	marks := kube.Fields{transform.UnfilledAnnotation: nil, transform.AwaitsDumpAnnotation: nil}
+	if v.AwaitsDump = v.FromDump && v.Result.Outcome == v1alpha1.OutcomeFilled; v.AwaitsDump {
+		marks[transform.AwaitsDumpAnnotation] = r.BackupName()
+	}
+	patch := kube.MergePatch(marks, "metadata", "annotations")
 	if _, err := r.Cluster.Patch(ctx, v.Item.Path(), types.MergePatchType, patch, kube.WriteOptions{Manager: attempt.PlainManager}); err != nil {
 		v.Fail("its claim could not be marked as filled: %v", err)
 	}

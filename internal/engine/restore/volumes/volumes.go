@@ -35,8 +35,10 @@ type Restorer struct {
 	// All has a volume for each selected claim.
 	All     List
 	ByClaim map[*objects.Item]*Volume
-	storage *storage
-	Movers  *mover.Runner
+	// EmptyDirs are those of the pods that are restored.
+	EmptyDirs List
+	storage   *storage
+	Movers    *mover.Runner
 	// MoverMayBeWriting says that a mover could not be stopped.
 	MoverMayBeWriting bool
 }
@@ -52,6 +54,7 @@ type fillChecks interface {
 // New takes charge of the claims among the objects.
 func New(among *objects.Restorer) *Restorer {
 	r := &Restorer{Attempt: among.Attempt, objects: among, ByClaim: map[*objects.Item]*Volume{}}
+	among.FillPods = r.fillPods
 	among.BindClaim = func(it *objects.Item, claim *unstructured.Unstructured) error {
 		return r.ByClaim[it].bind(claim, r.BackupName())
 	}
@@ -96,6 +99,11 @@ type Volume struct {
 	// Fill asks for a mover that copies the data from repo.
 	Fill bool
 	Repo *repository.Repository
+	// FromDump says that the mover copies only paths, and leaves the database to its dump.
+	FromDump bool
+	paths    []string
+	// AwaitsDump says that it has all but that.
+	AwaitsDump bool
 	// BrokenOff says that a mover began to fill it, and did not finish.
 	BrokenOff bool
 	// Clone asks for a new disk that is made from a kept snapshot, for which origin stands meanwhile.
@@ -141,6 +149,7 @@ func (v *Volume) bind(claim *unstructured.Unstructured, backup string) error {
 
 // Plan decides, for each claim, whether it gets data and which disk it gets.
 func (r *Restorer) Plan(ctx context.Context) error {
+	r.planEmptyDirs()
 	if err := r.ReadClaims(ctx); err != nil {
 		return err
 	}
@@ -186,18 +195,6 @@ func (r *Restorer) Plan(ctx context.Context) error {
 	return r.SettleClaimlessVolumes(ctx)
 }
 
-// podVolumeResults lists the data that has no claim to go back into.
-func (r *Restorer) podVolumeResults() (results []v1alpha1.VolumeResult) {
-	for _, saved := range r.objects.Contents.PodVolumes {
-		results = append(results, v1alpha1.VolumeResult{
-			Namespace: r.objects.Edits.Namespace(saved.Namespace), Pod: saved.Pod, Volume: saved.Volume,
-			Outcome: v1alpha1.OutcomeSkipped, Reason: v1alpha1.ReasonEphemeral,
-			Message: "it was not restored, since it lives and dies with its pod" + r.ExtractHint(saved),
-		})
-	}
-	return results
-}
-
 // whyNoData says what the backup did instead of capturing a claim's data.
 func (v *Volume) whyNoData() string {
 	return cmp.Or(v.Saved.Message, v.Saved.Rule, string(v.Saved.Reason), "it did not take the claim's data")
@@ -237,6 +234,7 @@ func (r *Restorer) ReadClaims(ctx context.Context) error {
 	claims := r.objects.Contents.Where(func(it *objects.Item) bool { return it.Is(kube.Claims) })
 	for _, it := range claims {
 		v := &Volume{Item: it, Saved: r.Saved[path.Join(it.Key.Namespace, it.Key.Name)]}
+		v.FromDump = r.isFromDump(v.Saved)
 		r.All, r.ByClaim[it] = append(r.All, v), v
 	}
 	return r.objects.Each(ctx, claims, func(ctx context.Context, it *objects.Item, saved kube.Object) error {
@@ -301,6 +299,13 @@ func (r *Restorer) whyDeclined(saved v1alpha1.VolumeResult) string {
 // chooseData sets fill or clone, or gives the volume its outcome.
 func (r *Restorer) chooseData(v *Volume) {
 	switch declined := r.whyDeclined(v.Saved); {
+	case v.Live != nil && !Unfilled(v.Live) && v.Live.Annotations[transform.AwaitsDumpAnnotation] != "" && (v.FromDump || declined != ""):
+		if v.AwaitsDump = declined == ""; v.AwaitsDump {
+			v.Set(v1alpha1.OutcomeFilled, "", "")
+			v.noteGaps()
+		} else {
+			v.Set(v1alpha1.OutcomeSkipped, v1alpha1.ReasonNotRequested, declined)
+		}
 	case v.Live != nil && !Unfilled(v.Live):
 		if v.Saved.Snapshot == "" && !v.IsKept() || declined != "" {
 			v.Set(v1alpha1.OutcomeSkipped, v1alpha1.ReasonClaimExists, "the claim exists, and there is no data to restore")

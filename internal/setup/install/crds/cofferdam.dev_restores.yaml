@@ -226,8 +226,8 @@ spec:
                                 - command
                                 type: object
                               init:
-                                description: Init is Velero's init hook. It is reported,
-                                  and not run.
+                                description: Init is Velero's init hook. Its initContainers
+                                  run before those of the restored pod.
                                 type: object
                                 x-kubernetes-preserve-unknown-fields: true
                             type: object
@@ -334,6 +334,11 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-map-type: atomic
+              loadDumps:
+                description: |-
+                  LoadDumps, when true, loads every dump into its database, even one that is running. Unset loads only
+                  those that stand in for a restored volume. False loads none, and restores the files as they were copied.
+                type: boolean
               maxConcurrency:
                 description: MaxConcurrency caps the requests in flight to the API
                   server.
