@@ -119,10 +119,11 @@ restorePVs: false
 resourceModifier: {kind: configmap, name: patches}
 resourcePolicy: {kind: configmap, name: rules}
 maxConcurrency: 4`,
-		"--from-backup shop --reattach-volumes": "{backupName: shop, reattachVolumes: true}",
-		"--from-backup shop --load-dumps":       "{backupName: shop, loadDumps: true}",
-		"--from-backup shop --skip-volume-data": "{backupName: shop, skipVolumeData: true}",
-		"--from-backup shop --in-place":         "{backupName: shop, inPlace: {}}",
+		"--from-backup shop --operator-rules-configmap ours": "{backupName: shop, operatorRules: {kind: configmap, name: ours}}",
+		"--from-backup shop --reattach-volumes":              "{backupName: shop, reattachVolumes: true}",
+		"--from-backup shop --load-dumps":                    "{backupName: shop, loadDumps: true}",
+		"--from-backup shop --skip-volume-data":              "{backupName: shop, skipVolumeData: true}",
+		"--from-backup shop --in-place":                      "{backupName: shop, inPlace: {}}",
 		"--from-schedule nightly --allow-partially-failed --hooks-file " + tempFile(t, "resources: [{postHooks: [{exec: {command: [sync]}}]}]"): `
 backupName: ""
 scheduleName: nightly

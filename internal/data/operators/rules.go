@@ -15,7 +15,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/kube"
 )
 
-// ConfigMap, in Cofferdam's namespace, holds the rules that apply to every restore into its cluster.
+// ConfigMap is in Cofferdam's namespace, and holds the rules that apply to every restore into its cluster.
 const ConfigMap = "cofferdam-operator-rules"
 
 //go:embed builtin/*.yaml

@@ -158,7 +158,7 @@ func serveWebhooks(t *testing.T, picky *atomic.Bool) (clientConfig string) {
 		answer := review.Without("request").With("response.uid", review.Get("request.uid").Raw)
 		if review.Get("kind").Str == "AdmissionReview" {
 			known := review.Get("request.kind.version").Str == "v1"
-			answer = answer.With("response.allowed", strconv.FormatBool(known && !(picky.Load() && review.Get("request.name").Str == "w0")))
+			answer = answer.With("response.allowed", strconv.FormatBool(known && (!picky.Load() || review.Get("request.name").Str != "w0")))
 		} else {
 			answer = answer.With("response.result.status", `"Success"`)
 		}
