@@ -34,6 +34,9 @@ const (
 	DatabaseOther    Database = "other"
 )
 
+// IsSelfContained reports whether the database keeps its log beside its data, and so never on another volume.
+func (d Database) IsSelfContained() bool { return d == DatabaseSQLite || d == DatabaseRedis }
+
 // Annotations on a pod.
 const (
 	// MaxPauseAnnotation is how long a backup may pause the pod's containers, in place of the Backup's maxPause.

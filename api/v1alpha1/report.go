@@ -64,6 +64,7 @@ const (
 	ReasonVolumeFailed   Reason = "VolumeFailed"
 	ReasonIncomplete     Reason = "Incomplete"
 	ReasonTorn           Reason = "Torn"
+	ReasonUnusable       Reason = "Unusable"
 	ReasonUnavailable    Reason = "Unavailable"
 	ReasonDumpFailed     Reason = "DumpFailed"
 	ReasonHookFailed     Reason = "HookFailed"

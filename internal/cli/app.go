@@ -13,6 +13,7 @@ import (
 	"k8s.io/klog/v2"
 
 	_ "cofferdam.dev/cofferdam/internal/cli/flagname" // messages name flags
+	"cofferdam.dev/cofferdam/internal/data/check"
 	"cofferdam.dev/cofferdam/internal/data/hook"
 	"cofferdam.dev/cofferdam/internal/data/mover"
 )
@@ -42,6 +43,9 @@ func Main(args []string) int {
 	}
 	if len(args) > 0 && args[0] == hook.Command {
 		return hook.Main(ctx, args[1:])
+	}
+	if len(args) > 0 && args[0] == check.Command {
+		return check.Main(ctx, args[1:])
 	}
 	tuneCollector(a.getenv)
 	return a.run(ctx, args)

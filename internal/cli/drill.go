@@ -30,7 +30,8 @@ func (g backupCommands) verifyCommand() *cobra.Command {
 		Use:   "verify NAME",
 		Short: "Check that a backup can be restored",
 		Long: `Check that the repository has all of a backup's data. With --restore, run a drill as well: restore the backup into
-scratch namespaces, compare objects and files with it, and remove those namespaces again. A drill starts no workload.
+scratch namespaces, compare objects and files with it, and remove those namespaces again. A drill starts no workload,
+but runs each database's own check, or the pod's cofferdam.dev/check-command, in the workload's image and with no network.
 It reads only what it restores, which the files of an emptyDir never are: --read-data reads them too.`,
 		Example: `  cofferdam backup verify shop
   cofferdam backup verify shop --read-data

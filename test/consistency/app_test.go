@@ -60,6 +60,8 @@ type app struct {
 	claims    []*corev1.PersistentVolumeClaim
 	pod       *corev1.Pod
 	backups   int
+	// mayRest says that a copy may fit between two of its writes.
+	mayRest bool
 }
 
 // newApp describes the pod, and leaves it to be started.
@@ -100,6 +102,9 @@ func (a *app) backUp(status int, want v1alpha1.Consistency, flags ...string) []v
 	volumes := a.Report(0, "backup", "describe", a.last()).Volumes
 	require.NotEmpty(a.t, volumes)
 	for _, v := range volumes {
+		if a.mayRest && want == v1alpha1.ConsistencyPaused && v.Consistency == v1alpha1.ConsistencyStill {
+			continue
+		}
 		require.Equal(a.t, want, v.Consistency, "%+v\n%s", v, a.Run(0, "backup", "logs", a.last()).Stdout)
 		require.Equal(a.t, want == v1alpha1.ConsistencyPaused, v.Pause != nil, "%+v", v)
 	}

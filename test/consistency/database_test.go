@@ -1,15 +1,21 @@
 package consistency
 
 import (
+	"fmt"
+	"os"
 	"slices"
+	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/require"
+
+	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/test/bank"
 )
 
 func (s storage) newBank(t *testing.T, b bank.Bank, l layout) *app {
 	a := s.newApp(t, l, "")
-	a.pod = b.Pod(t, a.namespace, "app", a.claims...)
+	a.pod, a.mayRest = b.Pod(t, a.namespace, "app", a.claims...), true
 	return a.start()
 }
 
@@ -29,9 +35,39 @@ func testDatabase(t *testing.T, s storage, b bank.Bank, l layout) {
 		b.Audit(t, a.Cluster, a.ReadyPod(t, clone, "app=app"))
 		a.DeleteNamespace(t, clone)
 	}
+	if l.name != oneClaim.name && *copies == 1 {
+		return
+	}
+	require.Contains(t, a.drill(0).Message, "passed the check of")
+	a.InPod(t, a.pod, b.Command("damage")...)
+	a.Run(0, a.create(patient)...)
+	require.Equal(t, v1alpha1.ReasonUnusable, a.drill(1).Reason)
+}
+
+// drill tries the last backup, and returns what it says of the claim "data".
+func (a *app) drill(status int) v1alpha1.VolumeResult {
+	a.t.Helper()
+	return a.Report(status, "backup", "verify", a.last(), "--restore").Volumes[0]
+}
+
+func testTheUsersCheck(t *testing.T, s storage) {
+	a := s.newApp(t, oneClaim, "echo whole >$DATA/state; exec sleep 86400")
+	store := strings.TrimPrefix(os.Getenv("LAB_S3_POD_ENDPOINT"), "http://")
+	reach := "nc -w 3 " + strings.Replace(store, ":", " ", 1) + " </dev/null"
+	a.pod.Annotations["cofferdam.dev/check-command"] = fmt.Sprintf(`if %s; then exit 5; fi
+		nc -l -p 7000 -e cat $DATA/state & until answer=$(nc 127.0.0.1 7000 </dev/null); do sleep 0.1; done
+		echo "it is $answer"; [ "$answer" = whole ]`, reach)
+	a.start().InPod(t, a.pod, "sh", "-ec", reach) // the workload does reach it
+	a.backUp(0, v1alpha1.ConsistencyStill)
+	require.Contains(t, a.drill(0).Message, "passed the check command")
+
+	a.InPod(t, a.pod, "sh", "-ec", "echo broken >$DATA/state")
+	a.backUp(0, v1alpha1.ConsistencyStill)
+	require.Contains(t, a.drill(1).Message, "exit status 1: ")
 }
 
 func testDatabases(run func(string, func(*testing.T, storage))) {
+	run("a drill runs the user's check", testTheUsersCheck)
 	for _, b := range []bank.Bank{bank.Postgres, bank.MariaDB, bank.MongoDB, bank.Redis, bank.SQLite} {
 		layouts := []layout{oneClaim, oneSnapshot}
 		if !slices.Contains([]bank.Bank{bank.Redis, bank.SQLite}, b) { // these have no log to put elsewhere

@@ -42,7 +42,7 @@ func (f faultInAPause) test(t *testing.T, s storage) {
 	class := testenv.Name("broken")
 	a.Kubectl(t, fmt.Sprintf(`{apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshotClass, metadata: {name: %s},
 		driver: %s, deletionPolicy: Delete, parameters: {nonsense: much}}`, class, s.driver.Name), "create", "-f", "-")
-	t.Cleanup(func() { a.Kubectl(t, "", "delete", "volumesnapshotclass", class) })
+	t.Cleanup(func() { a.StartProgram(testenv.Tool(t, "kubectl"), "delete", "volumesnapshotclass", class).Exits(0) })
 
 	command := a.Start(a.create("--max-pause", f.bound, "--snapshot-class", s.driver.Name+"="+class)...)
 	testenv.Eventually(t, a.checkFrozen)

@@ -1,6 +1,8 @@
 package filetree
 
 import (
+	"cmp"
+	"path"
 	"slices"
 	"strings"
 
@@ -70,4 +72,39 @@ func databaseFile(in fsat.Dir, name string) v1alpha1.Database {
 		}
 	}
 	return ""
+}
+
+// databaseSoFar returns the database of a tree that had one so far, and also has dir. One with a directory of its own counts most.
+func databaseSoFar(found v1alpha1.Database, dir fsat.Dir, names []string) v1alpha1.Database {
+	if found == "" || found.IsSelfContained() {
+		found = cmp.Or(databaseIn(names), found)
+	}
+	if found != "" {
+		return found
+	}
+	if i := slices.IndexFunc(names, hasSQLiteName); i >= 0 && databaseFile(dir, names[i]) == v1alpha1.DatabaseSQLite {
+		return v1alpha1.DatabaseSQLite
+	}
+	if _, saved := slices.BinarySearch(names, "dump.rdb"); saved {
+		return v1alpha1.DatabaseRedis
+	}
+	return ""
+}
+
+// hasSQLiteName spares opening every file.
+func hasSQLiteName(name string) bool {
+	return slices.Contains([]string{".db", ".db3", ".sqlite", ".sqlite3"}, path.Ext(name))
+}
+
+// IsSQLite reports whether the file at a trusted path is a SQLite database under one of the usual names.
+func IsSQLite(file string) bool {
+	if !hasSQLiteName(file) {
+		return false
+	}
+	dir, err := fsat.OpenRoot(path.Dir(file))
+	if err != nil {
+		return false
+	}
+	defer dir.Release()
+	return databaseFile(dir, path.Base(file)) == v1alpha1.DatabaseSQLite
 }

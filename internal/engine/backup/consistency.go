@@ -126,7 +126,7 @@ func (s *consistencyGroup) judge() {
 		if v.result.Method == v1alpha1.VolumeMethodKeptSnapshot && s.reached == "" && v.result.Database == "" && s.runsDatabase() {
 			v.result.Database = v1alpha1.DatabaseOther // nobody may have seen its files
 		}
-		if v.hasData() && (v.result.Database != "" || v.block()) {
+		if v.hasData() && (v.result.Database != "" && !v.result.Database.IsSelfContained() || v.block()) {
 			databases = append(databases, v)
 		}
 	}

@@ -29,7 +29,7 @@ const (
 
 // trial is a restore into scratch namespaces. It stores only claims and objects that set nothing in
 // motion. The rest go to the API server as dry runs. Each object that the server gives back, and each
-// filled claim, is compared with the backup. It starts no workload, runs no hook and leaves no record.
+// filled claim, is compared with the backup. Beyond checks of the data it starts no workload. It runs no hook and leaves no record.
 type trial struct {
 	*attempt.Attempt
 	objects *objects.Restorer
@@ -45,12 +45,15 @@ func joinTrial(o *objects.Restorer, v *volumes.Restorer) {
 	}
 }
 
-// AfterFilling judges the disks that were made from kept snapshots, and reads the others back.
+// AfterFilling judges the disks that were made from kept snapshots, reads the others back, and checks their data.
 func (r *trial) AfterFilling(ctx context.Context, filled volumes.List) error {
 	if err := r.vetClones(ctx, filled); err != nil {
 		return err
 	}
-	return r.compareFiles(ctx, filled)
+	if err := r.compareFiles(ctx, filled); err != nil {
+		return err
+	}
+	return r.checkData(ctx, filled)
 }
 
 // tryObject takes the place of creating an object.
