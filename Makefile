@@ -11,6 +11,8 @@ IN_LAB := $(if $(LAB_KUBECONFIG),,$(LAB) run)
 LDFLAGS_GO := -s -w $(if $(VERSION),-X cofferdam.dev/cofferdam/internal/cli.version=$(VERSION))
 
 .PHONY: generate build install test test-velero test-third-party soak lint demo bench bench-objects bench-volumes bench-localstorage bench-snapshots bench-dumps bench-podindex bench-operator clean
+.PHONY: generate build install test test-velero test-third-party soak lint demo bench bench-objects bench-volumes bench-localstorage bench-snapshots bench-podindex bench-operator clean
+.PHONY: generate build install test test-velero soak soak-databases lint demo bench bench-objects bench-volumes bench-localstorage bench-snapshots bench-pause bench-podindex bench-operator clean
 # Benchmarks must not share the machine.
 .NOTPARALLEL:
 
@@ -27,10 +29,13 @@ generate:
 	go run ./internal/setup/install/chartgen
 	go run ./internal/cli/docgen
 
+# The race detector needs cgo. It would only slow down key derivation and compression, several times over.
+RACE ?= -race $(foreach pattern,golang.org/x/crypto/scrypt github.com/klauspost/compress/...,'-gcflags=$(pattern)=-race=false -dwarf=false')
+
 # The build comes first, so that no test spends its time limit compiling. `make lint` vets.
 test: build
 	$(LAB) install
-	$(IN_LAB) go test -count=1 -vet=off -timeout=25m $(TEST_FLAGS) $(PACKAGES)
+	$(IN_LAB) env $(if $(RACE),CGO_ENABLED=1) go test $(RACE) -count=1 -vet=off -timeout=25m $(TEST_FLAGS) $(PACKAGES)
 
 # It needs velero and velero-plugin-for-aws on PATH.
 test-velero: build
@@ -46,6 +51,10 @@ soak: build
 	$(LAB) install
 	$(IN_LAB) go test -v -count=1 -vet=off -timeout=3h ./test/faults -schedules 1000 -cluster-schedules 10 -stride 1 $(SOAK_FLAGS)
 
+soak-databases: build
+	$(LAB) install
+	$(IN_LAB) go test -v -count=1 -vet=off -timeout=3h ./test/consistency -run 'TestConsistency/with_' -copies 20 $(SOAK_FLAGS)
+
 # golangci-lint's cache has the paths of whichever checkout filled it, and in another it would miss every nolint comment.
 lint:
 	$(LAB) install lint
@@ -58,6 +67,7 @@ demo: build
 	$(LAB) run hack/demo/demo bin/cofferdam
 
 bench: bench-objects bench-volumes bench-localstorage bench-snapshots bench-dumps bench-podindex bench-operator
+bench: bench-objects bench-volumes bench-localstorage bench-snapshots bench-pause bench-podindex bench-operator
 
 bench-objects: build
 	$(LAB) install cluster
@@ -78,6 +88,9 @@ bench-snapshots: build
 bench-dumps: build
 	$(LAB) install
 	$(IN_LAB) go test -v -run '^$$' -bench . -benchtime=1x -timeout=1h ./test/bench/dumps $(DUMPS_FLAGS)
+bench-pause: build
+	$(LAB) install
+	$(IN_LAB) go test -v -run '^$$' -bench . -benchtime=1x -timeout=1h ./test/bench/pause $(PAUSE_FLAGS)
 
 bench-podindex:
 	go test -run '^$$' -bench Lookup -benchtime=1x ./internal/kube/podindex

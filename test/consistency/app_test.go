@@ -19,7 +19,7 @@ import (
 var copies = flag.Int("copies", 1, "how many backups of each application to take and check")
 
 func TestMain(m *testing.M) {
-	testenv.RunAtOnce(2)
+	testenv.RunAtOnce(5)
 	m.Run()
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/test/bank"
+	"cofferdam.dev/cofferdam/test/testenv"
 )
 
 func (s storage) newBank(t *testing.T, b bank.Bank, l layout) *app {
@@ -18,6 +19,9 @@ func (s storage) newBank(t *testing.T, b bank.Bank, l layout) *app {
 	a.pod, a.mayRest = b.Pod(t, a.namespace, "app", a.claims...), true
 	return a.start()
 }
+
+// drilled is the one layout of each database that CI also drills.
+var drilled = map[bank.Bank]layout{bank.Postgres: twoSnapshots, bank.MariaDB: twoClaims, bank.MongoDB: oneClaim, bank.Redis: oneClaim, bank.SQLite: oneSnapshot}
 
 // testDatabase takes all its backups first, so that the writer does not slow the restores.
 func testDatabase(t *testing.T, s storage, b bank.Bank, l layout) {
@@ -35,19 +39,22 @@ func testDatabase(t *testing.T, s storage, b bank.Bank, l layout) {
 		b.Audit(t, a.Cluster, a.ReadyPod(t, clone, "app=app"))
 		a.DeleteNamespace(t, clone)
 	}
-	if l.name != oneClaim.name && *copies == 1 {
+	if l.name != drilled[b].name && *copies == 1 {
 		return
 	}
-	require.Contains(t, a.drill(0).Message, "passed the check of")
-	a.InPod(t, a.pod, b.Command("damage")...)
-	a.Run(0, a.create(patient)...)
-	require.Equal(t, v1alpha1.ReasonUnusable, a.drill(1).Reason)
+	passed, failed := a.drillBeforeAndAfter(b.Command("damage")...)
+	require.Contains(t, passed.Message, "passed the check of")
+	require.Equal(t, v1alpha1.ReasonUnusable, failed.Reason)
 }
 
-// drill tries the last backup, and returns what it says of the claim "data".
-func (a *app) drill(status int) v1alpha1.VolumeResult {
-	a.t.Helper()
-	return a.Report(status, "backup", "verify", a.last(), "--restore").Volumes[0]
+// drillBeforeAndAfter tries the last backup, and one that is taken after some damage. It returns what each says of the claim "data".
+func (a *app) drillBeforeAndAfter(damage ...string) (passed, failed v1alpha1.VolumeResult) {
+	drill := func() *testenv.Command { return a.Start("backup", "verify", a.last(), "--restore", "-o", "json") }
+	before := drill()
+	a.InPod(a.t, a.pod, damage...)
+	a.Run(0, a.create(patient)...)
+	after := drill()
+	return testenv.Decode[v1alpha1.Report](a.t, before.Exits(0).Stdout).Volumes[0], testenv.Decode[v1alpha1.Report](a.t, after.Exits(1).Stdout).Volumes[0]
 }
 
 func testTheUsersCheck(t *testing.T, s storage) {
@@ -59,11 +66,9 @@ func testTheUsersCheck(t *testing.T, s storage) {
 		echo "it is $answer"; [ "$answer" = whole ]`, reach)
 	a.start().InPod(t, a.pod, "sh", "-ec", reach) // the workload does reach it
 	a.backUp(0, v1alpha1.ConsistencyStill)
-	require.Contains(t, a.drill(0).Message, "passed the check command")
-
-	a.InPod(t, a.pod, "sh", "-ec", "echo broken >$DATA/state")
-	a.backUp(0, v1alpha1.ConsistencyStill)
-	require.Contains(t, a.drill(1).Message, "exit status 1: ")
+	passed, failed := a.drillBeforeAndAfter("sh", "-ec", "echo broken >$DATA/state")
+	require.Contains(t, passed.Message, "passed the check command")
+	require.Contains(t, failed.Message, "it is broken")
 }
 
 func testDatabases(run func(string, func(*testing.T, storage))) {
