@@ -49,8 +49,8 @@ import (
 )
 
 const (
-	testKey  = "a key for tests"
-	patience = 2 * time.Minute
+	testKey   = "a key for tests"
+	waitLimit = 2 * time.Minute
 )
 
 // All tests share one control plane, in which each has its own operator and namespace.
@@ -273,7 +273,7 @@ func (s *store) admitWrite(request *http.Request) bool {
 
 func (s *store) awaitHeld() {
 	s.t.Helper()
-	require.Eventually(s.t, func() bool { return s.held.Load() > 0 }, patience, 10*time.Millisecond, "no write came")
+	require.Eventually(s.t, func() bool { return s.held.Load() > 0 }, waitLimit, 10*time.Millisecond, "no write came")
 }
 
 func (s *store) config() repository.Config {
@@ -385,7 +385,7 @@ func (w *world) await(object client.Object, wanted func() bool) {
 
 func (w *world) until(check func() error) {
 	w.t.Helper()
-	require.EventuallyWithT(w.t, func(t *assert.CollectT) { require.NoError(t, check()) }, patience, 50*time.Millisecond)
+	require.EventuallyWithT(w.t, func(t *assert.CollectT) { require.NoError(t, check()) }, waitLimit, 50*time.Millisecond)
 }
 
 func (w *world) awaitEnd(object client.Object, phase v1alpha1.Phase) {

@@ -92,7 +92,7 @@ func TestKillAtEachStage(t *testing.T) {
 	process := w.process(w.stopAt(stages), "--leader-elect=false", "--concurrent-restores=6")
 	require.NoError(t, process.Start())
 	for _, stage := range stages {
-		require.Eventually(t, stage.reached.Load, patience, 10*time.Millisecond, "%s %s", stage.method, stage.path)
+		require.Eventually(t, stage.reached.Load, waitLimit, 10*time.Millisecond, "%s %s", stage.method, stage.path)
 	}
 	require.NoError(t, process.Process.Kill())
 	require.Error(t, process.Wait())

@@ -177,7 +177,7 @@ func TestHolds(t *testing.T) {
 	w.awaitGone(brief)
 
 	w.annotate(lasting, v1alpha1.HoldAnnotation, `"audit"`)
-	require.Eventually(t, func() bool { return s.holdOn("lasting") == "audit" }, patience, 50*time.Millisecond)
+	require.Eventually(t, func() bool { return s.holdOn("lasting") == "audit" }, waitLimit, 50*time.Millisecond)
 	w.annotate(lasting, v1alpha1.DeleteAnnotation, `"true"`)
 	require.Contains(t, w.awaitCondition(lasting, v1alpha1.ConditionStalled, "DeleteRefused"), "audit")
 	w.await(lasting, func() bool {
@@ -370,7 +370,7 @@ func TestDrill(t *testing.T) {
 	w.complete(b)
 	w.holdingNamespaces.Store(true)
 	w.patch(l, `{"spec":{"maintenance":{"drillSchedule":"@every 1s"}}}`)
-	require.Eventually(t, w.namespaceHeld.Load, patience, 10*time.Millisecond)
+	require.Eventually(t, w.namespaceHeld.Load, waitLimit, 10*time.Millisecond)
 
 	w.complete(w.scheduled("nightly-2"))
 	w.awaitSweep(l)

@@ -147,14 +147,14 @@ func TestRunOutlastsOutages(t *testing.T) {
 	s.away.Store(true)
 	refused := s.refused.Load()
 	s.holdingWrites.Store(false)
-	require.Eventually(t, func() bool { return s.refused.Load() > refused+3 }, patience, 10*time.Millisecond)
+	require.Eventually(t, func() bool { return s.refused.Load() > refused+3 }, waitLimit, 10*time.Millisecond)
 
 	// The API server is away when the run ends.
 	w.apiAway.Store(true)
 	s.away.Store(false)
-	require.Eventually(t, func() bool { return len(s.backupNames()) == 1 }, patience, 50*time.Millisecond)
+	require.Eventually(t, func() bool { return len(s.backupNames()) == 1 }, waitLimit, 50*time.Millisecond)
 	faults := w.apiFaults.Load()
-	require.Eventually(t, func() bool { return w.apiFaults.Load() > faults+3 }, patience, 10*time.Millisecond)
+	require.Eventually(t, func() bool { return w.apiFaults.Load() > faults+3 }, waitLimit, 10*time.Millisecond)
 	w.apiAway.Store(false)
 
 	w.awaitEnd(b, v1alpha1.PhaseCompleted)

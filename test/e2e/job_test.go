@@ -4,9 +4,11 @@ import (
 	"encoding/base64"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -32,7 +34,9 @@ func TestJobThroughADirectoryWithAnInstalledBinary(t *testing.T) {
 	u.ok("image", "--tag", reference, "--output", "image.tar")
 	testenv.LoadArchive(t, filepath.Join(u.Dir, "image.tar"))
 	u.Export("COFFERDAM_IMAGE=" + reference)
-	doTheJob(t, u.withDirectory())
+	u = u.withDirectory()
+	doTheJob(t, u)
+	require.Contains(t, strings.Join(slices.Collect(maps.Values(storedBlobs(t, u))), ""), "scrypt-65536-8-1", "only the tests' own build does without")
 }
 
 func doTheJob(t *testing.T, u *user) {
@@ -71,7 +75,7 @@ func installFromGit(t *testing.T) func() string {
 	var output strings.Builder
 	cmd := exec.CommandContext(t.Context(), "sh", "-c", script, root)
 	// The compiler spends much of its time collecting garbage, unless it is told otherwise.
-	cmd.Env = append(os.Environ(), "GOBIN="+bin, "CGO_ENABLED=0", "GOGC=400")
+	cmd.Env = append(os.Environ(), "GOBIN="+bin, "CGO_ENABLED=0", "GOGC=400", "GOFLAGS="+strings.ReplaceAll(os.Getenv("GOFLAGS"), "-tags=testing", ""))
 	cmd.Dir, cmd.Stdout, cmd.Stderr = clone, &output, &output
 	require.NoError(t, cmd.Start())
 	return func() string {

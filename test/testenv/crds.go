@@ -18,5 +18,5 @@ func (c *Cluster) InstallCRDs(t testing.TB) {
 		_, err := c.Client.Discovery().ServerResourcesForGroupVersion("cofferdam.dev/v1alpha1")
 		return err
 	})
-	c.Kubectl(t, "", "wait", "--for=condition=Established", "--timeout", patience.String(), "-f", crds)
+	c.Kubectl(t, "", "wait", "--for=condition=Established", "--timeout", waitLimit.String(), "-f", crds)
 }

@@ -84,9 +84,9 @@ func (s *servers) start(tool string, env []string, args ...string) error {
 	return errors.Join(err, log.Close())
 }
 
-// await calls ready until it returns nil, a server exits, or patience runs out.
+// await calls ready until it returns nil, a server exits, or waitLimit runs out.
 func (s *servers) await(ready func(context.Context) error) error {
-	for deadline := time.Now().Add(patience); ; time.Sleep(tick) {
+	for deadline := time.Now().Add(waitLimit); ; time.Sleep(tick) {
 		ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
 		err := ready(ctx)
 		cancel()

@@ -58,7 +58,7 @@ func (c *Cluster) StorageClass(t testing.TB, mode storagev1.VolumeBindingMode, o
 		defer close(stopped)
 		// A pass is never cut short, so that every volume it makes is known to the cleanup.
 		for ; t.Context().Err() == nil; time.Sleep(provisionerPollingTime) {
-			ctx, cancel := context.WithTimeout(context.Background(), patience)
+			ctx, cancel := context.WithTimeout(context.Background(), waitLimit)
 			if err := errors.Join(p.provisionPending(ctx), p.removeReleased(ctx)); err != nil {
 				t.Logf("provisioner: %v", err)
 			}

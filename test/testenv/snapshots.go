@@ -26,7 +26,7 @@ func (c *Cluster) InstallSnapshotCRDs(t testing.TB) {
 		_, group := c.Client.Discovery().ServerResourcesForGroupVersion("groupsnapshot.storage.k8s.io/v1")
 		return errors.Join(single, group)
 	})
-	c.Kubectl(t, "", "wait", "--for=condition=Established", "--timeout", patience.String(), "-f", crds)
+	c.Kubectl(t, "", "wait", "--for=condition=Established", "--timeout", waitLimit.String(), "-f", crds)
 }
 
 // Snapshots gives the shared cluster the snapshot CRDs, which stay, and upstream's snapshot-controller,

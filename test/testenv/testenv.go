@@ -37,10 +37,10 @@ const (
 )
 
 const (
-	// patience bounds every wait. It is long because test packages share a small machine.
-	patience = 3 * time.Minute
-	tick     = 100 * time.Millisecond
-	wayOut   = "run `make test`, or `hack/lab/lab install && hack/lab/lab up` and source the env file that it names"
+	// waitLimit bounds every wait. It is long because test packages share a small machine.
+	waitLimit = 3 * time.Minute
+	tick      = 100 * time.Millisecond
+	wayOut    = "run `make test`, or `hack/lab/lab install && hack/lab/lab up` and source the env file that it names"
 )
 
 // LeftOut reports whether the runner declared that the lab lacks part.
@@ -110,14 +110,14 @@ func Name(prefix string) string { return prefix + "-" + strings.ToLower(rand.Tex
 // Eventually calls try until it returns nil, and fails the test with its last error after a few minutes.
 func Eventually(t testing.TB, try func() error) {
 	t.Helper()
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(waitLimit)
 	for {
 		began := time.Now()
 		err := try()
 		if err == nil {
 			return
 		}
-		require.True(t, time.Now().Before(deadline), "still failing after %s: %v", patience, err)
+		require.True(t, time.Now().Before(deadline), "still failing after %s: %v", waitLimit, err)
 		// A costly try, such as one that runs kubectl, must leave the processors to what it waits for.
 		time.Sleep(min(max(tick, time.Since(began)), time.Second))
 	}
@@ -142,7 +142,7 @@ func RunAtOnce(n int) {
 // cleanup is t.Cleanup with a context, since t.Context has ended by then.
 func cleanup(t testing.TB, undo func(context.Context) error) {
 	t.Cleanup(func() {
-		ctx, cancel := context.WithTimeout(context.Background(), patience)
+		ctx, cancel := context.WithTimeout(context.Background(), waitLimit)
 		defer cancel()
 		if err := undo(ctx); err != nil {
 			t.Errorf("clean up: %v", err)

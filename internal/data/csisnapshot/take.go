@@ -75,9 +75,9 @@ func Start(ctx context.Context, config Config) *Taker {
 func (t *Taker) Close(ctx context.Context) {
 	defer t.giveUp()
 	// Litter that a broken driver holds on to must not hold up the backup's record for long.
-	patience := time.AfterFunc(removalTimeout, t.giveUp)
+	timeout := time.AfterFunc(removalTimeout, t.giveUp)
 	t.sweeping.Wait()
-	patience.Stop()
+	timeout.Stop()
 	if t.sparedSome {
 		ctx, cancel := outliving(ctx)
 		defer cancel()

@@ -3,8 +3,14 @@
 package filetree
 
 import (
+	"encoding/binary"
+	"fmt"
 	"io"
+	"os"
+	"sync"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"cofferdam.dev/cofferdam/internal/data/filetree/fsat"
 )
@@ -66,4 +72,26 @@ func (f disturbedFile) XattrNames() ([]string, error) {
 		f.afterRead(f.path)
 	}
 	return f.sourceFile.XattrNames()
+}
+
+// onOpen holds each opening of a file or directory in t, a file system of its own, until seen has returned. That may open nothing there.
+func (t tree) onOpen(seen func(path string)) (stop func()) {
+	fd, err := unix.FanotifyInit(unix.FAN_CLASS_CONTENT|unix.FAN_CLOEXEC|unix.FAN_NONBLOCK, unix.O_RDONLY)
+	t.must(err)
+	events := os.NewFile(uintptr(fd), "fanotify")
+	t.must(unix.FanotifyMark(fd, unix.FAN_MARK_ADD|unix.FAN_MARK_MOUNT, unix.FAN_OPEN_PERM|unix.FAN_ONDIR, unix.AT_FDCWD, t.root))
+	var watching sync.WaitGroup
+	watching.Go(func() {
+		var event unix.FanotifyEventMetadata
+		for binary.Read(events, binary.NativeEndian, &event) == nil {
+			path, _ := os.Readlink(fmt.Sprint("/proc/self/fd/", event.Fd))
+			seen(path)
+			_ = binary.Write(events, binary.NativeEndian, unix.FanotifyResponse{Fd: event.Fd, Response: unix.FAN_ALLOW})
+			_ = unix.Close(int(event.Fd))
+		}
+	})
+	return func() {
+		t.must(events.Close())
+		watching.Wait()
+	}
 }

@@ -32,9 +32,6 @@ type RestoreOptions struct {
 
 	// dryRun is set by Preview.
 	dryRun bool
-	// beforeWrite lets tests change the target at the worst moment, and wrapNode inject faults.
-	beforeWrite func(path string)
-	wrapNode    func(fsat.Node) fsat.Node
 }
 
 // restore is one run. A planner reads the sidecar, makes directories and cuts the rest into batches;

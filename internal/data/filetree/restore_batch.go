@@ -163,9 +163,6 @@ func (r *restore) link(ctx context.Context, j *job) error {
 }
 
 func (r *restore) makeLink(j *job) error {
-	if r.beforeWrite != nil {
-		r.beforeWrite(j.record.Path)
-	}
 	if r.failed[j.original] {
 		return errors.New("that file was not restored")
 	}
@@ -205,9 +202,6 @@ func (r *restore) isLinked(j *job) bool {
 // restoreSpecial makes a symbolic link, FIFO, socket or device.
 func (r *restore) restoreSpecial(j *job) error {
 	record, name := j.record, j.record.Name()
-	if r.beforeWrite != nil {
-		r.beforeWrite(record.Path)
-	}
 	if j.exists {
 		stat, err := j.dir.At(name).Stat()
 		if err == nil && sameSpecial(j.dir.Dir, stat, record) && r.sameMetadata(j.dir.At(name), stat, record) && r.keep(stat) {

@@ -50,9 +50,6 @@ func (p *planner) enterRoot(r *sidecar.Record) (err error) {
 }
 
 func (p *planner) enter(parent *targetDir, r *sidecar.Record) error {
-	if p.beforeWrite != nil {
-		p.beforeWrite(r.Path)
-	}
 	if r.Incomplete {
 		p.problems.lose(r.Path, errNotCaptured)
 	}

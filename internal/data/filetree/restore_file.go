@@ -153,9 +153,6 @@ func (r *restore) deliver(ctx context.Context, j *job, offset int64, data []byte
 
 func (r *restore) openFile(ctx context.Context, j *job) (err error) {
 	record, name := j.record, j.record.Name()
-	if r.beforeWrite != nil {
-		r.beforeWrite(record.Path)
-	}
 	if j.patch != nil {
 		r.changes.write(record.Path, true)
 		return r.openToPatch(ctx, j)

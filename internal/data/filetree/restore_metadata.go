@@ -26,9 +26,6 @@ func imposed(xattr string) bool {
 // applyMetadata changes only what differs, and checks the outcome, because some file systems accept a
 // change and ignore it. strayXattrs says that the node may have attributes already.
 func (r *restore) applyMetadata(node fsat.Node, record *sidecar.Record, strayXattrs bool) {
-	if r.wrapNode != nil {
-		node = r.wrapNode(node)
-	}
 	stat, err := node.Stat()
 	if err != nil {
 		r.problems.lose(record.Path, err)

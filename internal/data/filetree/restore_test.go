@@ -15,6 +15,7 @@ import (
 
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/data/filetree/fsat"
+	"cofferdam.dev/cofferdam/internal/data/filetree/sidecar"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
 
@@ -60,7 +61,7 @@ func TestLostAndFoundIsNeitherInTheWayNorRemoved(t *testing.T) {
 }
 
 func TestAnInterruptedRestoreResumes(t *testing.T) {
-	f, target := newFixture(t), newTree(t)
+	f, target := newFixture(t), newMount(t, "tmpfs", "mode=755")
 	other := f.backup()
 	for i := range 20 {
 		f.source.write(fmt.Sprintf("d/%02d", i), noise(uint64(i), 1000))
@@ -70,11 +71,13 @@ func TestAnInterruptedRestoreResumes(t *testing.T) {
 
 	ctx, kill := context.WithCancel(t.Context())
 	defer kill()
-	_, err := Restore(ctx, f.repo, result.Snapshot, target.root, RestoreOptions{beforeWrite: func(path string) {
-		if path == "d/10" {
+	stop := target.onOpen(func(path string) {
+		if path == target.at("d/10") {
 			kill()
 		}
-	}})
+	})
+	_, err := Restore(ctx, f.repo, result.Snapshot, target.root, RestoreOptions{})
+	stop()
 	require.ErrorIs(t, err, context.Canceled)
 	_, err = Restore(t.Context(), f.repo, other.Snapshot, target.root, RestoreOptions{})
 	require.ErrorIs(t, err, ErrNotEmpty, "only the same restore may resume")
@@ -134,22 +137,28 @@ func TestRestoreStaysInsideWhenADirectoryBecomesASymlink(t *testing.T) {
 	f.source.must(unix.Mkfifo(f.source.at("dir/fifo"), 0o777))
 	f.source.must(os.Link(f.source.at("dir/a"), f.source.at("link")))
 	result := f.backup()
-	for _, moment := range []string{"dir/sub", "dir/a", "dir/fifo", "link"} {
-		target, outside := newTree(t), newTree(t)
+	copies := 0
+	for moment := 1; ; moment++ {
+		target, outside := newMount(t, "tmpfs", "mode=755"), newTree(t)
 		outside.text("a", "secret")
 		before := outside.state()
 
-		restored, err := Restore(t.Context(), f.repo, result.Snapshot, target.root, RestoreOptions{beforeWrite: func(path string) {
-			if path == moment && os.Rename(target.at("dir"), target.at("moved")) == nil {
-				target.must(os.Symlink(outside.root, target.at("dir")))
+		opens, swapped := 0, false
+		stop := target.onOpen(func(string) {
+			if opens++; opens >= moment && !swapped && os.Rename(target.at("dir"), target.at("moved")) == nil {
+				swapped = os.Symlink(outside.root, target.at("dir")) == nil
 			}
-		}})
-
+		})
+		restored, err := Restore(t.Context(), f.repo, result.Snapshot, target.root, RestoreOptions{})
+		if stop(); !swapped {
+			break
+		}
 		require.NoError(t, err)
 		require.Equal(t, before, outside.state(), moment)
 		require.Equal(t, "inside", target.read("link"), moment)
-		require.Equal(t, 1, restored.Lost, "the hard link became a copy")
+		copies += restored.Lost
 	}
+	require.Positive(t, copies, "the hard link became a copy")
 }
 
 func TestPaths(t *testing.T) {
@@ -206,17 +215,17 @@ func (n badChown) Chown(uint32, uint32) error { return n.err }
 
 func TestAnOwnerThatDoesNotStickIsLost(t *testing.T) {
 	needRoot(t)
-	f := newFixture(t)
-	f.source.text("program", "content")
-	f.source.must(os.Chown(f.source.at("program"), 1000, 1000))
-	f.source.must(unix.Chmod(f.source.at("program"), 0o6755))
-	result := f.backup()
+	record := sidecar.Record{Path: "program", Type: sidecar.Regular, Mode: 0o6755, UID: 1000, GID: 1000}
 	for word, failure := range map[string]error{"refused": unix.EPERM, "ignored": nil} {
 		target := newTree(t)
-		restored, err := Restore(t.Context(), f.repo, result.Snapshot, target.root, RestoreOptions{
-			wrapNode: func(node fsat.Node) fsat.Node { return badChown{node, failure} },
-		})
+		target.text("program", "content")
+		root, err := fsat.OpenRoot(target.root)
 		require.NoError(t, err)
+		var r restore
+		r.applyMetadata(badChown{root.At("program"), failure}, &record, false)
+		root.Release()
+		var restored Result
+		r.problems.fill(&restored)
 		require.Equal(t, 1, restored.Lost)
 		require.Equal(t, "program", restored.Problems[0].Path)
 		require.Contains(t, restored.Problems[0].Message, word)

@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// podPatience is a pod's grace period, and a little more.
-	podPatience = 75 * time.Second
+	// podTimeout is a pod's grace period, and a little more.
+	podTimeout = 75 * time.Second
 	// anyImage does for objects of which only the names matter.
 	anyImage = "any"
 )
@@ -80,7 +80,7 @@ func (p *Plan) remove(ctx context.Context, manifests []manifest, removal *Remova
 
 // awaitPodsGone keeps a following install from starting a pod beside one that is still stopping.
 func awaitPodsGone(ctx context.Context, pods coreclient.PodInterface, which metav1.ListOptions) (left bool, err error) {
-	err = wait.PollUntilContextTimeout(ctx, pollInterval, podPatience, true, func(context.Context) (bool, error) {
+	err = wait.PollUntilContextTimeout(ctx, pollInterval, podTimeout, true, func(context.Context) (bool, error) {
 		list, err := pods.List(ctx, which)
 		return err == nil && len(list.Items) == 0, err
 	})

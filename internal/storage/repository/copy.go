@@ -11,8 +11,7 @@ import (
 	"github.com/kopia/kopia/repo/content"
 )
 
-// checkpointFrom is the size from which a backup's copy may take so long that a prune at the target has to know of it.
-const checkpointFrom = 1 << 30
+const defaultCheckpointBytes = 1 << 30
 
 // CopyOptions steer CopyTo.
 type CopyOptions struct {
@@ -24,8 +23,8 @@ type CopyOptions struct {
 	// Progress, which may be nil, follows the data that is sent.
 	Progress Progress
 
-	// checkpointAlways lets tests do without a large backup.
-	checkpointAlways bool
+	// CheckpointBytes is the size from which a backup's copy may take so long that a prune at the target has to know of it. Zero means 1 GiB.
+	CheckpointBytes int64
 }
 
 // CopyResult counts backups. Restores' records are copied too.
@@ -286,7 +285,7 @@ func (c *copying) copyData(ctx context.Context, rec record, isNew bool) error {
 	}
 	defer w.end(ctx)
 	defer func() { c.result.SentBytes += w.UploadedBytes() }()
-	if !isNew || size < checkpointFrom && !c.checkpointAlways {
+	if !isNew || size < cmp.Or(c.CheckpointBytes, defaultCheckpointBytes) {
 		return c.send(ctx, w, append(metadata, data...))
 	}
 	if err := c.send(ctx, w, metadata); err != nil {

@@ -172,7 +172,7 @@ func TestACopyThatTakesDaysOutlastsPrunesAtItsTarget(t *testing.T) {
 		}
 		return nil
 	})
-	_, err := w.client().Maintenance().copyInto(t.Context(), target, CopyOptions{checkpointAlways: true})
+	_, err := w.client().Maintenance().copyInto(t.Context(), target, CopyOptions{CheckpointBytes: 1})
 	require.NoError(t, err)
 	require.Len(t, freed, 1)
 	to.completed = w.completed

@@ -18,8 +18,9 @@ import (
 const (
 	hashAlgorithm       = "BLAKE3-256-128"
 	encryptionAlgorithm = "AES256-GCM-HMAC-SHA256"
-	keyDerivation       = "scrypt-65536-8-1"
-	packSize            = 16 << 20
+	// keyDerivation is scrypt. Under kopia's build tag "testing" it is one that costs nothing, and protects nothing.
+	keyDerivation = format.DefaultKeyDerivationAlgorithm
+	packSize      = 16 << 20
 	// kopiaSplitter is only for snapshots that kopia itself adds.
 	kopiaSplitter = "DYNAMIC-1M-BUZHASH"
 	// minEpoch is how soon index blobs can be merged. kopia's 24 hours would leave hundreds to read at each opening.

@@ -22,7 +22,7 @@ func Open(ctx context.Context, l Location, a Access) (Root, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &retrying{Root: root, patience: defaultPatience}, nil
+	return &retrying{Root: root, policy: defaultRetryPolicy}, nil
 }
 
 func openBare(ctx context.Context, l Location, a Access) (Root, error) {

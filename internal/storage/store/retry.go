@@ -10,15 +10,15 @@ import (
 	"github.com/cenkalti/backoff/v5"
 )
 
-// patience says how long failures are put up with.
-type patience struct {
+// retryPolicy says how long failures are put up with.
+type retryPolicy struct {
 	// first applies until the store has answered once, when a failure is more likely a mistake than a fault.
 	first time.Duration
 	// later outlasts an outage.
 	later time.Duration
 }
 
-var defaultPatience = patience{first: 10 * time.Second, later: 5 * time.Minute}
+var defaultRetryPolicy = retryPolicy{first: 10 * time.Second, later: 5 * time.Minute}
 
 const firstTries = 3
 
@@ -26,7 +26,7 @@ const firstTries = 3
 type retrying struct {
 	Root
 
-	patience patience
+	policy   retryPolicy
 	answered atomic.Bool
 }
 
@@ -37,7 +37,7 @@ func retry[T any](ctx context.Context, r *retrying, call func(context.Context) (
 	if !r.answered.Load() {
 		tries = firstTries
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, r.patience.first, errNoAnswer)
+		ctx, cancel = context.WithTimeoutCause(ctx, r.policy.first, errNoAnswer)
 		defer cancel()
 	}
 	var failingSince time.Time
@@ -57,14 +57,14 @@ func retry[T any](ctx context.Context, r *retrying, call func(context.Context) (
 		if failingSince.IsZero() {
 			failingSince = time.Now() // A slow upload has not been failing since it began.
 		}
-		if err != nil && (IsPermanent(err) || time.Since(failingSince) > r.patience.later) {
+		if err != nil && (IsPermanent(err) || time.Since(failingSince) > r.policy.later) {
 			err = backoff.Permanent(err)
 		}
 		return result, err
 	}, backoff.WithBackOff(pauses), backoff.WithMaxTries(uint(tries)), backoff.WithMaxElapsedTime(0))
 	if err != nil && ctx.Err() != nil {
 		if err = context.Cause(ctx); errors.Is(err, errNoAnswer) {
-			err = fmt.Errorf("%w in %s", err, r.patience.first)
+			err = fmt.Errorf("%w in %s", err, r.policy.first)
 		}
 	}
 	return result, err

@@ -30,7 +30,7 @@ func TestARecheckStopsOnlyAFurtherTry(t *testing.T) {
 		stale := errors.New("no longer right")
 		refuse := func() error { return stale }
 		backend := &away{}
-		s := &retrying{Root: backend, patience: defaultPatience}
+		s := &retrying{Root: backend, policy: defaultRetryPolicy}
 
 		require.ErrorIs(t, s.Put(t.Context(), "blob", Bytes("data"), refuse), stale)
 		require.Equal(t, 1, backend.tries)

@@ -63,7 +63,7 @@ func OpenTree(ctx context.Context, l Location, a Access) (*Tree, error) {
 	if !ok {
 		return nil, fmt.Errorf("the folders of %s cannot be listed", l)
 	}
-	return &Tree{bare: bare, retrying: &retrying{Root: bare, patience: defaultPatience}}, nil
+	return &Tree{bare: bare, retrying: &retrying{Root: bare, policy: defaultRetryPolicy}}, nil
 }
 
 // Folders returns the sorted names of the folders in parent, or none if there is no parent.

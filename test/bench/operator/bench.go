@@ -35,7 +35,7 @@ const (
 	crds         = "internal/setup/install/crds"
 
 	pollInterval = 10 * time.Millisecond
-	patience     = 10 * time.Minute
+	waitLimit    = 10 * time.Minute
 	// settleTime passes between the last backup and the first reading of memory.
 	settleTime = 5 * time.Second
 )
@@ -116,7 +116,7 @@ func smallBackup(name string) *v1alpha1.Backup {
 }
 
 func (b *bench) await(ctx context.Context, object client.Object, done func() bool) error {
-	return wait.PollUntilContextTimeout(ctx, pollInterval, patience, true, func(ctx context.Context) (bool, error) {
+	return wait.PollUntilContextTimeout(ctx, pollInterval, waitLimit, true, func(ctx context.Context) (bool, error) {
 		err := b.client.Get(ctx, client.ObjectKeyFromObject(object), object)
 		return err == nil && done(), err
 	})
