@@ -68,7 +68,7 @@ func (n *node) publishCapacity(ctx context.Context, key string) error {
 		case now == nil:
 			errs = append(errs, kube.IgnoreNotFound(capacities.Delete(ctx, old.Name, metav1.DeleteOptions{})))
 		case !equality.Semantic.DeepEqual(old.Capacity, now.Capacity):
-			errs = append(errs, amend(ctx, capacities.Patch, &old, fields{"capacity": now.Capacity}))
+			errs = append(errs, amend(ctx, capacities.Patch, &old, kube.Fields{"capacity": now.Capacity}))
 		}
 	}
 	for _, capacity := range wanted {

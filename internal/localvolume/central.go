@@ -109,7 +109,7 @@ func (c *central) tendVolume(ctx context.Context, pv *corev1.PersistentVolume) e
 	}
 	if pv.Labels[nodelocal.NodeLabel] != home.Label {
 		klog.FromContext(ctx).Info("Putting the node's label back", "volume", pv.Name, "node", home.Node)
-		return amend(ctx, c.client.CoreV1().PersistentVolumes().Patch, pv, fields{"metadata": fields{"labels": fields{nodelocal.NodeLabel: home.Label}}})
+		return amend(ctx, c.client.CoreV1().PersistentVolumes().Patch, pv, kube.Fields{"metadata": kube.Fields{"labels": kube.Fields{nodelocal.NodeLabel: home.Label}}})
 	}
 	if gone, err := c.gone(ctx, home); !gone {
 		return err
@@ -144,7 +144,7 @@ func dropFinalizers[T any](ctx context.Context, send patcher[T], obj metav1.Obje
 	if len(kept) == len(obj.GetFinalizers()) {
 		return nil
 	}
-	return amend(ctx, send, obj, fields{"metadata": fields{"finalizers": kept}})
+	return amend(ctx, send, obj, kube.Fields{"metadata": kube.Fields{"finalizers": kept}})
 }
 
 // tendClaim hands a claim back to the scheduler if its node went before it had a volume.

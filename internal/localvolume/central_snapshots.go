@@ -18,6 +18,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"cofferdam.dev/cofferdam/internal/data/nodelocal"
+	"cofferdam.dev/cofferdam/internal/kube"
 )
 
 const (
@@ -145,6 +146,6 @@ func (c *central) lendGroupClass(ctx context.Context, content anyContent, node s
 	return amend(ctx, c.groupClasses.Patch, class, servedBy(node))
 }
 
-func servedBy(node string) fields {
-	return fields{"metadata": fields{"labels": fields{snapshotNodeLabel: node}}}
+func servedBy(node string) kube.Fields {
+	return kube.Fields{"metadata": kube.Fields{"labels": kube.Fields{snapshotNodeLabel: node}}}
 }

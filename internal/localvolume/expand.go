@@ -8,6 +8,8 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"cofferdam.dev/cofferdam/internal/kube"
 )
 
 // outgrown reports whether a claim asks for more than it has.
@@ -41,10 +43,10 @@ func (n *node) expand(ctx context.Context, key string) error {
 	}
 	n.capacityChanged()
 	size := storageOf(grown.GetCapacityBytes())
-	if err := amend(ctx, n.client.CoreV1().PersistentVolumes().Patch, pv, fields{"spec": fields{"capacity": size}}); err != nil {
+	if err := amend(ctx, n.client.CoreV1().PersistentVolumes().Patch, pv, kube.Fields{"spec": kube.Fields{"capacity": size}}); err != nil {
 		return err
 	}
-	return amend(ctx, n.client.CoreV1().PersistentVolumeClaims(claim.Namespace).Patch, claim, fields{"status": handOver(claim, size)}, "status")
+	return amend(ctx, n.client.CoreV1().PersistentVolumeClaims(claim.Namespace).Patch, claim, kube.Fields{"status": handOver(claim, size)}, "status")
 }
 
 // withKubelet reports whether the kubelet has been asked to finish the latest expansion.
@@ -60,7 +62,7 @@ func isResizePending(condition corev1.PersistentVolumeClaimCondition) bool {
 	return condition.Type == corev1.PersistentVolumeClaimFileSystemResizePending
 }
 
-func handOver(claim *corev1.PersistentVolumeClaim, size corev1.ResourceList) fields {
+func handOver(claim *corev1.PersistentVolumeClaim, size corev1.ResourceList) kube.Fields {
 	conditions := []corev1.PersistentVolumeClaimCondition{{
 		Type: corev1.PersistentVolumeClaimFileSystemResizePending, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now(),
 		Message: "The volume has grown; the kubelet finishes the expansion while a pod uses it.",
@@ -70,8 +72,8 @@ func handOver(claim *corev1.PersistentVolumeClaim, size corev1.ResourceList) fie
 			conditions = append(conditions, condition)
 		}
 	}
-	return fields{
+	return kube.Fields{
 		"allocatedResources": size, "conditions": conditions,
-		"allocatedResourceStatuses": fields{string(corev1.ResourceStorage): corev1.PersistentVolumeClaimNodeResizePending},
+		"allocatedResourceStatuses": kube.Fields{string(corev1.ResourceStorage): corev1.PersistentVolumeClaimNodeResizePending},
 	}
 }

@@ -31,8 +31,8 @@ func (n *node) yieldToCopies(ctx context.Context, claim *corev1.PersistentVolume
 	for began := time.Now(); ; {
 		passed, wait := n.lookAtCopies(ctx, claim)
 		if passed != "" && passed != claim.Annotations[mark.HandedBack] {
-			back := fields{kube.SelectedNodeAnnotation: nil, mark.HandedBack: passed}
-			if err := amend(ctx, n.client.CoreV1().PersistentVolumeClaims(claim.Namespace).Patch, claim, fields{"metadata": fields{"annotations": back}}); err != nil {
+			back := kube.Fields{kube.SelectedNodeAnnotation: nil, mark.HandedBack: passed}
+			if err := amend(ctx, n.client.CoreV1().PersistentVolumeClaims(claim.Namespace).Patch, claim, kube.Fields{"metadata": kube.Fields{"annotations": back}}); err != nil {
 				return err
 			}
 			return &controller.IgnoredError{Reason: "the claim was handed back, since a copy that its pod may use has gone to another node"}

@@ -81,17 +81,14 @@ func newRecorder(ctx context.Context, client kubernetes.Interface, source corev1
 	return broadcaster.NewRecorder(scheme.Scheme, source)
 }
 
-// fields is a level of a JSON merge patch, where nil removes a key.
-type fields map[string]any
-
 // patcher is the Patch method of any client.
 type patcher[T any] func(context.Context, string, types.PatchType, []byte, metav1.PatchOptions, ...string) (T, error)
 
 // amend patches obj only if it is still the version that was looked at. One that has gone needs no change.
-func amend[T any](ctx context.Context, send patcher[T], obj metav1.Object, change fields, subresources ...string) error {
-	metadata, ok := change["metadata"].(fields)
+func amend[T any](ctx context.Context, send patcher[T], obj metav1.Object, change kube.Fields, subresources ...string) error {
+	metadata, ok := change["metadata"].(kube.Fields)
 	if !ok {
-		metadata = fields{}
+		metadata = kube.Fields{}
 		change["metadata"] = metadata
 	}
 	metadata["resourceVersion"] = obj.GetResourceVersion()
@@ -106,7 +103,7 @@ func amend[T any](ctx context.Context, send patcher[T], obj metav1.Object, chang
 // selectNode gives an unbound claim to a node or, with nil, back to the scheduler.
 func selectNode(ctx context.Context, client kubernetes.Interface, claim *corev1.PersistentVolumeClaim, node *string) error {
 	return amend(ctx, client.CoreV1().PersistentVolumeClaims(claim.Namespace).Patch, claim,
-		fields{"metadata": fields{"annotations": fields{kube.SelectedNodeAnnotation: node}}})
+		kube.Fields{"metadata": kube.Fields{"annotations": kube.Fields{kube.SelectedNodeAnnotation: node}}})
 }
 
 // awaits reports whether a claim is waiting for this driver to give it a volume.

@@ -88,8 +88,8 @@ func (n *node) steer(ctx context.Context, claim *corev1.PersistentVolumeClaim, s
 	if gone {
 		return fmt.Errorf("%s was on node %s, which is gone: restore from a backup instead", source.name, source.home.Node)
 	}
-	passed := fields{kube.SelectedNodeAnnotation: source.home.Node, mark.PassedOn: n.Node + " " + time.Now().UTC().Format(time.RFC3339Nano)}
-	if err := amend(ctx, n.client.CoreV1().PersistentVolumeClaims(claim.Namespace).Patch, claim, fields{"metadata": fields{"annotations": passed}}); err != nil {
+	passed := kube.Fields{kube.SelectedNodeAnnotation: source.home.Node, mark.PassedOn: n.Node + " " + time.Now().UTC().Format(time.RFC3339Nano)}
+	if err := amend(ctx, n.client.CoreV1().PersistentVolumeClaims(claim.Namespace).Patch, claim, kube.Fields{"metadata": kube.Fields{"annotations": passed}}); err != nil {
 		return fmt.Errorf("pass the claim to node %s, which has %s: %w", source.home.Node, source.name, err)
 	}
 	n.events.Eventf(claim, corev1.EventTypeNormal, "SourceElsewhere", "%s is on node %s, so this volume and its pod will be too", source.name, source.home.Node)

@@ -10,6 +10,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"cofferdam.dev/cofferdam/internal/data/nodelocal"
+	"cofferdam.dev/cofferdam/internal/kube"
 )
 
 // registrationWait is how long the kubelet has to label its Node before it is asked again.
@@ -56,5 +57,5 @@ func (n *node) checkPresence(ctx context.Context, name string) error {
 	if metav1.HasAnnotation(pv.ObjectMeta, nodelocal.MissingAnnotation) == (mark != nil) {
 		return nil
 	}
-	return amend(ctx, n.client.CoreV1().PersistentVolumes().Patch, pv, fields{"metadata": fields{"annotations": fields{nodelocal.MissingAnnotation: mark}}})
+	return amend(ctx, n.client.CoreV1().PersistentVolumes().Patch, pv, kube.Fields{"metadata": kube.Fields{"annotations": kube.Fields{nodelocal.MissingAnnotation: mark}}})
 }

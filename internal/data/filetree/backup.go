@@ -54,7 +54,7 @@ type backup struct {
 	inMemory bool
 	// torn is the path of a file that was rewritten while it was read.
 	torn      atomic.Pointer[string]
-	stillness Stillness
+	stability Stability
 }
 
 // Backup stores the directory or block device at path as a snapshot. Trouble with single files is
@@ -129,7 +129,7 @@ func backUpOnce(ctx context.Context, repo *repository.Repository, options Backup
 		return Result{}, err
 	}
 	result = Result{Snapshot: id, Block: from.block, Files: tree.index.Files, Bytes: tree.index.Bytes, MovedBytes: writer.UploadedBytes()}
-	result.Excluded, result.Stillness = b.excluded.result(), b.stillness
+	result.Excluded, result.Stability = b.excluded.result(), b.stability
 	b.problems.fill(&result)
 	return result, nil
 }
@@ -179,7 +179,7 @@ func (b *backup) review(ctx context.Context, root fsat.Dir, pass int, earlier st
 	if err == nil && !seen.still() {
 		var again bool
 		if pass < maxPasses {
-			again, err = b.worthAnotherPass(ctx, root, seen)
+			again, err = b.worthAnotherPass(ctx, root, seen, pass == 1)
 		}
 		if again {
 			return nil, errPassAgain

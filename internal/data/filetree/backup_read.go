@@ -129,9 +129,9 @@ func (r *reader) storeFile(ctx context.Context, it *item) error {
 	}
 }
 
-// judgeChanged tells a file that only grew, as a log does, from one that was rewritten. It reads the stored part again.
+// judgeChanged tells a file that only grew, as a log does, or was only renamed, from one that was rewritten. It reads the stored part again.
 func (r *reader) judgeChanged(ctx context.Context, f sourceFile, it *item, now fsat.Stat) error {
-	if now.Size > it.stat.Size && it.record.Size == it.stat.Size {
+	if now.Size >= it.stat.Size && it.record.Size == it.stat.Size {
 		first := it.object
 		it.record.Holes, it.record.MoreHoles = nil, false
 		r.meter.done.Add(-it.record.Size)
@@ -139,7 +139,9 @@ func (r *reader) judgeChanged(ctx context.Context, f sourceFile, it *item, now f
 			return err
 		}
 		if it.object == first {
-			r.problems.warn(it.record.Path, errGrew)
+			if now.Size > it.stat.Size {
+				r.problems.warn(it.record.Path, errGrew)
+			}
 			return nil
 		}
 	}

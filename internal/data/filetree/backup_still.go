@@ -25,8 +25,8 @@ const (
 	smallChange = 256 << 20
 )
 
-// Stillness is what a backup learned of the tree's writers.
-type Stillness struct {
+// Stability is what a backup learned of the tree's writers.
+type Stability struct {
 	// Consistency is Still, PerFile or Torn, and empty for a source that is not live.
 	Consistency v1alpha1.Consistency `json:"consistency,omitempty"`
 	// Cause says what makes it Torn.
@@ -61,8 +61,10 @@ func (s *stamps) add(it *item) {
 
 // look is how a tree differs from a pass.
 type look struct {
-	began, lastChange time.Time
-	sum               stamp
+	began time.Time
+	// lastChange allows for the writes through a mapping that follow a ctime.
+	lastChange time.Time
+	sum        stamp
 	// changed says that names came, went or got another stamp, and unsure that some files may have changed without one.
 	changed, unsure bool
 	changedBytes    int64
@@ -84,7 +86,7 @@ func (b *backup) look(ctx context.Context, root fsat.Dir, earlier stamps) (look,
 		}
 		own := stampOf(s.path, s.stat)
 		count, l.sum = count+1, l.sum+own
-		if at := settledAt(s.stat.ChangeTime); at.After(l.lastChange) {
+		if at := s.stat.ChangeTime.Time().Add(writebackDelay); at.After(l.lastChange) {
 			l.lastChange = at
 		}
 		_, sure := slices.BinarySearch(stored.sure, own)
@@ -109,8 +111,13 @@ func (b *backup) look(ctx context.Context, root fsat.Dir, earlier stamps) (look,
 }
 
 // worthAnotherPass reports whether another pass may find the tree still, or leave much less for a Delta.
-func (b *backup) worthAnotherPass(ctx context.Context, root fsat.Dir, l look) (bool, error) {
-	if !l.changed || l.changedBytes > smallChange && l.changedBytes < b.visited.stamps.readBytes/2 {
+func (b *backup) worthAnotherPass(ctx context.Context, root fsat.Dir, l look, first bool) (bool, error) {
+	switch large := l.changedBytes > smallChange; {
+	case large && l.changedBytes < b.visited.stamps.readBytes/2:
+		return true, nil
+	case large && !first:
+		return false, nil
+	case !l.changed:
 		return true, nil
 	}
 	for last, began := l.sum, time.Now(); time.Since(began) < restTimeout; {
@@ -126,7 +133,7 @@ func (b *backup) worthAnotherPass(ctx context.Context, root fsat.Dir, l look) (b
 
 // conclude judges the last pass by the look that followed it.
 func (b *backup) conclude(root fsat.Dir, l look) {
-	s := &b.stillness
+	s := &b.stability
 	s.Database = cmp.Or(l.database, s.Database)
 	switch torn := b.torn.Load(); {
 	case l.still():
@@ -156,9 +163,9 @@ func (b *backup) showsWrites(stat fsat.Stat, readAt time.Time) bool {
 }
 
 // settled reports whether any write after readAt must give a file a new ctime.
-func settled(changed fsat.Time, readAt time.Time) bool { return settledAt(changed).Before(readAt) }
-
-func settledAt(changed fsat.Time) time.Time { return changed.Time().Add(tickOf(changed)) }
+func settled(changed fsat.Time, readAt time.Time) bool {
+	return changed.Time().Add(tickOf(changed)).Before(readAt)
+}
 
 // tickOf is how long two writes can share one ctime. File systems take their times from a coarse clock, and some keep only seconds.
 func tickOf(changed fsat.Time) time.Duration {

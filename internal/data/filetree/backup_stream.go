@@ -152,9 +152,9 @@ func (b *backup) watchDevice(device fsat.File) (conclude func()) {
 		case err != nil:
 			b.problems.warn("", fmt.Errorf("cannot tell whether the device was written to while it was read: %w", err))
 		case before != after:
-			b.stillness = Stillness{Consistency: v1alpha1.ConsistencyTorn, Cause: "the block device was written to while it was read"}
+			b.stability = Stability{Consistency: v1alpha1.ConsistencyTorn, Cause: "the block device was written to while it was read"}
 		default:
-			b.stillness = Stillness{Consistency: v1alpha1.ConsistencyStill, Since: began, Until: time.Now()}
+			b.stability = Stability{Consistency: v1alpha1.ConsistencyStill, Since: began, Until: time.Now()}
 		}
 	}
 }

@@ -140,7 +140,7 @@ func (w *walker) directory(ctx context.Context, dir fsat.Dir, path string, depth
 	key := keyOf(path, stat)
 	above.subdirs, w.visited.dirs[key.inode], w.visited.dirs[key.path] = append(above.subdirs, w.listed), w.listed, w.listed
 	defer func() { w.listed = above }()
-	w.stillness.Database = databaseSoFar(w.stillness.Database, dir, names)
+	w.stability.Database = databaseSoFar(w.stability.Database, dir, names)
 	w.addXattrs(&it.record, dir)
 	w.queue.add(it)
 	for _, name := range names {

@@ -18,7 +18,7 @@ var directoryMarks = []struct {
 	names    []string
 	prefixes []string
 }{
-	{v1alpha1.DatabasePostgres, []string{"PG_VERSION", "archive_status"}, nil},
+	{v1alpha1.DatabasePostgres, []string{"PG_VERSION", "archive_status"}, []string{"PG_1", "PG_9"}},
 	{v1alpha1.DatabaseMariaDB, []string{"aria_log_control"}, nil},
 	{v1alpha1.DatabaseMySQL, []string{"mysql.ibd", "#innodb_redo", "auto.cnf"}, nil},
 	{v1alpha1.DatabaseMariaDB, []string{"ibdata1", "ib_logfile0"}, nil},
@@ -55,7 +55,7 @@ var fileMarks = []struct {
 	magic    string
 }{
 	{v1alpha1.DatabaseSQLite, []string{"-wal", "-journal"}, 0, "SQLite format 3\x00"},
-	{v1alpha1.DatabaseOther, []string{".db", ".mdb", ".wal", ".duckdb", ".mdf", ".ldf", ".dbf", ".fdb"}, 16, "\xed\xda\x0c\xed"}, // bbolt
+	{v1alpha1.DatabaseOther, []string{".mv.db", ".mdb", ".wal", ".duckdb", ".mdf", ".ldf", ".dbf", ".fdb"}, 16, "\xed\xda\x0c\xed"}, // bbolt
 }
 
 // databaseFile returns the database that a regular file is a part of, if any.

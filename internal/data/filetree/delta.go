@@ -144,7 +144,7 @@ func (d *Delta) take(ctx context.Context, copying *errgroup.Group, links linkGro
 	if name.copy = d.copies[s.path]; name.copy == nil {
 		name.copy = &stagedFile{stage: d.stage}
 		d.copies[s.path] = name.copy
-	} else if name.copy.sure && stampOf(s.path, name.copy.stat) == own {
+	} else if name.copy.sure && stampOf(s.path, name.copy.stat) == own && name.copy.stat.Inode == s.stat.Inode {
 		return name, nil
 	}
 	readAt := time.Now()

@@ -243,7 +243,7 @@ func addFilesDuringABackup(t *testing.T, f *fixture) {
 	}})
 	require.NoError(t, err)
 	require.Equal(t, maxPasses, passes)
-	require.Equal(t, v1alpha1.ConsistencyPerFile, result.Stillness.Consistency)
+	require.Equal(t, v1alpha1.ConsistencyPerFile, result.Stability.Consistency)
 	require.True(t, slices.Contains(f.paths(result), "z/file"))
 }
 

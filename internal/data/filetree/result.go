@@ -42,8 +42,8 @@ type Result struct {
 	// Excluded is what a backup left out. Changes is set by a restore with Overwrite into a directory.
 	Excluded v1alpha1.PathList `json:"excluded,omitzero"`
 	Changes  *v1alpha1.Changes `json:"changes,omitempty"`
-	// Stillness is set by a backup.
-	Stillness Stillness `json:"stillness,omitzero"`
+	// Stability is set by a backup.
+	Stability Stability `json:"stability,omitzero"`
 	// Problems holds the first losses, then the first warnings. Lost and Warnings count them all.
 	Problems []Problem `json:"problems,omitempty"`
 	Lost     int       `json:"lost,omitempty"`

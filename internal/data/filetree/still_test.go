@@ -91,7 +91,7 @@ func TestAWriteBehindThePassIsCaughtUpWith(t *testing.T) {
 		}
 		result, err := f.backUpWith(BackupOptions{}, disturbance{afterRead: func(path string) { once[path]() }})
 		require.NoError(t, err)
-		require.Equal(t, v1alpha1.ConsistencyStill, result.Stillness.Consistency)
+		require.Equal(t, v1alpha1.ConsistencyStill, result.Stability.Consistency)
 		require.Equal(t, f.source.state(), f.restored(result).state())
 
 		mapping[0] = 3
@@ -151,8 +151,8 @@ func TestWhatKeepsChangingIsJudged(t *testing.T) {
 			writer.Wait()
 			require.NoError(t, err)
 			require.Zero(t, result.Lost)
-			require.Equal(t, c.want, result.Stillness.Consistency, result.Stillness.Cause)
-			require.Equal(t, c.database, result.Stillness.Database)
+			require.Equal(t, c.want, result.Stability.Consistency, result.Stability.Cause)
+			require.Equal(t, c.database, result.Stability.Database)
 		})
 	}
 }
@@ -294,7 +294,7 @@ func TestAWatchSeesAnyWrite(t *testing.T) {
 func TestADeviceThatIsWrittenToIsTorn(t *testing.T) {
 	f := newFixture(t)
 	f.source.root = newDevice(t, noise(1, 4<<20)).at("device")
-	require.Equal(t, v1alpha1.ConsistencyStill, f.backup().Stillness.Consistency)
+	require.Equal(t, v1alpha1.ConsistencyStill, f.backup().Stability.Consistency)
 
 	device, err := fsat.OpenDevice(f.source.root, false)
 	require.NoError(t, err)
@@ -303,5 +303,5 @@ func TestADeviceThatIsWrittenToIsTorn(t *testing.T) {
 	conclude := b.watchDevice(device)
 	f.source.overwrite("", 0, []byte("new"))
 	conclude()
-	require.Equal(t, v1alpha1.ConsistencyTorn, b.stillness.Consistency)
+	require.Equal(t, v1alpha1.ConsistencyTorn, b.stability.Consistency)
 }

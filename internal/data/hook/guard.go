@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
 
+	"cofferdam.dev/cofferdam/internal/data/lease"
 	"cofferdam.dev/cofferdam/internal/data/mover"
 	"cofferdam.dev/cofferdam/internal/data/podlabel"
 	"cofferdam.dev/cofferdam/internal/kube"
@@ -35,6 +36,8 @@ type guard struct {
 	client    kubernetes.Interface
 	name      string
 	hookStore hookStore
+	// run is the Lease of this process.
+	run lease.Ref
 	// pods has, by namespace, the names of the pods that it may exec into.
 	pods          map[string][]string
 	namespaces    []string
@@ -49,7 +52,7 @@ type guard struct {
 func (r *Runner) newGuard(name string, pods []Pod) *guard {
 	client := r.exec.cluster.Typed
 	g := &guard{
-		config: r.config, client: client, name: name, pods: map[string][]string{}, stopListening: func() {},
+		config: r.config, client: client, name: name, run: r.lease.Ref(), pods: map[string][]string{}, stopListening: func() {},
 		hookStore: hookStore{client.CoreV1().ConfigMaps(r.config.Namespace), name},
 	}
 	for _, pod := range pods {
@@ -159,16 +162,29 @@ func (g *guard) close(ctx context.Context) error {
 	object, err := g.hookStore.read(ctx)
 	switch {
 	case err != nil && !errors.Is(err, errNoStore):
+		go g.handOver(ctx)
 		return fmt.Errorf("job %s/%s was left to remove itself: %w", g.config.Namespace, g.name, err)
 	case err != nil || len(pendingIn(object)) == 0:
 		return g.remove(ctx)
 	}
+	go g.handOver(ctx)
 	for _, d := range pendingIn(object) {
 		if d.State != stateLate {
 			return fmt.Errorf("post hooks are still owed: job %s/%s tries them for %s, and reports in the pods' events", g.config.Namespace, g.name, guardRetryPeriod)
 		}
 	}
 	return nil
+}
+
+// handOver has the guard run what is pending now. Otherwise it would wait for the run's Lease to end, after all its uploads.
+func (g *guard) handOver(ctx context.Context) {
+	_ = wait.PollUntilContextTimeout(ctx, time.Second, DefaultDeadline, true, func(ctx context.Context) (bool, error) {
+		object, err := g.hookStore.read(ctx)
+		if ours := g.run.String(); err == nil && object.Data[leaseKey] == ours {
+			_, err = g.hookStore.patch(ctx, kube.Op("test", "/data/"+leaseKey, ours), kube.Op("replace", "/data/"+leaseKey, ""))
+		}
+		return err == nil || errors.Is(err, errNoStore), nil
+	})
 }
 
 // remove deletes the guard's objects, and last the store through which a later run would find them.

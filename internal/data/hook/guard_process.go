@@ -95,7 +95,9 @@ func (k *guardProcess) keep(ctx context.Context) error {
 
 func (k *guardProcess) review(ctx context.Context, object *corev1.ConfigMap) (done bool, err error) {
 	// Deadlines are enforced even if the Lease cannot be read.
-	state, leaseErr := k.run.Look(ctx, lease.ParseRef(object.Data[leaseKey]))
+	looking, cancel := context.WithTimeout(ctx, 2*beatInterval)
+	state, leaseErr := k.run.Look(looking, lease.ParseRef(object.Data[leaseKey]))
+	cancel()
 	dead := state.Dead()
 	pending := pendingIn(object)
 	if len(pending) == 0 && (dead || object.Data[stateKey] != storeOpen) {
@@ -128,7 +130,7 @@ func (k *guardProcess) take(ctx context.Context, at entry, d pendingHooks, run s
 		taken := d.in(stateTaken, 0)
 		// The store may have been read before an earlier run of these hooks ended.
 		if err := at.swapBriefly(ctx, at.text, taken); err != nil {
-			k.log.Info("left a debt alone", "cause", err.Error())
+			k.log.Info("left pending post hooks alone", "cause", err.Error())
 			return
 		}
 		ran := k.runPostHooks(ctx, d, guardRetryPeriod)
@@ -137,7 +139,7 @@ func (k *guardProcess) take(ctx context.Context, at entry, d pendingHooks, run s
 		}
 		k.announce(ctx, d, ran.results, run)
 		if err := k.hookStore.swap(ctx, at.key, taken, d.afterRun()); err != nil {
-			k.log.Warn("cannot strike out a debt", "cause", err.Error())
+			k.log.Warn("cannot record that post hooks have run", "cause", err.Error())
 		}
 	}()
 }

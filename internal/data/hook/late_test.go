@@ -79,3 +79,13 @@ func (s *stage) closeWaitsForPreHooksAndNamesThoseThatStillRun() {
 	require.ErrorContains(s.t, <-closed, "a pre hook may still be running in "+PodOf(s.pod).String()+", and")
 	s.awaitDiary("thaw") // by the guard
 }
+
+func TestTheGuardRunsWhatAClosedRunnerOwesWhileItsRunLivesOn(t *testing.T) {
+	t.Parallel()
+	s := newStage(t)
+	_, err := s.runner.record(t.Context(), pendingHooks{Pods: []podHooks{{PodOf(s.pod), s.diarists("")[0].Post}}}, time.Hour)
+	require.NoError(t, err)
+	require.ErrorContains(t, s.runner.guard.close(t.Context()), "still owed")
+	s.awaitDiary("thaw")
+	s.awaitNonePending()
+}

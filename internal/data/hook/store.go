@@ -18,7 +18,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/kube"
 )
 
-// The keys of a store's ConfigMap. Runs of different versions read each other's, so they never change.
+// The keys of a store's ConfigMap.
 const (
 	// leaseKey names the Lease of the process that is to run the pending hooks: the run's own, or
 	// that of one which cleans up after it.

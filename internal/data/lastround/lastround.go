@@ -14,6 +14,7 @@ import (
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/data/freezer"
+	"cofferdam.dev/cofferdam/internal/kube"
 )
 
 const (
@@ -72,7 +73,7 @@ func (r Round) Take(ctx context.Context) (outcome Outcome) {
 			if outcome.Pause = max(outcome.Pause, lasted); err == nil {
 				outcome.Consistency = v1alpha1.ConsistencyPaused
 			} else if errors.Is(err, freezer.ErrOverran) && try < maxPauses {
-				err = sleep(ctx, r.MaxPause) // the writers work off what has queued
+				err = kube.Sleep(ctx, r.MaxPause) // the writers work off what has queued
 			} else if errors.Is(err, freezer.ErrOverran) {
 				err = fmt.Errorf("a pause of %s was too short", r.MaxPause)
 			}
@@ -114,7 +115,7 @@ func (r Round) confirmStill(ctx context.Context) (still, worthAnotherTry bool, e
 		return still, true, err
 	}
 	sure, err := all(ctx, r.Watched, Tree.Refresh)
-	if err = cmp.Or(err, sleep(ctx, quietTime)); err != nil || !sure {
+	if err = cmp.Or(err, kube.Sleep(ctx, quietTime)); err != nil || !sure {
 		return false, true, err
 	}
 	if still, err = all(ctx, trees, Tree.Unchanged); err != nil || !still {
@@ -157,13 +158,4 @@ func all(ctx context.Context, trees []Tree, ask func(Tree, context.Context) (boo
 	}
 	err := group.Wait()
 	return err == nil && !slices.Contains(answers, false), err
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(d):
-		return nil
-	}
 }

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"cofferdam.dev/cofferdam/internal/data/mover/agent"
+	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/progress"
 )
 
@@ -49,7 +50,7 @@ func (c *control) launch(ctx context.Context, o order) error {
 	if _, err := c.client.CoreV1().Secrets(secret.Namespace).Create(creating, secret, metav1.CreateOptions{}); err != nil {
 		return unlessRefused(setupf("the cluster refused the mover's Secret: %w", err))
 	}
-	if _, err := c.jobs().Patch(ctx, c.job.Name, types.MergePatchType, []byte(`{"spec":{"suspend":false}}`), metav1.PatchOptions{}); err != nil {
+	if _, err := c.jobs().Patch(ctx, c.job.Name, types.MergePatchType, kube.MergePatch(false, "spec", "suspend"), metav1.PatchOptions{}); err != nil {
 		return transientf("start mover %s: %w", c.job.Name, err)
 	}
 	return nil

@@ -17,6 +17,7 @@ import (
 
 	"cofferdam.dev/cofferdam/internal/data/mover/agent"
 	"cofferdam.dev/cofferdam/internal/data/mover/mark"
+	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/kube/podindex"
 )
 
@@ -30,7 +31,9 @@ type LastRound struct {
 	// Writers are the pods, each with the names of its volumes that are concerned.
 	Writers  map[*corev1.Pod][]string
 	MaxPause time.Duration
-	Label    string
+	// Turn, if set, has the slot for the mover.
+	Turn  Turn
+	Label string
 }
 
 // VolumeIn returns the names under which a pod has a claim.
@@ -73,67 +76,82 @@ func runningIDs(pod *corev1.Pod, containers []string) (ids []string) {
 	return ids
 }
 
-// ErrNoWriters means that a last round had nothing to pause.
-var ErrNoWriters = errors.New("none of the containers that can write to it runs")
+// ErrNotMounted means that no pod of a last round has the volumes mounted, so that none can be writing.
+var ErrNotMounted = errors.New("no pod that can write to it runs")
 
 // TakeLastRound runs the one mover that may pause containers. It may call Cut several times; the last call counts.
 func (r *Runner) TakeLastRound(ctx context.Context, round LastRound) (agent.RoundResult, error) {
 	ctx, cancel := r.whileHeld(ctx)
 	defer cancel(nil)
-	return retry(ctx, r.log().With("volume", round.Label), func() (agent.RoundResult, error) {
-		o, pods, err := r.orderRound(ctx, round)
-		if err != nil {
-			return agent.RoundResult{}, err
-		}
-		r.awaitInherited(ctx, o.work, true)
-		_, release, err := r.AwaitSlot(ctx, o.place.node)
-		if err != nil {
-			return agent.RoundResult{}, err
-		}
-		defer release()
-		finished, err := r.move(ctx, o)
-		for _, pod := range pods {
-			if gone := r.confirm(ctx, pod); gone != nil {
-				return agent.RoundResult{}, errors.New(gone.Error()) // and no other attempt would find it
-			}
-		}
-		return finished.Round, err
-	})
+	o := order{cut: round.Cut, turn: round.Turn.id}
+	o.work = work{Operation: agent.LastRound, Label: round.Label, Subject: mark.Digest(string(agent.LastRound), round.Label)}
+	for pod := range round.Writers {
+		o.place = place{node: pod.Spec.NodeName, tolerations: pod.Spec.Tolerations}
+	}
+	r.awaitInherited(ctx, o.work, true)
+	slot := r.scheduler.request(round.Turn, o.place.node)
+	defer slot.release()
+	if err := slot.wait(ctx); err != nil {
+		return agent.RoundResult{}, err
+	}
+	return retry(ctx, r.log().With("volume", round.Label), func() (agent.RoundResult, error) { return r.attemptRound(ctx, round, o) })
 }
 
-// orderRound also returns the writers as they are now.
-func (r *Runner) orderRound(ctx context.Context, round LastRound) (o order, pods []*corev1.Pod, err error) {
-	task := &agent.RoundTask{Cuts: round.Cut != nil, Unwatched: round.Unwatched, MaxPause: round.MaxPause}
-	o.task, o.cut = agent.Task{Operation: agent.LastRound, Run: r.config.Run, Round: task}, round.Cut
-	o.work = work{Operation: agent.LastRound, Label: round.Label, Subject: mark.Digest(string(agent.LastRound), round.Label)}
+func (r *Runner) attemptRound(ctx context.Context, round LastRound, o order) (agent.RoundResult, error) {
+	pods, containers, err := r.readWriters(ctx, round)
+	if err == nil {
+		err = r.completeOrder(ctx, &o, round, pods, containers)
+	}
+	if err != nil {
+		return agent.RoundResult{}, err
+	}
+	finished, err := r.move(ctx, o)
+	// A mover checks by itself that the volumes which it copies stay mounted and unchanged.
+	if err != nil || finished.Round.Consistency != "" && round.Cut == nil {
+		return finished.Round, err
+	}
+	_, now, err := r.readWriters(ctx, round)
+	if slices.ContainsFunc(now, func(id string) bool { return !slices.Contains(containers, id) }) {
+		err = transientf("a container started during the last round")
+	}
+	return finished.Round, err
+}
+
+// readWriters returns those of the pods that have their volumes mounted now, and the IDs of their containers that may be writing.
+func (r *Runner) readWriters(ctx context.Context, round LastRound) (pods []*corev1.Pod, containers []string, err error) {
 	for listed, volumes := range round.Writers {
+		// A StatefulSet's new pod has the name of the old.
 		pod, err := r.client.CoreV1().Pods(listed.Namespace).Get(ctx, listed.Name, metav1.GetOptions{})
-		if err != nil {
-			return o, nil, unlessRefused(err)
+		if kube.IgnoreNotFound(err) != nil {
+			return nil, nil, unlessRefused(err)
 		}
-		if pod.UID != listed.UID {
-			return o, nil, fmt.Errorf("pod %s was replaced", pod.Name)
+		if err == nil && pod.Spec.NodeName == listed.Spec.NodeName && hasMounted(pod) {
+			pods, containers = append(pods, pod), append(containers, runningIDs(pod, Writers(pod, volumes))...)
 		}
-		pods, task.Containers = append(pods, pod), append(task.Containers, runningIDs(pod, Writers(pod, volumes))...)
-		o.place.node, o.place.tolerations = pod.Spec.NodeName, pod.Spec.Tolerations
 	}
-	if len(task.Containers) == 0 {
-		return o, nil, ErrNoWriters
+	return pods, containers, nil
+}
+
+func (r *Runner) completeOrder(ctx context.Context, o *order, round LastRound, pods []*corev1.Pod, containers []string) error {
+	if len(pods) == 0 {
+		return ErrNotMounted
 	}
+	task := &agent.RoundTask{Cuts: round.Cut != nil, Unwatched: round.Unwatched, MaxPause: round.MaxPause, Containers: containers}
+	o.task = agent.Task{Operation: agent.LastRound, Run: r.config.Run, Round: task}
 	for _, v := range round.Volumes {
 		at, err := r.placeAmong(ctx, pods, v)
 		if err != nil {
-			return o, nil, err
+			return err
 		}
 		o.roundPlaces = append(o.roundPlaces, at)
 		task.Volumes = append(task.Volumes, agent.RoundVolume{PodUID: string(at.podUID), Base: v.Snapshot, Source: v.Source, Exclude: v.Exclude})
 		if v.Snapshot != "" && o.store == nil {
 			if o.store, err = r.storeOf(ctx, v.Repo); err != nil {
-				return o, nil, err
+				return err
 			}
 		}
 	}
-	return o, pods, r.checkNode(ctx, o.place.node)
+	return r.checkNode(ctx, o.place.node)
 }
 
 func (r *Runner) placeAmong(ctx context.Context, pods []*corev1.Pod, v Volume) (place, error) {

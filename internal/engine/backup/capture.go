@@ -13,11 +13,12 @@ import (
 	"cofferdam.dev/cofferdam/internal/data/hook"
 	"cofferdam.dev/cofferdam/internal/data/mover"
 	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/objects/selection"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
 
 // captureGroup runs a group's pre hooks, cuts its snapshots and makes its live copies, runs its post
-// hooks and calls thawed, and only then takes any last round and copies the snapshots.
+// hooks and calls thawed, and only then copies the snapshots.
 // The error is for a fault that ends the whole run.
 func (c *volumeCapture) captureGroup(ctx context.Context, g *group, thawed func()) error {
 	if len(g.hooks) == 0 {
@@ -39,8 +40,7 @@ func (c *volumeCapture) captureGroup(ctx context.Context, g *group, thawed func(
 	if len(g.hooks) > 0 {
 		hooks, err = c.betweenHooks(ctx, g, snapshots)
 	} else {
-		// A last round cuts its own.
-		err = c.atOnce(ctx, g, slices.DeleteFunc(slices.Clone(snapshots), func(t *takenSnapshot) bool { return t.volumes[0].consistencyGroup.needsLastRound() }))
+		err = c.atOnce(ctx, g, snapshots)
 	}
 	thawed()
 	if err == nil {
@@ -57,10 +57,12 @@ func (c *volumeCapture) captureGroup(ctx context.Context, g *group, thawed func(
 	return err
 }
 
-// complete brings a consistency group to one instant, if it can, and stores its snapshots.
+// complete stores the snapshots of a consistency group, and judges its volumes.
 func (c *volumeCapture) complete(ctx context.Context, g *group, s *consistencyGroup) error {
-	if err := c.reachInstant(ctx, s); err != nil {
-		return err
+	if len(g.hooks) == 0 {
+		if err := c.reachInstant(ctx, g, s); err != nil {
+			return err
+		}
 	}
 	if err := tryEach(s.snapshots, func(t *takenSnapshot) error { return c.store(ctx, t) }); err != nil {
 		return err
@@ -83,7 +85,11 @@ func (c *volumeCapture) betweenHooks(ctx context.Context, g *group, snapshots []
 	tried := false
 	outcome := runner.Around(ctx, g.hooks, func(ctx context.Context) error {
 		tried = true
-		return c.atOnce(ctx, g, snapshots)
+		if err := c.atOnce(ctx, g, snapshots); err != nil {
+			return err
+		}
+		// A post hook may remove what a pre hook has written for the backup.
+		return tryEach(g.consistencyGroups, func(s *consistencyGroup) error { return c.reachInstant(ctx, g, s) })
 	})
 	release()
 	// A restore stops the pods, which fails their hooks.
@@ -127,25 +133,24 @@ func (c *volumeCapture) awaitTurn(ctx context.Context, g *group) (release func()
 }
 
 // markQuiesced passes over a volume that is in the group only because its pods share another.
-// A pre hook with no post hook may have flushed the application, but cannot have held it.
 func (c *volumeCapture) markQuiesced(g *group, outcome hook.Outcome) {
-	ran := func(stage v1alpha1.HookStage, pod *corev1.Pod) bool {
-		return slices.ContainsFunc(outcome.Results, func(r v1alpha1.HookResult) bool {
-			return r.Stage == stage && r.Pod == pod.Name && r.Namespace == pod.Namespace && (r.Outcome == v1alpha1.OutcomeRan || stage == v1alpha1.HookStagePost)
-		})
+	prepared := map[selection.Key]bool{}
+	for _, result := range outcome.Results {
+		if result.Stage == v1alpha1.HookStagePre && result.Outcome == v1alpha1.OutcomeRan {
+			prepared[selection.Key{Namespace: result.Namespace, Name: result.Pod}] = true
+		}
 	}
 	for _, v := range g.volumes {
-		for _, pod := range v.users(c.pods) {
-			if outcome.Quiesced && v.hasData() && ran(v1alpha1.HookStagePre, pod) {
-				v.result.Quiesced, v.held = true, v.held || ran(v1alpha1.HookStagePost, pod)
-			}
-		}
+		v.result.Quiesced = outcome.Quiesced && v.hasData() &&
+			slices.ContainsFunc(v.users(c.pods), func(pod *corev1.Pod) bool { return prepared[selection.Key{Namespace: pod.Namespace, Name: pod.Name}] })
 	}
 }
 
 // atOnce does what must lie between a group's hooks.
 func (c *volumeCapture) atOnce(ctx context.Context, g *group, snapshots []*takenSnapshot) error {
 	all, ctx := errgroup.WithContext(ctx)
+	// A last round cuts its own.
+	snapshots = slices.DeleteFunc(slices.Clone(snapshots), func(t *takenSnapshot) bool { return t.volumes[0].consistencyGroup.needsLastRound() })
 	all.Go(func() error { return tryEach(snapshots, func(t *takenSnapshot) error { return c.cut(ctx, t) }) })
 	for _, v := range g.live() {
 		if v.rank == unranked {

@@ -21,16 +21,24 @@ import (
 
 // reachInstant follows the first copies of a consistency group. Unless hooks, one snapshot or stillness have
 // put its volumes at one instant, it takes a last round. It leaves each snapshot cut.
-func (c *volumeCapture) reachInstant(ctx context.Context, s *consistencyGroup) error {
+func (c *volumeCapture) reachInstant(ctx context.Context, g *group, s *consistencyGroup) error {
 	volumes := slices.DeleteFunc(slices.Clone(s.volumes), func(v *volume) bool { return !v.hasData() })
-	if !slices.ContainsFunc(volumes, func(v *volume) bool { return !v.held }) {
-		s.reached = v1alpha1.ConsistencyQuiesced
-	} else if first := volumes[0].plannedSnapshot; first != nil && !slices.ContainsFunc(volumes, func(v *volume) bool { return v.plannedSnapshot != first }) {
-		s.reached = v1alpha1.ConsistencySnapshot
-	} else if stillTogether(volumes) {
-		s.reached = v1alpha1.ConsistencyStill
-	} else if s.cause = cmp.Or(s.cause, c.whyNoLastRound(s)); s.cause == "" {
-		err := c.unlessOverwritten(ctx, volumes, func(ctx context.Context) error { return c.takeLastRound(ctx, s, volumes) })
+	switch {
+	case every(volumes, func(v *volume) bool {
+		return v.plannedSnapshot != nil && v.plannedSnapshot == volumes[0].plannedSnapshot
+	}):
+		reach(volumes, v1alpha1.ConsistencySnapshot)
+	case stillTogether(volumes):
+		reach(volumes, v1alpha1.ConsistencyStill)
+	// A database that changed under its hooks was not held by them.
+	case every(volumes, func(v *volume) bool { return v.hooked && v.found.Consistency != v1alpha1.ConsistencyTorn }):
+		reach(volumes, v1alpha1.ConsistencyQuiesced)
+		s.cause = "its hooks did not hold for the whole capture"
+	default:
+		if s.cause = cmp.Or(s.cause, c.whyNoLastRound(s)); s.cause != "" {
+			break
+		}
+		err := c.unlessOverwritten(ctx, volumes, func(ctx context.Context) error { return c.takeLastRounds(ctx, g, s, volumes) })
 		if errors.Is(err, errOverwritten) {
 			return c.failOrStartAgain(ctx, err, volumes...)
 		}
@@ -51,8 +59,8 @@ func (v *volume) hasData() bool { return v.captured() || v.result.Snapshot != ""
 // stillTogether reports whether there was a moment at which every live copy was its volume.
 func stillTogether(volumes []*volume) bool {
 	for _, v := range volumes {
-		if v.stillness.Consistency != v1alpha1.ConsistencyStill ||
-			slices.ContainsFunc(volumes, func(other *volume) bool { return other.stillness.Since.After(v.stillness.Until) }) {
+		if v.found.Consistency != v1alpha1.ConsistencyStill ||
+			slices.ContainsFunc(volumes, func(other *volume) bool { return other.found.Since.After(v.found.Until) }) {
 			return false
 		}
 	}
@@ -71,11 +79,35 @@ func (c *volumeCapture) whyNoLastRound(s *consistencyGroup) string {
 	return ""
 }
 
+func every(volumes []*volume, is func(*volume) bool) bool {
+	return !slices.ContainsFunc(volumes, func(v *volume) bool { return !is(v) })
+}
+
+func reach(volumes []*volume, consistency v1alpha1.Consistency) {
+	for _, v := range volumes {
+		v.reached = consistency
+	}
+}
+
+// takeLastRounds tries the databases' volumes alone if all together are too much to even begin a pause.
+func (c *volumeCapture) takeLastRounds(ctx context.Context, g *group, s *consistencyGroup, volumes []*volume) error {
+	err := c.takeLastRound(ctx, g, s, volumes)
+	databases := slices.DeleteFunc(slices.Clone(volumes), func(v *volume) bool { return v.result.Database == "" })
+	if err != nil || volumes[0].reached != "" || s.pause > 0 || s.maxPause == 0 || len(s.snapshots) > 0 || len(databases) == 0 || len(databases) == len(volumes) {
+		return err
+	}
+	if stillTogether(databases) {
+		reach(databases, v1alpha1.ConsistencyStill)
+		return nil
+	}
+	return c.takeLastRound(ctx, g, s, databases)
+}
+
 // takeLastRound returns only an error that ends the run.
-func (c *volumeCapture) takeLastRound(ctx context.Context, s *consistencyGroup, volumes []*volume) error {
-	round := mover.LastRound{Writers: s.writers, MaxPause: s.maxPause, Label: "last changes of " + volumes[0].result.String()}
-	round.Unwatched = slices.ContainsFunc(volumes, (*volume).block)
-	volumes = slices.DeleteFunc(slices.Clone(volumes), (*volume).block)
+func (c *volumeCapture) takeLastRound(ctx context.Context, g *group, s *consistencyGroup, all []*volume) error {
+	round := mover.LastRound{Writers: s.writers, MaxPause: s.maxPause, Turn: g.turn, Label: "last changes of " + all[0].result.String()}
+	round.Unwatched = slices.ContainsFunc(all, (*volume).block)
+	volumes := slices.DeleteFunc(slices.Clone(all), (*volume).block)
 	for _, v := range volumes {
 		order := c.orderFor(v, mover.Volume{Claim: v.claim, Pod: v.pod, PodVolume: v.result.Volume})
 		order.Snapshot = repository.SnapshotID(v.result.Snapshot)
@@ -92,23 +124,21 @@ func (c *volumeCapture) takeLastRound(ctx context.Context, s *consistencyGroup, 
 		}
 	}
 	taken, err := c.movers.TakeLastRound(ctx, round)
-	moving := func(v *volume) bool {
-		return v.plannedSnapshot == nil && v.stillness.Consistency != v1alpha1.ConsistencyStill
-	}
-	if errors.Is(err, mover.ErrNoWriters) && !slices.ContainsFunc(volumes, moving) {
-		s.reached = v1alpha1.ConsistencyStill
+	if errors.Is(err, mover.ErrNotMounted) && every(all, func(v *volume) bool { return v.plannedSnapshot != nil }) {
+		reach(all, v1alpha1.ConsistencyStill)
 	}
 	if err != nil {
-		if s.cause = err.Error(); ctx.Err() != nil || kube.Fatal(ctx, err) {
+		if s.cause, s.pausable = err.Error(), false; ctx.Err() != nil || kube.Fatal(ctx, err) {
 			return err
 		}
 		return nil
 	}
-	s.reached, s.cause, s.pause = taken.Consistency, taken.Cause, taken.Pause
-	c.journal.Info("took the last round", "of", namesOf(s.volumes), "reached", string(s.reached), "pause", s.pause, "cause", s.cause)
+	reach(all, taken.Consistency)
+	s.cause, s.pause = taken.Cause, taken.Pause
+	c.journal.Info("took the last round", "of", namesOf(all), "reached", string(taken.Consistency), "pause", s.pause, "cause", s.cause)
 	for i, result := range taken.Results {
 		v := volumes[i]
-		if v.result.Database = cmp.Or(v.result.Database, result.Stillness.Database); result.Snapshot != "" {
+		if v.result.Database = cmp.Or(v.result.Database, result.Stability.Database); result.Snapshot != "" {
 			// What the first copy had to say of changing files no longer holds.
 			result.MovedBytes += v.result.MovedBytes
 			v.result.Outcome, v.result.Reason, v.result.Message = v1alpha1.OutcomeCaptured, "", ""
@@ -121,10 +151,11 @@ func (c *volumeCapture) takeLastRound(ctx context.Context, s *consistencyGroup, 
 
 // judge gives each volume of a stored group its consistency.
 func (s *consistencyGroup) judge() {
+	unseen := every(s.volumes, func(v *volume) bool { return v.result.Database == "" && v.reached == "" })
 	var databases []*volume
 	for _, v := range s.volumes {
-		if v.result.Method == v1alpha1.VolumeMethodKeptSnapshot && s.reached == "" && v.result.Database == "" && s.runsDatabase() {
-			v.result.Database = v1alpha1.DatabaseOther // nobody may have seen its files
+		if unseen && v.result.Method == v1alpha1.VolumeMethodKeptSnapshot && s.runsDatabase() {
+			v.result.Database = v1alpha1.DatabaseOther
 		}
 		if v.hasData() && (v.result.Database != "" && !v.result.Database.IsSelfContained() || v.block()) {
 			databases = append(databases, v)
@@ -137,13 +168,13 @@ func (s *consistencyGroup) judge() {
 		if s.pause > 0 {
 			v.result.Pause = &metav1.Duration{Duration: s.pause.Round(100 * time.Microsecond)}
 		}
-		found := v.stillness
+		found := v.found
 		switch {
-		case s.reached != "":
-			found.Consistency = s.reached
+		case v.reached != "" && (v.reached != v1alpha1.ConsistencyQuiesced || v.result.Quiesced):
+			found.Consistency = v.reached
 		case found.Consistency == v1alpha1.ConsistencyTorn:
-		case slices.Contains(databases, v) && (len(databases) > 1 || v.plannedSnapshot != nil) && len(s.volumes) > 1:
-			found.Consistency, found.Cause = v1alpha1.ConsistencyTorn, "it holds a database, and was not captured at the same instant as the pod's other volumes"
+		case slices.Contains(databases, v) && len(databases) > 1:
+			found.Consistency, found.Cause = v1alpha1.ConsistencyTorn, "it holds a part of a database, and was not captured at the same instant as the rest"
 		case len(s.volumes) > 1:
 			found.Consistency = v1alpha1.ConsistencyPerFile
 		}
@@ -175,7 +206,7 @@ func (s *consistencyGroup) remedy(v *volume) string {
 	switch database := v.result.Database; {
 	case database != "" && database != v1alpha1.DatabaseSQLite && database != v1alpha1.DatabaseOther:
 		return fmt.Sprintf("Give the pod the annotation %s=%s", v1alpha1.DumpAnnotation, database)
-	case s.pausable:
+	case s.pausable && s.annotationCounts:
 		return fmt.Sprintf("Give the pod the annotation %s=%s", v1alpha1.MaxPauseAnnotation, max(defaultMaxPause, 5*s.maxPause))
 	}
 	return fmt.Sprintf("Give the pod the annotations %s and %s, with commands that print the data and read it back", v1alpha1.DumpCommandAnnotation, v1alpha1.LoadCommandAnnotation)
@@ -198,7 +229,7 @@ func namesOf(volumes []*volume) string {
 
 // noteCopy records what a mover has stored for the volume.
 func (v *volume) noteCopy(result filetree.Result) {
-	v.stillness, v.plannedWarnings = result.Stillness, len(v.result.Warnings)
-	v.result.Database = cmp.Or(result.Stillness.Database, v.result.Database)
+	v.found, v.plannedWarnings = result.Stability, len(v.result.Warnings)
+	v.result.Database = cmp.Or(result.Stability.Database, v.result.Database)
 	result.Fill(&v.result)
 }

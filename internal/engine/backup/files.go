@@ -40,9 +40,9 @@ func Files(ctx context.Context, env run.Env, backup *v1alpha1.Backup, dir string
 		}
 		volume := v1alpha1.VolumeResult{Outcome: v1alpha1.OutcomeCaptured, Method: v1alpha1.VolumeMethodLiveCopy, Rule: "files backup"}
 		result.Fill(&volume)
-		volume.Consistency, volume.Database = result.Stillness.Consistency, result.Stillness.Database
-		if volume.Message == "" && result.Stillness.Cause != "" {
-			volume.Message = result.Stillness.Cause + "; stop what writes there, or back up a snapshot or a dump"
+		volume.Consistency, volume.Database = result.Stability.Consistency, result.Stability.Database
+		if volume.Message == "" && result.Stability.Cause != "" {
+			volume.Message = result.Stability.Cause + "; stop what writes there, or back up a snapshot or a dump"
 		}
 		failIfTorn(&volume)
 		r.report.Volumes = append(r.report.Volumes, volume)

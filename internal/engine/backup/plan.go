@@ -51,11 +51,13 @@ type volume struct {
 	// exclude has the globs of the paths to leave out.
 	exclude          []string
 	consistencyGroup *consistencyGroup
-	// stillness is what its first live copy found, and plannedWarnings counts the warnings from before that.
-	stillness       filetree.Stillness
+	// found is what its first live copy saw, and plannedWarnings counts the warnings from before that.
+	found           filetree.Stability
 	plannedWarnings int
-	// held says that it was captured between a pod's pre hooks and its post hooks.
-	held bool
+	// hooked says that one of its pods has a pre hook and a post hook. A pre hook alone can flush an application, but not hold it.
+	hooked bool
+	// reached is what it has in common with the rest of its consistency group, if anything.
+	reached v1alpha1.Consistency
 	// resumed says that result is that of an earlier attempt.
 	resumed bool
 }

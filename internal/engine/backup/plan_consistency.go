@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/data/hook"
 	"cofferdam.dev/cofferdam/internal/data/mover"
 	"cofferdam.dev/cofferdam/internal/kube/podindex"
 )
@@ -22,13 +23,14 @@ type consistencyGroup struct {
 	writers  map[*corev1.Pod][]string
 	maxPause time.Duration
 	// pausable is false if no pause could help, however long.
-	pausable  bool
-	snapshots []*takenSnapshot
+	pausable bool
+	// annotationCounts is false if the backup forbids pauses, whatever a pod says.
+	annotationCounts bool
+	snapshots        []*takenSnapshot
 
-	// reached is what holds for all of the volumes. If it is empty, cause says why.
-	reached v1alpha1.Consistency
-	cause   string
-	pause   time.Duration
+	// cause says why its volumes did not reach one instant.
+	cause string
+	pause time.Duration
 }
 
 // writers returns the pods on a node that can write to the volume, each with its names for it.
@@ -70,6 +72,9 @@ func (c *objectCapture) formConsistencyGroups(g *group, pods *podindex.Index) {
 	own := make([]consistencyGroup, len(g.volumes))
 	ofPod, ofSnapshot := map[*corev1.Pod]int{}, map[*plannedSnapshot]int{}
 	for i, v := range g.volumes {
+		v.hooked = slices.ContainsFunc(g.hooks, func(set hook.Set) bool {
+			return len(set.Pre) > 0 && len(set.Post) > 0 && slices.ContainsFunc(v.users(pods), func(pod *corev1.Pod) bool { return pod.UID == set.Pod.UID })
+		})
 		writers := v.writers(pods)
 		if own[i].cause = v.whyNotPausable(writers); own[i].cause == "" {
 			own[i].writers = writers
@@ -110,7 +115,7 @@ func (c *objectCapture) maxPauseOf(s *consistencyGroup) time.Duration {
 	if given := c.backup.Spec.MaxPause; given != nil {
 		ofBackup = given.Duration
 	}
-	if ofBackup == 0 || len(s.writers) == 0 {
+	if s.annotationCounts = ofBackup != 0; ofBackup == 0 || len(s.writers) == 0 {
 		return ofBackup
 	}
 	var allowed []time.Duration
@@ -130,5 +135,6 @@ func (c *objectCapture) maxPauseOf(s *consistencyGroup) time.Duration {
 // needsLastRound says that its snapshots could only by chance be of one instant.
 func (s *consistencyGroup) needsLastRound() bool {
 	first := s.volumes[0].plannedSnapshot
-	return s.pausable && slices.ContainsFunc(s.volumes, func(v *volume) bool { return v.plannedSnapshot != first })
+	return s.pausable && slices.ContainsFunc(s.volumes, func(v *volume) bool { return !v.hooked }) &&
+		slices.ContainsFunc(s.volumes, func(v *volume) bool { return v.plannedSnapshot != first })
 }

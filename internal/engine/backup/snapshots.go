@@ -19,7 +19,7 @@ type takenSnapshot struct {
 	*csisnapshot.Snapshot
 	cut, detached bool
 	cutAt         time.Time
-	// superseded were cut earlier, but not at the instant of the pod's other volumes.
+	// superseded have failed, or were not cut at the instant of the pod's other volumes.
 	superseded []*csisnapshot.Snapshot
 }
 
@@ -45,13 +45,13 @@ func failAll(ctx context.Context, err error, volumes ...*volume) error {
 
 // take cuts the snapshot, anew if need be. An earlier one is discarded later, since the writers may be paused now.
 func (c *volumeCapture) take(ctx context.Context, t *takenSnapshot) error {
-	if !t.cutAt.IsZero() {
-		t.superseded, t.Snapshot = append(t.superseded, t.Snapshot), c.taker.New(t.request)
+	began, next := time.Now(), c.taker.New(t.request)
+	if err := next.Cut(ctx); err != nil {
+		t.superseded = append(t.superseded, next)
+		return err
 	}
-	t.cutAt = time.Now()
-	err := t.Cut(ctx)
-	t.cut = err == nil
-	return err
+	t.superseded, t.Snapshot, t.cut, t.cutAt = append(t.superseded, t.Snapshot), next, true, began
+	return nil
 }
 
 func (c *volumeCapture) cut(ctx context.Context, t *takenSnapshot) error {

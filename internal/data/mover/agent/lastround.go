@@ -96,7 +96,7 @@ func (t Task) lastRound(ctx context.Context, repo *repository.Repository, out *r
 				return result, err
 			}
 		}
-		stored.Stillness.Database = opened.tree.Database()
+		stored.Stability.Database = opened.tree.Database()
 		result.Results = append(result.Results, stored)
 	}
 	return result, context.Cause(ctx)
@@ -118,6 +118,9 @@ func (t Task) openTree(ctx context.Context, repo *repository.Repository, scratch
 }
 
 func (t Task) pause(ctx context.Context, work func(context.Context) error) (time.Duration, error) {
+	if len(t.Round.Containers) == 0 {
+		return 0, errors.New("no container that can write to it runs")
+	}
 	cgroups, err := freezer.Find(CgroupDir, t.Round.Containers)
 	if err != nil {
 		return 0, err

@@ -11,6 +11,7 @@ import (
 
 	"cofferdam.dev/cofferdam/internal/data/lease"
 	"cofferdam.dev/cofferdam/internal/engine/restore"
+	"cofferdam.dev/cofferdam/internal/kube"
 )
 
 // sweep removes what dead drills left, and returns warnings.
@@ -18,25 +19,34 @@ func (s scratch) sweep(ctx context.Context) (warnings []string) {
 	others, err := byDrill(ctx, s.env.Cluster)
 	delete(others, s.id)
 	ids := slices.Sorted(maps.Keys(others))
-	leaseOf := func(id string) lease.Ref { return lease.ParseRef(others[id][0].Annotations[leaseAnnotation]) }
-	states, errs := make([]lease.State, len(ids)), make([]error, len(ids))
-	var judging sync.WaitGroup
+	found, errs := make([][]string, len(ids)), make([]error, len(ids))
+	var sweeping sync.WaitGroup
 	for i, id := range ids {
-		judging.Go(func() { states[i], errs[i] = lease.Judge(ctx, s.env.Cluster.Typed, leaseOf(id)) })
+		sweeping.Go(func() {
+			ref := lease.ParseRef(others[id][0].Annotations[leaseAnnotation])
+			var dead bool
+			if dead, errs[i] = s.isDead(ctx, ref); dead {
+				found[i] = s.removeDead(ctx, id, ref.Namespace)
+			}
+		})
 	}
-	judging.Wait()
-	if ctx.Err() != nil {
-		return nil
-	}
-	if err := cmp.Or(err, cmp.Or(errs...)); err != nil {
+	sweeping.Wait()
+	if err := cmp.Or(err, cmp.Or(errs...)); err != nil && ctx.Err() == nil {
 		warnings = []string{"dead drills could not be looked for: " + err.Error()}
 	}
-	for i, id := range ids {
-		if states[i].Dead() {
-			warnings = append(warnings, s.removeDead(ctx, id, leaseOf(id).Namespace)...)
+	return append(warnings, slices.Concat(found...)...)
+}
+
+// isDead looks twice for a Lease that is missing, since a live drill makes its own again.
+func (s scratch) isDead(ctx context.Context, ref lease.Ref) (bool, error) {
+	state, err := lease.Judge(ctx, s.env.Cluster.Typed, ref)
+	if state == lease.Ended {
+		if err := kube.Sleep(ctx, lease.Timeout/3); err != nil {
+			return false, err
 		}
+		state, err = lease.Judge(ctx, s.env.Cluster.Typed, ref)
 	}
-	return warnings
+	return state.Dead(), err
 }
 
 // removeDead removes another drill's movers, which are in home, and its namespaces.

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"strings"
+	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -34,11 +35,13 @@ type trial struct {
 	*attempt.Attempt
 	objects *objects.Restorer
 	volumes *volumes.Restorer
+	// unproven has the claims whose storage may be the original's.
+	unproven sync.Map
 }
 
 // joinTrial makes a restore a trial.
 func joinTrial(o *objects.Restorer, v *volumes.Restorer) {
-	t := &trial{o.Attempt, o, v}
+	t := &trial{Attempt: o.Attempt, objects: o, volumes: v}
 	o.TryOut, v.Checks = t.tryObject, t
 	for _, it := range o.Contents.PendingOf(kube.Namespaces) {
 		it.Set(v1alpha1.OutcomeSkipped, v1alpha1.ReasonNamespaceMapped, "a scratch namespace stands in for it")

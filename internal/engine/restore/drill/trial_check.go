@@ -56,16 +56,28 @@ func (r *trial) checkPod(ctx context.Context, workload *corev1.Pod, own volumes.
 	subjects := own.Where(func(v *volumes.Volume) bool {
 		return asked || v.Saved.Database != "" && v.Saved.Database != v1alpha1.DatabaseOther
 	})
-	if len(subjects) == 0 {
-		return nil
-	}
-	task := r.Env.Reporter().Start("checking "+subjects[0].Saved.String(), progress.Objects)
-	verdict, err := r.runCheck(ctx, workload, own, subjects[0])
-	if task.Finish(err); err != nil {
-		if verdict.Skipped = err.Error(); kube.Fatal(ctx, err) {
-			return err
+	for len(subjects) > 0 { // each container has checks of its own
+		task := r.Env.Reporter().Start("checking "+subjects[0].Saved.String(), progress.Objects)
+		var verdict check.Verdict
+		pod, err := r.checkingPod(ctx, workload, own, subjects[0])
+		if err == nil {
+			verdict, err = r.runCheck(ctx, pod)
 		}
+		if task.Finish(err); err != nil {
+			if verdict.Skipped = err.Error(); kube.Fatal(ctx, err) {
+				return err
+			}
+		}
+		covered := func(v *volumes.Volume) bool {
+			return asked || v == subjects[0] || err == nil && len(mover.VolumeIn(pod, v.Result.Claim)) > 0
+		}
+		noteVerdict(subjects.Where(covered), verdict, asked)
+		subjects = subjects.Where(func(v *volumes.Volume) bool { return !covered(v) })
 	}
+	return nil
+}
+
+func noteVerdict(subjects volumes.List, verdict check.Verdict, asked bool) {
 	for _, v := range subjects {
 		switch {
 		case verdict.Failed != "":
@@ -79,17 +91,19 @@ func (r *trial) checkPod(ctx context.Context, workload *corev1.Pod, own volumes.
 			v.Result.Message = strings.TrimPrefix(v.Result.Message+"; passed "+strings.Join(verdict.Passed, " and "), "; ")
 		}
 	}
-	return nil
 }
 
-func (r *trial) runCheck(ctx context.Context, workload *corev1.Pod, own volumes.List, subject *volumes.Volume) (verdict check.Verdict, err error) {
+func (r *trial) checkingPod(ctx context.Context, workload *corev1.Pod, own volumes.List, subject *volumes.Volume) (pod *corev1.Pod, err error) {
 	claims := map[string]string{}
 	for _, v := range own {
+		if _, unproven := r.unproven.Load(v); unproven {
+			return nil, fmt.Errorf("a check writes, and the volume of claim %s is not proven to be the drill's own", v.Result.Claim)
+		}
 		claims[volumeName(workload, v.Result.Claim)] = v.Result.Claim
 	}
-	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: subject.Result.Namespace, Name: "cofferdam-check-" + mark.Digest(subject.Result.Claim)[:10]}}
+	pod = &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: subject.Result.Namespace, Name: "cofferdam-check-" + mark.Digest(subject.Result.Claim)[:10]}}
 	if pod.Spec, err = check.Pod(workload, claims, volumeName(workload, subject.Result.Claim), r.Env.Image); err != nil {
-		return verdict, err
+		return nil, err
 	}
 	settings := r.Restore.Spec.DataPath
 	for _, name := range settings.Mover.ImagePullSecrets {
@@ -97,9 +111,11 @@ func (r *trial) runCheck(ctx context.Context, workload *corev1.Pod, own volumes.
 	}
 	fitter := podlabel.Fitter{Client: r.Cluster.Typed, Given: settings.Mover.Labels}
 	pod.Labels = map[string]string{mark.ManagedBy: mark.Product}
-	if err := fitter.Fit(ctx, pod, workload.Labels); err != nil {
-		return verdict, err
-	}
+	return pod, fitter.Fit(ctx, pod, workload.Labels)
+}
+
+func (r *trial) runCheck(ctx context.Context, pod *corev1.Pod) (verdict check.Verdict, err error) {
+	settings := r.Restore.Spec.DataPath
 	path := "/api/v1/namespaces/" + pod.Namespace + "/pods"
 	if err := post(ctx, r.Cluster, path, pod); err != nil {
 		return verdict, err

@@ -147,10 +147,12 @@ func (r *trial) vetClones(ctx context.Context, among volumes.List) error {
 		return err != nil || !isNewStorage(ctx, r.Cluster, disk)
 	})
 	for _, v := range doubtful {
+		r.unproven.Store(v, true)
 		vet := func(disk *corev1.PersistentVolume, inspect func() (agent.Storage, error)) error {
 			err := vetter.vet(ctx, v.Live, disk.Name, inspect)
 			if err == nil {
 				vetter.markDisposable(ctx, disk.Name, disk.UID)
+				r.unproven.Delete(v)
 			}
 			return err
 		}

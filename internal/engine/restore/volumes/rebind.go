@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -37,19 +36,13 @@ const (
 func (r *Restorer) RebindClaims(ctx context.Context, volumes []*Volume) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(r.Workers)
-	users := map[string]lazyUsers{}
 	for _, v := range volumes {
 		interim := v.interim || v.Live != nil && v.Live.Annotations[transform.InterimAnnotation] != ""
 		if !interim || r.DryRun || r.Drill || v.Result.Outcome == v1alpha1.OutcomeFailed {
 			continue
 		}
-		namespace := v.Result.Namespace
-		if users[namespace] == nil {
-			users[namespace] = sync.OnceValues(func() (map[string]string, error) { return r.claimUsers(ctx, namespace) })
-		}
-		listUsers := users[namespace]
 		group.Go(func() error {
-			err := r.rebind(ctx, v, listUsers)
+			err := r.rebind(ctx, v)
 			if err != nil && !kube.Fatal(ctx, err) {
 				v.Fail("its claim could not be made again with its data source, which restoring again retries: %v", err)
 				return nil
@@ -60,11 +53,8 @@ func (r *Restorer) RebindClaims(ctx context.Context, volumes []*Volume) error {
 	return group.Wait()
 }
 
-// lazyUsers is claimUsers for one namespace, whose pods it lists only once.
-type lazyUsers func() (map[string]string, error)
-
-func (r *Restorer) rebind(ctx context.Context, v *Volume, listUsers lazyUsers) error {
-	disk, err := r.holdDisk(ctx, v, listUsers)
+func (r *Restorer) rebind(ctx context.Context, v *Volume) error {
+	disk, err := r.holdDisk(ctx, v)
 	if kube.Fatal(ctx, err) {
 		return err
 	}
@@ -87,7 +77,7 @@ func (r *Restorer) rebind(ctx context.Context, v *Volume, listUsers lazyUsers) e
 }
 
 // holdDisk makes a claim's volume outlive it, and returns that volume.
-func (r *Restorer) holdDisk(ctx context.Context, v *Volume, listUsers lazyUsers) (kube.Object, error) {
+func (r *Restorer) holdDisk(ctx context.Context, v *Volume) (kube.Object, error) {
 	var claim kube.Object
 	timeout := attempt.LagTimeout
 	if v.immediate && !v.driverless {
@@ -101,7 +91,7 @@ func (r *Restorer) holdDisk(ctx context.Context, v *Volume, listUsers lazyUsers)
 	}) != nil {
 		return kube.Object{}, errors.Join(ctx.Err(), errors.New("it has no volume yet"))
 	}
-	users, err := listUsers()
+	users, err := r.claimUsers(ctx, v.Result.Namespace) // afresh: a pod may have come while earlier claims were replaced
 	if pod := users[v.Result.Claim]; err != nil || pod != "" {
 		return kube.Object{}, cmp.Or(err, fmt.Errorf("pod %s uses it", pod))
 	}
@@ -199,7 +189,7 @@ func replaceClaimOf(ctx context.Context, cluster *kube.Cluster, disk kube.Object
 }
 
 func createBound(ctx context.Context, cluster *kube.Cluster, diskPath string, claim kube.Object) (kube.Object, error) {
-	reserve := []byte(`{"spec":{"claimRef":{"uid":null,"resourceVersion":null}}}`)
+	reserve := kube.MergePatch(kube.Fields{"uid": nil, "resourceVersion": nil}, "spec", "claimRef")
 	if _, err := cluster.Patch(ctx, diskPath, types.MergePatchType, reserve, kube.WriteOptions{Manager: attempt.PlainManager}); err != nil {
 		return kube.Object{}, err
 	}

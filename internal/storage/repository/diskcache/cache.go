@@ -39,8 +39,8 @@ type cache struct {
 	held, hit, missed atomic.Int64
 
 	mu sync.Mutex
-	// ledger is nil once the cache is closed.
-	ledger *ledger
+	// usage is nil once the cache is closed.
+	usage *usageFile
 	// broken is set once the disk has failed or filled up.
 	broken bool
 	byPack map[string][]entry
@@ -63,7 +63,7 @@ func Wrap(s store.Store, options Options) (store.Store, error) {
 	if err != nil {
 		return s, unlessFull(err)
 	}
-	l, err := openLedger(dir.Name())
+	l, err := openUsage(dir.Name())
 	if err != nil {
 		return s, errors.Join(unlessFull(err), leave(dir))
 	}
@@ -71,7 +71,7 @@ func Wrap(s store.Store, options Options) (store.Store, error) {
 	bookkeeping := 4*diskBlock + options.Limit/100
 	c := &cache{
 		Store: s, room: options.Limit - bookkeeping, maxAge: options.MaxAge, dir: dir, stop: make(chan struct{}),
-		ledger: l, byPack: map[string][]entry{},
+		usage: l, byPack: map[string][]entry{},
 	}
 	if c.maxAge > 0 {
 		go c.sweep()
@@ -104,15 +104,15 @@ func (c *cache) Get(ctx context.Context, id string, offset, length int64, buf []
 }
 
 // use runs do under both locks. After a failure of the disk the cache empties itself and stays out of the way.
-func (c *cache) use(do func(*ledger) error) {
+func (c *cache) use(do func(*usageFile) error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.ledger == nil || c.broken {
+	if c.usage == nil || c.broken {
 		return
 	}
-	if err := c.ledger.locked(func() error { return do(c.ledger) }); err != nil && !errors.Is(err, errBusy) {
+	if err := c.usage.locked(func() error { return do(c.usage) }); err != nil && !errors.Is(err, errBusy) {
 		c.broken = true
-		_ = c.ledger.locked(c.removeOwn) // Close tries again.
+		_ = c.usage.locked(c.removeOwn) // Close tries again.
 	}
 }
 
@@ -142,7 +142,7 @@ func (c *cache) read(pack string, offset, length int64, buf []byte) (data []byte
 		return nil
 	}
 	// The lock keeps others from counting as free the space of a file that is still open.
-	c.use(func(l *ledger) error {
+	c.use(func(l *usageFile) error {
 		if whole, err := os.ReadFile(l.path(e.number)); err == nil && int64(len(whole)) == e.length && crc32.ChecksumIEEE(whole) == e.checksum {
 			data = buf[:0]
 			data = append(data, whole[offset-e.offset:min(offset-e.offset+length, e.length)]...)
@@ -153,7 +153,7 @@ func (c *cache) read(pack string, offset, length int64, buf []byte) (data []byte
 }
 
 func (c *cache) write(e entry, data []byte) {
-	c.use(func(l *ledger) error {
+	c.use(func(l *usageFile) error {
 		if err := c.evict(l, c.room-cost(e.length)); err != nil {
 			return err
 		}
@@ -166,7 +166,7 @@ func (c *cache) write(e entry, data []byte) {
 }
 
 // evict makes room, and forgets the entries that any process has evicted.
-func (c *cache) evict(l *ledger, keep int64) error {
+func (c *cache) evict(l *usageFile, keep int64) error {
 	err := l.evict(keep, c.cutoff())
 	for ; len(c.byAge) > 0 && c.byAge[0].number < l.Oldest; c.byAge = c.byAge[1:] {
 		pack := c.byAge[0].pack
@@ -184,7 +184,7 @@ func (c *cache) sweep() {
 	for {
 		select {
 		case <-ticker.C:
-			c.use(func(l *ledger) error { return c.evict(l, l.Used) })
+			c.use(func(l *usageFile) error { return c.evict(l, l.Used) })
 		case <-c.stop:
 			return
 		}
@@ -193,25 +193,25 @@ func (c *cache) sweep() {
 
 func (c *cache) removeOwn() error {
 	for _, e := range c.byAge {
-		if err := c.ledger.remove(e.number); err != nil {
+		if err := c.usage.remove(e.number); err != nil {
 			return err
 		}
 	}
 	c.byAge = nil
 	c.held.Store(0)
 	clear(c.byPack)
-	return c.ledger.save()
+	return c.usage.save()
 }
 
 func (c *cache) Close() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.ledger == nil {
+	if c.usage == nil {
 		return nil
 	}
 	close(c.stop)
-	_ = c.ledger.locked(c.removeOwn) // What stays is counted, and goes with the last process.
-	err := errors.Join(c.ledger.file.Close(), leave(c.dir), c.Store.Close())
-	c.ledger = nil
+	_ = c.usage.locked(c.removeOwn) // What stays is counted, and goes with the last process.
+	err := errors.Join(c.usage.file.Close(), leave(c.dir), c.Store.Close())
+	c.usage = nil
 	return err
 }

@@ -92,7 +92,7 @@ func clearOut(dir *os.File) error {
 	}
 	entries, err := os.ReadDir(dir.Name())
 	for _, entry := range entries {
-		if entry.Name() == ledgerName || filepath.Ext(entry.Name()) == entrySuffix {
+		if entry.Name() == usageName || filepath.Ext(entry.Name()) == entrySuffix {
 			err = errors.Join(err, os.Remove(filepath.Join(dir.Name(), entry.Name())))
 		}
 	}

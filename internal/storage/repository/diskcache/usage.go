@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	ledgerName  = "ledger"
+	usageName   = "ledger"
 	entrySuffix = ".range"
 	diskBlock   = 4096
 )
@@ -22,21 +22,21 @@ const (
 // Used is raised before a file is written and lowered after it is removed, so no crash can leave it too low.
 type balance struct{ Oldest, Next, Used int64 }
 
-// ledger is the file that holds the balance. Its lock covers the entries too.
-type ledger struct {
+// usageFile is the file that holds the balance. Its lock covers the entries too.
+type usageFile struct {
 	balance
 
 	dir  string
 	file *os.File
 }
 
-func openLedger(dir string) (*ledger, error) {
-	file, err := os.OpenFile(filepath.Join(dir, ledgerName), os.O_RDWR|os.O_CREATE, 0o600)
-	return &ledger{dir: dir, file: file}, err
+func openUsage(dir string) (*usageFile, error) {
+	file, err := os.OpenFile(filepath.Join(dir, usageName), os.O_RDWR|os.O_CREATE, 0o600)
+	return &usageFile{dir: dir, file: file}, err
 }
 
 // locked runs do with the current balance.
-func (l *ledger) locked(do func() error) (err error) {
+func (l *usageFile) locked(do func() error) (err error) {
 	if err := lock(l.file, syscall.LOCK_EX, lockWait); err != nil {
 		return err
 	}
@@ -48,11 +48,11 @@ func (l *ledger) locked(do func() error) (err error) {
 	return do()
 }
 
-func (l *ledger) save() error {
+func (l *usageFile) save() error {
 	return binary.Write(io.NewOffsetWriter(l.file, 0), binary.BigEndian, l.balance)
 }
 
-func (l *ledger) path(entry int64) string {
+func (l *usageFile) path(entry int64) string {
 	return filepath.Join(l.dir, strconv.FormatInt(entry, 10)+entrySuffix)
 }
 
@@ -60,7 +60,7 @@ func (l *ledger) path(entry int64) string {
 func cost(size int64) int64 { return (size + diskBlock - 1) / diskBlock * diskBlock }
 
 // evict removes the oldest entries until no more than keep bytes are used and none was made before cutoff.
-func (l *ledger) evict(keep int64, cutoff time.Time) error {
+func (l *usageFile) evict(keep int64, cutoff time.Time) error {
 	for ; l.Oldest < l.Next; l.Oldest++ {
 		info, err := os.Stat(l.path(l.Oldest))
 		if err == nil && l.Used <= keep && !info.ModTime().Before(cutoff) {
@@ -75,7 +75,7 @@ func (l *ledger) evict(keep int64, cutoff time.Time) error {
 }
 
 // remove leaves the balance to be saved.
-func (l *ledger) remove(entry int64) error {
+func (l *usageFile) remove(entry int64) error {
 	info, err := os.Stat(l.path(entry))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -90,7 +90,7 @@ func (l *ledger) remove(entry int64) error {
 }
 
 // add reserves room for data, and then writes it.
-func (l *ledger) add(data []byte) error {
+func (l *usageFile) add(data []byte) error {
 	entry := l.Next
 	l.Next, l.Used = l.Next+1, l.Used+cost(int64(len(data)))
 	if err := l.save(); err != nil {
