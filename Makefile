@@ -29,8 +29,8 @@ generate:
 	go run ./internal/setup/install/chartgen
 	go run ./internal/cli/docgen
 
-# The race detector needs cgo. It would only slow compression down, several times over.
-RACE ?= -race '-gcflags=github.com/klauspost/compress/...=-race=false -dwarf=false'
+export RACE ?= true
+export TEST_FLAGS
 
 # The build comes first, so that no test spends its time limit compiling. `make lint` vets.
 # kopia's tag "testing" spares each command and mover scrypt. test/e2e also installs and runs a build without it.
@@ -38,7 +38,7 @@ test: export GOFLAGS := $(shell go env GOFLAGS) -tags=testing
 test:
 	go build -o /dev/null ./cmd/cofferdam
 	$(LAB) install
-	$(IN_LAB) env $(if $(RACE),CGO_ENABLED=1) go test $(RACE) -count=1 -vet=off -timeout=25m $(TEST_FLAGS) $(PACKAGES)
+	$(IN_LAB) hack/run-tests $(PACKAGES)
 
 # It needs velero and velero-plugin-for-aws on PATH.
 test-velero: build

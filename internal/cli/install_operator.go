@@ -170,6 +170,7 @@ func (g installCommands) locationOverrides(f *installFlags, spec *v1alpha1.Backu
 		overrideOf(&spec.SnapshotMoveData, capture.SnapshotMoveData, "snapshot-move-data", "default-snapshot-move-data"),
 		overrideOf(&spec.DefaultVolumesToFsBackup, capture.DefaultVolumesToFsBackup, "default-volumes-to-fs-backup"),
 		overrideOf(&spec.SnapshotClasses, capture.SnapshotClasses, "snapshot-class"),
+		overrideOf(&spec.MaxPause, capture.MaxPause, "max-pause"),
 		overrideOf(&spec.CSISnapshotTimeout, capture.CSISnapshotTimeout, "csi-snapshot-timeout"),
 		overrideOf(&spec.VolumeGroupSnapshotLabelKey, capture.VolumeGroupSnapshotLabelKey, "volume-group-label-key"),
 	}

@@ -58,6 +58,7 @@ var installFlagEffects = map[string]string{
 	"--snapshot-volumes=false":                             "snapshotVolumes: false",
 	"--snapshot-move-data=false":                           "snapshotMoveData: false",
 	"--snapshot-class a.test=gold":                         "class: gold",
+	"--max-pause 5s":                                       "maxPause: 5s",
 	"--csi-snapshot-timeout 1h":                            "csiSnapshotTimeout: 1h",
 	"--volume-group-label-key group":                       "volumeGroupSnapshotLabelKey: group",
 	"--cache-limit 1Gi":                                    "limit: 1Gi",

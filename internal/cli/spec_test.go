@@ -90,11 +90,12 @@ excludedPaths: [tmp]
 transfer: {parallelism: 4}
 resourcePolicy: {inline: "version: v1\n"}`,
 		`--snapshot-volumes --snapshot-move-data=false --default-volumes-to-fs-backup=false --snapshot-class disk.example=gold
-		--csi-snapshot-timeout 1m --volume-group-label-key app --hook-deadline 5m --hooks-file ` + tempFile(t, "resources: [{pre: [{exec: {command: [sync]}}]}]"): `
+		--max-pause 5s --csi-snapshot-timeout 1m --volume-group-label-key app --hook-deadline 5m --hooks-file ` + tempFile(t, "resources: [{pre: [{exec: {command: [sync]}}]}]"): `
 snapshotVolumes: true
 snapshotMoveData: false
 defaultVolumesToFsBackup: false
 snapshotClasses: [{driver: disk.example, class: gold}]
+maxPause: 5s
 csiSnapshotTimeout: 1m0s
 volumeGroupSnapshotLabelKey: app
 hooks: {deadline: 5m0s, resources: [{pre: [{exec: {command: [sync]}}]}]}`,

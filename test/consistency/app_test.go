@@ -60,7 +60,7 @@ type app struct {
 	claims    []*corev1.PersistentVolumeClaim
 	pod       *corev1.Pod
 	backups   int
-	// mayRest says that a copy may fit between two of its writes.
+	// mayRest says that it writes in bursts, so that Still will do.
 	mayRest bool
 }
 
@@ -79,6 +79,7 @@ func (s storage) newApp(t *testing.T, l layout, script string) *app {
 	a.pod.Labels, a.pod.Annotations = map[string]string{"app": "app"}, map[string]string{}
 	main := &a.pod.Spec.Containers[0]
 	main.Command = []string{"sh", "-ec", script}
+	main.Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("50m")} // or a busy machine starves it
 	main.Env = []corev1.EnvVar{{Name: "DATA", Value: "/data/data"}, {Name: "LOG", Value: "/data/" + a.claims[len(a.claims)-1].Name}}
 	return a
 }
@@ -98,17 +99,24 @@ func (a *app) last() string { return fmt.Sprint("b", a.backups) }
 // backUp expects an exit status, and one consistency of every volume.
 func (a *app) backUp(status int, want v1alpha1.Consistency, flags ...string) []v1alpha1.VolumeResult {
 	a.t.Helper()
-	a.Run(status, a.create(flags...)...)
-	volumes := a.Report(0, "backup", "describe", a.last()).Volumes
-	require.NotEmpty(a.t, volumes)
-	for _, v := range volumes {
-		if a.mayRest && want == v1alpha1.ConsistencyPaused && v.Consistency == v1alpha1.ConsistencyStill {
+	for try := 1; ; try++ {
+		ended, output := a.Start(a.create(flags...)...).Ends()
+		volumes := a.Report(0, "backup", "describe", a.last()).Volumes
+		require.NotEmpty(a.t, volumes)
+		// A copy may fit between two writes, and then there was nothing to test.
+		if volumes[0].Consistency == v1alpha1.ConsistencyStill && want != v1alpha1.ConsistencyStill && ended == 0 && (a.mayRest || try < 5) {
+			if a.mayRest {
+				return volumes
+			}
 			continue
 		}
-		require.Equal(a.t, want, v.Consistency, "%+v\n%s", v, a.Run(0, "backup", "logs", a.last()).Stdout)
-		require.Equal(a.t, want == v1alpha1.ConsistencyPaused, v.Pause != nil, "%+v", v)
+		require.Equal(a.t, status, ended, output.All())
+		for _, v := range volumes {
+			require.Equal(a.t, want, v.Consistency, "%+v", v)
+			require.Equal(a.t, want == v1alpha1.ConsistencyPaused, v.Pause != nil, "%+v", v)
+		}
+		return volumes
 	}
-	return volumes
 }
 
 // patient is for a test that is not about the bound, on a machine that other tests keep busy.

@@ -34,10 +34,13 @@ var faultsInAPause = map[string]faultInAPause{
 
 func (f faultInAPause) test(t *testing.T, s storage) {
 	a := s.newApp(t, twoSnapshots, ledger)
+	// Changes to a block device cannot be seen, so with one the writers are always paused.
+	device := testenv.IdlePod("", "", a.CreateClaim(t, testenv.BlockClaim(a.namespace, "device", s.driver.Class))).Spec
+	a.pod.Spec.Volumes, a.pod.Spec.Containers[0].VolumeDevices = append(a.pod.Spec.Volumes, device.Volumes...), device.Containers[0].VolumeDevices
 	reader := testenv.IdlePod("", "").Spec.Containers[0]
 	reader.Name, reader.VolumeMounts = "reader", []corev1.VolumeMount{{Name: "data", MountPath: "/data", ReadOnly: true}}
 	a.pod.Spec.Containers = append([]corev1.Container{reader}, a.pod.Spec.Containers...)
-	a.start()
+	a.start().InPod(t, a.pod, "sh", "-c", "until [ -s /data/done ]; do sleep 0.1; done")
 	// Snapshots that are never cut hold the pause open.
 	class := testenv.Name("broken")
 	a.Kubectl(t, fmt.Sprintf(`{apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshotClass, metadata: {name: %s},

@@ -189,7 +189,7 @@ func TestATreeThatNeverStopsMovingIsBackedUpWhole(t *testing.T) {
 			onBothFileSystems(t, func(t *testing.T, f *fixture) {
 				s := f.source
 				var want []string
-				for i := range 200 {
+				for i := range 500 {
 					want = append(want, fmt.Sprint("job", i))
 					s.text("incoming/"+want[i], want[i])
 				}

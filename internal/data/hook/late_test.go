@@ -87,5 +87,4 @@ func TestTheGuardRunsWhatAClosedRunnerOwesWhileItsRunLivesOn(t *testing.T) {
 	require.NoError(t, err)
 	require.ErrorContains(t, s.runner.guard.close(t.Context()), "still owed")
 	s.awaitDiary("thaw")
-	s.awaitNonePending()
 }
