@@ -13,6 +13,7 @@ LDFLAGS_GO := -s -w $(if $(VERSION),-X cofferdam.dev/cofferdam/internal/cli.vers
 .PHONY: generate build install test test-velero test-third-party soak lint demo bench bench-objects bench-volumes bench-localstorage bench-snapshots bench-dumps bench-podindex bench-operator clean
 .PHONY: generate build install test test-velero test-third-party soak lint demo bench bench-objects bench-volumes bench-localstorage bench-snapshots bench-podindex bench-operator clean
 .PHONY: generate build install test test-velero soak soak-databases lint demo bench bench-objects bench-volumes bench-localstorage bench-snapshots bench-pause bench-podindex bench-operator clean
+.PHONY: generate build install test test-velero test-third-party soak soak-databases lint demo bench bench-objects bench-volumes bench-localstorage bench-snapshots bench-pause bench-podindex bench-operator clean
 # Benchmarks must not share the machine.
 .NOTPARALLEL:
 
