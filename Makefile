@@ -10,10 +10,7 @@ LAB := hack/lab/lab
 IN_LAB := $(if $(LAB_KUBECONFIG),,$(LAB) run)
 LDFLAGS_GO := -s -w $(if $(VERSION),-X cofferdam.dev/cofferdam/internal/cli.version=$(VERSION))
 
-.PHONY: generate build install test test-velero test-third-party soak lint demo bench bench-objects bench-volumes bench-localstorage bench-snapshots bench-dumps bench-podindex bench-operator clean
-.PHONY: generate build install test test-velero test-third-party soak lint demo bench bench-objects bench-volumes bench-localstorage bench-snapshots bench-podindex bench-operator clean
-.PHONY: generate build install test test-velero soak soak-databases lint demo bench bench-objects bench-volumes bench-localstorage bench-snapshots bench-pause bench-podindex bench-operator clean
-.PHONY: generate build install test test-velero test-third-party soak soak-databases lint demo bench bench-objects bench-volumes bench-localstorage bench-snapshots bench-pause bench-podindex bench-operator clean
+.PHONY: generate build install test test-velero test-third-party soak soak-databases lint demo bench bench-objects bench-volumes bench-localstorage bench-snapshots bench-dumps bench-pause bench-podindex bench-operator clean
 # Benchmarks must not share the machine.
 .NOTPARALLEL:
 
@@ -70,8 +67,7 @@ demo: build
 	$(LAB) install cluster
 	$(LAB) run hack/demo/demo bin/cofferdam
 
-bench: bench-objects bench-volumes bench-localstorage bench-snapshots bench-dumps bench-podindex bench-operator
-bench: bench-objects bench-volumes bench-localstorage bench-snapshots bench-pause bench-podindex bench-operator
+bench: bench-objects bench-volumes bench-localstorage bench-snapshots bench-dumps bench-pause bench-podindex bench-operator
 
 bench-objects: build
 	$(LAB) install cluster
@@ -92,6 +88,7 @@ bench-snapshots: build
 bench-dumps: build
 	$(LAB) install
 	$(IN_LAB) go test -v -run '^$$' -bench . -benchtime=1x -timeout=1h ./test/bench/dumps $(DUMPS_FLAGS)
+
 bench-pause: build
 	$(LAB) install
 	$(IN_LAB) go test -v -run '^$$' -bench . -benchtime=1x -timeout=1h ./test/bench/pause $(PAUSE_FLAGS)

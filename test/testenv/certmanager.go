@@ -18,7 +18,7 @@ func (p *ControlPlane) RunCertManager(t testing.TB) {
 	t.Helper()
 	crds := filepath.Join(setting(t, "LAB_BIN"), "cert-manager-crds") + "/"
 	p.Kubectl(t, "", "apply", "--server-side", "-f", crds)
-	p.Kubectl(t, "", "wait", "--for=condition=Established", "--timeout", patience.String(), "-f", crds)
+	p.Kubectl(t, "", "wait", "--for=condition=Established", "--timeout", waitLimit.String(), "-f", crds)
 	ports, err := freePorts(1)
 	require.NoError(t, err)
 	address := "127.0.0.1:" + ports[0]

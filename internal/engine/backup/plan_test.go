@@ -130,7 +130,8 @@ func TestResumeKeepsLossesAndRedoesBrokenGroups(t *testing.T) {
 			g.hooks = []hook.Set{{}}
 		}
 		for name := range strings.FieldsSeq(names) {
-			g.volumes = append(g.volumes, liveVolume(name))
+			v := liveVolume(name)
+			g.volumes, g.consistencyGroups = append(g.volumes, v), append(g.consistencyGroups, &consistencyGroup{volumes: []*volume{v}})
 		}
 		p.groups, p.volumes = append(p.groups, g), append(p.volumes, g.volumes...)
 	}
