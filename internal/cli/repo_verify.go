@@ -106,12 +106,13 @@ type loss struct {
 func explainDamage(d repository.DamagedBackup) damagedBackup {
 	explained := damagedBackup{DamagedBackup: d}
 	for _, l := range d.Losses {
-		if l.Source.Kind == repository.SourceVolume || l.Source.Kind == repository.SourceFiles {
+		switch l.Source.Kind {
+		case repository.SourceVolume, repository.SourceFiles:
 			explained.Losses = append(explained.Losses, lossOfFile(l))
-		} else if l.Source.Kind == repository.SourceDump {
+		case repository.SourceDump:
 			pod := path.Join(l.Source.Namespace, l.Source.Name)
 			explained.Losses = append(explained.Losses, loss{Dump: pod, Description: "the dump of " + pod})
-		} else {
+		default:
 			explained.Losses = append(explained.Losses, lossOfObjects(l))
 		}
 	}

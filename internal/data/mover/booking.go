@@ -257,11 +257,12 @@ func (r *Runner) bookingFor(o order) booking {
 		PerNode:        r.config.DataPath.Mover.PerNode,
 		NodeCacheLimit: r.config.DataPath.Cache.NodeLimit.Value(),
 	}
-	if o.writes() && o.claim == nil {
+	switch {
+	case o.writes() && o.claim == nil:
 		b.Writes = types.UID(o.work.Subject)
-	} else if o.writes() {
+	case o.writes():
 		b.Writes = o.claim.UID
-	} else if o.claim != nil {
+	case o.claim != nil:
 		b.Reads = o.claim.UID
 	}
 	return b

@@ -47,11 +47,12 @@ type work struct {
 // workFor describes a backup, restore or comparison of the volume.
 func (v Volume) workFor(operation agent.Operation) work {
 	w := work{Operation: operation, Label: v.label()}
-	if operation != agent.Backup && v.Claim == nil {
+	switch {
+	case operation != agent.Backup && v.Claim == nil:
 		w.Subject = mark.Digest(v.Pod.Namespace, v.Pod.Name, v.PodVolume)
-	} else if operation != agent.Backup {
+	case operation != agent.Backup:
 		w.Subject = mark.Digest(v.Claim.Namespace, v.Claim.Name)
-	} else {
+	default:
 		// Each process may make temporary claims of its own, for the same source.
 		w.Subject = mark.Digest(string(v.Source.Kind), v.Source.Cluster, v.Source.Namespace, v.Source.Name)
 	}

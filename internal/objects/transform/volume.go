@@ -14,7 +14,7 @@ const UnfilledAnnotation = "cofferdam.dev/unfilled"
 // AwaitsDumpAnnotation is on a restored claim until its database has taken the dump. Its value is the backup's name.
 const AwaitsDumpAnnotation = "cofferdam.dev/awaits-dump"
 
-// DumpLoadAnnotation, on a pod and its claims, tells a resumed restore how far it had got with their dump.
+// DumpLoadAnnotation is on a pod and its claims. It tells a resumed restore how far it had got with their dump.
 const DumpLoadAnnotation = "cofferdam.dev/dump-load"
 
 const (

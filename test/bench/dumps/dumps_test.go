@@ -62,7 +62,9 @@ func BenchmarkDump(b *testing.B) {
 		_, took = backUp(u)
 		repeats = append(repeats, took)
 	}
-	median := func(times []time.Duration) float64 { return slices.Sorted(slices.Values(times))[len(times)/2].Seconds() }
+	median := func(times []time.Duration) float64 {
+		return slices.Sorted(slices.Values(times))[len(times)/2].Seconds()
+	}
 	fmt.Printf("\ndump of %d MiB, stored in %d MiB\n", first.Bytes>>20, first.MovedBytes>>20)
 	fmt.Printf("kubectl exec >/dev/null  %.2f s %v\n", median(floors), floors)
 	fmt.Printf("first backup             %.2f s, %.2fx (target 1.2x) %v\n", median(firsts), median(firsts)/median(floors), firsts)

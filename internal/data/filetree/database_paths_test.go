@@ -1,0 +1,41 @@
+package filetree
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"cofferdam.dev/cofferdam/internal/storage/repository"
+	"cofferdam.dev/cofferdam/internal/storage/repository/repositorytest"
+)
+
+func TestADatabasesPathsAreToldFromTheRest(t *testing.T) {
+	repo := repositorytest.New(t)
+	for _, c := range []struct{ files, database, rest string }{
+		{"18/docker/PG_VERSION 18/docker/base/1/PG_VERSION 18/note up/logo", "18/docker", "18/note up"},
+		{"ibdata1 shop/orders.ibd", ".", ""},
+		{"appendonlydir/appendonly.aof.manifest dump.rdb redis.conf", "appendonlydir dump.rdb", "redis.conf"},
+		{"app app-wal app-shm up/logo", "app app-shm app-wal", "up"},
+	} {
+		root := t.TempDir()
+		for file := range strings.FieldsSeq(c.files) {
+			require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(root, file)), 0o700))
+			require.NoError(t, os.WriteFile(filepath.Join(root, file), nil, 0o600))
+		}
+		saved, err := Backup(t.Context(), repo, root, BackupOptions{Source: repository.Source{Kind: repository.SourceFiles, Name: root}})
+		require.NoError(t, err)
+		found, err := FindDatabases(t.Context(), repo, saved.Snapshot)
+		require.NoError(t, err)
+		var paths []string
+		for _, f := range found {
+			paths = append(paths, f.Path)
+		}
+		require.Equal(t, c.database, strings.Join(paths, " "))
+		rest, err := PathsBeside(t.Context(), repo, saved.Snapshot, paths)
+		require.NoError(t, err)
+		require.ElementsMatch(t, strings.Fields(c.rest), rest)
+	}
+}
