@@ -45,14 +45,18 @@ type Scratch struct {
 	room  budget
 }
 
-// OpenScratch keeps well clear of the last 15% of the disk, at which a kubelet starts to evict pods.
+// OpenScratch keeps clear of the last tenth of the disk, at which a kubelet evicts pods. One with less free evidently does not.
 func OpenScratch(path string) (*Scratch, error) {
 	dir, err := fsat.OpenRoot(path)
 	if err != nil {
 		return nil, err
 	}
 	free, total := dir.Space()
-	s := &Scratch{dir: dir, limit: min(maxScratchBytes, max((free-total/100*15)/2, min(smallChange, free/4)))}
+	room := (free - total/10) / 2
+	if room < 0 {
+		room = free / 4
+	}
+	s := &Scratch{dir: dir, limit: min(maxScratchBytes, max(room, min(smallChange, free/4)))}
 	s.room.left.Store(s.limit)
 	return s, nil
 }

@@ -2,6 +2,7 @@
 package pause
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"cofferdam.dev/cofferdam/test/bank"
 	"cofferdam.dev/cofferdam/test/testenv"
@@ -44,7 +46,7 @@ func BenchmarkPause(b *testing.B) {
 				name := fmt.Sprint("b", i)
 				_, output := u.Start("backup", "create", name, "--include-namespaces", namespace).Ends()
 				v := u.Report(0, "backup", "describe", name).Volumes[0]
-				fmt.Printf("%-9s %s, pause %v (target %s), %d MiB, %d MiB uploaded; %s %s\n", disk.name, v.Consistency, v.Pause, disk.target,
+				fmt.Printf("%-9s %s, pause %v (target %s), %d MiB, %d MiB uploaded; %s %s\n", disk.name, v.Consistency, cmp.Or(v.Pause, &metav1.Duration{}).Duration, disk.target,
 					v.Bytes>>20, v.MovedBytes>>20, regexp.MustCompile(`\w+ in \S+\n`).FindString(output.Stdout), v.Message)
 			}
 			progress := sh("pidof pgbench; cat /tmp/pgbench; killall pgbench")

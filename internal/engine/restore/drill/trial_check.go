@@ -52,6 +52,9 @@ func (r *trial) checkData(ctx context.Context, among volumes.List) error {
 
 // checkPod checks the volumes of one workload pod. A built-in check that cannot run is a warning; the user's must run.
 func (r *trial) checkPod(ctx context.Context, workload *corev1.Pod, own volumes.List) error {
+	if len(own.Where(func(v *volumes.Volume) bool { return v.Saved.Consistency == v1alpha1.ConsistencyDumped })) > 0 {
+		return nil // its database is in a dump, and not on the claim
+	}
 	asked := workload.Annotations[check.CommandAnnotation] != ""
 	subjects := own.Where(func(v *volumes.Volume) bool {
 		return asked || v.Saved.Database != "" && v.Saved.Database != v1alpha1.DatabaseOther
