@@ -23,6 +23,8 @@ const (
 	maxScratchBytes = 8 << 30
 	// minCloneBytes is the size from which a reflink, which waits for the disk, is quicker than a copy.
 	minCloneBytes = 1 << 20
+	// minCloneExtent is the mean size of its extents from which that holds.
+	minCloneExtent = 512 << 10
 	// A copy is brought up to date in blocks. One goroutine does a stripe.
 	stageBlock, stageStripe = 16 << 10, 16 << 20
 )
@@ -109,7 +111,7 @@ func (f *stagedFile) release() {
 func (f *stagedFile) update(ctx context.Context, original fsat.File, stat fsat.Stat, readAt time.Time) (err error) {
 	f.sure = false
 	original.AwaitWrites()
-	if cloned := stat.Size >= minCloneBytes && f.hashes == nil && f.clone(original, stat); !cloned {
+	if cloned := f.prefersClone(original, stat) && f.clone(original, stat); !cloned {
 		if err := f.copy(ctx, original, stat); err != nil {
 			f.release() // its hashes may be ahead of its blocks
 			return err
@@ -120,6 +122,18 @@ func (f *stagedFile) update(ctx context.Context, original fsat.File, stat fsat.S
 	}
 	f.stat, f.sure = stat, !f.inMemory && settled(stat.ChangeTime, readAt)
 	return nil
+}
+
+// prefersClone keeps to its first choice, since a change in the pause would copy the whole file.
+// A clone costs by the extent, and each write to a cloned file makes more of them.
+func (f *stagedFile) prefersClone(original fsat.File, stat fsat.Stat) bool {
+	switch {
+	case f.room != nil:
+		return f.hashes == nil
+	case stat.Size < minCloneBytes:
+		return false
+	}
+	return original.Extents() <= max(8, stat.Size/minCloneExtent) || stat.Allocated > f.scratch.room.left.Load()/2
 }
 
 func (f *stagedFile) clone(original fsat.File, stat fsat.Stat) bool {

@@ -25,3 +25,6 @@ func (Dir) Clone(File) (File, error) { return File{}, errors.ErrUnsupported }
 
 // DeviceWrites fails: macOS does not say.
 func (File) DeviceWrites() (string, error) { return "", errors.ErrUnsupported }
+
+// Extents is not known on macOS.
+func (File) Extents() int64 { return 0 }

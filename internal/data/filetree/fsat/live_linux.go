@@ -3,8 +3,10 @@ package fsat
 import (
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"strings"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -73,6 +75,17 @@ func (d Dir) Clone(original File) (File, error) {
 		return File{}, err
 	}
 	return clone, nil
+}
+
+// Extents counts the pieces in which the file lies on its disk. It is 0 if the file system does not say.
+func (f File) Extents() int64 {
+	const ioctlFiemap = 0xC020660B
+	fiemap := struct {
+		_, length        uint64
+		_, extents, _, _ uint32
+	}{length: math.MaxUint64}
+	_, _, _ = unix.Syscall(unix.SYS_IOCTL, uintptr(f.fd), ioctlFiemap, uintptr(unsafe.Pointer(&fiemap)))
+	return int64(fiemap.extents)
 }
 
 // DeviceWrites flushes a block device, and returns the kernel's counts of the sectors written to it and discarded.
