@@ -97,7 +97,7 @@ func (r *Restorer) restoreStages(ctx context.Context, restoreStorage func(contex
 		stage(stageVolumes), restoreStorage,
 		func(ctx context.Context) error { return r.RestorePodsAndLimits(ctx, everything) },
 		r.guardAdmission, r.LoadDumps, stage(StageWorkloads), r.retryWithWaits,
-		r.linkOwners,
+		r.linkOwners, func(ctx context.Context) error { return r.startPods(ctx, everything) },
 		stage(stageQuotas), stage(stageAdmission),
 		r.awaitAggregated, stage(stageAggregated), r.retryWithWaits,
 		r.giveUpOnRefused, r.linkOwners, r.endEarlierHolds,
