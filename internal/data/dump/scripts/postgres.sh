@@ -12,6 +12,13 @@ is_superuser() {
 
 # Bitnami's custom user is no superuser, and the official image's takes the place of postgres.
 connect() {
+	# These may name another server, such as the original of a clone.
+	unset PGHOSTADDR PGSERVICE
+	case ${PGHOST:-} in
+	*,*) unset PGHOST ;;
+	/* | localhost | 127.0.0.1 | ::1) ;;
+	*) unset PGHOST ;;
+	esac
 	PGPORT=$(port "${PGPORT:-}" "${POSTGRESQL_PORT_NUMBER:-}" 5432)
 	export PGPORT PGCONNECT_TIMEOUT=30
 	user=$(setting POSTGRESQL_USERNAME POSTGRES_USERNAME POSTGRES_USER POSTGRESQL_USER PGUSER)
