@@ -141,3 +141,43 @@ func TestALoadComesBeforeTheClientsAndIsNotRepeated(t *testing.T) {
 	require.Contains(t, a.restore(3, "live", "b", clone, "--load-dumps").Dumps[0].Message, "may have been written to since")
 	require.Equal(t, "load", a.sh(db, "cat /data/data/loads"))
 }
+
+func TestADumpWithoutAShellHasAWarning(t *testing.T) {
+	t.Parallel()
+	a := newApp(t)
+	pod := a.startIdle("db", map[string]string{v1alpha1.DumpCommandAnnotation: `["echo", "rows"]`})
+	require.Empty(t, a.backUp(0, "marked").Dumps[0].Warnings)
+	a.sh(pod, "while sh=$(which sh); do rm $sh; done")
+	require.Contains(t, strings.Join(a.backUp(0, "unmarked").Dumps[0].Warnings, ""), "may be cut short")
+}
+
+func TestADatabaseThatMayHaveBeenUsedIsNotLoadedUnasked(t *testing.T) {
+	t.Parallel()
+	a := newApp(t)
+	pod := testenv.IdlePod(a.namespace, "db", a.claim("data"))
+	// A name alone does not prove a database, so all its files are put back.
+	pod.Labels = map[string]string{"app": "db"}
+	pod.Spec.Containers[0].Command = []string{"sh", "-c", "while :; do echo $RANDOM >/data/data/state.mdb; usleep 2000; done"}
+	pod.Annotations = map[string]string{
+		v1alpha1.MaxPauseAnnotation: "0", v1alpha1.DumpCommandAnnotation: "echo saved", v1alpha1.LoadCommandAnnotation: "test -e /accept; cat >/rows",
+	}
+	a.sh(a.StartPod(t, pod), "echo logo >/data/data/upload")
+	require.Equal(t, v1alpha1.ConsistencyDumped, a.backUp(0, "b").Volumes[0].Consistency)
+
+	clone := a.NamespaceName(t)
+	a.restore(3, "failed", "b", clone)
+	db := a.ReadyPod(t, clone, "app=db")
+	require.Equal(t, "logo", a.sh(db, "touch /accept; echo new >/rows; cat /data/data/upload"))
+	refused := func(name, why string) {
+		require.NoError(t, testenv.Matches(why+".*--load-dumps", a.restore(3, name, "b", clone).Dumps[0].Message))
+		require.Equal(t, "new", a.sh(db, "cat /rows"))
+	}
+	a.Kubectl(t, "", "expose", "-n", clone, "pod", "db", "--port=1")
+	refused("exposed", "Service db")
+	a.StartPod(t, testenv.IdlePod(clone, "client"))
+	refused("used", "pod client")
+	a.Kubectl(t, "", "annotate", "--overwrite", "-n", clone, "pvc", "data", "cofferdam.dev/awaits-dump=older")
+	refused("other", "from backup older")
+	require.Equal(t, []string{"db Loaded"}, outcomes(a.restore(0, "asked", "b", clone, "--load-dumps")))
+	require.Equal(t, "saved", a.sh(db, "cat /rows"))
+}

@@ -31,6 +31,21 @@ func inShell(code string) command {
 	return command{words: []string{"sh", "-c", `sh -ec "$1" && printf %s "$2"`, "sh", code, endMark}, marked: true}
 }
 
+// markedIn has the container's shell start a program and mark the end of its output, if there is a shell.
+func (c command) markedIn(ctx context.Context, cluster *kube.Cluster, pod *corev1.Pod, container string) command {
+	if c.marked {
+		return c
+	}
+	if _, err := inShell(":").run(ctx, cluster, pod, container, nil, io.Discard); err != nil {
+		return c
+	}
+	// With exec, no builtin takes the program's place.
+	const code = `mark=$1; shift
+command -v "$1" >/dev/null || { echo "the container cannot start the command: its program was not found" >&2; exit 127; }
+(exec "$@") && printf %s "$mark"`
+	return command{words: append([]string{"sh", "-c", code, "sh", endMark}, c.words...), marked: true}
+}
+
 // run returns the end of what the command wrote to standard error. An error has that too.
 func (c command) run(ctx context.Context, cluster *kube.Cluster, pod *corev1.Pod, container string, in io.Reader, out io.Writer) (string, error) {
 	// An exec goes by name.

@@ -2,9 +2,15 @@ package dump
 
 import (
 	"bytes"
+	"context"
 	"crypto/rand"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -109,5 +115,44 @@ func TestALongDumpIsStoredInParts(t *testing.T) {
 		var back bytes.Buffer
 		require.NoError(t, stored.Copy(t.Context(), &back))
 		require.True(t, bytes.Equal(data, back.Bytes()))
+	}
+}
+
+func TestALoadThatStallsIsGivenUp(t *testing.T) {
+	err := (&Stored{}).feed(t.Context(), nil, true, time.Millisecond, func(ctx context.Context, _ io.Reader, _ io.Writer) error {
+		<-ctx.Done()
+		return context.Cause(ctx)
+	})
+	require.ErrorContains(t, err, "took no input for 1ms")
+}
+
+func TestTheScriptsReachOnlyTheirOwnPod(t *testing.T) {
+	// These clients connect to nothing, and note where they were told to.
+	bin := t.TempDir()
+	for name, code := range map[string]string{
+		"psql":    `echo "$PGHOST$PGHOSTADDR$PGSERVICE" >"$SEEN"; echo on`,
+		"mariadb": `echo "$2" >"$SEEN"`,
+	} {
+		require.NoError(t, os.WriteFile(filepath.Join(bin, name), []byte("#!/bin/sh\n"+code), 0o700))
+	}
+	for _, c := range []struct {
+		database       v1alpha1.Database
+		variable, want string
+	}{
+		{v1alpha1.DatabasePostgres, "PGHOST=db.invalid", ""},
+		{v1alpha1.DatabasePostgres, "PGHOST=/run,db.invalid", ""},
+		{v1alpha1.DatabasePostgres, "PGHOSTADDR=127.0.0.2", ""},
+		{v1alpha1.DatabasePostgres, "PGSERVICE=production", ""},
+		{v1alpha1.DatabasePostgres, "PGHOST=/controller/run", "/controller/run"},
+		{v1alpha1.DatabaseMariaDB, "MARIADB_HOST=db.invalid", "-hlocalhost"},
+	} {
+		words, seen := builtIns[c.database].run("connect").words, filepath.Join(t.TempDir(), "seen")
+		script := exec.CommandContext(t.Context(), words[0], words[1:]...)
+		script.Env = []string{"PATH=" + bin + ":" + os.Getenv("PATH"), "SEEN=" + seen, c.variable}
+		said, err := script.CombinedOutput()
+		require.NoError(t, err, "%s", said)
+		host, err := os.ReadFile(seen)
+		require.NoError(t, err)
+		require.Equal(t, c.want+"\n", string(host), c.variable)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"io"
 	"strings"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -48,12 +49,13 @@ func (s *Stored) CheckReady(ctx context.Context, cluster *kube.Cluster, pod *cor
 }
 
 // Load returns nil only if the pod's command has been given all of the dump, and has succeeded.
-func (s *Stored) Load(ctx context.Context, cluster *kube.Cluster, pod *corev1.Pod) error {
+// It gives up on a command that takes no input, and does not end, for as long as patience.
+func (s *Stored) Load(ctx context.Context, cluster *kube.Cluster, pod *corev1.Pod, patience time.Duration) error {
 	r := s.For(pod)
 	loaders, adapt, err := r.loaders()
 	for _, loader := range loaders {
 		if err == nil {
-			err = s.feed(ctx, adapt, loader.marked, func(ctx context.Context, in io.Reader, out io.Writer) error {
+			err = s.feed(ctx, adapt, loader.marked, patience, func(ctx context.Context, in io.Reader, out io.Writer) error {
 				_, err := loader.run(ctx, cluster, pod, r.Container, in, out)
 				return err
 			})
@@ -63,7 +65,7 @@ func (s *Stored) Load(ctx context.Context, cluster *kube.Cluster, pod *corev1.Po
 }
 
 // feed gives one command the dump.
-func (s *Stored) feed(ctx context.Context, adapt func(io.Writer, io.Reader) error, marked bool, run func(context.Context, io.Reader, io.Writer) error) error {
+func (s *Stored) feed(ctx context.Context, adapt func(io.Writer, io.Reader) error, marked bool, patience time.Duration, run func(context.Context, io.Reader, io.Writer) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	var feeding sync.WaitGroup
 	defer feeding.Wait()
@@ -79,7 +81,12 @@ func (s *Stored) feed(ctx context.Context, adapt func(io.Writer, io.Reader) erro
 		in = pipe(func(to io.Writer) error { return adapt(to, stored) })
 	}
 	out := &holdBack{to: io.Discard, wrote: func(int) {}}
-	if err := run(ctx, in, out); err != nil {
+	running, giveUp := context.WithCancelCause(ctx)
+	defer giveUp(nil)
+	watchdog := time.AfterFunc(patience, func() { giveUp(fmt.Errorf("the command took no input for %s, and may still be running", patience)) })
+	defer watchdog.Stop()
+	in = io.TeeReader(in, &holdBack{to: io.Discard, wrote: func(int) { watchdog.Reset(patience) }})
+	if err := run(running, in, out); err != nil {
 		return err
 	}
 	if marked && !bytes.HasSuffix(out.held, []byte(endMark)) {

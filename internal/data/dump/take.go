@@ -32,7 +32,7 @@ type Order struct {
 type Taken struct {
 	Snapshot          repository.SnapshotID
 	Bytes, MovedBytes int64
-	// Caveat says why it is not of one instant, if it is not.
+	// Caveat says why it may not be whole and of one instant, if there is a doubt.
 	Caveat string
 }
 
@@ -54,6 +54,7 @@ func Take(ctx context.Context, cluster *kube.Cluster, repo *repository.Repositor
 		received += int64(n)
 		o.Progress(received)
 	}}
+	o.command = o.command.markedIn(running, cluster, o.Pod, o.Container)
 	said, err := o.command.run(running, cluster, o.Pod, o.Container, nil, out)
 	if err != nil {
 		return Taken{}, err
@@ -66,6 +67,9 @@ func Take(ctx context.Context, cluster *kube.Cluster, repo *repository.Repositor
 		return Taken{}, err
 	}
 	var taken Taken
+	if !o.command.marked {
+		taken.Caveat = "no sh could be run in the container to mark the end of the dump, so it may be cut short"
+	}
 	if o.Database != "" {
 		o.Oplog = strings.Contains(said, hasOplog)
 		for sign, caveat := range caveats {

@@ -3,6 +3,7 @@ package filetree
 import (
 	"cmp"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -16,9 +17,10 @@ import (
 var directoryMarks = []struct {
 	database v1alpha1.Database
 	names    []string
+	// prefixes find the names that must then match numberedMark.
 	prefixes []string
 }{
-	{v1alpha1.DatabasePostgres, []string{"PG_VERSION", "archive_status"}, []string{"PG_1", "PG_9"}},
+	{v1alpha1.DatabasePostgres, []string{"PG_VERSION", "archive_status"}, []string{"PG_"}},
 	{v1alpha1.DatabaseMariaDB, []string{"aria_log_control"}, nil},
 	{v1alpha1.DatabaseMySQL, []string{"mysql.ibd", "#innodb_redo", "auto.cnf"}, nil},
 	{v1alpha1.DatabaseMariaDB, []string{"ibdata1", "ib_logfile0"}, nil},
@@ -29,6 +31,10 @@ var directoryMarks = []struct {
 		[]string{"MANIFEST-0", "segments_"}},
 }
 
+var numberedMark = regexp.MustCompile(`^(` + tablespace + `|WiredTigerLog\.\d+|MANIFEST-\d+|segments_[0-9a-z]+)$`)
+
+const tablespace = `PG_[0-9.]+_[0-9]{9}`
+
 // databaseIn returns the database that a directory's sorted names show, if any.
 func databaseIn(names []string) v1alpha1.Database {
 	has := func(name string) bool {
@@ -37,7 +43,12 @@ func databaseIn(names []string) v1alpha1.Database {
 	}
 	hasPrefix := func(prefix string) bool {
 		i, _ := slices.BinarySearch(names, prefix)
-		return i < len(names) && strings.HasPrefix(names[i], prefix)
+		for ; i < len(names) && strings.HasPrefix(names[i], prefix); i++ {
+			if numberedMark.MatchString(names[i]) {
+				return true
+			}
+		}
+		return false
 	}
 	for _, mark := range directoryMarks {
 		if slices.ContainsFunc(mark.names, has) || slices.ContainsFunc(mark.prefixes, hasPrefix) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 	"cofferdam.dev/cofferdam/internal/storage/repository/repositorytest"
 )
@@ -19,6 +20,11 @@ func TestADatabasesPathsAreToldFromTheRest(t *testing.T) {
 		{"ibdata1 shop/orders.ibd", ".", ""},
 		{"appendonlydir/appendonly.aof.manifest dump.rdb redis.conf", "appendonlydir dump.rdb", "redis.conf"},
 		{"app app-wal app-shm up/logo", "app app-shm app-wal", "up"},
+		{"db/PG_VERSION db/base/1/PG_VERSION uploads/PG_1234.jpg", "db", "uploads"},
+		{"space/PG_18_202506291/5/16384 wal/archive_status/000000010000000000000001.done wal/000000010000000000000002 x", "space wal", "x"},
+		{"a/archive_status a/logo b/auto.cnf c/commitlog d/segments_2 e/travel-journal f/map.dbf", "", "a b c d e f"},
+		{"PG_VERSION base/1/PG_VERSION uploads/logo", "", "PG_VERSION base uploads"},
+		{"db/ibdata1 db/uploads/logo", "", "db"},
 	} {
 		root := t.TempDir()
 		for file := range strings.FieldsSeq(c.files) {
@@ -31,10 +37,12 @@ func TestADatabasesPathsAreToldFromTheRest(t *testing.T) {
 		require.NoError(t, err)
 		var paths []string
 		for _, f := range found {
-			paths = append(paths, f.Path)
+			if f.Certain || f.Database == v1alpha1.DatabaseRedis {
+				paths = append(paths, f.Path)
+			}
 		}
 		require.Equal(t, c.database, strings.Join(paths, " "))
-		rest, err := PathsBeside(t.Context(), repo, saved.Snapshot, paths)
+		rest, err := PathsBeside(t.Context(), repo, saved.Snapshot, append(paths, "absent"))
 		require.NoError(t, err)
 		require.ElementsMatch(t, strings.Fields(c.rest), rest)
 	}

@@ -36,7 +36,7 @@ type plannedDump struct {
 	pod    *corev1.Pod
 	recipe dump.Recipe
 	result v1alpha1.DumpResult
-	// caveat says why it is not of one instant.
+	// caveat says why it may not be whole and of one instant.
 	caveat string
 }
 

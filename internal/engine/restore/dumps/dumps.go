@@ -120,6 +120,13 @@ func (l *Loader) choose(ctx context.Context, d *load) (err error) {
 		d.set(v1alpha1.OutcomeSkipped, v1alpha1.ReasonNotRequested, "%s loads it", option.LoadDumps)
 		return nil
 	}
+	if !l.asked() {
+		if err := l.checkUnused(ctx, d); err != nil {
+			d.fail("an earlier restore did not load it, and the database may have been written to since (%v). %s replaces its data, and %s keeps it",
+				err, option.LoadDumps, option.SkipVolumeData)
+			return context.Cause(ctx)
+		}
+	}
 	if d.stored, err = dump.Open(ctx, l.Env.Repo, repository.SnapshotID(d.saved.Snapshot)); err != nil {
 		d.fail("it cannot be read: %v", err)
 		return context.Cause(ctx)
@@ -131,7 +138,8 @@ func (l *Loader) choose(ctx context.Context, d *load) (err error) {
 // holdClients has the pods without a controller wait with the workloads.
 func (l *Loader) holdClients() {
 	due := l.where((*load).pending)
-	if len(due) == 0 || l.Drill {
+	lacking := l.where(func(d *load) bool { return slices.ContainsFunc(d.volumes, awaitedEarlier) })
+	if len(due)+len(lacking) == 0 || l.Drill {
 		return
 	}
 	for _, pod := range l.objects.Contents.PendingOf(kube.Pods) {
@@ -186,19 +194,21 @@ func (d *load) succeeded() bool {
 func (l *Loader) settle(ctx context.Context, d *load) {
 	if d.replica && !slices.ContainsFunc(l.loads, func(other *load) bool {
 		return other.result.Namespace == d.result.Namespace && other.result.Database == d.result.Database && other.succeeded()
-	}) && l.asked() {
-		d.fail("its database is a replica, and no dump was loaded into a primary")
+	}) {
+		d.fail("its database is a replica, and no dump was loaded into a primary; select the primary too, and give %s", option.LoadDumps)
 	}
 	awaiting := d.volumes.Where(func(v *volumes.Volume) bool { return v.AwaitsDump && v.Result.Outcome != v1alpha1.OutcomeFailed })
 	for _, v := range awaiting {
 		d.result.Volumes = append(d.result.Volumes, v.Result.String())
 		switch {
 		case d.result.Outcome == v1alpha1.OutcomeFailed:
-			v.Set(v1alpha1.OutcomeFailed, v1alpha1.ReasonDumpFailed, "its database did not get its dump; restoring again retries that")
+			v.Set(v1alpha1.OutcomeFailed, v1alpha1.ReasonDumpFailed, "its database did not get its dump: "+d.result.Message)
 		case !slices.ContainsFunc(l.loads, func(other *load) bool {
 			return slices.Contains(other.volumes, v) && !other.succeeded() && !other.replica
 		}):
-			v.Result.Message = fmt.Sprintf("the dump takes the place of %q", v.Saved.DumpedPaths)
+			if v.Result.Message = "the dump was loaded over its files"; len(v.Saved.DumpedPaths) > 0 {
+				v.Result.Message = fmt.Sprintf("the dump takes the place of %q", v.Saved.DumpedPaths)
+			}
 			l.volumes.MarkLoaded(ctx, v)
 		}
 	}

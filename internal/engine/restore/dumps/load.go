@@ -30,6 +30,7 @@ import (
 
 const (
 	defaultStartTimeout = 10 * time.Minute
+	defaultLoadSilence  = time.Hour
 	loadedEarlier       = "an earlier attempt has loaded it"
 	// The states in a transform.DumpLoadAnnotation.
 	begun, done = "begun", "done"
@@ -117,7 +118,7 @@ func (l *Loader) load(ctx context.Context, d *load) error {
 		return err
 	}
 	l.Journal.Info("loading a dump", "of", d.saved.String(), "into", d.result.String())
-	if err := d.stored.Load(ctx, l.Cluster, pod); err != nil {
+	if err := d.stored.Load(ctx, l.Cluster, pod, l.timeout(defaultLoadSilence)); err != nil {
 		return fmt.Errorf("the database may hold only part of it: %w", err)
 	}
 	ctx, cancel := run.CleanupContext(ctx)
@@ -129,12 +130,16 @@ func (l *Loader) load(ctx context.Context, d *load) error {
 	return nil
 }
 
+func (l *Loader) timeout(unset time.Duration) time.Duration {
+	if given := l.Restore.Spec.ItemOperationTimeout; given != nil {
+		return cmp.Or(given.Duration, unset)
+	}
+	return unset
+}
+
 // awaitDatabase returns the pod that takes the place of the dump's, once it can load it.
 func (l *Loader) awaitDatabase(ctx context.Context, d *load) (*corev1.Pod, error) {
-	timeout := defaultStartTimeout
-	if given := l.Restore.Spec.ItemOperationTimeout; given != nil {
-		timeout = cmp.Or(given.Duration, timeout)
-	}
+	timeout := l.timeout(defaultStartTimeout)
 	limited, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	var cause error

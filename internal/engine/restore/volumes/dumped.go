@@ -2,7 +2,6 @@ package volumes
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -40,7 +39,7 @@ func (v *Volume) omitted() []string {
 
 // findPaths lists what a volume holds beside its database.
 func (v *Volume) findPaths(ctx context.Context) (err error) {
-	if v.FromDump && v.paths == nil {
+	if len(v.omitted()) > 0 && v.paths == nil {
 		v.paths, err = filetree.PathsBeside(ctx, v.Repo, repository.SnapshotID(v.Saved.Snapshot), v.Saved.DumpedPaths)
 	}
 	return err
@@ -53,11 +52,15 @@ func (r *Restorer) RefuseDumped() error {
 		if v.Saved.Consistency != v1alpha1.ConsistencyDumped || len(spec.Volumes) > 0 && !slices.Contains(spec.Volumes, v.Saved.String()) {
 			continue
 		}
-		if len(spec.Paths) == 0 {
-			return badinput.Errorf("a dump stands in for the database in %s, so its files cannot replace a claim's. Restore without %s and %s: "+
-				"add %s to load the dump into the running database, or first delete the workload and its claim", v.Saved, option.InPlace, option.ReplaceLost, option.LoadDumps)
+		if spec.ReplaceLost {
+			return badinput.Errorf("a dump stands in for the database in %s, so its files cannot replace a lost claim. Leave it out of %s to replace the others. "+
+				"To get it back, delete its workload and its claim, and restore without %s", v.Saved, option.Volume, option.ReplaceLost)
 		}
-		v.Result.Warnings = append(v.Result.Warnings, fmt.Sprintf("its files in %q were changing, and are not from one instant", v.Saved.DumpedPaths))
+		if len(spec.Paths) == 0 {
+			return badinput.Errorf("a dump stands in for the database in %s, so its files cannot replace a claim's. Restore without %s: "+
+				"add %s to load the dump into the running database, or first delete the workload and its claim", v.Saved, option.InPlace, option.LoadDumps)
+		}
+		v.Result.Warnings = append(v.Result.Warnings, "its database's files were changing, and are not from one instant")
 	}
 	return nil
 }

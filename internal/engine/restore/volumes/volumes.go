@@ -303,6 +303,10 @@ func (r *Restorer) chooseData(v *Volume) {
 		if v.AwaitsDump = declined == ""; v.AwaitsDump {
 			v.Set(v1alpha1.OutcomeFilled, "", "")
 			v.noteGaps()
+			if backup := v.Live.Annotations[transform.AwaitsDumpAnnotation]; backup != r.BackupName() {
+				v.Set(v1alpha1.OutcomeLeft, v1alpha1.ReasonClaimExists, "")
+				v.Result.Warnings = append(v.Result.Warnings, "its files were left as a restore of backup "+backup+" had made them")
+			}
 		} else {
 			v.Set(v1alpha1.OutcomeSkipped, v1alpha1.ReasonNotRequested, declined)
 		}
