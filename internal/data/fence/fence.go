@@ -17,6 +17,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"cofferdam.dev/cofferdam/internal/data/lease"
 	"cofferdam.dev/cofferdam/internal/data/mover/mark"
 	"cofferdam.dev/cofferdam/internal/kube"
 )
@@ -27,6 +28,7 @@ const (
 
 	fenceLabel       = "cofferdam.dev/fence"
 	coversAnnotation = "cofferdam.dev/covers"
+	holderAnnotation = "cofferdam.dev/lease"
 
 	// The API server looks for policies once a second.
 	usualLag     = 2 * time.Second
@@ -39,8 +41,10 @@ var ErrNotEnforced = errors.New("the API server does not enforce ValidatingAdmis
 
 // Fence is a set of refusals.
 type Fence struct {
-	// Covers names what it protects. A run lowers every fence that covers something of its own, and so those of killed runs.
+	// Covers names what it protects, by which a run finds the fences of killed runs.
 	Covers []string
+	// Holder names the Lease of the run that needs it.
+	Holder lease.Ref
 	// Namespace exists, and is where the fence is tried out. With Confined, the fence applies only there, and goes when the namespace does.
 	Namespace string
 	Confined  bool
@@ -97,7 +101,7 @@ func (f *Fence) create(ctx context.Context, cluster *kube.Cluster, dryRun bool) 
 	meta := metav1.ObjectMeta{
 		Name:        name,
 		Labels:      map[string]string{mark.Temporary: "true", mark.ManagedBy: mark.Product, fenceLabel: f.Namespace},
-		Annotations: map[string]string{coversAnnotation: strings.Join(f.Covers, ",")},
+		Annotations: map[string]string{coversAnnotation: strings.Join(f.Covers, ","), holderAnnotation: f.Holder.String()},
 	}
 	match := &admissionv1.MatchResources{ResourceRules: append(slices.Clone(f.Rules), Rule("", []string{"configmaps"}, admissionv1.Create))}
 	if f.Confined {
@@ -118,7 +122,7 @@ func (f *Fence) create(ctx context.Context, cluster *kube.Cluster, dryRun bool) 
 			Expression: fmt.Sprintf("(%s) || !(%s)", f.Exempt, refuse),
 			// Some operators answer Invalid, the default, by deleting the object and making it anew.
 			Reason:  new(metav1.StatusReasonForbidden),
-			Message: f.Why + "; if that restore was killed, run it again, or else: kubectl delete validatingadmissionpolicy,validatingadmissionpolicybinding " + name,
+			Message: f.Why + "; if that restore was killed, run it again, or else: " + Standing{Name: name}.Command(),
 		})
 	}
 	binding := admissionv1.ValidatingAdmissionPolicyBinding{ObjectMeta: meta, Spec: admissionv1.ValidatingAdmissionPolicyBindingSpec{
@@ -148,24 +152,60 @@ func Lower(ctx context.Context, cluster *kube.Cluster, covers ...string) error {
 
 // LowerOthers is Lower for all but one fence, which may be nil.
 func LowerOthers(ctx context.Context, cluster *kube.Cluster, kept *Fence, covers []string) error {
-	policies, err := cluster.ListLabelled(ctx, policiesPath, fenceLabel)
-	if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
-		return nil
-	}
-	for _, policy := range policies {
-		overlaps := slices.ContainsFunc(strings.Split(policy.Annotation(coversAnnotation), ","), func(thing string) bool { return slices.Contains(covers, thing) })
-		if !overlaps || kept != nil && kept.name() == policy.Name {
+	all, err := All(ctx, cluster)
+	for _, s := range all {
+		if !s.CoversAny(covers) || kept != nil && kept.name() == s.Name {
 			continue
 		}
-		for _, path := range []string{bindingsPath, policiesPath} {
-			if err := cluster.Delete(ctx, path+"/"+policy.Name); err != nil {
-				return fmt.Errorf("remove ValidatingAdmissionPolicy %s and its binding: %w", policy.Name, err)
-			}
-		}
-		if _, err := await(ctx, cluster, policy.Label(fenceLabel), policy.Name, false); err != nil {
+		if err := s.Lower(ctx, cluster); err != nil {
 			return err
 		}
 	}
+	return err
+}
+
+// Standing is a fence that was found in the cluster.
+type Standing struct {
+	Name   string
+	Covers []string
+	Holder lease.Ref
+
+	namespace string
+}
+
+// All returns every run's fences, or none to a user who may not list them.
+func All(ctx context.Context, cluster *kube.Cluster) (all []Standing, err error) {
+	policies, err := cluster.ListLabelled(ctx, policiesPath, fenceLabel)
+	if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
+		return nil, nil
+	}
+	for _, policy := range policies {
+		all = append(all, Standing{
+			Name: policy.Name, Covers: strings.Split(policy.Annotation(coversAnnotation), ","),
+			Holder: lease.ParseRef(policy.Annotation(holderAnnotation)), namespace: policy.Label(fenceLabel),
+		})
+	}
+	return all, err
+}
+
+// CoversAny reports whether the fence protects any of some things.
+func (s Standing) CoversAny(things []string) bool {
+	return slices.ContainsFunc(s.Covers, func(thing string) bool { return slices.Contains(things, thing) })
+}
+
+// Command is how a user removes the fence.
+func (s Standing) Command() string {
+	return "kubectl delete validatingadmissionpolicy,validatingadmissionpolicybinding " + s.Name
+}
+
+// Lower removes the fence, and returns once it is out of force.
+func (s Standing) Lower(ctx context.Context, cluster *kube.Cluster) error {
+	for _, path := range []string{bindingsPath, policiesPath} {
+		if err := cluster.Delete(ctx, path+"/"+s.Name); err != nil {
+			return fmt.Errorf("remove ValidatingAdmissionPolicy %s and its binding: %w", s.Name, err)
+		}
+	}
+	_, err := await(ctx, cluster, s.namespace, s.Name, false)
 	return err
 }
 

@@ -122,3 +122,13 @@ func TestBadRulesAreRefusedWithTheCause(t *testing.T) {
 	_, err := operators.Builtin().With("rules: []")
 	require.ErrorContains(t, err, "version: v1")
 }
+
+func TestOnlyARunningManualMachineIsUnstoppable(t *testing.T) {
+	for machine, want := range map[string]bool{
+		`{spec: {runStrategy: Manual}, status: {created: true}}`: true,
+		`{spec: {runStrategy: Manual}}`:                          false,
+		`{spec: {runStrategy: Always}, status: {created: true}}`: false,
+	} {
+		require.Equal(t, want, operators.Builtin().For(schema.ParseGroupResource("virtualmachines.kubevirt.io"), parse(t, machine)).Unstoppable != "", machine)
+	}
+}

@@ -23,19 +23,21 @@ type document struct {
 }
 
 type writtenRule struct {
-	Resources  []string         `json:"resources"`
-	When       *condition       `json:"when"`
-	Unless     *condition       `json:"unless"`
-	Skip       Skip             `json:"skip"`
-	Status     Status           `json:"status"`
-	Patch      userfile.Literal `json:"patch"`
-	Clone      userfile.Literal `json:"clone"`
-	Pause      userfile.Literal `json:"pause"`
-	Stop       userfile.Literal `json:"stop"`
-	After      []string         `json:"after"`
-	Adopts     []string         `json:"adopts"`
-	Namespaces []string         `json:"namespaces"`
-	Manages    *management      `json:"manages"`
+	Resources   []string         `json:"resources"`
+	When        *condition       `json:"when"`
+	Unless      *condition       `json:"unless"`
+	Skip        Skip             `json:"skip"`
+	Status      Status           `json:"status"`
+	Patch       userfile.Literal `json:"patch"`
+	Clone       userfile.Literal `json:"clone"`
+	Pause       userfile.Literal `json:"pause"`
+	Stop        userfile.Literal `json:"stop"`
+	CloneStop   userfile.Literal `json:"cloneStop"`
+	Unstoppable string           `json:"unstoppable"`
+	After       []string         `json:"after"`
+	Adopts      []string         `json:"adopts"`
+	Namespaces  []string         `json:"namespaces"`
+	Manages     *management      `json:"manages"`
 }
 
 // rule is a writtenRule that has been checked.
@@ -45,6 +47,8 @@ type rule struct {
 	skip                      Skip
 	status                    Status
 	patch, clone, pause, stop Patch
+	cloneStop                 Patch
+	unstoppable               string
 	namespaces                [][]string
 	manages                   *management
 }
@@ -72,12 +76,13 @@ func parse(text string) ([]*rule, error) {
 }
 
 func (w writtenRule) check() (*rule, error) {
-	r := &rule{when: w.When, unless: w.Unless, manages: w.Manages}
+	r := &rule{when: w.When, unless: w.Unless, manages: w.Manages, unstoppable: w.Unstoppable}
 	err := cmp.Or(
 		parseResources("resources", w.Resources, &r.resources), parseResources("after", w.After, &r.after), parseResources("adopts", w.Adopts, &r.adopts),
 		parseChoice("skip", w.Skip, &r.skip, SkipFinished, SkipRebuilt, SkipTransient, SkipClusterManaged, SkipNever),
 		parseChoice("status", w.Status, &r.status, StatusKeep, StatusDrop),
 		parsePatch("patch", w.Patch, &r.patch), parsePatch("clone", w.Clone, &r.clone), parsePatch("pause", w.Pause, &r.pause), parsePatch("stop", w.Stop, &r.stop),
+		parsePatch("cloneStop", w.CloneStop, &r.cloneStop),
 		w.When.check("when"), w.Unless.check("unless"), w.Manages.check(),
 	)
 	if err != nil {
@@ -100,11 +105,11 @@ func (r *rule) checkSense() error {
 	case len(r.resources) == 0:
 		return errors.New("it needs resources, such as [widgets.example.com]")
 	case reflect.DeepEqual(r, &rule{resources: r.resources, when: r.when, unless: r.unless}):
-		return errors.New("it does nothing: give it skip, status, patch, clone, pause, stop, after, adopts, namespaces or manages")
+		return errors.New("it does nothing: give it skip, status, patch, clone, cloneStop, pause, stop, unstoppable, after, adopts, namespaces or manages")
 	case len(r.after)+len(r.namespaces) > 0 && (r.when != nil || r.unless != nil):
 		return errors.New("after and namespaces apply to whole resources, so they do not go with when or unless")
-	case builtIn >= 0 && (r.pause != nil || r.stop != nil || r.manages != nil):
-		return fmt.Errorf("pause, stop and manages are for custom resources, and %s is not one", r.resources[builtIn])
+	case builtIn >= 0 && (r.pause != nil || r.stop != nil || r.unstoppable != "" || r.manages != nil):
+		return fmt.Errorf("pause, stop, unstoppable and manages are for custom resources, and %s is not one", r.resources[builtIn])
 	case r.pause["status"] != nil || r.stop["status"] != nil:
 		return errors.New("pause and stop cannot change status")
 	}

@@ -85,8 +85,12 @@ const (
 type Treatment struct {
 	Skip   Skip
 	Status Status
-	// Patches apply to the restored object, and ClonePatches too if it moves to another namespace.
+	// Patches apply to the restored object, and ClonePatches too if it is cloned beside its original.
 	Patches, ClonePatches []Patch
+	// CloneStop is the last of ClonePatches that leaves the application stopped, if any does.
+	CloneStop Patch
+	// Unstoppable is why the object would not start again after a restore in place.
+	Unstoppable string
 	// Pause has the operator leave the object alone. Stop has it take the object's pods down.
 	Pause, Stop Patch
 	// Adopts lists the dependents that the operator takes back only if they have no owner.
@@ -105,6 +109,12 @@ func (r *Rules) For(resource schema.GroupResource, obj kube.Object) (t Treatment
 		}
 		if rule.clone != nil {
 			t.ClonePatches = append(t.ClonePatches, rule.clone)
+		}
+		if rule.cloneStop != nil {
+			t.ClonePatches, t.CloneStop = append(t.ClonePatches, rule.cloneStop), rule.cloneStop
+		}
+		if rule.stop != nil || rule.unstoppable != "" {
+			t.Unstoppable = rule.unstoppable
 		}
 		if rule.pause != nil {
 			t.Pause = rule.pause
@@ -131,10 +141,10 @@ func (r *Rules) rank(resource schema.GroupResource, later []schema.GroupResource
 	return rank
 }
 
-// Pausable returns the resources for which some rule has a pause or a stop, sorted.
+// Pausable returns the resources for which some rule has a pause or a stop, or forbids one, sorted.
 func (r *Rules) Pausable() (resources []schema.GroupResource) {
 	for resource, rules := range r.byResource {
-		if slices.ContainsFunc(rules, func(rule *rule) bool { return rule.pause != nil || rule.stop != nil }) {
+		if slices.ContainsFunc(rules, func(rule *rule) bool { return rule.pause != nil || rule.stop != nil || rule.unstoppable != "" }) {
 			resources = append(resources, resource)
 		}
 	}

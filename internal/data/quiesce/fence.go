@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"cofferdam.dev/cofferdam/internal/data/fence"
+	"cofferdam.dev/cofferdam/internal/data/lease"
 	"cofferdam.dev/cofferdam/internal/data/mover/mark"
 	"cofferdam.dev/cofferdam/internal/kube"
 )
@@ -57,6 +58,13 @@ func (w *Workloads) planFence(ctx context.Context, now *survey) (*fence.Fence, e
 			resource, fence.List(controllers), deletion))
 	}
 	return f, f.Rehearse(ctx, w.cluster)
+}
+
+// HeldBy names the Lease of the run, by which others tell whether its fence is still in use.
+func (w *Workloads) HeldBy(holder lease.Ref) {
+	if w.fence != nil {
+		w.fence.Holder = holder
+	}
 }
 
 // holdBack keeps whatever manages the workloads from starting them again.

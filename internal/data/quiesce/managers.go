@@ -24,6 +24,10 @@ type manager struct {
 	// patch pauses it. With stops, the operator then takes the pods down itself.
 	patch operators.Patch
 	stops bool
+	// unstoppable is why it must not be stopped, if a rule says so.
+	unstoppable string
+	// remaining are the claims of other restores, for which resume left it paused.
+	remaining []string
 }
 
 func (m *manager) name() string {
@@ -54,8 +58,9 @@ func (m *manager) pause(ctx context.Context, cluster *kube.Cluster, claims []str
 
 func (m *manager) resume(ctx context.Context, cluster *kube.Cluster, claims []string) error {
 	return kube.IgnoreNotFound(cluster.Edit(ctx, m.path(), kube.WriteOptions{Manager: mark.Product}, func(obj *unstructured.Unstructured) {
-		if others := slices.DeleteFunc(pausedFor(obj.GetAnnotations()), func(claim string) bool { return slices.Contains(claims, claim) }); len(others) > 0 {
-			notePaused(obj, "true", strings.Join(others, ","))
+		m.remaining = slices.DeleteFunc(pausedFor(obj.GetAnnotations()), func(claim string) bool { return slices.Contains(claims, claim) })
+		if len(m.remaining) > 0 {
+			notePaused(obj, "true", strings.Join(m.remaining, ","))
 			return
 		}
 		operators.Resume(obj, operators.PausedAnnotation)
@@ -74,7 +79,7 @@ type managerSearch struct {
 	cluster *kube.Cluster
 	rules   *operators.Rules
 	catalog *kube.Catalog
-	// candidates are all the objects that a rule can pause.
+	// candidates are all the objects that a rule can pause, and those that are paused for the claims already.
 	candidates []*manager
 	// above has, for each object that was seen, the managers at and above it.
 	above map[types.UID][]*manager
@@ -101,12 +106,12 @@ func newManagerSearch(ctx context.Context, cluster *kube.Cluster, rules *operato
 			return nil, err
 		}
 		for _, obj := range objects {
-			m := &manager{resource: resource, object: obj}
 			treatment := rules.For(name, operators.Unpaused(obj))
+			m := &manager{resource: resource, object: obj, unstoppable: treatment.Unstoppable}
 			if m.patch, m.stops = treatment.Pause, treatment.Stop != nil; m.stops {
 				m.patch = treatment.Stop
 			}
-			if m.patch != nil {
+			if m.patch != nil || m.unstoppable != "" {
 				s.candidates = append(s.candidates, m)
 			}
 		}
@@ -170,19 +175,32 @@ func (w *Workloads) findManagers(ctx context.Context, rules *operators.Rules, no
 	if err != nil {
 		return err
 	}
+	paused, err := FindPaused(ctx, w.cluster, s.catalog, w.namespace)
+	if err != nil {
+		return err
+	}
+	for _, p := range paused {
+		known := slices.ContainsFunc(s.candidates, func(m *manager) bool { return m.object.UID() == p.Object.UID() })
+		if !known && w.isPausedForClaims(p.Object) {
+			s.candidates = append(s.candidates, &manager{resource: p.Resource, object: p.Object})
+		}
+	}
 	for _, subject := range now.subjects {
 		if _, err := s.climb(ctx, subject.kind, subject.object()); err != nil {
 			return err
 		}
 	}
 	for _, m := range s.candidates {
-		if slices.ContainsFunc(pausedFor(m.object.Annotations()), func(claim string) bool { return slices.Contains(w.claimIDs(), claim) }) {
+		if w.isPausedForClaims(m.object) {
 			if _, err := s.climb(ctx, m.resource.Kind, m.object); err != nil {
 				return err
 			}
 		}
 	}
 	for _, m := range s.found {
+		if m.unstoppable != "" {
+			w.unstoppable = append(w.unstoppable, m.name()+" cannot be stopped: "+m.unstoppable)
+		}
 		if err := m.pause(ctx, w.cluster, w.claimIDs(), true); kube.Fatal(ctx, err) {
 			return err
 		} else if err != nil {
@@ -195,7 +213,8 @@ func (w *Workloads) findManagers(ctx context.Context, rules *operators.Rules, no
 		above = slices.DeleteFunc(slices.Clone(above), func(m *manager) bool { return !slices.Contains(w.managers, m) })
 		w.operators[uid] = operatorState{
 			stopsPods: slices.ContainsFunc(above, func(m *manager) bool { return m.stops }),
-			heldBack:  w.fence != nil || len(above) > 0,
+			// The pause of something further up does not hold the operator that makes the pods.
+			heldBack: w.fence != nil || slices.ContainsFunc(above, func(m *manager) bool { return m.object.UID() == uid }),
 		}
 	}
 	return nil
@@ -207,6 +226,10 @@ type operatorState struct {
 	stopsPods bool
 	// heldBack says that it will not replace a pod that is deleted.
 	heldBack bool
+}
+
+func (w *Workloads) isPausedForClaims(obj kube.Object) bool {
+	return slices.ContainsFunc(pausedFor(obj.Annotations()), func(claim string) bool { return slices.Contains(w.claimIDs(), claim) })
 }
 
 func (w *Workloads) claimIDs() []string {

@@ -188,3 +188,54 @@ func TestOperatorsPodNeedsAFenceOrAPause(t *testing.T) {
 	require.ErrorContains(t, err, "pod db-1 is run by Database db, which would make it again at once")
 	require.Equal(t, []string{"pod/db-1"}, a.plan("data").Names())
 }
+
+func TestPauseFurtherUpDoesNotHoldAnUnknownOperator(t *testing.T) {
+	a := newApp(t)
+	group := a.define("- {resources: [syncs.GROUP], pause: {spec: {suspend: true}}, manages: {nameLabel: sync}}", "Sync", "Database")
+	a.apply("{apiVersion: "+group+"/v1, kind: Sync, metadata: {name: apps}}", "{apiVersion: "+group+"/v1, kind: Database, metadata: {name: db, labels: {sync: apps}}}")
+	a.apply(podOf(a.custom("databases", "db"), "db-1", "Always"))
+	_, err := quiesce.Plan(t.Context(), a.as("tenant"), a.rules, a.namespace, []string{"data"})
+	require.ErrorContains(t, err, "pod db-1 is run by Database db, which would make it again at once")
+}
+
+func TestReplacementPodWithANewNameIsNoticed(t *testing.T) {
+	a := newApp(t)
+	group := a.define("- {resources: [databases.GROUP], pause: {spec: {paused: true}}}", "Database")
+	a.apply("{apiVersion: " + group + "/v1, kind: Database, metadata: {name: db}}")
+	a.apply(podOf(a.custom("databases", "db"), "db-1", "Always"))
+	workloads := a.plan("data")
+	require.NoError(t, workloads.Stop(t.Context()))
+	a.apply(podOf(a.custom("databases", "db"), "db-2", "Always"))
+	require.ErrorIs(t, workloads.Start(t.Context()), quiesce.ErrRestarted)
+}
+
+func TestRerunWithoutTheRulesResumesAManagerOrSaysWhyNot(t *testing.T) {
+	a := newApp(t)
+	group := a.define("- {resources: [syncs.GROUP], pause: {spec: {suspend: true}}, manages: {nameLabel: sync}}", "Sync")
+	a.apply("{apiVersion: "+group+"/v1, kind: Sync, metadata: {name: apps}, spec: {}}", "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: logs}, spec: CLAIM}")
+	a.kubectl("", "label", "pvc", "--all", "sync=apps")
+	require.NoError(t, a.plan("data", "logs").Stop(t.Context()))
+
+	// That run is never heard from again.
+	a.rules = operators.Builtin()
+	rerun := func(claim string) *quiesce.Workloads {
+		workloads := a.plan(claim)
+		require.NoError(t, workloads.Stop(t.Context()))
+		require.NoError(t, workloads.Start(t.Context()))
+		require.Equal(t, []string{"sync/apps"}, workloads.Paused())
+		return workloads
+	}
+	require.Regexp(t, "sync/apps stays paused for "+a.namespace+"/logs:", rerun("data").StillPaused())
+	require.True(t, a.custom("syncs", "apps").Get("spec.suspend").Bool())
+	require.Empty(t, rerun("logs").StillPaused())
+	require.Equal(t, "{}", a.custom("syncs", "apps").Get("spec").Raw)
+}
+
+func TestManagerThatWouldStayOffIsRefused(t *testing.T) {
+	a := newApp(t)
+	group := a.define("- {resources: [machines.GROUP], stop: {spec: {halted: true}}}\n- {resources: [machines.GROUP], unstoppable: it would stay off}", "Machine")
+	a.apply("{apiVersion: " + group + "/v1, kind: Machine, metadata: {name: vm}}")
+	a.apply(podOf(a.custom("machines", "vm"), "launcher", "Never"))
+	_, err := quiesce.Plan(t.Context(), a.kube, a.rules, a.namespace, []string{"data"})
+	require.ErrorContains(t, err, "machine/vm cannot be stopped: it would stay off")
+}

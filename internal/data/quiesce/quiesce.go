@@ -27,6 +27,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/data/fence"
 	"cofferdam.dev/cofferdam/internal/data/operators"
 	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/option"
 )
 
 // ErrRestarted means that something started a workload that had been stopped.
@@ -56,6 +57,8 @@ type Workloads struct {
 	// operators has the owners of the pods and workloads, by UID.
 	operators map[types.UID]operatorState
 	warnings  []string
+	// unstoppable has a refusal for each manager that a rule says would not start again.
+	unstoppable []string
 	// stopped holds what Stop has stopped, by name.
 	stopped map[string]workload
 	// quiet is set while the claims should be unused.
@@ -84,7 +87,7 @@ func Plan(ctx context.Context, cluster *kube.Cluster, rules *operators.Rules, na
 	if w.planned, err = w.survey(ctx); err != nil {
 		return nil, err
 	}
-	refusals := w.planned.refusals
+	refusals := slices.Concat(w.unstoppable, w.planned.refusals)
 	for _, each := range w.planned.workloads {
 		if err := each.rehearse(ctx); err != nil {
 			refusals = append(refusals, fmt.Sprintf("%s could not be stopped and started again: %v", each.name(), err))
@@ -118,6 +121,17 @@ func (w *Workloads) Paused() (names []string) {
 
 // Warnings names the managers that cannot be paused.
 func (w *Workloads) Warnings() []string { return w.warnings }
+
+// StillPaused has a warning for each manager that Start left paused for other claims.
+func (w *Workloads) StillPaused() (warnings []string) {
+	for _, m := range w.managers {
+		if len(m.remaining) > 0 {
+			warnings = append(warnings, fmt.Sprintf("%s stays paused for %s: unless a restore of that is running, restore it with %s too",
+				m.name(), strings.Join(m.remaining, ", "), option.InPlace))
+		}
+	}
+	return warnings
+}
 
 // Pod returns a pod that uses the claim, or else one as its workload would make it, or nil.
 func (w *Workloads) Pod(claim string) *corev1.Pod { return w.planned.examples[claim] }
@@ -256,6 +270,10 @@ func (w *Workloads) checkStillStopped(ctx context.Context) error {
 		if _, known := w.stopped[each.name()]; known && !each.isStopped() {
 			return w.restarted(each.name())
 		}
+	}
+	// An operator's replacement for a pod may have a new name.
+	if len(now.pods) > 0 {
+		return w.restarted("the workload of pod/" + now.pods[0].Name)
 	}
 	return nil
 }

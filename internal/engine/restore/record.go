@@ -4,10 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/data/csisnapshot"
-	"cofferdam.dev/cofferdam/internal/data/fence"
+	"cofferdam.dev/cofferdam/internal/data/lease"
 	"cofferdam.dev/cofferdam/internal/data/mover"
 	"cofferdam.dev/cofferdam/internal/engine/restore/attempt"
 	"cofferdam.dev/cofferdam/internal/engine/restore/objects"
@@ -16,11 +17,18 @@ import (
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
 
-// Abandon removes the movers, holders, snapshot objects and fences of a restore that was killed, and will not be resumed.
+// Abandon removes the movers, holders, snapshot objects, fences and temporary CRD versions of a restore that was killed, and will
+// not be resumed. A restore in place keeps its fence and its pauses, which keep the application from half-written claims.
 func Abandon(ctx context.Context, env run.Env, restore *v1alpha1.Restore) error {
 	run := attempt.RunOf(restore)
-	return errors.Join(mover.Abandon(ctx, env.Cluster.Typed, env.Namespace, run), csisnapshot.RemoveSources(ctx, env.Cluster, run),
-		fence.Lower(ctx, env.Cluster, objects.FenceCover(run)))
+	err := errors.Join(mover.Abandon(ctx, env.Cluster.Typed, env.Namespace, run), csisnapshot.RemoveSources(ctx, env.Cluster, run))
+	all, listErr := objects.Leftovers(ctx, env.Cluster)
+	for _, l := range all {
+		if l.Holder.Name == lease.Of(env.Home(), run).Name && (l.Fence == nil || slices.Contains(l.Fence.Covers, objects.FenceCover(run))) {
+			err = errors.Join(err, l.Remove(ctx, env.Cluster))
+		}
+	}
+	return errors.Join(err, listErr)
 }
 
 // conclude builds the report and the status. cause is what ended the restore early, if anything did.

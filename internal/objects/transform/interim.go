@@ -3,7 +3,6 @@ package transform
 import (
 	"encoding/json"
 	"slices"
-	"strconv"
 	"strings"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
@@ -11,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/data/crdversion"
 	"cofferdam.dev/cofferdam/internal/data/operators"
 	"cofferdam.dev/cofferdam/internal/kube"
 )
@@ -83,23 +83,12 @@ func Final(resource schema.GroupResource, obj kube.Object) kube.Object {
 	return kube.ParseObject(string(final))
 }
 
-// CreationVersionIndex returns the place of kube.CreationVersion among the versions of a CRD, or -1.
-func CreationVersionIndex(crd kube.Object) int {
-	for i, name := range crd.Get("spec.versions.#.name").Array() {
-		if name.Str == kube.CreationVersion {
-			return i
-		}
-	}
-	return -1
-}
-
 // finalCustom is Final for custom resources and their definitions.
 func finalCustom(resource schema.GroupResource, obj kube.Object) kube.Object {
 	if resource == kube.CRDs {
-		if i := CreationVersionIndex(obj); i >= 0 {
-			return obj.Without("spec.versions." + strconv.Itoa(i))
-		}
-	} else if (kube.Resource{Group: resource.Group}).Custom() {
+		return crdversion.Final(obj)
+	}
+	if (kube.Resource{Group: resource.Group}).Custom() {
 		return operators.Unpaused(obj)
 	}
 	return obj

@@ -48,6 +48,7 @@ const (
 	SnapshotCRDs       Name = "snapshot-crds"
 	SnapshotController Name = "snapshot-controller"
 	SnapshotClass      Name = "snapshot-class"
+	Leftover           Name = "leftover"
 )
 
 // Check is one finding.
@@ -134,6 +135,7 @@ func Run(ctx context.Context, config Config) Report {
 	}
 	if d.cluster != nil {
 		d.checkSnapshots(ctx)
+		d.checkLeftovers(ctx)
 	}
 	return d.report
 }

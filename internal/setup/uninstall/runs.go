@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/engine/backup"
 	"cofferdam.dev/cofferdam/internal/engine/restore"
+	"cofferdam.dev/cofferdam/internal/engine/restore/objects"
 	"cofferdam.dev/cofferdam/internal/engine/run"
 	"cofferdam.dev/cofferdam/internal/kube"
 )
@@ -35,11 +37,11 @@ func (r activeRun) String() string { return strings.TrimSuffix(r.resource, "s") 
 
 func (p *Plan) unfinished(ctx context.Context) (runs []activeRun, err error) {
 	for _, resource := range []string{backups, restores} {
-		objects, err := p.list(ctx, resource, p.options.Namespace, metav1.ListOptions{})
+		found, err := p.list(ctx, resource, p.options.Namespace, metav1.ListOptions{})
 		if err != nil {
 			return nil, err
 		}
-		for _, obj := range objects {
+		for _, obj := range found {
 			if phase, _, _ := unstructured.NestedString(obj.Object, "status", "phase"); !v1alpha1.Phase(phase).Final() {
 				runs = append(runs, activeRun{resource, obj.GetName(), obj.GetUID()})
 			}
@@ -89,6 +91,20 @@ func (p *Plan) abandonRuns(ctx context.Context) error {
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// removeLeftovers removes the fences and temporary CRD versions of this namespace's dead restores, whether or not they have a Restore object.
+func (p *Plan) removeLeftovers(ctx context.Context) error {
+	all, listErr := objects.Leftovers(ctx, p.cluster)
+	ours := slices.DeleteFunc(all, func(l objects.Leftover) bool { return l.Holder.Namespace != p.options.Namespace })
+	dead, err := objects.OfDeadRestores(ctx, p.cluster, ours)
+	for _, l := range dead {
+		if err := l.Remove(ctx, p.cluster); err != nil {
+			return err
+		}
+		p.report(l.String())
+	}
+	return errors.Join(listErr, err)
 }
 
 // abandon cleans up after one run. Without the repository it cannot tell whether a backup's

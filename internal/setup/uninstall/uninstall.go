@@ -145,7 +145,7 @@ func (p *Plan) RemoveOperator(ctx context.Context) (result Result, err error) {
 		return result, err
 	}
 	// Clean up after the runs before deleting their objects: a second attempt needs those to find what is still frozen.
-	for _, step := range []func(context.Context) error{p.abandonRuns, p.removeRecords, p.removeExtras} {
+	for _, step := range []func(context.Context) error{p.abandonRuns, p.removeLeftovers, p.removeRecords, p.removeExtras} {
 		if err := step(ctx); err != nil {
 			return result, err
 		}

@@ -37,6 +37,10 @@ rules:
   after: [datavolumes.cdi.kubevirt.io, controllerrevisions.apps]
   patch: {status: {stateChangeRequests: null, volumeRequests: null, memoryDumpRequest: null, snapshotInProgress: null, restoreInProgress: null}}
   stop: {spec: {runStrategy: Halted, running: null}}
+# Only a request starts such a machine, and putting its runStrategy back makes none. With no instance it is off already.
+- resources: [virtualmachines.kubevirt.io]
+  when: {fields: {spec.runStrategy: Manual, status.created: "true"}}
+  unstoppable: with runStrategy Manual it would stay off, so run `virtctl stop` before the restore, and `virtctl start` after it
 - resources: [datavolumes.cdi.kubevirt.io]
   status: drop
 # It takes the restored claim as it is, and does not import again.

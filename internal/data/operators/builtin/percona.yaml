@@ -32,13 +32,13 @@ rules:
   clone: {spec: {backup: {schedule: null, pitr: null}}}
 - resources: [perconapgclusters.pgv2.percona.com]
   when: {fields: {"spec.backups.pgbackrest.repos.#.[s3,gcs,azure]|@flatten|0": "*"}}
-  clone: {spec: {pause: true}}
+  cloneStop: {spec: {pause: true}}
 - resources: [postgresclusters.upstream.pgv2.percona.com, postgresclusters.postgres-operator.crunchydata.com]
   when: {fields: {"spec.backups.pgbackrest.repos.#.[s3,gcs,azure]|@flatten|0": "*"}}
-  clone: {spec: {shutdown: true}}
+  cloneStop: {spec: {shutdown: true}}
 - resources: [statefulsets.apps]
   when: {ownedBy: PostgresCluster.upstream.pgv2.percona.com}
-  clone: {spec: {replicas: 0}}
+  cloneStop: {spec: {replicas: 0}}
 - resources: [statefulsets.apps]
   when: {ownedBy: PostgresCluster.postgres-operator.crunchydata.com}
-  clone: {spec: {replicas: 0}}
+  cloneStop: {spec: {replicas: 0}}

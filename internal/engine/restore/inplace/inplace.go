@@ -229,6 +229,7 @@ func (r *Restorer) markOverwriting(ctx context.Context, chosen []*volumes.Volume
 func (r *Restorer) PlanWorkloads(ctx context.Context, namespace string, claims []string) (*quiesce.Workloads, error) {
 	workloads, err := quiesce.Plan(ctx, r.Cluster, r.Operators, namespace, claims)
 	if err == nil {
+		workloads.HeldBy(r.Lease.Ref())
 		r.Warnings = append(r.Warnings, workloads.Warnings()...)
 	}
 	return workloads, err
@@ -262,7 +263,9 @@ func (r *Restorer) StartWorkloads(ctx context.Context, workloads *quiesce.Worklo
 	}
 	ctx, cancel := run.CleanupContext(ctx)
 	defer cancel()
-	switch err := r.WaitFor(ctx, "starting workloads", workloads.Start); {
+	err := r.WaitFor(ctx, "starting workloads", workloads.Start)
+	r.Warnings = append(r.Warnings, workloads.StillPaused()...)
+	switch {
 	case errors.Is(err, quiesce.ErrRestarted):
 		for _, v := range chosen {
 			v.Fail("it may have been written to while it was restored, and %s fills it again: %v", option.InPlace, err)

@@ -27,7 +27,7 @@ func (r *Restorer) restoreObject(ctx context.Context, it *Item, saved kube.Objec
 		it.Fail(v1alpha1.ReasonModifierFailed, "it was not created: %v", err)
 		return nil
 	}
-	it.Result.Warnings = d.warnings
+	it.Result.Warnings, it.startPatch = d.warnings, d.startPatch
 	if r.TryOut != nil {
 		return r.TryOut(ctx, it, d)
 	}
@@ -87,6 +87,10 @@ func (r *Restorer) create(ctx context.Context, it *Item, d *Desired, obj *unstru
 	var err error
 	if r.hold != nil && isCustom(it) && (d.status != nil || d.treatment.Pause != nil) {
 		obj, live, err = r.createHeld(ctx, it, d, obj)
+		// A request that was cut short may yet have been carried out.
+		if obj.GetAnnotations()[operators.HeldAnnotation] != "" && (err == nil || kube.Fatal(ctx, err)) {
+			it.markedHeld = true
+		}
 	} else {
 		if len(d.owners) == 0 && d.status == nil {
 			manager = soleManager(d.fields, obj.GetAPIVersion())
@@ -132,7 +136,8 @@ func (r *Restorer) finish(ctx context.Context, it *Item, d *Desired, live kube.O
 			return fmt.Errorf("%w in an interim form, but its final form was refused: %w", errUnfinished, err)
 		}
 	}
-	if it.held = isCustom(it) && live.Annotation(operators.HeldAnnotation) != ""; it.held {
+	it.held = isCustom(it) && live.Annotation(operators.HeldAnnotation) != ""
+	if it.markedHeld = it.held; it.held {
 		return nil // release does the rest
 	}
 	owners, linked := r.restoredOwners(d.owners)

@@ -12,22 +12,18 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/util/retry"
 
+	"cofferdam.dev/cofferdam/internal/data/crdversion"
 	"cofferdam.dev/cofferdam/internal/engine/restore/attempt"
 	"cofferdam.dev/cofferdam/internal/kube"
-	"cofferdam.dev/cofferdam/internal/objects/transform"
 )
 
 // The API server drops the status of a new object, but only at a version that has a status subresource.
 // So a CRD gets one more version for a moment, which has none. An object created through it is stored
 // with its status, and the operator, which watches its own version, never sees it without.
 
-const (
-	definitionsPath = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/"
-	// maxAdditions ends a contest with something that keeps putting the CRD back.
-	maxAdditions = 5
-)
+// maxAdditions ends a contest with something that keeps putting the CRD back.
+const maxAdditions = 5
 
 // errNoCreationVersion means that the object must be created in the ordinary way.
 var errNoCreationVersion = errors.New("it could not be created together with its status")
@@ -105,9 +101,9 @@ func (r *Restorer) addCreationVersion(ctx context.Context, k *kind, lookAgain bo
 	if state.unusable != nil || state.present && !lookAgain {
 		return state.unusable
 	}
-	state.unusable = r.editVersions(ctx, k, func(crd kube.Object) (*kube.Operation, error) {
+	state.unusable = crdversion.Add(ctx, r.Cluster, k.Name.String(), r.Lease.Ref(), func(crd kube.Object) (kube.Fields, error) {
 		switch {
-		case transform.CreationVersionIndex(crd) >= 0:
+		case crdversion.Has(crd):
 			state.present = true
 			return nil, nil
 		case crd.Get("spec.conversion.strategy").Str == "Webhook":
@@ -123,42 +119,14 @@ func (r *Restorer) addCreationVersion(ctx context.Context, k *kind, lookAgain bo
 		if !json.Valid(version["schema"].(json.RawMessage)) {
 			return nil, fmt.Errorf("its CRD no longer has version %s", k.version)
 		}
-		return new(kube.Op("add", "/spec/versions/-", version)), nil
+		r.hold.showAlive()
+		return version, nil
 	})
 	return state.unusable
 }
 
-// removeCreationVersion also removes one that a killed restore left.
+// removeCreationVersion leaves one that another restore has added.
 func (r *Restorer) removeCreationVersion(ctx context.Context, k *kind) error {
 	k.creation.additions, k.creation.present = 0, false
-	return kube.IgnoreNotFound(r.editVersions(ctx, k, func(crd kube.Object) (*kube.Operation, error) {
-		if i := transform.CreationVersionIndex(crd); i >= 0 {
-			return &kube.Operation{Op: "remove", Path: fmt.Sprint("/spec/versions/", i)}, nil
-		}
-		return nil, nil
-	}))
-}
-
-// editVersions changes the versions of a CRD, and leaves them with the field managers that they had.
-// Otherwise the next server-side apply of the CRD would conflict with us.
-func (r *Restorer) editVersions(ctx context.Context, k *kind, edit func(crd kube.Object) (*kube.Operation, error)) error {
-	path, options := definitionsPath+k.Name.String(), kube.WriteOptions{Manager: attempt.PlainManager}
-	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
-		crd, err := r.Cluster.Get(ctx, path)
-		if err != nil {
-			return err
-		}
-		change, err := edit(crd)
-		if change == nil {
-			return err
-		}
-		unchanged := kube.Op("replace", "/metadata/resourceVersion", crd.Meta("resourceVersion").Str)
-		if _, err := r.Cluster.Patch(ctx, path, types.JSONPatchType, kube.JSONPatch(unchanged, *change), options); err != nil {
-			return err
-		}
-		if managers := crd.Meta("managedFields"); managers.Exists() {
-			_, err = r.Cluster.Patch(ctx, path, types.MergePatchType, kube.MergePatch(json.RawMessage(managers.Raw), "metadata", "managedFields"), options)
-		}
-		return err
-	})
+	return Leftover{Holder: r.Lease.Ref(), CRD: k.Name.String()}.Remove(ctx, r.Cluster)
 }

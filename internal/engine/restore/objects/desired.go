@@ -32,6 +32,8 @@ type Desired struct {
 	owners         []metav1.OwnerReference
 	fields         []metav1.ManagedFieldsEntry
 	warnings       []string
+	// startPatch is set if a clone patch has stopped the application.
+	startPatch operators.Patch
 }
 
 // Prepare applies, in order, the built-in edits, the operator rules, the class and image mappings, the user's
@@ -51,7 +53,7 @@ func (r *Restorer) Prepare(it *Item, saved kube.Object) (*Desired, error) {
 		return nil, err
 	}
 	if r.Edits.Moves(k.Name, obj) {
-		d.treatClone()
+		d.treatClone(it)
 	} else if len(r.Edits.Namespaces) > 0 {
 		d.original = obj.DeepCopy()
 		r.Edits.MapNamespaces(k.Name, d.original)

@@ -1,11 +1,11 @@
 package objects
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
@@ -15,6 +15,7 @@ import (
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/data/fence"
+	"cofferdam.dev/cofferdam/internal/data/mover"
 	"cofferdam.dev/cofferdam/internal/data/operators"
 	"cofferdam.dev/cofferdam/internal/engine/run"
 	"cofferdam.dev/cofferdam/internal/kube"
@@ -42,6 +43,8 @@ type hold struct {
 	items []*Item
 	// fenced has a function for each kind, which fences its objects once.
 	fenced map[*kind]func() error
+	// showAlive comes before a fence or a temporary version, so that no other restore takes it for a leftover.
+	showAlive func()
 
 	mu     sync.Mutex
 	raised bool
@@ -67,7 +70,7 @@ func (r *Restorer) holding(ctx context.Context, items []*Item, step func(context
 	if len(items) == 0 || r.DryRun || r.Drill {
 		return step(ctx)
 	}
-	r.hold = &hold{items: items, fenced: map[*kind]func() error{}}
+	r.hold = &hold{items: items, fenced: map[*kind]func() error{}, showAlive: sync.OnceFunc(func() { r.acquireLease(ctx) })}
 	for _, it := range items {
 		if r.hold.fenced[it.Kind] == nil {
 			r.hold.fenced[it.Kind] = sync.OnceValue(func() error { return r.fenceKind(ctx, it.Kind) })
@@ -82,43 +85,40 @@ func (r *Restorer) holding(ctx context.Context, items []*Item, step func(context
 	}
 	ctx, cancel := run.CleanupContext(ctx)
 	defer cancel()
-	if errors.Is(err, context.Canceled) {
-		_ = r.release(ctx) // the next run does what this one cannot
+	if err != nil {
+		r.releaseComplete(ctx)
 	}
-	ended := r.endHold(ctx)
-	return cmp.Or(err, ended)
+	r.endHold(ctx)
+	return err
 }
 
-func (r *Restorer) endHold(ctx context.Context) (err error) {
+// acquireLease goes on without one, since a protection that another restore might remove is better than none.
+func (r *Restorer) acquireLease(ctx context.Context) {
+	if r.Lease.Acquired() {
+		return
+	}
+	err := mover.EnsureNamespace(ctx, r.Cluster.Typed, r.Env.Home())
+	if err == nil || apierrors.IsForbidden(err) {
+		err = r.Lease.Acquire(ctx)
+	}
+	if err != nil {
+		r.Journal.Info("other restores cannot tell that this one is alive", "cause", err)
+	}
+}
+
+func (r *Restorer) endHold(ctx context.Context) {
 	for k := range r.hold.fenced {
 		if !k.creation.present {
 			continue
 		}
-		if err := r.removeCreationVersion(ctx, k); err != nil && k.creation.unusable == nil {
-			r.warnOnce(fmt.Sprintf("CRD %s keeps the version %s, which does no harm, until its objects are next restored: %v", k.Name, kube.CreationVersion, err))
+		if err := r.removeCreationVersion(ctx, k); k.creation.unusable == nil {
+			r.warnLeftover(err)
 		}
 	}
-	if r.hold.raised {
-		err = fence.Lower(ctx, r.Cluster, FenceCover(r.ID()))
+	if r.hold.raised || r.Resumed {
+		r.warnLeftover(fence.Lower(ctx, r.Cluster, FenceCover(r.ID())))
 	}
 	r.hold = nil
-	return err
-}
-
-// endEarlierHolds removes what killed restores of the same resources left, once this one has finished their work.
-func (r *Restorer) endEarlierHolds(ctx context.Context) error {
-	items := r.Contents.Where(isCustom)
-	if len(items) == 0 || r.DryRun || r.Drill {
-		return nil
-	}
-	for _, k := range r.Contents.kinds {
-		if k.served.Custom() && k.served.StatusSubresource {
-			if err := r.removeCreationVersion(ctx, k); kube.Fatal(ctx, err) {
-				return err
-			}
-		}
-	}
-	return fence.Lower(ctx, r.Cluster, r.fenceCovers(items)...)
 }
 
 // fenceOwners refuses new dependents of the held resources whose restored dependents lack their owner references.
@@ -175,7 +175,8 @@ func (r *Restorer) raise(ctx context.Context, f *fence.Fence, items []*Item) err
 	r.hold.mu.Lock()
 	r.hold.raised = true
 	r.hold.mu.Unlock()
-	f.Covers, f.Exempt, f.Namespace = r.fenceCovers(items), byRestore, metav1.NamespaceDefault
+	r.hold.showAlive()
+	f.Covers, f.Holder, f.Exempt, f.Namespace = r.fenceCovers(items), r.Lease.Ref(), byRestore, metav1.NamespaceDefault
 	return f.Raise(ctx, r.Cluster)
 }
 
@@ -239,13 +240,51 @@ func (r *Restorer) release(ctx context.Context) error {
 		if err := r.inParallel(ctx, wave, r.resume); err != nil {
 			return err
 		}
-		if err := r.linkChosen(ctx, func(it *Item) bool {
-			return !it.held && (it.Kind.Captured.Custom() || slices.ContainsFunc(it.Owners, isCustom))
-		}); err != nil {
+		if err := r.linkChosen(ctx, linksOnRelease); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func linksOnRelease(it *Item) bool {
+	return !it.held && (it.Kind.Captured.Custom() || slices.ContainsFunc(it.Owners, isCustom))
+}
+
+// releaseComplete is release for a step that broke off. It lets go what has its status and all its dependents.
+// What it fails at stays held, and is reported as that.
+func (r *Restorer) releaseComplete(ctx context.Context) {
+	cutShort := r.Contents.Where(func(it *Item) bool {
+		return it.markedHeld && it.Pending() && it.Refusal == nil
+	})
+	_ = r.inParallel(ctx, cutShort, func(ctx context.Context, it *Item) error {
+		_, err := r.Cluster.Get(ctx, it.Path())
+		it.markedHeld = !apierrors.IsNotFound(err)
+		return nil
+	})
+	_ = r.tryEach(ctx, slices.DeleteFunc(cutShort, func(it *Item) bool { return !it.markedHeld }))
+
+	_ = r.linkChosen(ctx, linksOnRelease)
+	for _, wave := range r.waves(r.Contents.Where(func(it *Item) bool { return it.held })) {
+		incomplete := map[*Item]bool{}
+		for _, it := range r.Contents.items {
+			for _, owner := range it.Owners {
+				incomplete[owner] = incomplete[owner] || it.held || it.Unlinked || it.Pending() && it.Stage <= owner.Stage
+			}
+		}
+		_ = r.inParallel(ctx, slices.DeleteFunc(wave, func(it *Item) bool { return incomplete[it] }), r.resume)
+		_ = r.linkChosen(ctx, linksOnRelease)
+	}
+}
+
+func (r *Restorer) warnStillHeld() {
+	var names []string
+	for _, it := range r.Contents.Where(func(it *Item) bool { return it.markedHeld }) {
+		names = append(names, it.Result.String())
+	}
+	if len(names) > 0 {
+		r.warnOnce("these are still held from their operators, paused or without their finalizers, until they are restored again: " + strings.Join(names, ", "))
+	}
 }
 
 func (r *Restorer) resume(ctx context.Context, it *Item) error {
@@ -255,7 +294,7 @@ func (r *Restorer) resume(ctx context.Context, it *Item) error {
 	if kube.Fatal(ctx, err) {
 		return err
 	}
-	if it.held, it.Unlinked = false, err == nil; err != nil {
+	if it.held, it.markedHeld, it.Unlinked = false, err != nil, err == nil; err != nil {
 		it.Fail(v1alpha1.ReasonIncomplete, "it was created, but is still held from its operator; restoring it again lets it go: %v", err)
 	}
 	return nil

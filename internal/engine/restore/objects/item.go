@@ -11,6 +11,7 @@ import (
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
+	"cofferdam.dev/cofferdam/internal/data/operators"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/objects/helm"
 	"cofferdam.dev/cofferdam/internal/objects/objdiff"
@@ -57,8 +58,14 @@ type Item struct {
 	interim bool
 	// held says that it has been created in a form that its operator leaves alone, and is to be released.
 	held bool
+	// markedHeld says that the target has it in such a form, or may have, whether or not it is ready to be released.
+	markedHeld bool
 	// besideOriginal says that it is a clone of a custom resource that the target has too.
 	besideOriginal bool
+	// hasClonePatches says that a rule patches its clone, and originalAbsent that the target is known to lack its original.
+	hasClonePatches, originalAbsent bool
+	// startPatch undoes the clone patches that leave its application stopped.
+	startPatch operators.Patch
 	// adopts lists the dependents that its operator links to it.
 	adopts []schema.GroupResource
 	// loss is what the server did not store as it was sent. It is nil for most.

@@ -74,6 +74,7 @@ func (r *Restorer) linkChosen(ctx context.Context, chosen func(*Item) bool) erro
 		err := r.linkObject(ctx, it, saved)
 		switch {
 		case kube.Fatal(ctx, err):
+			it.Unlinked = true
 			return err
 		case apierrors.IsNotFound(err):
 			it.Warn("something deleted it before its owners could be linked")

@@ -69,6 +69,7 @@ func (r *Restorer) Apply(ctx context.Context, restoreStorage func(context.Contex
 	r.total.Store(int64(len(r.Contents.Where((*Item).Pending))))
 	r.task = r.Env.Reporter().Start("objects", progress.Objects)
 	err := r.restoreStages(ctx, restoreStorage)
+	r.warnStillHeld()
 	if err == nil {
 		r.task.Update(r.total.Load(), r.total.Load())
 	}
@@ -100,8 +101,9 @@ func (r *Restorer) restoreStages(ctx context.Context, restoreStorage func(contex
 		r.linkOwners, func(ctx context.Context) error { return r.startPods(ctx, everything) },
 		stage(stageQuotas), stage(stageAdmission),
 		r.awaitAggregated, stage(stageAggregated), r.retryWithWaits,
-		r.giveUpOnRefused, r.linkOwners, r.endEarlierHolds,
-		func(ctx context.Context) error { return r.startPods(ctx, everything) }, r.hooks.run, r.reportLosses,
+		r.giveUpOnRefused, r.linkOwners,
+		func(ctx context.Context) error { return r.startPods(ctx, everything) }, r.hooks.run, r.reportLosses, r.reportStoppedClones,
+		r.removeLeftovers,
 	} {
 		if err := step(ctx); err != nil {
 			return err

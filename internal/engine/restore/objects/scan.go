@@ -105,7 +105,7 @@ func (s *scanner) add(k *kind, label string, obj kube.Object) {
 	if rule, skipped := transform.OperatorSkips[treatment.Skip]; skipped && it.Pending() {
 		it.Skip(rule)
 	}
-	it.adopts = treatment.Adopts
+	it.adopts, it.hasClonePatches = treatment.Adopts, len(treatment.ClonePatches) > 0
 	for _, owner := range obj.Meta("ownerReferences").Array() {
 		s.references = append(s.references, reference{it, types.UID(strings.Clone(owner.Get("uid").Str)), owner.Get("controller").Bool()})
 	}
