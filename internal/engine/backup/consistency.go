@@ -204,7 +204,7 @@ func (s *consistencyGroup) runsDatabase() bool {
 // remedy names the one annotation that mends a torn volume.
 func (s *consistencyGroup) remedy(v *volume) string {
 	switch database := v.result.Database; {
-	case database != "" && database != v1alpha1.DatabaseSQLite && database != v1alpha1.DatabaseOther:
+	case slices.Contains([]v1alpha1.Database{v1alpha1.DatabasePostgres, v1alpha1.DatabaseMariaDB, v1alpha1.DatabaseMySQL, v1alpha1.DatabaseRedis}, database):
 		return fmt.Sprintf("Give the pod the annotation %s=%s", v1alpha1.DumpAnnotation, database)
 	case s.pausable && s.annotationCounts:
 		return fmt.Sprintf("Give the pod the annotation %s=%s", v1alpha1.MaxPauseAnnotation, max(defaultMaxPause, 5*s.maxPause))
