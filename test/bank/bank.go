@@ -13,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"cofferdam.dev/cofferdam/test/testenv"
 )
@@ -74,6 +75,7 @@ func (b Bank) Pod(t testing.TB, namespace, name string, claims ...*corev1.Persis
 	pod.Spec.SecurityContext = &corev1.PodSecurityContext{RunAsUser: user, RunAsGroup: user, FSGroup: user, FSGroupChangePolicy: new(corev1.FSGroupChangeOnRootMismatch)}
 	main := &pod.Spec.Containers[0]
 	main.Image, main.Command = image, b.Command("start")
+	main.Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("50m")} // or a busy machine starves it
 	main.Env = append([]corev1.EnvVar{{Name: "DATA", Value: "/data/" + claims[0].Name}}, variables[b]...)
 	if len(claims) > 1 {
 		main.Env = append(main.Env, corev1.EnvVar{Name: "LOG_DIR", Value: "/data/" + claims[1].Name + "/db"})

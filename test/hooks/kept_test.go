@@ -47,9 +47,9 @@ func testKeptSnapshots(t *testing.T, driver *localvolumetest.Driver) {
 
 	require.Contains(t, u.Run(2, "restore", "create", "--from-backup", "b", "--in-place").Stderr, "need a copy in the repository")
 	clone, report := restoreTo(0, "first")
-	require.Equal(t, "copied\nkept\n", u.InPod(t, u.ReadyPod(t, clone, ""), "sh", "-c", "cat /data/*/file"))
+	require.Equal(t, "cache\ncopied\nkept\n", u.InPod(t, u.ReadyPod(t, clone, ""), "sh", "-c", "cat /data/*/file"))
 	require.Regexp(t, "volumePolicies.*skips it.*empty volume", volumeOf(t, report, "skipped").Message)
-	require.Contains(t, volumeOf(t, report, "cache").Message, "backup extract b --volume "+a.namespace+"/app/cache")
+	require.Equal(t, v1alpha1.OutcomeFilled, volumeOf(t, report, "cache").Outcome)
 
 	files := strings.Fields(u.OnNode(t, pod.Spec.NodeName, "find", driver.DataDirectory, "-path", "*"+kept.Handle+"*", "-prune"))
 	require.NotEmpty(t, files, "the restore left the snapshot alone")
