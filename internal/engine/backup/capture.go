@@ -169,6 +169,9 @@ func (c *volumeCapture) liveOrder(g *group, v *volume) mover.Volume {
 }
 
 func (c *volumeCapture) copyLive(ctx context.Context, g *group, v *volume) error {
+	if v.result.Snapshot != "" {
+		return nil // an earlier attempt has copied it
+	}
 	order := c.liveOrder(g, v)
 	if len(g.hooks) > 0 {
 		return c.moveLive(ctx, v, order) // the group has its turn
@@ -179,7 +182,11 @@ func (c *volumeCapture) copyLive(ctx context.Context, g *group, v *volume) error
 	}
 	defer release()
 	order.Turn = turn
-	return c.moveLive(ctx, v, order)
+	err = c.moveLive(ctx, v, order)
+	if err == nil && len(v.consistencyGroup.volumes) > 1 && v.found.Consistency == v1alpha1.ConsistencyStill {
+		c.progressLog.add([]*volume{v}, nil) // the rest of its group may take long
+	}
+	return err
 }
 
 func (c *volumeCapture) moveLive(ctx context.Context, v *volume, order mover.Volume) error {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/data/filetree"
 	"cofferdam.dev/cofferdam/internal/engine/run"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/objects/archive"
@@ -99,7 +100,14 @@ func (p *plan) resume(finished []archive.Finished) (hooks []v1alpha1.HookResult,
 	for _, g := range p.groups {
 		if len(g.hooks) == 0 {
 			for _, s := range g.consistencyGroups {
-				reuse(s.volumes, false)
+				if reuse(s.volumes, false) {
+					continue
+				}
+				for _, v := range s.volumes {
+					if earlier := latest[v.result.String()]; earlier.entry != nil && earlier.UID == v.uid() && v.plannedSnapshot == nil {
+						v.resumeFirstCopy(earlier.Result)
+					}
+				}
 			}
 		} else if len(g.volumes) > 0 && reuse(g.volumes, true) {
 			g.hooks = nil
@@ -108,6 +116,15 @@ func (p *plan) resume(finished []archive.Finished) (hooks []v1alpha1.HookResult,
 		g.consistencyGroups = slices.DeleteFunc(g.consistencyGroups, func(s *consistencyGroup) bool { return s.volumes[0].resumed })
 	}
 	return hooks, count
+}
+
+// resumeFirstCopy takes over a copy that was finished before the rest of its consistency group.
+// Nothing says how long the volume stayed so, which leaves it to a last round.
+func (v *volume) resumeFirstCopy(earlier v1alpha1.VolumeResult) {
+	if earlier.Consistency == "" && earlier.Method == v1alpha1.VolumeMethodLiveCopy {
+		v.result, v.plannedWarnings = earlier, len(earlier.Warnings)
+		v.found = filetree.Stability{Consistency: v1alpha1.ConsistencyStill, Since: time.Now()}
+	}
 }
 
 // add records volumes that were captured together, if all of them are in the repository.
