@@ -35,6 +35,7 @@ func execRole(guard string) string { return guard + "-exec" }
 
 // deploy makes the guard's objects. The store comes first, and lists or owns all the others.
 func (g *guard) deploy(ctx context.Context, run lease.Ref) error {
+	g.run = run
 	// A creation that is cut short has an unknown result.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), removalTimeout)
 	defer cancel()

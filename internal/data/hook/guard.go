@@ -52,7 +52,7 @@ type guard struct {
 func (r *Runner) newGuard(name string, pods []Pod) *guard {
 	client := r.exec.cluster.Typed
 	g := &guard{
-		config: r.config, client: client, name: name, run: r.lease.Ref(), pods: map[string][]string{}, stopListening: func() {},
+		config: r.config, client: client, name: name, pods: map[string][]string{}, stopListening: func() {},
 		hookStore: hookStore{client.CoreV1().ConfigMaps(r.config.Namespace), name},
 	}
 	for _, pod := range pods {
