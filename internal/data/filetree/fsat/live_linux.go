@@ -31,8 +31,16 @@ func (n Name) FreshStat() (Stat, error) {
 //
 // Through a mapping only the first write to a clean page does that, so the dirty pages are sent to the disk. And a
 // write sets the time before it copies its data, so the seek waits for one that is under way.
+//
+// It waits for the disk by way of FIEMAP. fsync, or sync_file_range with a WAIT flag, would take the news of a failed
+// write from a database that opens the file later to flush it.
 func (f File) AwaitWrites() {
-	_ = unix.SyncFileRange(f.fd, 0, 0, unix.SYNC_FILE_RANGE_WAIT_BEFORE|unix.SYNC_FILE_RANGE_WRITE)
+	_ = unix.SyncFileRange(f.fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE) // passes over pages that are on their way already
+	var cached unix.Cachestat_t
+	if unix.Cachestat(uint(f.fd), &unix.CachestatRange{}, &cached, 0) != nil || cached.Dirty > 0 { //nolint:gosec // a descriptor is not negative
+		const sync = 1
+		f.fiemap(sync, 1)
+	}
 	_, _ = unix.Seek(f.fd, 0, unix.SEEK_DATA)
 }
 
@@ -78,12 +86,15 @@ func (d Dir) Clone(original File) (File, error) {
 }
 
 // Extents counts the pieces in which the file lies on its disk. It is 0 if the file system does not say.
-func (f File) Extents() int64 {
+func (f File) Extents() int64 { return f.fiemap(0, math.MaxUint64) }
+
+// fiemap counts the extents in the first length bytes.
+func (f File) fiemap(flags uint32, length uint64) int64 {
 	const ioctlFiemap = 0xC020660B
 	fiemap := struct {
-		_, length        uint64
-		_, extents, _, _ uint32
-	}{length: math.MaxUint64}
+		_, length            uint64
+		flags, extents, _, _ uint32
+	}{length: length, flags: flags}
 	_, _, _ = unix.Syscall(unix.SYS_IOCTL, uintptr(f.fd), ioctlFiemap, uintptr(unsafe.Pointer(&fiemap)))
 	return int64(fiemap.extents)
 }
