@@ -5,7 +5,7 @@ K8S_VERSION=1.34.3 ETCD_VERSION=v3.6.17 SETUP_ENVTEST_VERSION=v0.25.3
 AZURITE_VERSION=3.35.0 FAKE_GCS_VERSION=v1.56.1 GOLANGCI_LINT_VERSION=2.12.2
 HELM_VERSION=4.2.0 POSTGRESQL_VERSION=18.6
 CLUSTER_TOOLS=(kube-{apiserver,controller-manager,scheduler,proxy} kubelet kubectl minio runc)
-NODE_PACKAGES=(containerd containernetworking-plugins busybox-static btrfs-progs xfsprogs iptables iproute2 socat jq openssl curl procps)
+NODE_PACKAGES=(containerd containernetworking-plugins busybox-static bindfs btrfs-progs xfsprogs iptables iproute2 socat jq openssl curl procps)
 
 link_tools() { ln -sf "$@" "$LAB_TOOLS/bin"; }
 
