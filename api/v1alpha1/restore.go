@@ -43,6 +43,16 @@ const (
 	ExistingResourceUpdate ExistingResourcePolicy = "update"
 )
 
+// FileOwners says what a restore does where a volume imposes owners or modes, as shared file systems do.
+// +kubebuilder:validation:Enum=keep;target
+type FileOwners string
+
+// The default is FileOwnersKeep.
+const (
+	FileOwnersKeep   FileOwners = "keep"
+	FileOwnersTarget FileOwners = "target"
+)
+
 // RestoreSpec says what to restore and how to change it. Filters use the backup's names.
 // +kubebuilder:validation:XValidation:rule="(has(self.backupName) && size(self.backupName) > 0) || has(self.scheduleName) || (has(self.inPlace) && has(self.inPlace.replaceLost))",message="set backupName or scheduleName"
 // +kubebuilder:validation:XValidation:rule="!(has(self.backupName) && size(self.backupName) > 0 && has(self.scheduleName))",message="set backupName or scheduleName, not both"
@@ -77,6 +87,9 @@ type RestoreSpec struct {
 	// LoadDumps, when true, loads every dump into its database, even one that is running. Unset loads only
 	// those that stand in for a restored volume. False loads none, and restores the files as they were copied.
 	LoadDumps *bool `json:"loadDumps,omitempty"`
+	// FileOwners is for a volume that imposes owners or modes. With keep, the default, the volume fails if the
+	// workload's user would lose access to a file. With target it does not. Either way the differences are reported.
+	FileOwners FileOwners `json:"fileOwners,omitempty"`
 	// ReattachVolumes binds claims to the disks that they had, instead of new ones.
 	ReattachVolumes bool `json:"reattachVolumes,omitempty"`
 

@@ -82,6 +82,7 @@ func (g backupCommands) addDrillFlags(cmd *cobra.Command) *drillFlags {
 	f.SortFlags = false
 	f.BoolVar(&f.details, "details", false, "with --restore, list every object's outcome")
 	f.Var(flagvalue.Mapping(&f.options.StorageClassMapping, ":="), "storage-class-mappings", "with --restore, use other StorageClasses")
+	addFileOwnersFlag(f.FlagSet, &f.options.FileOwners)
 	addSelectionFlags(f.FlagSet, &f.options.Selection)
 	g.settings.addMoverFlags(f.FlagSet)
 	cmd.Flags().AddFlagSet(f.FlagSet)

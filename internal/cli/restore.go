@@ -101,6 +101,7 @@ func (f *restoreFlags) add(cmd *cobra.Command) {
 	flags.BoolVar(&spec.SkipVolumeData, "skip-volume-data", false, "create claims without filling them")
 	addOptionalSwitch(flags, &spec.RestorePVs, "restore-volumes", "with =false, restore no data from snapshots; live copies are still restored")
 	addOptionalSwitch(flags, &spec.LoadDumps, "load-dumps", "load every dump, REPLACING what its database holds; with =false, none, not even of a Dumped volume")
+	addFileOwnersFlag(flags, &spec.FileOwners)
 	flags.BoolVar(&spec.ReattachVolumes, "reattach-volumes", false, "bind claims to the disks that they had, instead of new ones")
 	flags.BoolVar(&f.inPlace, "in-place", false, "overwrite the data of existing claims, stopping their workloads meanwhile; restores no objects")
 	flags.BoolVar(&f.scope.ReplaceLost, "replace-lost", false, "replace node-local claims whose node is gone, and fill them from their last backup")
@@ -125,6 +126,12 @@ func (f *restoreFlags) add(cmd *cobra.Command) {
 		s.Var(flagvalue.List("NAMES", &f.status.IncludedResources), "status-include-resources", "restore the status of these resources; custom resources, if unset")
 		s.Var(flagvalue.List("NAMES", &f.status.ExcludedResources), "status-exclude-resources", "do not restore the status of these")
 	})
+}
+
+func addFileOwnersFlag(flags *pflag.FlagSet, owners *v1alpha1.FileOwners) {
+	flags.Var(flagvalue.Enum("OWNERS", owners, v1alpha1.FileOwnersKeep, v1alpha1.FileOwnersTarget), "file-owners",
+		"if a volume imposes owners or modes: keep stops where the workload would lose access, target goes on")
+	moveToSection(flags, sectionVolumes, "file-owners")
 }
 
 // complete finishes the Restore and checks it.

@@ -122,6 +122,7 @@ resourcePolicy: {kind: configmap, name: rules}
 maxConcurrency: 4`,
 		"--from-backup shop --operator-rules-configmap ours": "{backupName: shop, operatorRules: {kind: configmap, name: ours}}",
 		"--from-backup shop --reattach-volumes":              "{backupName: shop, reattachVolumes: true}",
+		"--from-backup shop --file-owners target":            "{backupName: shop, fileOwners: target}",
 		"--from-backup shop --load-dumps":                    "{backupName: shop, loadDumps: true}",
 		"--from-backup shop --skip-volume-data":              "{backupName: shop, skipVolumeData: true}",
 		"--from-backup shop --in-place":                      "{backupName: shop, inPlace: {}}",

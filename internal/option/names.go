@@ -26,6 +26,7 @@ const (
 	ExcludePath                     Name = "excludedPaths"
 	ExcludeResources                Name = "excludedResources"
 	ExistingResourcePolicy          Name = "existingResourcePolicy"
+	FileOwners                      Name = "fileOwners"
 	FromBackup                      Name = "backupName"
 	FromSchedule                    Name = "scheduleName"
 	HookDeadline                    Name = "hookDeadline"

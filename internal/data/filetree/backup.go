@@ -87,6 +87,8 @@ func backUp(ctx context.Context, repo *repository.Repository, options BackupOpti
 	}
 }
 
+var errTrustedHidden = errors.New("extended attributes named trusted.*, if there are any, were not read: that takes CAP_SYS_ADMIN")
+
 // backUpOnce warns of the damage that ended the try before, if there was one.
 func backUpOnce(ctx context.Context, repo *repository.Repository, options BackupOptions, from source, damage error) (result Result, err error) {
 	start := time.Now()
@@ -114,6 +116,9 @@ func backUpOnce(ctx context.Context, repo *repository.Repository, options Backup
 	}
 	if damage != nil {
 		b.problems.warn("", fmt.Errorf("some data was stored again: %w", damage))
+	}
+	if !from.block && fsat.HidesTrustedXattrs() {
+		b.problems.warn("", errTrustedHidden)
 	}
 	b.meter.total.Store(tree.index.Bytes)
 	if options.BeforeSave != nil {

@@ -5,9 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"cofferdam.dev/cofferdam/internal/data/filetree/fsat"
 	"cofferdam.dev/cofferdam/internal/data/filetree/sidecar"
@@ -73,8 +72,8 @@ func readEntry(ctx context.Context, r *reader, it *item) (err error) {
 func (r *reader) storeSymlink(ctx context.Context, it *item) error {
 	target, err := it.dir.Readlink(it.record.Name())
 	switch {
-	case errors.Is(err, unix.EINVAL): // It is no longer a link.
-		return sourceError{unix.ENOENT}
+	case errors.Is(err, syscall.EINVAL): // It is no longer a link.
+		return sourceError{syscall.ENOENT}
 	case err != nil:
 		return sourceError{err}
 	case target == "":
@@ -190,7 +189,7 @@ func copyExtents(ctx context.Context, f sparseFile, size int64, out *sparseWrite
 // addXattrs reports whether it could read all of a node's extended attributes.
 func (b *backup) addXattrs(r *sidecar.Record, node fsat.Node) bool {
 	var err error
-	if r.Xattrs, err = readXattrs(node); errors.Is(err, unix.ENOENT) {
+	if r.Xattrs, err = readXattrs(node); errors.Is(err, syscall.ENOENT) {
 		b.problems.warn(r.Path, fmt.Errorf("its extended attributes vanished: %w", err))
 	} else if err != nil {
 		b.problems.lose(r.Path, err)

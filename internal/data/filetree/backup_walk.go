@@ -6,9 +6,8 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"cofferdam.dev/cofferdam/internal/data/filetree/fsat"
 	"cofferdam.dev/cofferdam/internal/data/filetree/sidecar"
@@ -21,9 +20,9 @@ var (
 
 // formats maps the kinds of record to the kinds of file.
 var formats = [...]uint32{
-	sidecar.Directory: unix.S_IFDIR, sidecar.Regular: unix.S_IFREG, sidecar.Symlink: unix.S_IFLNK,
-	sidecar.FIFO: unix.S_IFIFO, sidecar.Socket: unix.S_IFSOCK,
-	sidecar.CharDevice: unix.S_IFCHR, sidecar.BlockDevice: unix.S_IFBLK,
+	sidecar.Directory: syscall.S_IFDIR, sidecar.Regular: syscall.S_IFREG, sidecar.Symlink: syscall.S_IFLNK,
+	sidecar.FIFO: syscall.S_IFIFO, sidecar.Socket: syscall.S_IFSOCK,
+	sidecar.CharDevice: syscall.S_IFCHR, sidecar.BlockDevice: syscall.S_IFBLK,
 }
 
 func typeOf(stat fsat.Stat) sidecar.Type {
@@ -211,7 +210,7 @@ func (w *walker) subdirectory(ctx context.Context, it *item, depth int) {
 
 // vanished reports whether err means that a name no longer is what it was when it was listed.
 func vanished(err error) bool {
-	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) ||
+	return errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.ELOOP) ||
 		errors.Is(err, fsat.ErrNotRegular)
 }
 
@@ -239,7 +238,7 @@ func (b *backup) measure(ctx context.Context, root fsat.Dir) {
 	var total int64
 	links := linkGroups{}
 	err := b.exclusions.scan(ctx, root, func(s *scanned) error {
-		if s.stat.Format() == unix.S_IFREG {
+		if s.stat.Format() == syscall.S_IFREG {
 			if _, first := links.join(s.stat); first {
 				total += s.stat.Size
 			}

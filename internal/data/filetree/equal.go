@@ -16,7 +16,8 @@ var ErrDiffers = errors.New("the volume is not as it was backed up")
 
 // Compare reads all of the directory or block device at path, and changes nothing. Unless its names,
 // contents and metadata are those of the snapshot, the error is ErrDiffers and names the first difference.
-func Compare(ctx context.Context, repo *repository.Repository, id repository.SnapshotID, path string, progress Progress) (result Result, err error) {
+// With a tolerance, metadata that the volume may have imposed is only reported.
+func Compare(ctx context.Context, repo *repository.Repository, id repository.SnapshotID, path string, progress Progress, tolerance *Tolerance) (result Result, err error) {
 	v, err := openVolume(ctx, repo, id)
 	if err != nil {
 		return Result{}, err
@@ -29,7 +30,7 @@ func Compare(ctx context.Context, repo *repository.Repository, id repository.Sna
 	if err != nil {
 		return Result{}, err
 	}
-	r := &restore{volume: v, sel: sel}
+	r := &restore{RestoreOptions: RestoreOptions{Tolerance: tolerance}, volume: v, sel: sel}
 	r.meter.total.Store(size.bytes)
 	stop := r.meter.start(progress)
 	defer func() { stop(err == nil) }()
@@ -47,7 +48,7 @@ func Compare(ctx context.Context, repo *repository.Repository, id repository.Sna
 }
 
 func (r *restore) compareDirectory(ctx context.Context, path string) (err error) {
-	if r.root, err = fsat.OpenRoot(path); err != nil {
+	if err := r.openTarget(path); err != nil {
 		return err
 	}
 	defer r.root.Release()
@@ -71,7 +72,7 @@ func (r *restore) compareDirectory(ctx context.Context, path string) (err error)
 		return err
 	}
 	stat, err := r.root.Stat()
-	if err == nil && !r.index.Block && !r.sameMetadata(r.root, stat, &top) {
+	if err == nil && !r.index.Block && !c.passes(r.root, stat, &top) {
 		return notEmpty("", whyDiffers)
 	}
 	return err

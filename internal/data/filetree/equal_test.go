@@ -31,12 +31,12 @@ func TestCompareNamesEachKindOfDifferenceAndChangesNothing(t *testing.T) {
 	} {
 		target := newTree(t)
 		f.restore(saved, target, RestoreOptions{})
-		result, err := Compare(t.Context(), f.repo, saved.Snapshot, target.root, nil)
+		result, err := Compare(t.Context(), f.repo, saved.Snapshot, target.root, nil, nil)
 		require.NoError(t, err)
 		require.EqualValues(t, 1, result.Files)
 		c.spoil(target)
 		before := target.state()
-		_, err = Compare(t.Context(), f.repo, saved.Snapshot, target.root, nil)
+		_, err = Compare(t.Context(), f.repo, saved.Snapshot, target.root, nil, nil)
 		require.ErrorIs(t, err, ErrDiffers, name)
 		require.ErrorContains(t, err, c.want, name)
 		require.Equal(t, before, target.state(), name)
@@ -49,7 +49,7 @@ func TestCompareReadsTheDataAndTheZerosOfADevice(t *testing.T) {
 	saved, err := Backup(t.Context(), f.repo, device.at("device"), BackupOptions{Source: testSource, Run: testRun})
 	require.NoError(t, err)
 	compare := func() error {
-		_, err := Compare(t.Context(), f.repo, saved.Snapshot, device.at("device"), nil)
+		_, err := Compare(t.Context(), f.repo, saved.Snapshot, device.at("device"), nil, nil)
 		return err
 	}
 	for _, offset := range []int64{100, 12 << 20} {

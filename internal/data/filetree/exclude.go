@@ -4,9 +4,9 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/bmatcuk/doublestar/v4"
-	"golang.org/x/sys/unix"
 
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/data/filetree/fsat"
@@ -62,7 +62,7 @@ func isStorageDirectory(parent fsat.Dir, path string) bool {
 		return false
 	}
 	// EACCES and the mode say only who may write. These say that nobody can.
-	if refusal := parent.At(name).WriteRefusal(); (refusal == unix.EROFS || refusal == unix.EPERM) && refusal != parent.At(".").WriteRefusal() {
+	if refusal := parent.At(name).WriteRefusal(); (refusal == syscall.EROFS || refusal == syscall.EPERM) && refusal != parent.At(".").WriteRefusal() {
 		return true
 	}
 	// A backup sees the whole volume read-only, so there only the mounts tell.

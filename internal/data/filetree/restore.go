@@ -9,8 +9,7 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
-
-	"golang.org/x/sys/unix"
+	"syscall"
 
 	"cofferdam.dev/cofferdam/internal/data/filetree/fsat"
 	"cofferdam.dev/cofferdam/internal/data/filetree/sidecar"
@@ -28,7 +27,9 @@ type RestoreOptions struct {
 	// SkipOwners is for users who are not root. Files belong to whoever restores them, and so lose
 	// setuid and setgid bits meant for others. Metadata and special files that are refused are warnings.
 	SkipOwners bool
-	Progress   Progress
+	// Tolerance is nil if all metadata that the target does not keep is a loss.
+	Tolerance *Tolerance
+	Progress  Progress
 
 	// dryRun is set by Preview.
 	dryRun bool
@@ -39,6 +40,7 @@ type RestoreOptions struct {
 type restore struct {
 	RestoreOptions
 	*volume
+	target
 	sel  selection
 	root fsat.Dir
 	// replace allows changing what exists: under Overwrite, and when resuming.
@@ -109,7 +111,7 @@ func markerName(id repository.SnapshotID, sel selection) string {
 }
 
 func (r *restore) toDirectory(ctx context.Context, id repository.SnapshotID, path string, files int64) (err error) {
-	if r.root, err = fsat.OpenRoot(path); err != nil {
+	if err := r.openTarget(path); err != nil {
 		return err
 	}
 	defer r.root.Release()
@@ -120,10 +122,9 @@ func (r *restore) toDirectory(ctx context.Context, id repository.SnapshotID, pat
 	whole, marker := r.sel.whole(), markerName(id, r.sel)
 	_, err = r.root.At(marker).Stat()
 	resuming := err == nil
-	if r.replace = r.Overwrite || resuming; !r.replace {
-		if r.sel, err = r.withoutEqual(ctx); err != nil {
-			return err
-		}
+	r.replace = r.Overwrite || resuming
+	if err := r.examine(ctx, marker+"-probe"); err != nil {
+		return err
 	}
 	marked := resuming || !r.Overwrite && len(r.sel) > 0
 	if marked && !resuming {
@@ -140,12 +141,12 @@ func (r *restore) toDirectory(ctx context.Context, id repository.SnapshotID, pat
 	}
 	// Also after damage: a marker that stayed would let a later run overwrite what the user has changed since.
 	if marked {
-		if err := r.root.Unlink(marker); err != nil && !errors.Is(err, unix.ENOENT) {
+		if err := r.root.Unlink(marker); err != nil && !errors.Is(err, syscall.ENOENT) {
 			return err
 		}
 	}
 	if whole {
-		r.applyMetadata(r.root, top, true)
+		r.finishRoot(top)
 	}
 	if err := syncDirectory(r.root); err != nil {
 		return err
@@ -154,6 +155,23 @@ func (r *restore) toDirectory(ctx context.Context, id repository.SnapshotID, pat
 		return *damage
 	}
 	return nil
+}
+
+// examine fails if the restore must not begin. It leaves the target as it was.
+func (r *restore) examine(ctx context.Context, probeName string) (err error) {
+	probing := r.mayImpose && !r.dryRun
+	if probing {
+		r.removeProbe(probeName) // of a run that was killed
+	}
+	if !r.replace {
+		if r.sel, err = r.withoutEqual(ctx); err != nil {
+			return err
+		}
+	}
+	if !probing {
+		return nil
+	}
+	return r.probe(ctx, probeName)
 }
 
 func (r *restore) mark(marker string) error {
@@ -193,7 +211,7 @@ func (r *restore) trouble(path string, err error) error {
 	if err == nil {
 		return nil
 	}
-	for _, fatal := range []error{unix.ENOSPC, unix.EDQUOT, unix.EROFS, unix.EIO, unix.EMFILE, unix.ENOTCONN} {
+	for _, fatal := range []error{syscall.ENOSPC, syscall.EDQUOT, syscall.EROFS, syscall.EIO, syscall.EMFILE, syscall.ENOTCONN} {
 		if errors.Is(err, fatal) {
 			return fmt.Errorf("%q: %w", shown(path), err)
 		}

@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
+	"syscall"
 
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sys/unix"
 
 	"cofferdam.dev/cofferdam/internal/data/filetree/sidecar"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
@@ -178,7 +178,7 @@ func (r *restore) makeLink(j *job) error {
 		return err
 	}
 	if want.Format() != formats[j.record.Type] {
-		return unix.ENOENT
+		return syscall.ENOENT
 	}
 	if j.exists && r.isLinked(j) {
 		return nil
@@ -186,7 +186,7 @@ func (r *restore) makeLink(j *job) error {
 	if err := r.makeWay(j); err != nil {
 		return err
 	}
-	return j.dir.Link(name, original)
+	return r.creatorIn(j.dir.Dir, j.record).Link(name, original)
 }
 
 // isLinked reports whether a job's name and its original are one file.
@@ -211,17 +211,22 @@ func (r *restore) restoreSpecial(j *job) error {
 	if err := r.makeWay(j); err != nil || r.dryRun {
 		return err
 	}
-	if record.Type == sidecar.Symlink {
-		if err := j.dir.Symlink(name, record.Target); err != nil {
-			return err
-		}
-	} else if err := j.dir.Mknod(name, formats[record.Type], record.Major, record.Minor); err != nil {
-		if r.SkipOwners && (errors.Is(err, unix.EPERM) || errors.Is(err, errors.ErrUnsupported)) {
-			r.problems.warn(record.Path, fmt.Errorf("was left out: %w", err))
-			return nil
-		}
+	var err error
+	if dir := r.creatorIn(j.dir.Dir, record); record.Type == sidecar.Symlink {
+		err = dir.Symlink(name, record.Target)
+	} else {
+		err = dir.Mknod(name, formats[record.Type], record.Major, record.Minor)
+	}
+	impossible := errors.Is(err, errors.ErrUnsupported) || errors.Is(err, syscall.EPERM)
+	switch {
+	case err == nil:
+		r.applyMetadata(j.dir.At(name), record, j.dir.inherits)
+	case impossible && r.SkipOwners:
+		r.problems.warn(record.Path, fmt.Errorf("was left out: %w", err))
+	case impossible && r.Tolerance != nil && isSpecial(record):
+		r.problems.tally(specialFiles, record.Path, err)
+	default:
 		return err
 	}
-	r.applyMetadata(j.dir.At(name), record, j.dir.inherits)
 	return nil
 }

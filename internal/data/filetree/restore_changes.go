@@ -3,8 +3,7 @@ package filetree
 import (
 	"context"
 	"errors"
-
-	"golang.org/x/sys/unix"
+	"syscall"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/data/filetree/fsat"
@@ -47,7 +46,7 @@ func (r *restore) makeWay(j *job) error {
 		return nil
 	}
 	stat, err := j.dir.At(j.record.Name()).Stat()
-	if errors.Is(err, unix.ENOENT) {
+	if errors.Is(err, syscall.ENOENT) {
 		r.changes.write(path, false)
 		return nil
 	}
@@ -73,7 +72,7 @@ func (r *restore) makeWay(j *job) error {
 func (r *restore) prune(dir fsat.Dir, path string) (removed bool, err error) {
 	_, name := sidecar.Split(path)
 	stat, err := dir.At(name).Stat()
-	if errors.Is(err, unix.ENOENT) {
+	if errors.Is(err, syscall.ENOENT) {
 		return true, nil
 	}
 	if err == nil {

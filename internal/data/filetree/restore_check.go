@@ -5,8 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-
-	"golang.org/x/sys/unix"
+	"syscall"
 
 	"cofferdam.dev/cofferdam/internal/data/filetree/fsat"
 	"cofferdam.dev/cofferdam/internal/data/filetree/sidecar"
@@ -18,10 +17,21 @@ func notEmpty(path, why string) error {
 	return fmt.Errorf("%w: %q %s", ErrNotEmpty, shown(path), why)
 }
 
-// CheckVacant returns ErrNotEmpty if the directory at path holds anything but lost+found and a storage system's own directories.
-func CheckVacant(path string) error {
-	root, err := fsat.OpenRoot(path)
+// CheckVacant returns ErrNotEmpty if the directory at path holds anything but lost+found and a storage system's own
+// directories. If below is set, it asks that of this path from there, which may also be absent.
+func CheckVacant(path, below string) error {
+	top, err := fsat.OpenRoot(path)
 	if err != nil {
+		return err
+	}
+	defer top.Release()
+	root, err := top.Descend(below)
+	switch {
+	case errors.Is(err, syscall.ENOENT):
+		return nil
+	case vanished(err):
+		return fmt.Errorf("%w: it holds %q", ErrNotEmpty, shown(below))
+	case err != nil:
 		return err
 	}
 	defer root.Release()
@@ -67,7 +77,7 @@ func (r *restore) withoutEqual(ctx context.Context) (vacant selection, err error
 func (r *restore) vacant(ctx context.Context, path string) (bool, error) {
 	dir, err := r.root.Descend(path)
 	if vanished(err) {
-		return errors.Is(err, unix.ENOENT), nil
+		return errors.Is(err, syscall.ENOENT), nil
 	}
 	if err != nil {
 		return false, err
@@ -160,7 +170,10 @@ func (c *checker) visit(ctx context.Context, record *sidecar.Record) error {
 	}
 	stat, err := parent.At(name).Stat()
 	switch {
-	case errors.Is(err, unix.ENOENT):
+	case errors.Is(err, syscall.ENOENT) && c.Tolerance != nil && c.mayImpose && isSpecial(record):
+		c.problems.tally(specialFiles, record.Path, err)
+		return nil
+	case errors.Is(err, syscall.ENOENT):
 		return c.missing(record.Path)
 	case err != nil:
 		return fmt.Errorf("%q: %w", shown(record.Path), err)
@@ -174,6 +187,10 @@ func (c *checker) visit(ctx context.Context, record *sidecar.Record) error {
 		return notEmpty(record.Path, whyDiffers)
 	}
 	return err
+}
+
+func (c *checker) passes(node fsat.Node, stat fsat.Stat, record *sidecar.Record) bool {
+	return c.sameMetadata(node, stat, record) || c.tolerates(node, stat, record)
 }
 
 // missing names something that is in the way if it can, which says more than what is absent.
@@ -202,7 +219,7 @@ func (c *checker) enter(parent fsat.Dir, name string, record *sidecar.Record) (e
 		return err
 	}
 	// The root gets its metadata last of all, so a run that was killed may have missed only that.
-	if record.Path != "" && !c.sameMetadata(dir, stat, record) {
+	if record.Path != "" && !c.passes(dir, stat, record) {
 		return notEmpty(record.Path, whyDiffers)
 	}
 	dir.unvisited, err = dir.Names()
@@ -214,14 +231,14 @@ func (c *checker) same(ctx context.Context, dir fsat.Dir, stat fsat.Stat, record
 		return c.sameInode(original, stat)
 	}
 	if record.Type != sidecar.Regular {
-		return sameSpecial(dir, stat, record) && c.sameMetadata(dir.At(record.Name()), stat, record), nil
+		return sameSpecial(dir, stat, record) && c.passes(dir.At(record.Name()), stat, record), nil
 	}
 	f, stat, err := dir.OpenFile(record.Name(), false)
 	if err != nil {
 		return false, fmt.Errorf("%q: %w", shown(record.Path), err)
 	}
 	defer f.Release()
-	if stat.Size != record.Size || !c.sameMetadata(f, stat, record) {
+	if stat.Size != record.Size || !c.passes(f, stat, record) {
 		return false, nil
 	}
 	chunks, err := c.chunksOf(ctx, record)

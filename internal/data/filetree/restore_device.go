@@ -4,8 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-
-	"golang.org/x/sys/unix"
+	"syscall"
 
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/data/filetree/fsat"
@@ -28,7 +27,7 @@ func (r *restore) toDevice(ctx context.Context, path string) error {
 		return fmt.Errorf("%w: no %s", sidecar.ErrMalformed, deviceName)
 	}
 	device, err := fsat.OpenDevice(path, true)
-	if errors.Is(err, unix.EBUSY) {
+	if errors.Is(err, syscall.EBUSY) {
 		return fmt.Errorf("the device is mounted or otherwise in use: %w", err)
 	}
 	if err != nil {

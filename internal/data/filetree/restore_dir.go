@@ -3,8 +3,8 @@ package filetree
 import (
 	"errors"
 	"fmt"
-
-	"golang.org/x/sys/unix"
+	"slices"
+	"syscall"
 
 	"cofferdam.dev/cofferdam/internal/data/filetree/fsat"
 	"cofferdam.dev/cofferdam/internal/data/filetree/sidecar"
@@ -28,6 +28,8 @@ type targetDir struct {
 	// unlisted means that any name may exist. Otherwise, unvisited holds those that the plan has not reached.
 	unlisted  bool
 	unvisited []string
+	// listed means that its parent was seen to hold this very name, or may.
+	listed bool
 	// gap means that records of its entries may be lost.
 	gap bool
 }
@@ -49,11 +51,11 @@ func (p *planner) enterRoot(r *sidecar.Record) (err error) {
 	return p.survey(dir, stat)
 }
 
-func (p *planner) enter(parent *targetDir, r *sidecar.Record) error {
+func (p *planner) enter(parent *targetDir, r *sidecar.Record, listed bool) error {
 	if r.Incomplete {
 		p.problems.lose(r.Path, errNotCaptured)
 	}
-	dir := &targetDir{record: r, ours: true, inherits: parent.inherits, device: parent.device}
+	dir := &targetDir{record: r, ours: true, listed: listed, inherits: parent.inherits, device: parent.device}
 	p.open = append(p.open, dir)
 	open := p.openDirectory
 	if p.dryRun {
@@ -67,22 +69,25 @@ func (p *planner) enter(parent *targetDir, r *sidecar.Record) error {
 }
 
 func (p *planner) openDirectory(parent, dir *targetDir) (err error) {
-	name := dir.record.Name()
-	err = parent.Mkdir(name)
-	existed := errors.Is(err, unix.EEXIST)
+	name, creator := dir.record.Name(), p.creatorIn(parent.Dir, dir.record)
+	err = creator.Mkdir(name, p.initialMode(dir.record))
+	existed := errors.Is(err, syscall.EEXIST)
+	if existed && !dir.listed && !holdsExactly(parent.Dir, name) {
+		return errSameName
+	}
 	if existed {
 		var stat fsat.Stat
 		if stat, err = parent.At(name).Stat(); err != nil {
 			return err
 		}
-		if stat.Format() == unix.S_IFDIR {
+		if stat.Format() == syscall.S_IFDIR {
 			return p.reopenDirectory(parent, dir, stat)
 		}
 		if !p.replace {
-			return fmt.Errorf("mkdir: %w", unix.EEXIST)
+			return fmt.Errorf("mkdir: %w", syscall.EEXIST)
 		}
 		if err = parent.Unlink(name); err == nil {
-			err = parent.Mkdir(name)
+			err = creator.Mkdir(name, p.initialMode(dir.record))
 		}
 	}
 	if err == nil {
@@ -92,14 +97,27 @@ func (p *planner) openDirectory(parent, dir *targetDir) (err error) {
 	return err
 }
 
+var errSameName = errors.New("this file system takes its name for another that is there, as it does if they differ only in case")
+
+// holdsExactly keeps two directories from being merged, and from pruning each other.
+func holdsExactly(parent fsat.Dir, name string) bool {
+	dir, err := parent.OpenDir(".")
+	if err != nil {
+		return false
+	}
+	defer dir.Release()
+	names, _ := dir.Names() // none, if they cannot be read
+	return slices.Contains(names, name)
+}
+
 func (p *planner) previewDirectory(parent, dir *targetDir) error {
 	existed := false
 	if !parent.absent {
 		stat, err := parent.At(dir.record.Name()).Stat()
-		if existed = err == nil; existed && stat.Format() == unix.S_IFDIR {
+		if existed = err == nil; existed && stat.Format() == syscall.S_IFDIR {
 			return p.reopenDirectory(parent, dir, stat)
 		}
-		if !existed && !errors.Is(err, unix.ENOENT) {
+		if !existed && !errors.Is(err, syscall.ENOENT) {
 			return err
 		}
 	}
@@ -109,7 +127,8 @@ func (p *planner) previewDirectory(parent, dir *targetDir) error {
 }
 
 func (p *planner) reopenDirectory(parent, dir *targetDir, stat fsat.Stat) (err error) {
-	leftByEarlierRun := p.replace && !p.Overwrite && stat.UID == p.uid && stat.Mode&0o777 == 0o700
+	madeByUs := stat.UID == p.uid || p.createAsOwner && stat.UID == dir.record.UID
+	leftByEarlierRun := p.replace && !p.Overwrite && madeByUs && stat.Mode&0o777 == 0o700
 	if dir.ours = p.sel.holds(dir.record.Path) || leftByEarlierRun; dir.ours {
 		p.unlock(parent.At(dir.record.Name()), stat)
 	}

@@ -160,11 +160,11 @@ func (r *restore) openFile(ctx context.Context, j *job) (err error) {
 	if err := r.makeWay(j); err != nil {
 		return err
 	}
-	mode := uint32(0o600) // Nobody else may open it before it has its owner and its ACL.
+	mode := r.initialMode(record)
 	if record.UID == r.uid && record.GID == r.gid && len(record.Xattrs) == 0 && !j.dir.inherits {
 		mode = record.Mode & 0o777
 	}
-	if j.file, err = j.dir.Create(name, mode); err != nil {
+	if j.file, err = r.creatorIn(j.dir.Dir, record).Create(name, mode); err != nil {
 		return err
 	}
 	if j.open = true; len(record.Holes) > 0 || record.MoreHoles {

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"math"
 	"slices"
-
-	"golang.org/x/sys/unix"
+	"strings"
+	"syscall"
 
 	"cofferdam.dev/cofferdam/internal/data/filetree/fsat"
 	"cofferdam.dev/cofferdam/internal/data/filetree/sidecar"
@@ -17,44 +17,35 @@ const (
 	defaultACL = "system.posix_acl_default"
 )
 
-// imposed reports whether the target's system gives every file such an attribute of its own accord.
-// Those are never removed, and one that is refused is only a warning.
-func imposed(xattr string) bool {
-	return xattr == "security.selinux" || xattr == "system.nfs4_acl" || xattr == "com.apple.provenance"
+// isLabel reports whether an attribute is the mark of a security system, which gives it to every file by its own
+// rules. One from another machine, or another pod, would lock the workload out. So it is never written or removed.
+func isLabel(xattr string) bool {
+	return xattr == "security.selinux" || strings.HasPrefix(xattr, "security.SMACK64") || xattr == "com.apple.provenance"
 }
 
-// applyMetadata changes only what differs, and checks the outcome, because some file systems accept a
-// change and ignore it. strayXattrs says that the node may have attributes already.
+// nfs4ACL is on every file of an NFSv4 volume. It is never removed, and one that is refused is only a warning.
+const nfs4ACL = "system.nfs4_acl"
+
+// applyMetadata gives a node its record's metadata, and reports what it could not.
 func (r *restore) applyMetadata(node fsat.Node, record *sidecar.Record, strayXattrs bool) {
+	r.report(node, record, r.setMetadata(node, record, strayXattrs))
+}
+
+// setMetadata changes only what differs, and checks the outcome, because some file systems accept a
+// change and ignore it. strayXattrs says that the node may have attributes already.
+func (r *restore) setMetadata(node fsat.Node, record *sidecar.Record, strayXattrs bool) (found faults) {
 	stat, err := node.Stat()
 	if err != nil {
-		r.problems.lose(record.Path, err)
-		return
+		return faults{owners: errors.New(err.Error())} // whatever it is, it is no refusal
 	}
 	// The order matters: chown clears setuid bits and capabilities, and an ACL changes the mode.
-	ownerErr := r.applyOwner(node, &stat, record)
-	timeErr := r.applyModTime(node, stat, record)
-	var xattrErr error
+	found[owners] = r.applyOwner(node, &stat, record)
+	found[times] = r.applyModTime(node, stat, record)
 	if strayXattrs || len(record.Xattrs) > 0 {
-		xattrErr = r.applyXattrs(node, &stat, record)
+		found[xattrs] = r.applyXattrs(node, &stat, record)
 	}
-	modeErr := applyMode(node, stat, record)
-
-	var all error
-	for _, err := range [...]error{ownerErr, timeErr, xattrErr, modeErr} {
-		if all == nil {
-			all = err
-		} else if err != nil {
-			all = fmt.Errorf("%w; %w", all, err)
-		}
-	}
-	switch {
-	case all == nil:
-	case r.SkipOwners:
-		r.problems.warn(record.Path, all)
-	default:
-		r.problems.lose(record.Path, all)
-	}
+	found[modes] = applyMode(node, stat, record)
+	return found
 }
 
 func (r *restore) sameOwner(stat fsat.Stat, record *sidecar.Record) bool {
@@ -74,12 +65,16 @@ func (r *restore) applyOwner(node fsat.Node, stat *fsat.Stat, record *sidecar.Re
 		return nil
 	}
 	if err := node.Chown(record.UID, record.GID); err != nil {
-		return fmt.Errorf("its owner %d:%d was refused: %w", record.UID, record.GID, err)
+		// The group alone may be allowed.
+		if stat.GID != record.GID && stat.UID != record.UID && node.Chown(fsat.SameUser, record.GID) == nil {
+			_ = refresh(node, stat) // The refusal is what matters.
+		}
+		return fmt.Errorf("its owner %d:%d was refused, and it has %d:%d: %w", record.UID, record.GID, stat.UID, stat.GID, err)
 	}
 	if err := refresh(node, stat); err != nil || r.sameOwner(*stat, record) {
 		return err
 	}
-	return fmt.Errorf("the file system ignored its owner %d:%d, and gave it %d:%d", record.UID, record.GID, stat.UID, stat.GID)
+	return fmt.Errorf("%w its owner %d:%d, and gave it %d:%d", errIgnored, record.UID, record.GID, stat.UID, stat.GID)
 }
 
 func (r *restore) applyModTime(node fsat.Node, stat fsat.Stat, record *sidecar.Record) error {
@@ -90,27 +85,32 @@ func (r *restore) applyModTime(node fsat.Node, stat fsat.Stat, record *sidecar.R
 	if err := node.SetModTime(want); err != nil {
 		return fmt.Errorf("its time was refused: %w", err)
 	}
-	if want.Sec >= 0 && want.Sec <= math.MaxInt32 {
+	inRange := want.Sec >= 0 && want.Sec <= math.MaxInt32
+	if inRange && !r.mayImpose {
 		return nil
 	}
-	err := refresh(node, &stat)
-	if err == nil && stat.ModTime.Sec != want.Sec {
+	switch err := refresh(node, &stat); {
+	case err != nil:
+		return err
+	case !inRange && stat.ModTime.Sec != want.Sec:
 		r.problems.warn(record.Path, errors.New("its time is outside the range of this file system"))
+	case max(stat.ModTime.Sec-want.Sec, want.Sec-stat.ModTime.Sec) > 1: // FAT counts in steps of two seconds
+		return fmt.Errorf("%w its time", errIgnored)
 	}
-	return err
+	return nil
 }
 
 // modeFor never lets a program run as someone other than it did.
 func modeFor(stat fsat.Stat, record *sidecar.Record) uint32 {
 	mode := record.Mode
-	if record.Type == sidecar.Symlink {
+	if record.Type == sidecar.Symlink || !fsat.HasModes {
 		return stat.Permissions()
 	}
 	if record.Type == sidecar.Regular && stat.UID != record.UID {
-		mode &^= unix.S_ISUID
+		mode &^= syscall.S_ISUID
 	}
 	if record.Type == sidecar.Regular && stat.GID != record.GID {
-		mode &^= unix.S_ISGID
+		mode &^= syscall.S_ISGID
 	}
 	return mode
 }
@@ -121,12 +121,12 @@ func applyMode(node fsat.Node, stat fsat.Stat, record *sidecar.Record) error {
 		return nil
 	}
 	if err := node.Chmod(want); err != nil {
-		return fmt.Errorf("its mode %04o was refused: %w", want, err)
+		return fmt.Errorf("its mode %04o was refused, and it has %04o: %w", want, stat.Permissions(), err)
 	}
 	if err := refresh(node, &stat); err != nil || stat.Permissions() == want {
 		return err
 	}
-	return fmt.Errorf("the file system ignored its mode %04o, and gave it %04o", want, stat.Permissions())
+	return fmt.Errorf("%w its mode %04o, and gave it %04o", errIgnored, want, stat.Permissions())
 }
 
 // xattrChanges returns what must be set and removed on a node, with the access ACL last because it can
@@ -134,14 +134,14 @@ func applyMode(node fsat.Node, stat fsat.Stat, record *sidecar.Record) error {
 func xattrChanges(node fsat.Node, record *sidecar.Record) (set []sidecar.Xattr, remove []string, err error) {
 	have, err := readXattrs(node)
 	for _, x := range have {
-		if !imposed(x.Name) && !slices.ContainsFunc(record.Xattrs, func(want sidecar.Xattr) bool { return want.Name == x.Name }) {
+		if !isLabel(x.Name) && x.Name != nfs4ACL && !slices.ContainsFunc(record.Xattrs, func(want sidecar.Xattr) bool { return want.Name == x.Name }) {
 			remove = append(remove, x.Name)
 		}
 	}
 	var last []sidecar.Xattr
 	for _, x := range record.Xattrs {
 		switch {
-		case slices.Contains(have, x):
+		case isLabel(x.Name) || slices.Contains(have, x):
 		case x.Name == accessACL:
 			last = append(last, x)
 		default:
@@ -157,9 +157,9 @@ func (r *restore) applyXattrs(node fsat.Node, stat *fsat.Stat, record *sidecar.R
 		if err == nil {
 			return
 		}
-		if err = fmt.Errorf("extended attribute %q: %w", name, err); imposed(name) {
+		if err = fmt.Errorf("extended attribute %q: %w", name, err); name == nfs4ACL {
 			r.problems.warn(record.Path, err)
-		} else if first == nil {
+		} else if first == nil || isRefusal(first) && !isRefusal(err) {
 			first = err
 		}
 	}
@@ -183,7 +183,9 @@ func (r *restore) sameMetadata(node fsat.Node, stat fsat.Stat, record *sidecar.R
 		return false
 	}
 	set, remove, err := xattrChanges(node, record)
-	set = slices.DeleteFunc(set, func(x sidecar.Xattr) bool { return imposed(x.Name) })
+	set = slices.DeleteFunc(set, func(x sidecar.Xattr) bool {
+		return x.Name == nfs4ACL || strings.HasPrefix(x.Name, "trusted.") && fsat.HidesTrustedXattrs()
+	})
 	return err == nil && len(set)+len(remove) == 0
 }
 
@@ -192,6 +194,11 @@ func sameTime(have fsat.Time, want sidecar.Time) bool {
 	return have.Sec == want.Sec && slices.ContainsFunc([]int64{1, 100, 1e3, 1e9}, func(unit int64) bool {
 		return have.Nsec == want.Nsec-want.Nsec%unit
 	})
+}
+
+// isSpecial reports whether a record is of a FIFO, socket or device, which holds no data.
+func isSpecial(record *sidecar.Record) bool {
+	return record.Type >= sidecar.FIFO && record.Type <= sidecar.BlockDevice
 }
 
 // sameSpecial reports whether a name is the record's symbolic link, FIFO, socket or device.

@@ -7,8 +7,7 @@ import (
 	"fmt"
 	"slices"
 
-	"golang.org/x/sys/unix"
-
+	"cofferdam.dev/cofferdam/internal/data/filetree/fsat"
 	"cofferdam.dev/cofferdam/internal/data/filetree/sidecar"
 )
 
@@ -59,12 +58,9 @@ type planner struct {
 }
 
 func newPlanner(r *restore, marker string, batches chan<- *batch) *planner {
-	p := &planner{restore: r, marker: marker, links: newLinkTracker(r.sel), batch: new(batch), batches: batches, maxOpen: 2048}
+	p := &planner{restore: r, marker: marker, links: newLinkTracker(r.sel), batch: new(batch), batches: batches}
 	p.maxJobs = int(max(512, min(r.repo.Config().Memory()/(8<<10), 64<<10)))
-	var limit unix.Rlimit
-	if unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) == nil {
-		p.maxOpen = int(max(8, min(limit.Cur/8, uint64(p.maxOpen))))
-	}
+	p.maxOpen = int(max(8, min(fsat.MaxOpenFiles()/8, 2048)))
 	return p
 }
 
@@ -149,7 +145,7 @@ func (p *planner) visit(r *sidecar.Record) error {
 		p.problems.warn(r.Path, errStorageDirectory)
 		p.open = append(p.open, &targetDir{record: r, failed: true})
 	case r.Type == sidecar.Directory:
-		err = p.enter(parent, r)
+		err = p.enter(parent, r, exists)
 	case r.Type == sidecar.Unreadable:
 		p.problems.lose(r.Path, errNotCaptured)
 	default:

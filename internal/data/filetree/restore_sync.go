@@ -2,8 +2,7 @@ package filetree
 
 import (
 	"errors"
-
-	"golang.org/x/sys/unix"
+	"syscall"
 
 	"cofferdam.dev/cofferdam/internal/data/filetree/fsat"
 )
@@ -55,7 +54,7 @@ func (s *syncer) finish(root fsat.Dir) error {
 
 // syncDirectory accepts that some file systems, such as SMB, cannot sync directories.
 func syncDirectory(dir fsat.Dir) error {
-	if err := dir.Sync(); !errors.Is(err, unix.EINVAL) && !errors.Is(err, errors.ErrUnsupported) {
+	if err := dir.Sync(); !errors.Is(err, syscall.EINVAL) && !errors.Is(err, errors.ErrUnsupported) {
 		return err
 	}
 	return nil

@@ -85,6 +85,29 @@ type problems struct {
 	mu               sync.Mutex
 	losses, warnings []Problem
 	lost, warned     int
+	tallies          [aspects]tally
+}
+
+// tally is one warning for what may be true of every file. It shows the path that sorts first.
+type tally struct {
+	count int
+	path  string
+	err   error
+}
+
+func (p *problems) tally(part aspect, path string, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	t := &p.tallies[part]
+	if t.count++; t.count == 1 || sidecar.Compare(path, t.path) < 0 {
+		t.path, t.err = path, err
+	}
+}
+
+func (p *problems) example(part aspect) (path string, found bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.tallies[part].path, p.tallies[part].count > 0
 }
 
 func (p *problems) lose(path string, err error) {
@@ -107,8 +130,18 @@ func (p *problems) add(list *[]Problem, count *int, problem Problem) {
 func (p *problems) fill(r *Result) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	r.Problems = append(append(r.Problems, p.losses...), p.warnings...)
-	r.Lost, r.Warnings = p.lost, p.warned
+	r.Problems, r.Lost, r.Warnings = append(r.Problems, p.losses...), p.lost, p.warned
+	for part, t := range p.tallies {
+		if t.count == 0 {
+			continue
+		}
+		message := fmt.Sprintf("%s: %v", aspectWarnings[part], t.err)
+		if t.count > 1 {
+			message += fmt.Sprintf(" (likewise %d more)", t.count-1)
+		}
+		r.Problems, r.Warnings = append(r.Problems, Problem{Path: shown(t.path), Message: shown(message)}), r.Warnings+1
+	}
+	r.Problems = append(r.Problems, p.warnings...)
 }
 
 // shown returns a path or message as UTF-8 of bounded length.

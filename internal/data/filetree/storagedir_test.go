@@ -36,10 +36,10 @@ func TestAStorageSystemsOwnDirectoriesArePassedOver(t *testing.T) {
 
 	target := newTree(t)
 	target.addSnapshots(".snapshot")
-	require.NoError(t, CheckVacant(target.root))
+	require.NoError(t, CheckVacant(target.root, ""))
 	f.restore(result, target, RestoreOptions{})
 	f.restore(result, target, RestoreOptions{})
-	_, err := Compare(t.Context(), f.repo, result.Snapshot, target.root, nil)
+	_, err := Compare(t.Context(), f.repo, result.Snapshot, target.root, nil, nil)
 	require.NoError(t, err)
 	target.text("stray", "")
 	f.restore(result, target, RestoreOptions{Overwrite: true})

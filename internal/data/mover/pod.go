@@ -133,7 +133,10 @@ func moverSecurity(o order) *corev1.SecurityContext {
 	case agent.Restore:
 		security.Capabilities.Add = []corev1.Capability{"DAC_OVERRIDE", "FOWNER", "SYS_ADMIN", "CHOWN", "FSETID", "MKNOD", "SETFCAP"}
 	case agent.Probe:
+		return security
 	}
+	// Where a server squashes root, files are reached as their owners.
+	security.Capabilities.Add = append(security.Capabilities.Add, "SETUID", "SETGID")
 	return security
 }
 

@@ -42,6 +42,8 @@ type Volume struct {
 	Snapshot  repository.SnapshotID
 	Paths     []string
 	Overwrite bool
+	// Tolerance says what metadata the volume may impose on a restore.
+	Tolerance *filetree.Tolerance
 	// Omitted, if set, are paths that must be vacant. Then only Paths are restored, even if there are none.
 	Omitted []string
 	// Bind gives a Volume without a Snapshot an Outcome, and a holder even if no other needs one.

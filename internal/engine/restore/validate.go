@@ -31,6 +31,8 @@ func Validate(restore *v1alpha1.Restore) error {
 		return badinput.Errorf("give %s or %s, not both", option.FromBackup, option.FromSchedule)
 	case policy != "" && policy != v1alpha1.ExistingResourceNone && policy != v1alpha1.ExistingResourceUpdate:
 		return badinput.Errorf("%s is none or update, not %q", option.ExistingResourcePolicy, policy)
+	case spec.FileOwners != "" && spec.FileOwners != v1alpha1.FileOwnersKeep && spec.FileOwners != v1alpha1.FileOwnersTarget:
+		return badinput.Errorf("%s is keep or target, not %q", option.FileOwners, spec.FileOwners)
 	case spec.MaxConcurrency < 0:
 		return badinput.Errorf("%s is negative: %d", option.MaxConcurrency, spec.MaxConcurrency)
 	}

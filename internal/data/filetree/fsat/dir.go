@@ -1,5 +1,5 @@
-// Package fsat reaches files only through the descriptor of their directory, one name at a time, and
-// follows no symbolic link. So whoever can write to a tree cannot lead its user out of it.
+//go:build unix
+
 package fsat
 
 import (
@@ -7,14 +7,10 @@ import (
 	"errors"
 	"os"
 	"slices"
-	"strings"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
-
-// Dir is an open directory. A name given to its methods must not contain a slash or be "..".
-type Dir struct{ File }
 
 // retry repeats a call that a signal interrupted, as happens on network file systems.
 func retry(op string, call func() error) error {
@@ -26,64 +22,41 @@ func retry(op string, call func() error) error {
 }
 
 func openAt(dir int, name string, flags int, mode uint32) (f File, err error) {
-	err = retry("open", func() (err error) {
-		f.fd, err = unix.Openat(dir, name, flags|unix.O_CLOEXEC|unix.O_NOCTTY, mode)
-		return err
-	})
+	f.fd, err = unix.Openat(dir, name, flags|unix.O_CLOEXEC|unix.O_NOCTTY, mode)
 	return f, err
 }
 
 // OpenRoot opens the top of a tree. The path is trusted, so links in it are followed.
 func OpenRoot(path string) (Dir, error) {
-	f, err := openAt(unix.AT_FDCWD, path, unix.O_RDONLY|unix.O_DIRECTORY, 0)
-	return Dir{f}, err
+	f, err := openPath(path, unix.O_RDONLY|unix.O_DIRECTORY)
+	return Dir{File: f}, err
 }
 
 // OpenDevice opens a block device. The path is trusted. One that is mounted cannot be opened to write.
 func OpenDevice(path string, write bool) (File, error) {
 	if write {
-		return openAt(unix.AT_FDCWD, path, unix.O_RDWR|unix.O_EXCL, 0)
+		return openPath(path, unix.O_RDWR|unix.O_EXCL)
 	}
-	return openAt(unix.AT_FDCWD, path, unix.O_RDONLY, 0)
+	return openPath(path, unix.O_RDONLY)
 }
 
 // open neither follows a link nor waits for the other end of a FIFO.
-func (d Dir) open(name string, flags int) (File, error) {
-	flags |= unix.O_NOFOLLOW | unix.O_NONBLOCK
-	f, err := openAt(d.fd, name, flags|noAccessTime, 0)
-	if errors.Is(err, unix.EPERM) { // Only a file's owner may keep its access time.
-		return openAt(d.fd, name, flags, 0)
-	}
+func (d Dir) open(name string, flags int) (f File, err error) {
+	err = d.At(name).do("open", func(t target) (err error) {
+		flags := flags | unix.O_NONBLOCK | t.flag(unix.O_NOFOLLOW, 0)
+		if f, err = openAt(t.dir, t.name, flags|noAccessTime, 0); errors.Is(err, unix.EPERM) { // Only a file's owner may keep its access time.
+			f, err = openAt(t.dir, t.name, flags, 0)
+		}
+		return err
+	})
 	return f, err
 }
 
 // OpenDir opens a subdirectory, or d anew if name is ".".
 func (d Dir) OpenDir(name string) (Dir, error) {
 	f, err := d.open(name, unix.O_RDONLY|unix.O_DIRECTORY)
-	return Dir{f}, err
+	return Dir{File: f}, err
 }
-
-// Descend opens the directory at a path of plain names below d, or d anew if path is empty.
-func (d Dir) Descend(path string) (Dir, error) {
-	if path == "" {
-		return d.OpenDir(".")
-	}
-	current := d
-	for name := range strings.SplitSeq(path, "/") {
-		next, err := current.OpenDir(name)
-		if current != d {
-			current.Release()
-		}
-		if err != nil {
-			return Dir{}, err
-		}
-		current = next
-	}
-	return current, nil
-}
-
-// ErrNotRegular means that a name was expected to be a regular file, and is something else.
-var ErrNotRegular = errors.New("not a regular file")
 
 // OpenFile opens a regular file that exists.
 func (d Dir) OpenFile(name string, write bool) (File, Stat, error) {
@@ -107,8 +80,12 @@ func (d Dir) OpenFile(name string, write bool) (File, Stat, error) {
 }
 
 // Create makes a regular file. Nothing may have the name yet.
-func (d Dir) Create(name string, mode uint32) (File, error) {
-	return openAt(d.fd, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_NOFOLLOW, mode)
+func (d Dir) Create(name string, mode uint32) (f File, err error) {
+	err = d.add("open", func() (err error) {
+		f, err = openAt(d.fd, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_NOFOLLOW, mode)
+		return err
+	})
+	return f, err
 }
 
 // Names lists d, sorted. It reads from the descriptor's position, so it works once.
@@ -117,7 +94,7 @@ func (d Dir) Names() ([]string, error) {
 	buf := make([]byte, 8<<10)
 	for {
 		var n int
-		err := retry("readdir", func() (err error) {
+		err := d.do("readdir", func() (err error) {
 			n, err = unix.ReadDirent(d.fd, buf)
 			return err
 		})
@@ -151,19 +128,21 @@ func appendNames(names []string, entries []byte) ([]string, error) {
 	return names, nil
 }
 
-// Mkdir makes a directory that only its owner can enter.
-func (d Dir) Mkdir(name string) error {
-	return retry("mkdir", func() error { return unix.Mkdirat(d.fd, name, 0o700) })
+// Mkdir makes a directory.
+func (d Dir) Mkdir(name string, mode uint32) error {
+	return d.add("mkdir", func() error { return unix.Mkdirat(d.fd, name, mode) })
 }
 
 // Symlink makes a symbolic link.
 func (d Dir) Symlink(name, target string) error {
-	return retry("symlink", func() error { return unix.Symlinkat(target, d.fd, name) })
+	return d.add("symlink", func() error { return unix.Symlinkat(target, d.fd, name) })
 }
 
 // Link gives the file at old one more name.
 func (d Dir) Link(name string, old Name) error {
-	return retry("link", func() error { return unix.Linkat(old.dir.fd, old.name, d.fd, name, 0) })
+	return old.do("link", func(t target) error {
+		return errors.Unwrap(d.add("link", func() error { return unix.Linkat(t.dir, t.name, d.fd, name, t.flag(0, unix.AT_SYMLINK_FOLLOW)) }))
+	})
 }
 
 // Readlink returns the target of a symbolic link.
@@ -171,7 +150,7 @@ func (d Dir) Readlink(name string) (string, error) {
 	for size := 256; ; size *= 4 {
 		buf := make([]byte, size)
 		var n int
-		err := retry("readlink", func() (err error) {
+		err := d.do("readlink", func() (err error) {
 			n, err = unix.Readlinkat(d.fd, name, buf)
 			return err
 		})
@@ -186,10 +165,17 @@ func (d Dir) Readlink(name string) (string, error) {
 
 // Unlink removes a name that is not a directory.
 func (d Dir) Unlink(name string) error {
-	return retry("unlink", func() error { return unix.Unlinkat(d.fd, name, 0) })
+	return d.remove("unlink", name, func() error { return unix.Unlinkat(d.fd, name, 0) })
 }
 
 // Rmdir removes an empty directory.
 func (d Dir) Rmdir(name string) error {
-	return retry("rmdir", func() error { return unix.Unlinkat(d.fd, name, unix.AT_REMOVEDIR) })
+	return d.remove("rmdir", name, func() error { return unix.Unlinkat(d.fd, name, unix.AT_REMOVEDIR) })
+}
+
+// MaxOpenFiles returns how many files this process may have open.
+func MaxOpenFiles() uint64 {
+	limit := unix.Rlimit{Cur: 1024}
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // fails only for an unknown resource
+	return limit.Cur
 }

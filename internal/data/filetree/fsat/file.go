@@ -1,3 +1,5 @@
+//go:build unix
+
 package fsat
 
 import (
@@ -13,15 +15,12 @@ type File struct{ fd int }
 // Close closes a file that was written. Some file systems report failed writes only here.
 func (f File) Close() error { return unix.Close(f.fd) }
 
-// Release closes a file where a failure to do so would lose nothing.
-func (f File) Release() { _ = f.Close() }
-
 // ReadAt implements io.ReaderAt.
 func (f File) ReadAt(p []byte, offset int64) (int, error) {
 	done := 0
 	for done < len(p) {
 		var n int
-		err := retry("read", func() (err error) {
+		err := f.do("read", func() (err error) {
 			n, err = unix.Pread(f.fd, p[done:], offset+int64(done))
 			return err
 		})
@@ -40,7 +39,7 @@ func (f File) ReadAt(p []byte, offset int64) (int, error) {
 func (f File) Put(p []byte, offset int64) error {
 	for len(p) > 0 {
 		var n int
-		err := retry("write", func() (err error) {
+		err := f.do("write", func() (err error) {
 			n, err = unix.Pwrite(f.fd, p, offset)
 			return err
 		})
@@ -57,11 +56,11 @@ func (f File) Put(p []byte, offset int64) error {
 
 // Truncate sets the size.
 func (f File) Truncate(size int64) error {
-	return retry("truncate", func() error { return unix.Ftruncate(f.fd, size) })
+	return f.do("truncate", func() error { return unix.Ftruncate(f.fd, size) })
 }
 
 // Sync waits until the file is on stable storage.
-func (f File) Sync() error { return retry("fsync", func() error { return unix.Fsync(f.fd) }) }
+func (f File) Sync() error { return f.do("fsync", func() error { return unix.Fsync(f.fd) }) }
 
 // DeviceSize returns the size of a block device.
 func (f File) DeviceSize() (int64, error) { return unix.Seek(f.fd, 0, io.SeekEnd) }
@@ -81,18 +80,4 @@ func (f File) NextData(offset, size int64) (start, end int64) {
 		return start, size
 	}
 	return start, min(end, size)
-}
-
-// Zero makes a range read as zeros, and frees its space where that is possible.
-func (f File) Zero(offset, length int64) error {
-	if f.deallocate(offset, length) {
-		return nil
-	}
-	zeros := make([]byte, min(length, 1<<20))
-	for end := offset + length; offset < end; offset += int64(len(zeros)) {
-		if err := f.Put(zeros[:min(int64(len(zeros)), end-offset)], offset); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -15,7 +15,7 @@ import (
 func (n Name) FreshStat() (Stat, error) {
 	var s unix.Statx_t
 	const flags = unix.AT_SYMLINK_NOFOLLOW | unix.AT_NO_AUTOMOUNT | unix.AT_STATX_FORCE_SYNC
-	err := retry("stat", func() error { return unix.Statx(n.dir.fd, n.name, flags, unix.STATX_BASIC_STATS, &s) })
+	err := n.dir.do("stat", func() error { return unix.Statx(n.dir.fd, n.name, flags, unix.STATX_BASIC_STATS, &s) })
 	if errors.Is(err, unix.ENOSYS) {
 		return n.Stat()
 	}
@@ -68,8 +68,12 @@ func (d Dir) Space() (free, total int64) {
 }
 
 // CreateUnnamed makes a file that no one else can see, and that goes when it is closed.
-func (d Dir) CreateUnnamed() (File, error) {
-	return openAt(d.fd, ".", unix.O_RDWR|unix.O_TMPFILE|unix.O_EXCL, 0o600)
+func (d Dir) CreateUnnamed() (f File, err error) {
+	err = d.do("open", func() (err error) {
+		f, err = openAt(d.fd, ".", unix.O_RDWR|unix.O_TMPFILE|unix.O_EXCL, 0o600)
+		return err
+	})
+	return f, err
 }
 
 // Clone returns an unnamed reflink of a file of the same file system.

@@ -1,35 +1,31 @@
+//go:build unix
+
 package fsat
 
 import (
 	"errors"
-	"os"
 	"slices"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// Time is a struct timespec.
-type Time struct{ Sec, Nsec int64 }
+// HasModes says whether files on this system have Unix permission bits.
+const HasModes = true
 
-// Time converts t.
-func (t Time) Time() time.Time { return time.Unix(t.Sec, t.Nsec) }
-
-// Stat is a struct stat, the same on every platform.
-type Stat struct {
-	Device, Inode, Links uint64
-	Mode, UID, GID       uint32
-	Major, Minor         uint32
-	Size, Allocated      int64
-	ModTime, ChangeTime  Time
+// target is how a system call names a file: as an entry of a directory, or else by a link in /proc that must be followed.
+type target struct {
+	dir    int
+	name   string
+	pinned bool
 }
 
-// Format returns the kind of file, such as unix.S_IFDIR.
-func (s Stat) Format() uint32 { return s.Mode & unix.S_IFMT }
-
-// Permissions returns the permission, setuid, setgid and sticky bits.
-func (s Stat) Permissions() uint32 { return s.Mode & 0o7777 }
+func (t target) flag(ifEntry, ifPinned int) int {
+	if t.pinned {
+		return ifPinned
+	}
+	return ifEntry
+}
 
 //nolint:unconvert // The widths differ between platforms.
 func statOf(s *unix.Stat_t) Stat {
@@ -43,19 +39,6 @@ func statOf(s *unix.Stat_t) Stat {
 	}
 }
 
-// Node is something with metadata: an open File, or the Name of what cannot be opened safely.
-type Node interface {
-	Stat() (Stat, error)
-	Chown(uid, gid uint32) error
-	Chmod(mode uint32) error
-	SetModTime(Time) error
-	// XattrNames is sorted, and empty on a file system without extended attributes.
-	XattrNames() ([]string, error)
-	Xattr(name string) (string, error)
-	SetXattr(name, value string) error
-	RemoveXattr(name string) error
-}
-
 // Stat implements Node.
 func (f File) Stat() (Stat, error) {
 	var s unix.Stat_t
@@ -65,54 +48,56 @@ func (f File) Stat() (Stat, error) {
 
 // Chown implements Node.
 func (f File) Chown(uid, gid uint32) error {
-	return retry("chown", func() error { return unix.Fchown(f.fd, int(uid), int(gid)) })
+	call := func() error { return unix.Fchown(f.fd, int(uid), int(gid)) }
+	return chgrp(f, retry("chown", call), uid, gid, call)
 }
 
 // Chmod implements Node.
 func (f File) Chmod(mode uint32) error {
-	return retry("chmod", func() error { return unix.Fchmod(f.fd, mode) })
+	return f.do("chmod", func() error { return unix.Fchmod(f.fd, mode) })
 }
 
 // XattrNames implements Node.
 func (f File) XattrNames() ([]string, error) {
-	return xattrNames(func(buf []byte) (int, error) { return unix.Flistxattr(f.fd, buf) })
+	var packed string
+	err := f.do("listxattr", func() error {
+		return sized(&packed, func(buf []byte) (int, error) { return unix.Flistxattr(f.fd, buf) })
+	})
+	return xattrNames(packed, err)
 }
 
 // Xattr implements Node.
-func (f File) Xattr(name string) (string, error) {
-	return sized("getxattr", func(buf []byte) (int, error) { return unix.Fgetxattr(f.fd, name, buf) })
+func (f File) Xattr(name string) (value string, err error) {
+	err = f.do("getxattr", func() error {
+		return sized(&value, func(buf []byte) (int, error) { return unix.Fgetxattr(f.fd, name, buf) })
+	})
+	return value, err
 }
 
 // SetXattr implements Node.
 func (f File) SetXattr(name, value string) error {
-	return retry("setxattr", func() error { return unix.Fsetxattr(f.fd, name, []byte(value), 0) })
+	return f.do("setxattr", func() error { return unix.Fsetxattr(f.fd, name, []byte(value), 0) })
 }
 
 // RemoveXattr implements Node.
 func (f File) RemoveXattr(name string) error {
-	return retry("removexattr", func() error { return unix.Fremovexattr(f.fd, name) })
+	return f.do("removexattr", func() error { return unix.Fremovexattr(f.fd, name) })
 }
-
-// Name is an entry of a directory. If it is a symbolic link, it stands for the link itself.
-type Name struct {
-	dir  Dir
-	name string
-}
-
-// At returns the entry of d with that name.
-func (d Dir) At(name string) Name { return Name{d, name} }
 
 // Stat implements Node.
 func (n Name) Stat() (Stat, error) {
 	var s unix.Stat_t
-	err := retry("stat", func() error { return unix.Fstatat(n.dir.fd, n.name, &s, unix.AT_SYMLINK_NOFOLLOW) })
+	err := n.dir.do("stat", func() error { return unix.Fstatat(n.dir.fd, n.name, &s, unix.AT_SYMLINK_NOFOLLOW) })
 	return statOf(&s), err
 }
 
 // Chown implements Node.
 func (n Name) Chown(uid, gid uint32) error {
-	return retry("chown", func() error {
-		return unix.Fchownat(n.dir.fd, n.name, int(uid), int(gid), unix.AT_SYMLINK_NOFOLLOW)
+	return n.do("chown", func(t target) error {
+		call := func() error {
+			return unix.Fchownat(t.dir, t.name, int(uid), int(gid), t.flag(unix.AT_SYMLINK_NOFOLLOW, 0))
+		}
+		return errors.Unwrap(chgrp(n, retry("chown", call), uid, gid, call))
 	})
 }
 
@@ -122,41 +107,26 @@ func (n Name) WriteRefusal() unix.Errno {
 	return errno
 }
 
-// IsMountPoint reports whether another file system, or another mount of the same, is at the entry.
-func (n Name) IsMountPoint() bool {
-	above, aboveErr := n.dir.Stat()
-	own, err := n.Stat()
-	return aboveErr == nil && err == nil && above.Device != own.Device || n.isMountRoot()
-}
-
-// Unlock lets a user who is not root into a directory of their own. If it fails, so will the access,
-// with a better message.
-func (n Name) Unlock(stat Stat) {
-	if stat.Mode&0o700 != 0o700 && os.Geteuid() != 0 {
-		_ = n.Chmod(stat.Permissions() | 0o700)
-	}
-}
-
 // sized calls something that fills a buffer, or says how large one must be when given none.
-func sized(op string, call func([]byte) (int, error)) (string, error) {
+func sized(result *string, call func([]byte) (int, error)) error {
 	var buf []byte
 	for {
 		n, err := call(buf)
 		switch {
-		case errors.Is(err, unix.ERANGE) && buf != nil, errors.Is(err, unix.EINTR):
+		case errors.Is(err, unix.ERANGE) && buf != nil:
 			buf = nil
 		case err != nil:
-			return "", os.NewSyscallError(op, err)
+			return err
 		case n <= len(buf):
-			return string(buf[:n]), nil
+			*result = string(buf[:n])
+			return nil
 		default:
 			buf = make([]byte, n)
 		}
 	}
 }
 
-func xattrNames(list func([]byte) (int, error)) ([]string, error) {
-	packed, err := sized("listxattr", list)
+func xattrNames(packed string, err error) ([]string, error) {
 	if errors.Is(err, errors.ErrUnsupported) {
 		return nil, nil
 	}

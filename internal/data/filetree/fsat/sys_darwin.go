@@ -35,27 +35,10 @@ func (n Name) Chmod(mode uint32) error {
 	return retry("chmod", func() error { return unix.Fchmodat(n.dir.fd, n.name, mode, unix.AT_SYMLINK_NOFOLLOW) })
 }
 
-// XattrNames implements Node. macOS cannot reach attributes relative to a directory.
-func (Name) XattrNames() ([]string, error) { return nil, nil }
-
-// Xattr implements Node.
-func (Name) Xattr(string) (string, error) { return "", ErrNoXattr }
-
-// SetXattr implements Node.
-func (Name) SetXattr(string, string) error { return fmt.Errorf("setxattr: %w", errors.ErrUnsupported) }
-
-// RemoveXattr implements Node.
-func (Name) RemoveXattr(string) error { return ErrNoXattr }
-
 // Mknod fails: macOS cannot make special files relative to a directory.
 func (Dir) Mknod(string, uint32, uint32, uint32) error {
 	return fmt.Errorf("mknod: %w", errors.ErrUnsupported)
 }
-
-func (File) deallocate(int64, int64) bool { return false }
-
-// StartWriteback does nothing on macOS.
-func (File) StartWriteback(int64, int64) {}
 
 // SyncAll flushes what has been synced from the drive's own cache, where the file system can.
 func (d Dir) SyncAll() error {
@@ -65,9 +48,6 @@ func (d Dir) SyncAll() error {
 	return nil
 }
 
-// NeedsFileSync reports whether SyncAll may miss files here, so that each needs its own Sync.
-func (Dir) NeedsFileSync() bool { return true }
-
 // BirthTime returns when the entry was created, if its file system knows.
 func (n Name) BirthTime() (born time.Time, known bool) {
 	var stat unix.Stat_t
@@ -75,7 +55,24 @@ func (n Name) BirthTime() (born time.Time, known bool) {
 	return time.Unix(stat.Btim.Unix()), err == nil && stat.Btim.Sec > 0
 }
 
-func (Name) isMountRoot() bool { return false }
+// Only Linux lets a thread act as a file's owner, so here each call is made once.
 
-// OnZFS reports whether d is on ZFS.
-func (Dir) OnZFS() bool { return false }
+func (File) do(op string, call func() error) error { return retry(op, call) }
+
+func (n Name) do(op string, call func(target) error) error {
+	return retry(op, func() error { return call(target{dir: n.dir.fd, name: n.name}) })
+}
+
+func (Dir) add(op string, call func() error) error { return retry(op, call) }
+
+func (Dir) remove(op, _ string, call func() error) error { return retry(op, call) }
+
+func chgrp(_ Node, err error, _, _ uint32, _ func() error) error { return err }
+
+func openPath(path string, flags int) (f File, err error) {
+	err = retry("open", func() (err error) {
+		f, err = openAt(unix.AT_FDCWD, path, flags, 0)
+		return err
+	})
+	return f, err
+}

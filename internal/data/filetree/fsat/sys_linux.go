@@ -14,18 +14,19 @@ const noAccessTime = unix.O_NOATIME
 // ErrNoXattr means that a file has no extended attribute of that name.
 const ErrNoXattr = unix.ENODATA
 
-func onlyModTime(t Time) ([]unix.Timespec, error) {
+// bothTimes does not omit the access time, since libfuse 2 then silently drops the request.
+func bothTimes(t Time) ([]unix.Timespec, error) {
 	spec, err := unix.TimeToTimespec(time.Unix(t.Sec, t.Nsec))
-	return []unix.Timespec{{Nsec: unix.UTIME_OMIT}, spec}, err
+	return []unix.Timespec{{Nsec: unix.UTIME_NOW}, spec}, err
 }
 
 // SetModTime implements Node.
 func (f File) SetModTime(t Time) error {
-	times, err := onlyModTime(t)
+	times, err := bothTimes(t)
 	if err != nil {
 		return err
 	}
-	return retry("utimens", func() error {
+	return f.do("utimens", func() error {
 		// This is futimens, which package unix lacks.
 		_, _, errno := unix.Syscall6(unix.SYS_UTIMENSAT, uintptr(f.fd), 0, uintptr(unsafe.Pointer(&times[0])), 0, 0, 0)
 		if errno != 0 {
@@ -37,21 +38,29 @@ func (f File) SetModTime(t Time) error {
 
 // SetModTime implements Node.
 func (n Name) SetModTime(t Time) error {
-	times, err := onlyModTime(t)
+	times, err := bothTimes(t)
 	if err != nil {
 		return err
 	}
-	return retry("utimens", func() error { return unix.UtimesNanoAt(n.dir.fd, n.name, times, unix.AT_SYMLINK_NOFOLLOW) })
+	return n.do("utimens", func(t target) error {
+		return unix.UtimesNanoAt(t.dir, t.name, times, t.flag(unix.AT_SYMLINK_NOFOLLOW, 0))
+	})
 }
 
 // procPath leads to the open file itself, wherever it has been moved.
 func (f File) procPath() string { return "/proc/self/fd/" + strconv.Itoa(f.fd) }
 
-func (n Name) procPath() string { return n.dir.procPath() + "/" + n.name }
+// withPath calls whichever of two system calls, which take only a path, reaches the target itself.
+func withPath[Call any](t target, noFollow, follow Call) (Call, string) {
+	if t.pinned {
+		return follow, t.name
+	}
+	return noFollow, File{t.dir}.procPath() + "/" + t.name
+}
 
 // Chmod implements Node. Before Linux 6.6, chmod by name always follows links.
 func (n Name) Chmod(mode uint32) error {
-	f, err := openAt(n.dir.fd, n.name, unix.O_PATH|unix.O_NOFOLLOW, 0)
+	f, err := n.pin()
 	if err != nil {
 		return err
 	}
@@ -63,32 +72,47 @@ func (n Name) Chmod(mode uint32) error {
 	if stat.Format() == unix.S_IFLNK {
 		return errors.New("chmod: is a symbolic link")
 	}
-	return retry("chmod", func() error { return unix.Chmod(f.procPath(), mode) })
+	return f.do("chmod", func() error { return unix.Chmod(f.procPath(), mode) })
 }
 
 // XattrNames implements Node.
 func (n Name) XattrNames() ([]string, error) {
-	return xattrNames(func(buf []byte) (int, error) { return unix.Llistxattr(n.procPath(), buf) })
+	var packed string
+	err := n.do("listxattr", func(t target) error {
+		list, path := withPath(t, unix.Llistxattr, unix.Listxattr)
+		return sized(&packed, func(buf []byte) (int, error) { return list(path, buf) })
+	})
+	return xattrNames(packed, err)
 }
 
 // Xattr implements Node.
-func (n Name) Xattr(name string) (string, error) {
-	return sized("getxattr", func(buf []byte) (int, error) { return unix.Lgetxattr(n.procPath(), name, buf) })
+func (n Name) Xattr(name string) (value string, err error) {
+	err = n.do("getxattr", func(t target) error {
+		get, path := withPath(t, unix.Lgetxattr, unix.Getxattr)
+		return sized(&value, func(buf []byte) (int, error) { return get(path, name, buf) })
+	})
+	return value, err
 }
 
 // SetXattr implements Node.
 func (n Name) SetXattr(name, value string) error {
-	return retry("setxattr", func() error { return unix.Lsetxattr(n.procPath(), name, []byte(value), 0) })
+	return n.do("setxattr", func(t target) error {
+		set, path := withPath(t, unix.Lsetxattr, unix.Setxattr)
+		return set(path, name, []byte(value), 0)
+	})
 }
 
 // RemoveXattr implements Node.
 func (n Name) RemoveXattr(name string) error {
-	return retry("removexattr", func() error { return unix.Lremovexattr(n.procPath(), name) })
+	return n.do("removexattr", func(t target) error {
+		remove, path := withPath(t, unix.Lremovexattr, unix.Removexattr)
+		return remove(path, name)
+	})
 }
 
 // Mknod makes a FIFO, socket or device that only its owner can use.
 func (d Dir) Mknod(name string, format, major, minor uint32) error {
-	return retry("mknod", func() error { return unix.Mknodat(d.fd, name, format|0o600, int(unix.Mkdev(major, minor))) })
+	return d.add("mknod", func() error { return unix.Mknodat(d.fd, name, format|0o600, int(unix.Mkdev(major, minor))) })
 }
 
 // deallocate reports whether it made the range read as zeros. On a block device too, both modes
@@ -113,7 +137,9 @@ func (d Dir) NeedsFileSync() bool {
 }
 
 func (n Name) statx(mask int) (stat unix.Statx_t, ok bool) {
-	err := unix.Statx(n.dir.fd, n.name, unix.AT_SYMLINK_NOFOLLOW|unix.AT_NO_AUTOMOUNT, mask, &stat)
+	err := n.dir.do("stat", func() error {
+		return unix.Statx(n.dir.fd, n.name, unix.AT_SYMLINK_NOFOLLOW|unix.AT_NO_AUTOMOUNT, mask, &stat)
+	})
 	return stat, err == nil
 }
 

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"cofferdam.dev/cofferdam/internal/data/filetree"
+	"cofferdam.dev/cofferdam/internal/data/filetree/fsat"
 	"cofferdam.dev/cofferdam/internal/data/freezer"
 	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
@@ -186,7 +187,7 @@ func (t Task) transfer(ctx context.Context, repo *repository.Repository, progres
 			Source: t.Source, Run: t.Run, Exclude: t.Exclude, CutAt: t.CutAt, Progress: progress, BeforeSave: unchanged,
 		})
 	case Compare:
-		result, err := filetree.Compare(ctx, repo, t.Snapshot, VolumePath, progress)
+		result, err := filetree.Compare(ctx, repo, t.Snapshot, VolumePath, progress, t.Tolerance)
 		return result, cmp.Or(unchanged(), err)
 	case Restore, Preview:
 		if t.RequireBlank {
@@ -198,7 +199,7 @@ func (t Task) transfer(ctx context.Context, repo *repository.Repository, progres
 		if err := t.checkOmitted(); err != nil || len(t.Omitted) > 0 && len(t.Paths) == 0 {
 			return filetree.Result{Block: t.Block}, err
 		}
-		options := filetree.RestoreOptions{Overwrite: t.Overwrite, Progress: progress}
+		options := filetree.RestoreOptions{Overwrite: t.Overwrite, Tolerance: t.Tolerance, Progress: progress}
 		for _, path := range t.Paths {
 			options.Paths = append(options.Paths, string(path))
 		}
@@ -219,17 +220,8 @@ func (t Task) transfer(ctx context.Context, repo *repository.Repository, progres
 // checkOmitted keeps a dump from being loaded over a database that the disk held already.
 func (t Task) checkOmitted() error {
 	for _, name := range t.Omitted {
-		path := filepath.Join(VolumePath, name)
-		switch info, err := os.Lstat(path); {
-		case t.Block || errors.Is(err, os.ErrNotExist):
-		case err != nil:
+		if err := filetree.CheckVacant(VolumePath, filepath.Clean(name)); err != nil && !t.Block {
 			return err
-		case !info.IsDir():
-			return fmt.Errorf("%w: it holds %q", filetree.ErrNotEmpty, name)
-		default:
-			if err := filetree.CheckVacant(path); err != nil {
-				return err
-			}
 		}
 	}
 	return nil
@@ -237,7 +229,7 @@ func (t Task) checkOmitted() error {
 
 func (t Task) checkBlank(ctx context.Context) error {
 	if !t.Block {
-		return filetree.CheckVacant(VolumePath)
+		return filetree.CheckVacant(VolumePath, "")
 	}
 	device, err := os.Open(VolumePath)
 	if err != nil {
@@ -260,14 +252,11 @@ func (t Task) checkBlank(ctx context.Context) error {
 }
 
 func isEmpty(path string) (bool, error) {
-	dir, err := os.Open(path)
+	dir, err := fsat.OpenRoot(path)
 	if err != nil {
 		return false, err
 	}
-	defer func() { _ = dir.Close() }()
-	_, err = dir.Readdirnames(1)
-	if errors.Is(err, io.EOF) {
-		return true, nil
-	}
-	return false, err
+	defer dir.Release()
+	names, err := dir.Names()
+	return len(names) == 0 && err == nil, err
 }

@@ -85,6 +85,8 @@ type Task struct {
 	// Paths are bytes because JSON strings cannot hold every file name.
 	Paths     [][]byte `json:"paths,omitempty"`
 	Overwrite bool     `json:"overwrite,omitempty"`
+	// Tolerance is for a restore or a comparison.
+	Tolerance *filetree.Tolerance `json:"tolerance,omitempty"`
 	// Omitted, if set, are paths that must be vacant. Then only Paths are restored, even if there are none.
 	Omitted []string `json:"omitted,omitempty"`
 	// RequireBlank refuses a block device that holds anything but zeros, and a directory that holds anything but lost+found.
@@ -150,6 +152,7 @@ var sentinels = map[string]error{
 	"Restarted":  freezer.ErrRestarted,
 	"NotEmpty":   filetree.ErrNotEmpty,
 	"NoSuchPath": filetree.ErrNoSuchPath,
+	"Imposed":    filetree.ErrImposed,
 	"Differs":    filetree.ErrDiffers,
 	"Refused":    repository.ErrRefused,
 	"Corrupt":    repository.ErrCorrupt,

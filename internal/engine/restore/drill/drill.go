@@ -27,6 +27,7 @@ import (
 type Options struct {
 	Selection           v1alpha1.Selection
 	StorageClassMapping map[string]string
+	FileOwners          v1alpha1.FileOwners
 	DataPath            v1alpha1.DataPath
 }
 
@@ -60,7 +61,7 @@ func Run(ctx context.Context, env run.Env, backupName string, options Options) (
 	trial := s.restore()
 	trial.Spec = v1alpha1.RestoreSpec{
 		BackupName: string(backup.Record.Backup.UID), NamespaceMapping: s.mapping(namespaces),
-		Selection: options.Selection, StorageClassMapping: options.StorageClassMapping, DataPath: options.DataPath,
+		Selection: options.Selection, StorageClassMapping: options.StorageClassMapping, FileOwners: options.FileOwners, DataPath: options.DataPath,
 	}
 	plan, err := restore.NewPlan(ctx, env, trial)
 	if err != nil {

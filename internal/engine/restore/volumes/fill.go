@@ -200,6 +200,8 @@ func (r *Restorer) Move(ctx context.Context, volumes List, groups []mover.Group)
 			v.keepOldData()
 		case errors.Is(outcome.Err, filetree.ErrNotEmpty):
 			v.Fail("%v. Nothing was overwritten: %s replaces the data, and %s keeps it", outcome.Err, option.InPlace, option.SkipVolumeData)
+		case errors.Is(outcome.Err, filetree.ErrImposed):
+			v.Fail("%v", outcome.Err)
 		case outcome.Err != nil:
 			v.Fail("%s", r.explainFailure(outcome))
 			v.noteMountFailure(outcome)
@@ -235,6 +237,7 @@ func (r *Restorer) RunMovers(ctx context.Context, volumes []*Volume, groups []mo
 		return err
 	}
 	byName := volumesByName(volumes)
+	r.setTolerances(groups, byName)
 	err := r.Movers.Restore(ctx, groups, func(outcome mover.Outcome) {
 		r.MoverMayBeWriting = r.MoverMayBeWriting || errors.Is(outcome.Err, mover.ErrNotEnded)
 		done(byName[selection.Key{Namespace: outcome.Namespace, Name: outcome.Claim}], outcome)

@@ -65,9 +65,7 @@ func (r *Restorer) holderGroups(ctx context.Context, volumes List) ([]mover.Grou
 func (r *Restorer) findPods(ctx context.Context, volumes List) error {
 	var users []*objects.Item
 	for _, v := range volumes {
-		if user := r.userOf(v); user != nil {
-			users = append(users, user)
-		}
+		users = append(users, r.usersOf(v)...)
 	}
 	prepared, err := r.objects.PrepareAll(ctx, users)
 	pods := map[*objects.Item]*corev1.Pod{}
@@ -75,18 +73,24 @@ func (r *Restorer) findPods(ctx context.Context, volumes List) error {
 		pods[user] = r.objects.PodOf(ctx, user, d)
 	}
 	for _, v := range volumes {
-		v.Pod = pods[r.userOf(v)]
+		v.Pod, v.sharers = nil, nil
+		for i, user := range r.usersOf(v) {
+			if v.sharers = append(v.sharers, pods[user]); i == 0 {
+				v.Pod = pods[user]
+			}
+		}
 	}
 	return err
 }
 
-// userOf returns the pod or workload that decides where a claim belongs, or nil.
-func (r *Restorer) userOf(v *Volume) *objects.Item {
+// usersOf returns the pods or workloads that best tell how a claim will be used. The first decides where it belongs.
+func (r *Restorer) usersOf(v *Volume) []*objects.Item {
 	candidates := r.objects.Contents.Users[v.Item]
 	if len(candidates) == 0 {
 		return nil
 	}
-	return slices.MinFunc(candidates, func(a, b *objects.Item) int { return placementRank(a) - placementRank(b) })
+	best := placementRank(slices.MinFunc(candidates, func(a, b *objects.Item) int { return placementRank(a) - placementRank(b) }))
+	return slices.DeleteFunc(slices.Clone(candidates), func(user *objects.Item) bool { return placementRank(user) != best })
 }
 
 // placementRank puts first the user of a claim that best tells where its pod will run: the

@@ -92,6 +92,8 @@ type Volume struct {
 
 	// Pod is the one that will use the claim. It is nil if none will, or if nothing is to be filled.
 	Pod *corev1.Pod
+	// sharers are the pods of all the workloads that will use it.
+	sharers []*corev1.Pod
 
 	// going says that the target has a claim of that name which is being deleted.
 	going bool

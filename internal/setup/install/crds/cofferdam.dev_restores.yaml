@@ -110,6 +110,14 @@ spec:
                 - none
                 - update
                 type: string
+              fileOwners:
+                description: |-
+                  FileOwners is for a volume that imposes owners or modes. With keep, the default, the volume fails if the
+                  workload's user would lose access to a file. With target it does not. Either way the differences are reported.
+                enum:
+                - keep
+                - target
+                type: string
               hooks:
                 description: RestoreHooks are run in restored pods. A pod's annotations
                   replace them.
