@@ -3,6 +3,7 @@ package dumps
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -65,6 +66,29 @@ func (a *app) backUp(status int, name string, flags ...string) v1alpha1.Report {
 	a.t.Helper()
 	a.Run(status, append([]string{"backup", "create", name, "--include-namespaces", a.namespace}, flags...)...)
 	return a.Report(0, "backup", "describe", name)
+}
+
+// backUpChanging takes backups of a pod that never stops writing, until one has seen it do so. On a busy machine a copy can fit
+// between two writes. The others are deleted.
+func (a *app) backUpChanging(status int, name string) v1alpha1.Report {
+	a.t.Helper()
+	for range 10 {
+		ended, output := a.Start("backup", "create", name, "--include-namespaces", a.namespace).Ends()
+		report := a.Report(0, "backup", "describe", name)
+		if !slices.ContainsFunc(report.Volumes, func(v v1alpha1.VolumeResult) bool { return v.Consistency == v1alpha1.ConsistencyStill }) {
+			require.Equal(a.t, status, ended, output.All())
+			return report
+		}
+		a.Run(0, "backup", "delete", name, "--confirm")
+	}
+	require.FailNow(a.t, "the writer never ran during a backup")
+	return v1alpha1.Report{}
+}
+
+// busy makes a pod's first container run a script that must not be starved.
+func busy(pod *corev1.Pod, script string) {
+	main := &pod.Spec.Containers[0]
+	main.Command, main.Resources.Requests = []string{"sh", "-c", script}, corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("50m")}
 }
 
 // onlyDumps are the flags of a backup that needs no mover.

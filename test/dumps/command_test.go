@@ -84,13 +84,14 @@ func TestALoadComesBeforeTheClientsAndIsNotRepeated(t *testing.T) {
 	t.Parallel()
 	a := newApp(t)
 	pod := testenv.IdlePod(a.namespace, "db", a.claim("data"))
-	pod.Labels, pod.Spec.Containers[0].Command = map[string]string{"app": "db"}, []string{"sh", "-c", ledgerScript}
+	pod.Labels = map[string]string{"app": "db"}
+	busy(pod, ledgerScript)
 	pod.Annotations = map[string]string{v1alpha1.MaxPauseAnnotation: "0", v1alpha1.DumpCommandAnnotation: "echo saved"}
 	pod = a.StartPod(t, pod)
 	a.startIdle("client", map[string]string{"post.hook.restore.velero.io/command": `["sh", "-c", "touch /hooked; until [ -e /go ]; do sleep 0.1; done"]`})
-	require.Contains(t, a.backUp(3, "unloadable").Volumes[0].Message, v1alpha1.LoadCommandAnnotation)
+	require.Contains(t, a.backUpChanging(3, "unloadable").Volumes[0].Message, v1alpha1.LoadCommandAnnotation)
 	a.annotate(pod, v1alpha1.LoadCommandAnnotation+"="+ledgerLoad)
-	require.Equal(t, []string{"ledger", "ledger-wal"}, a.backUp(0, "b").Volumes[0].DumpedPaths)
+	require.Equal(t, []string{"ledger", "ledger-wal"}, a.backUpChanging(0, "b").Volumes[0].DumpedPaths)
 	require.Contains(t, a.Run(2, a.restoreCommand("in-place", "b", a.namespace, "--in-place")...).Stderr, "--load-dumps")
 	require.Contains(t, a.Run(0, "backup", "verify", "b", "--restore").Stdout, "read whole, and not loaded")
 
@@ -157,12 +158,12 @@ func TestADatabaseThatMayHaveBeenUsedIsNotLoadedUnasked(t *testing.T) {
 	pod := testenv.IdlePod(a.namespace, "db", a.claim("data"))
 	// A name alone does not prove a database, so all its files are put back.
 	pod.Labels = map[string]string{"app": "db"}
-	pod.Spec.Containers[0].Command = []string{"sh", "-c", "while :; do echo $RANDOM >/data/data/state.mdb; usleep 2000; done"}
+	busy(pod, "while :; do echo $RANDOM >/data/data/state.mdb; usleep 2000; done")
 	pod.Annotations = map[string]string{
 		v1alpha1.MaxPauseAnnotation: "0", v1alpha1.DumpCommandAnnotation: "echo saved", v1alpha1.LoadCommandAnnotation: "test -e /accept; cat >/rows",
 	}
 	a.sh(a.StartPod(t, pod), "echo logo >/data/data/upload")
-	require.Equal(t, v1alpha1.ConsistencyDumped, a.backUp(0, "b").Volumes[0].Consistency)
+	require.Equal(t, v1alpha1.ConsistencyDumped, a.backUpChanging(0, "b").Volumes[0].Consistency)
 
 	clone := a.NamespaceName(t)
 	a.restore(3, "failed", "b", clone)

@@ -107,10 +107,10 @@ func TestADumpStandsInForADatabaseThatCannotBePaused(t *testing.T) {
 	// The bank's writer waits for the disk, and on a busy one a copy can fit between two of its writes.
 	a.sh(pod, "(while :; do echo '#' >>$DATA/db/postgresql.auto.conf; sleep 0.01; done) >/dev/null 2>&1 &")
 
-	torn := a.backUp(3, "torn").Volumes[0]
+	torn := a.backUpChanging(3, "torn").Volumes[0]
 	require.Regexp(t, remedy, torn.Message)
 	a.annotate(pod, remedy.FindStringSubmatch(torn.Message)[1])
-	for _, v := range a.backUp(0, "dumped").Volumes {
+	for _, v := range a.backUpChanging(0, "dumped").Volumes {
 		require.Equal(t, v1alpha1.ConsistencyDumped, v.Consistency)
 		require.Equal(t, []string{"db"}, v.DumpedPaths)
 	}
