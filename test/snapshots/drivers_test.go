@@ -63,6 +63,7 @@ func TestWithDrivers(t *testing.T) {
 			"killed, then run again": killAndRunAgain,
 			"spare volumes":          copyBesideSpareVolumes,
 			"during a restore":       backUpDuringARestore,
+			"baseline":               moveAtBaseline,
 		} {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()

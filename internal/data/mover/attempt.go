@@ -27,6 +27,23 @@ func (r *Runner) move(ctx context.Context, o order) (agent.Event, error) {
 	if o.store != nil {
 		o.account, o.work.Relayed = o.store.account.Load(), o.store.relayed()
 	}
+	for {
+		o.confinement = r.confine(ctx, o)
+		finished, err := r.moveConfined(ctx, o)
+		if !errors.As(err, &refusedError{}) || !r.confineFurther(o) {
+			return finished, err
+		}
+		r.log().Info("trying a mover with fewer privileges", "volume", o.work.Label, "cause", err.Error())
+	}
+}
+
+func (r *Runner) moveConfined(ctx context.Context, o order) (agent.Event, error) {
+	for _, at := range o.places() {
+		if err := at.checkReach(); err != nil && o.confinement.NoHostPaths {
+			return agent.Event{}, err
+		}
+	}
+	o.work.NoSysAdmin, o.work.Vacated = o.confinement.NoSysAdmin && !o.place.block, o.place.vacated
 	job, err := r.book(ctx, o, r.bookingFor(o))
 	if err != nil {
 		return agent.Event{}, err
@@ -39,7 +56,7 @@ func (r *Runner) move(ctx context.Context, o order) (agent.Event, error) {
 	return finished, onNode(c.pod, r.judgeAccess(ctx, o, launched, err))
 }
 
-// launch gives a suspended Job its Secret, and lets it start.
+// launch gives a suspended Job its Secret and its aliases, and lets it start.
 func (c *control) launch(ctx context.Context, o order) error {
 	secret, err := c.newSecret(ctx, c.job, o)
 	if err != nil {
@@ -49,6 +66,9 @@ func (c *control) launch(ctx context.Context, o order) error {
 	defer cancel()
 	if _, err := c.client.CoreV1().Secrets(secret.Namespace).Create(creating, secret, metav1.CreateOptions{}); err != nil {
 		return unlessRefused(setupf("the cluster refused the mover's Secret: %w", err))
+	}
+	if err := c.createAliases(creating, c.job, o, metav1.CreateOptions{}); err != nil {
+		return err
 	}
 	if _, err := c.jobs().Patch(ctx, c.job.Name, types.MergePatchType, kube.MergePatch(false, "spec", "suspend"), metav1.PatchOptions{}); err != nil {
 		return transientf("start mover %s: %w", c.job.Name, err)
@@ -62,8 +82,18 @@ func (c *control) finish(ctx context.Context, o order) (agent.Event, error) {
 	if err != nil {
 		return finished, c.abort(ctx, err) // a restore that failed may have changed files
 	}
-	// A mover reports last of all, so nothing has to wait for its pod to go.
-	c.removals.Go(func() { c.retire(ctx) })
+	if o.work.NoSysAdmin && o.task.Operation == agent.Backup {
+		addProblem(&finished.Result, false, NoTrustedAttributes)
+	}
+	for i := 0; o.work.NoSysAdmin && i < len(finished.Round.Results); i++ {
+		addProblem(&finished.Round.Results[i], false, NoTrustedAttributes)
+	}
+	// A mover reports last of all, so nothing has to wait for its pod to go, unless it must have a device to itself.
+	if o.work.Vacated {
+		c.retire(ctx)
+	} else {
+		c.removals.Go(func() { c.retire(ctx) })
+	}
 	return finished, nil
 }
 

@@ -135,10 +135,20 @@ func (c *capture) copyViaHolder(ctx context.Context, view *podView, volume *core
 		}
 	}
 	defer c.holders.Release(1)
+	var holder *corev1.Pod
 	err = c.hold(ctx, h, view, func(via route) (err error) {
+		holder = via.pod
 		result, err = c.copy(ctx, via, volume, o)
 		return err
 	})
+	if errors.Is(err, errDeviceInUse) && neighbour == nil {
+		result, err = c.copy(ctx, route{pod: holder, view: view, vacated: true, yield: func() error {
+			if pods := c.candidates(view); len(pods) > 0 {
+				return transientf("the mover gave way to pod %s, which needs the claim", pods[0].Name)
+			}
+			return nil
+		}}, volume, o)
+	}
 	if err == nil && c.operation == agent.Backup && volume.Spec.HostPath != nil && result.Files == 0 {
 		// The runtime makes a missing host directory, so this may be all that a lost node left.
 		addProblem(&result, false, "hostPath volume %s has no files at %s; if it should have, its node is gone or was replaced", volume.Name, volume.Spec.HostPath.Path)

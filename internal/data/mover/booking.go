@@ -157,7 +157,7 @@ func (r *Runner) tryBooking(ctx context.Context, o order, want booking) (*batchv
 	creating, cancel := detached(ctx, requestTimeout)
 	defer cancel()
 	if job, err = r.jobs().Create(creating, job, metav1.CreateOptions{}); err != nil {
-		return nil, unlessRefused(o.refusal(fmt.Errorf("the cluster refused the mover's Job: %w", err)))
+		return nil, unlessRefused(refusal(fmt.Errorf("the cluster refused the mover's Job: %w", err)))
 	}
 	room, err := r.hasRoom(ctx, want, job.UID)
 	if room {

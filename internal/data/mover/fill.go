@@ -24,7 +24,7 @@ func (f *filling) fill(ctx context.Context, via route, volume Volume) (filetree.
 	if bound == nil {
 		return filetree.Result{}, transientf("claim %s/%s is not bound to a volume", claim.Namespace, claim.Name)
 	}
-	if volume.Vet != nil {
+	if volume.Vet != nil && !via.vacated {
 		if err := volume.Vet(bound, func() (agent.Storage, error) { return f.inspect(ctx, via, volume, bound) }); err != nil {
 			return filetree.Result{}, err
 		}

@@ -48,20 +48,21 @@ func (r *Runner) findHostPath(ctx context.Context, v Volume, volume *corev1.Pers
 			return "", unknown("node " + nodes.Items[i].Name + " is not ready")
 		}
 	}
-	found, err := r.nodesWithData(ctx, nodes.Items, v, volume.Spec.HostPath.Path)
+	found, err := r.nodesWithData(ctx, nodes.Items, v, volume)
 	if err == nil && len(found) > 1 {
 		return "", unknown(strings.Join(found, " and ") + " each have files there")
 	}
 	return strings.Join(found, ""), err
 }
 
-func (r *Runner) nodesWithData(ctx context.Context, nodes []corev1.Node, v Volume, path string) ([]string, error) {
+func (r *Runner) nodesWithData(ctx context.Context, nodes []corev1.Node, v Volume, volume *corev1.PersistentVolume) ([]string, error) {
 	found := make([]string, len(nodes))
 	group, ctx := errgroup.WithContext(ctx)
 	for i := range nodes {
 		group.Go(func() error {
 			seen, err := r.move(ctx, order{
-				task: agent.Task{Operation: agent.Look}, work: work{Label: v.label()}, place: place{node: nodes[i].Name, path: path}, turn: v.Turn.id,
+				task: agent.Task{Operation: agent.Look}, work: work{Label: v.label()}, turn: v.Turn.id,
+				place: place{node: nodes[i].Name, path: volume.Spec.HostPath.Path, volume: volume},
 			})
 			if errors.Is(err, errNoHostPath) {
 				return nil

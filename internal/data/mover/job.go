@@ -52,6 +52,9 @@ func (r *Runner) newJob(o order, booked booking) (*batchv1.Job, error) {
 	pod := corev1.PodTemplateSpec{ObjectMeta: r.podMeta("", "", mark.Mover), Spec: r.moverPod(name, o)}
 	pod.Labels[mark.Job], pod.Annotations[mark.Job], pod.Annotations[mark.Claim] = name, name, o.work.Label
 	pod.Annotations[mark.Booking], pod.Annotations[mark.Work] = string(bookedJSON), string(workJSON)
+	if !o.confinement.baseline() { // GKE Autopilot would keep such a pod for nodes of its own
+		pod.Annotations["cluster-autoscaler.kubernetes.io/safe-to-evict"] = "false"
+	}
 	if o.account != nil {
 		if err := signInWith(&pod, o.account); err != nil {
 			return nil, err
@@ -84,7 +87,11 @@ func (r *Runner) jobAround(name string, pod corev1.PodTemplateSpec) *batchv1.Job
 // newSecret holds the mover's task. It has the Job's name, and goes when the Job does.
 func (r *Runner) newSecret(ctx context.Context, job *batchv1.Job, o order) (*corev1.Secret, error) {
 	task := o.task
-	task.Block, task.PodUID, task.OwnClaim = o.place.block, string(o.place.podUID), o.place.claim != nil
+	task.Block, task.PodUID, task.OwnClaim = o.place.block, string(o.place.podUID), o.place.claim != nil || o.confinement.NoHostPaths
+	if o.task.Round != nil && o.confinement.NoHostPaths {
+		round := *task.Round
+		task.Round, round.NoPause = &round, NoPause
+	}
 	if o.store != nil {
 		// Each mover gets credentials that are fresh, or none.
 		repo, err := r.config.repositoryForPods(ctx, o.store.repo)

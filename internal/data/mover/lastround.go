@@ -79,6 +79,9 @@ func runningIDs(pod *corev1.Pod, containers []string) (ids []string) {
 // ErrNotMounted means that no pod of a last round has the volumes mounted, so that none can be writing.
 var ErrNotMounted = errors.New("no pod that can write to it runs")
 
+// ErrNoPause means that a last round needed a pause, and admission allows none.
+var ErrNoPause = errors.New(NoPause)
+
 // TakeLastRound runs the one mover that may pause containers. It may call Cut several times; the last call counts.
 func (r *Runner) TakeLastRound(ctx context.Context, round LastRound) (agent.RoundResult, error) {
 	ctx, cancel := r.whileHeld(ctx)
@@ -105,7 +108,14 @@ func (r *Runner) attemptRound(ctx context.Context, round LastRound, o order) (ag
 	if err != nil {
 		return agent.RoundResult{}, err
 	}
+	// A second look at one live copy, with no pause to follow it, would find what the first did.
+	if r.confine(ctx, o).NoHostPaths && round.Cut == nil && len(round.Volumes) == 1 {
+		return agent.RoundResult{}, ErrNoPause
+	}
 	finished, err := r.move(ctx, o)
+	if err == nil && finished.Round.Cause == NoPause {
+		return agent.RoundResult{}, ErrNoPause
+	}
 	// A mover checks by itself that the volumes which it copies stay mounted and unchanged.
 	if err != nil || finished.Round.Consistency != "" && round.Cut == nil {
 		return finished.Round, err
@@ -184,14 +194,22 @@ func serveCuts(ctx context.Context, stream io.ReadWriter, cut func(context.Conte
 	return requests.Err()
 }
 
-// addPausing gives the mover of a last round its volumes, the node's cgroups, and what ends a pause if the mover does not:
-// a guard in a second container; and for when both are killed or hang, the kubelet's restarts, probe and stop hook.
-func addPausing(spec *corev1.PodSpec, o order) {
+// addRound gives the mover of a last round its volumes, and what it needs to pause their writers if it may have that.
+func addRound(spec *corev1.PodSpec, job string, o order) {
 	for i, at := range o.roundPlaces {
 		// Reflinks must be made on the volume itself. They have no names.
-		at.mountAt(spec, corev1.VolumeMount{Name: "volume-" + strconv.Itoa(i), MountPath: agent.RoundPath(i), ReadOnly: o.task.Round.Volumes[i].Base == ""})
+		readOnly := o.task.Round.Volumes[i].Base == "" || o.confinement.NoHostPaths
+		at.mountAt(spec, corev1.VolumeMount{Name: "volume-" + strconv.Itoa(i), MountPath: agent.RoundPath(i), ReadOnly: readOnly}, o.confinement, aliasName(job, i))
 	}
 	addVolume(spec, corev1.VolumeMount{Name: "scratch", MountPath: agent.ScratchDir}, corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}})
+	if !o.confinement.NoHostPaths {
+		addPausing(spec)
+	}
+}
+
+// addPausing gives a mover the node's cgroups, and what ends a pause if the mover does not: a guard in a second container;
+// and for when both are killed or hang, the kubelet's restarts, probe and stop hook.
+func addPausing(spec *corev1.PodSpec) {
 	shared := []corev1.VolumeMount{{Name: "cgroup", MountPath: agent.CgroupDir}, {Name: "pause", MountPath: agent.PauseDir}}
 	addVolume(spec, shared[0], corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/sys/fs/cgroup", Type: new(corev1.HostPathDirectory)}})
 	addVolume(spec, shared[1], corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}})

@@ -84,7 +84,7 @@ func (r *Runner) removeDead(ctx context.Context, ref lease.Ref) error {
 	})
 }
 
-// removeRunner removes a runner's movers, and then the holders beneath them.
+// removeRunner removes a runner's movers, and then the aliases and holders beneath them.
 func (r *Runner) removeRunner(ctx context.Context, id string, holderNamespaces []string) error {
 	jobs, err := r.jobs().List(ctx, moversOf(id))
 	if err != nil {
@@ -111,6 +111,9 @@ func (r *Runner) removeRunner(ctx context.Context, id string, holderNamespaces [
 	}
 	for name := range names {
 		errs = append(errs, r.awaitJobGone(ctx, name))
+	}
+	if r.aliased.Load() || id != r.id {
+		errs = append(errs, r.removeAliases(ctx, mark.Runner, id))
 	}
 	for _, namespace := range holderNamespaces {
 		errs = append(errs, r.removePods(ctx, namespace, holdersOf(id)))
@@ -183,10 +186,13 @@ func (r *Runner) removeJob(ctx context.Context, name string, pod *corev1.Pod) er
 	if err == nil && pod != nil {
 		err = r.removePod(ctx, pod)
 	}
-	if err != nil {
-		return err
+	if err == nil {
+		err = r.awaitJobGone(ctx, name)
 	}
-	return r.awaitJobGone(ctx, name)
+	if err == nil && r.aliased.Load() {
+		_ = r.removeAliases(ctx, mark.Job, name) // Close tries again, and reports
+	}
+	return err
 }
 
 func poll(ctx context.Context, check func() (bool, error)) error {

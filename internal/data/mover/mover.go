@@ -2,7 +2,8 @@
 //
 // A mover is a root pod in Cofferdam's namespace. It mounts a claim of that namespace itself,
 // and reaches any other volume through a pod that has it mounted: the application's own, or a
-// holder, which has no key and no privileges.
+// holder, which has no key and no privileges. It takes that pod's mount from the kubelet's directory,
+// or, where admission forbids host paths, mounts an alias of the volume.
 package mover
 
 import (
@@ -62,6 +63,11 @@ type Runner struct {
 	// probedOtherNodes asks other nodes, once, whether they share the fault of one.
 	probedOtherNodes sync.Once
 
+	// admissions has an *admission for each moverKind.
+	admissions sync.Map
+	// aliased is set if the run may have aliases.
+	aliased atomic.Bool
+
 	removals  sync.WaitGroup
 	closeOnce sync.Once
 	closeErr  error
@@ -117,6 +123,7 @@ func (r *Runner) begin(ctx context.Context) (err error) {
 	r.stop = stop
 	resumed, firstBeat := r.lease.ExpectPods(), heartbeatInterval
 	if resumed {
+		r.aliased.Store(true)
 		firstBeat = 0 // what is inherited may be about to expire
 	}
 	go r.keepPodsAlive(background, firstBeat)
@@ -192,7 +199,6 @@ func (r *Runner) podMeta(namespace, name, component string) metav1.ObjectMeta {
 	meta.Labels = labels.Merge(r.config.DataPath.Mover.Labels, meta.Labels)
 	meta.Labels["sidecar.istio.io/inject"] = "false"
 	meta.Annotations["linkerd.io/inject"] = "disabled"
-	meta.Annotations["cluster-autoscaler.kubernetes.io/safe-to-evict"] = "false"
 	meta.Annotations["karpenter.sh/do-not-disrupt"] = "true"
 	return meta
 }

@@ -13,6 +13,7 @@ import (
 
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/data/mover/mark"
+	"cofferdam.dev/cofferdam/internal/data/podlabel"
 	"cofferdam.dev/cofferdam/internal/option"
 )
 
@@ -43,7 +44,7 @@ func EnsureNamespace(ctx context.Context, client kubernetes.Interface, name stri
 	err := wait.PollUntilContextTimeout(ctx, pollInterval, time.Minute, true, func(ctx context.Context) (bool, error) {
 		namespace, err := namespaces.Get(ctx, name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
-			namespace, err = namespaces.Create(ctx, NewNamespace(name), metav1.CreateOptions{})
+			namespace, err = createNamespace(ctx, client, name)
 		}
 		switch {
 		case apierrors.IsAlreadyExists(err):
@@ -60,13 +61,33 @@ func EnsureNamespace(ctx context.Context, client kubernetes.Interface, name stri
 	return err
 }
 
+// createNamespace does without the privileged level where admission refuses that.
+func createNamespace(ctx context.Context, client kubernetes.Interface, name string) (*corev1.Namespace, error) {
+	namespace := NewNamespace(name)
+	created, err := client.CoreV1().Namespaces().Create(ctx, namespace, metav1.CreateOptions{})
+	if !podlabel.IsRefusal(err) {
+		return created, err
+	}
+	for _, label := range PodSecurityLabels {
+		namespace.Labels[label] = "baseline"
+	}
+	if created, err = client.CoreV1().Namespaces().Create(ctx, namespace, metav1.CreateOptions{}); !podlabel.IsRefusal(err) {
+		return created, err
+	}
+	for _, label := range PodSecurityLabels {
+		delete(namespace.Labels, label)
+	}
+	return client.CoreV1().Namespaces().Create(ctx, namespace, metav1.CreateOptions{})
+}
+
+// PodSecurityLabels set a namespace's Pod Security level.
+var PodSecurityLabels = []string{"pod-security.kubernetes.io/enforce", "pod-security.kubernetes.io/audit", "pod-security.kubernetes.io/warn"}
+
 // NewNamespace describes Cofferdam's own namespace.
 func NewNamespace(name string) *corev1.Namespace {
-	return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{
-		mark.Temporary:                       "true",
-		mark.ManagedBy:                       mark.Product,
-		"pod-security.kubernetes.io/enforce": "privileged",
-		"pod-security.kubernetes.io/audit":   "privileged",
-		"pod-security.kubernetes.io/warn":    "privileged",
-	}}}
+	labels := map[string]string{mark.Temporary: "true", mark.ManagedBy: mark.Product}
+	for _, label := range PodSecurityLabels {
+		labels[label] = "privileged"
+	}
+	return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}}
 }

@@ -22,7 +22,7 @@ import (
 )
 
 // jobObstacle says why a Job has no pod.
-func (r *Runner) jobObstacle(ctx context.Context, job *batchv1.Job, o order) obstacle {
+func (r *Runner) jobObstacle(ctx context.Context, job *batchv1.Job) obstacle {
 	now, err := r.jobs().Get(ctx, job.Name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) || (err == nil && (now.DeletionTimestamp != nil || jobEnd(now) != nil)) {
 		return obstacle{err: transientf("the mover's Job was ended before it had a pod")}
@@ -31,7 +31,7 @@ func (r *Runner) jobObstacle(ctx context.Context, job *batchv1.Job, o order) obs
 	if !ok {
 		return obstacle{err: setupf("the Job controller made no pod for mover %s", job.Name), grace: time.Minute}
 	}
-	found := admissionObstacle(o.refusal(fmt.Errorf("the cluster refused the mover's pod in namespace %s: %s%s", job.Namespace, refused, podlabel.Hint(refused))))
+	found := admissionObstacle(refusal(fmt.Errorf("the cluster refused the mover's pod in namespace %s: %s%s", job.Namespace, refused, podlabel.Hint(refused))))
 	// The Job controller backs off, so its last complaint may be a minute old.
 	if found.grace > 0 && r.proven.Load() {
 		found.grace += time.Minute

@@ -17,6 +17,8 @@ type order struct {
 	work  work
 	claim *corev1.PersistentVolumeClaim // nil for a probe and for a pod's own volume
 	place place
+	// confinement is chosen for each mover.
+	confinement Confinement
 	// store is nil for a mover that gets no key, and for an inherited one.
 	store *store
 	// account, if set, signs the mover in to the store.
@@ -42,6 +44,9 @@ type work struct {
 	// HeldClaim is set if that pod is a holder.
 	HeldClaim string `json:"heldClaim,omitempty"`
 	Relayed   bool   `json:"relayed,omitempty"`
+	// NoSysAdmin is set if the result must say so. Vacated is that of the place.
+	NoSysAdmin bool `json:"noSysAdmin,omitempty"`
+	Vacated    bool `json:"vacated,omitempty"`
 }
 
 // workFor describes a backup, restore or comparison of the volume.
@@ -84,10 +89,18 @@ func (o order) movesData() bool {
 
 func (o order) relayed() bool { return o.store != nil && o.store.relayed() }
 
-// refusal classifies an admission error. A privileged mover may be refused where others pass.
-func (o order) refusal(err error) error {
-	if o.place.needsPrivilege() {
-		return err
+// places returns where the mover's volumes are.
+func (o order) places() []place {
+	if o.task.Operation == agent.LastRound {
+		return o.roundPlaces
+	}
+	return []place{o.place}
+}
+
+// refusal classifies an admission error. One that lasts costs only this volume: it is quickly found, and other movers may pass.
+func refusal(err error) error {
+	if admissionObstacle(err).grace == 0 {
+		return refusedError{err}
 	}
 	return setupError{err}
 }

@@ -25,29 +25,53 @@ type place struct {
 	tolerations []corev1.Toleration
 	// choices counts the nodes that the scheduler may choose from for a claim, if node is empty.
 	choices int
+
+	// A mover that may not have path mounts an alias of volume, or else share, as a pod with that security does.
+	volume   *corev1.PersistentVolume
+	share    *corev1.NFSVolumeSource
+	security *corev1.PodSecurityContext
+	// vacated says that the pod has let go of the volume.
+	vacated bool
 }
 
-// needsPrivilege reports whether the mover must open a device that the kubelet did not give it.
-func (p place) needsPrivilege() bool { return p.block && p.claim == nil }
-
-func (p place) mountAt(spec *corev1.PodSpec, mount corev1.VolumeMount) {
-	switch {
-	case p.claim != nil:
-		// The kubelet mounts it for writing if it can, since a snapshot's journal may need replaying.
-		onlyReadable := !slices.ContainsFunc(p.claim.Spec.AccessModes, func(mode corev1.PersistentVolumeAccessMode) bool { return mode != corev1.ReadOnlyMany })
-		source := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: p.claim.Name, ReadOnly: onlyReadable}}
+// mountAt gives a mover's pod the volume. alias is the name that its alias would have.
+func (p place) mountAt(spec *corev1.PodSpec, mount corev1.VolumeMount, confinement Confinement, alias string) {
+	claim := func(name string, readOnly bool) {
+		source := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name, ReadOnly: readOnly}}
 		if p.block {
 			addDevice(spec, corev1.VolumeDevice{Name: mount.Name, DevicePath: mount.MountPath}, source)
 		} else {
 			addVolume(spec, mount, source)
 		}
-	case p.path != "":
+	}
+	switch {
+	case p.claim != nil:
+		// The kubelet mounts it for writing if it can, since a snapshot's journal may need replaying.
+		claim(p.claim.Name, !slices.ContainsFunc(p.claim.Spec.AccessModes, func(mode corev1.PersistentVolumeAccessMode) bool { return mode != corev1.ReadOnlyMany }))
+	case p.path == "":
+	case !confinement.NoHostPaths:
 		// Neither type creates what is missing: an empty directory must not pass for the volume.
 		kind := corev1.HostPathDirectory
 		if p.block {
 			kind = corev1.HostPathBlockDev
 		}
 		addVolume(spec, mount, corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: p.path, Type: &kind}})
+	case p.share != nil:
+		addVolume(spec, mount, corev1.VolumeSource{NFS: p.share})
+	default:
+		// Under SELinux the runtime relabels a writable volume, which would lock the application out but for the same level.
+		claim(alias, mount.ReadOnly)
+		spec.SecurityContext = p.levelled(spec.SecurityContext)
+	}
+}
+
+// levelled gives a pod the SELinux level of the one whose volume it mounts.
+func (p place) levelled(security *corev1.PodSecurityContext) *corev1.PodSecurityContext {
+	if p.security == nil || p.security.SELinuxOptions == nil {
+		return security
+	}
+	return &corev1.PodSecurityContext{
+		SELinuxOptions: &corev1.SELinuxOptions{Level: p.security.SELinuxOptions.Level}, SELinuxChangePolicy: p.security.SELinuxChangePolicy,
 	}
 }
 
@@ -76,7 +100,7 @@ func (r *Runner) boundVolume(ctx context.Context, claim *corev1.PersistentVolume
 
 // placeOf says where a pod's node has a volume that the pod has mounted.
 func placeOf(kubeletDir string, pod *corev1.Pod, volume *corev1.PersistentVolume) (place, error) {
-	p := place{node: pod.Spec.NodeName, tolerations: pod.Spec.Tolerations, block: kube.IsBlock(volume.Spec.VolumeMode)}
+	p := place{node: pod.Spec.NodeName, tolerations: pod.Spec.Tolerations, block: kube.IsBlock(volume.Spec.VolumeMode), volume: volume, security: pod.Spec.SecurityContext}
 	if volume.Spec.HostPath != nil {
 		p.path = volume.Spec.HostPath.Path
 		return p, nil
@@ -100,7 +124,7 @@ func placeInPod(kubeletDir string, pod *corev1.Pod, name string) (place, error) 
 	if plugin == "" {
 		return place{}, fmt.Errorf("volume %s of pod %s is of a type that Cofferdam cannot reach without a claim", name, pod.Name)
 	}
-	p := place{node: pod.Spec.NodeName, tolerations: pod.Spec.Tolerations, path: kubeletPath(kubeletDir, pod, plugin, name, false)}
+	p := place{node: pod.Spec.NodeName, tolerations: pod.Spec.Tolerations, path: kubeletPath(kubeletDir, pod, plugin, name, false), share: source.NFS}
 	// An emptyDir on disk is a plain directory, which is deleted with its pod.
 	if source.EmptyDir == nil || source.EmptyDir.Medium != corev1.StorageMediumDefault {
 		p.podUID = pod.UID
@@ -195,9 +219,7 @@ func containerStatuses(pod *corev1.Pod) []corev1.ContainerStatus {
 }
 
 func usesClaim(pod *corev1.Pod, claim string) bool {
-	return slices.ContainsFunc(pod.Spec.Volumes, func(volume corev1.Volume) bool {
-		return podindex.ClaimOf(pod, &volume) == claim && UsesVolume(pod, volume.Name)
-	})
+	return slices.ContainsFunc(VolumeIn(pod, claim), func(name string) bool { return UsesVolume(pod, name) })
 }
 
 // UsesVolume reports whether a container has the volume. The kubelet mounts none that a pod

@@ -15,7 +15,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/kube"
 )
 
-func (r *Runner) moverPod(secret string, o order) corev1.PodSpec {
+func (r *Runner) moverPod(job string, o order) corev1.PodSpec {
 	settings := r.config.DataPath.Mover
 	spec := corev1.PodSpec{
 		RestartPolicy:                 corev1.RestartPolicyNever,
@@ -37,16 +37,16 @@ func (r *Runner) moverPod(secret string, o order) corev1.PodSpec {
 		}},
 	}
 	addVolume(&spec, corev1.VolumeMount{Name: "task", MountPath: agent.TaskDir, ReadOnly: true},
-		corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: secret, DefaultMode: new(int32(0o400))}})
+		corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: job, DefaultMode: new(int32(0o400))}})
 	if o.place.node == "" {
 		spreadOverNodes(&spec)
 	} else {
 		requireNode(&spec, o.place.node)
 	}
-	o.place.mountAt(&spec, corev1.VolumeMount{Name: "volume", MountPath: agent.VolumePath, ReadOnly: !o.writes()})
+	o.place.mountAt(&spec, corev1.VolumeMount{Name: "volume", MountPath: agent.VolumePath, ReadOnly: !o.writes()}, o.confinement, aliasName(job, 0))
 	r.addCache(&spec, *r.cacheFor(o))
 	if o.task.Operation == agent.LastRound {
-		addPausing(&spec, o)
+		addRound(&spec, job, o)
 	}
 	return spec
 }
@@ -117,12 +117,14 @@ func moverEnv(resources corev1.ResourceRequirements) []corev1.EnvVar {
 
 func moverSecurity(o order) *corev1.SecurityContext {
 	security := &corev1.SecurityContext{RunAsUser: new(int64(0)), RunAsGroup: new(int64(0)), ReadOnlyRootFilesystem: new(true)}
-	if o.place.needsPrivilege() {
+	if o.place.block && o.place.path != "" && !o.confinement.NoHostPaths { // the kubelet did not give it the device
 		security.Privileged = new(true)
 		return security
 	}
 	security.SeccompProfile = &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault}
-	security.SELinuxOptions = &corev1.SELinuxOptions{Type: "spc_t"} // may touch another pod's files
+	if !o.confinement.baseline() {
+		security.SELinuxOptions = &corev1.SELinuxOptions{Type: "spc_t"} // may touch another pod's files
+	}
 	security.Capabilities = &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}}
 	// Without SYS_ADMIN, trusted.* extended attributes are silently invisible.
 	switch o.task.Operation {
@@ -137,6 +139,9 @@ func moverSecurity(o order) *corev1.SecurityContext {
 	}
 	// Where a server squashes root, files are reached as their owners.
 	security.Capabilities.Add = append(security.Capabilities.Add, "SETUID", "SETGID")
+	if o.confinement.NoSysAdmin {
+		security.Capabilities.Add = slices.DeleteFunc(security.Capabilities.Add, func(c corev1.Capability) bool { return c == "SYS_ADMIN" })
+	}
 	return security
 }
 

@@ -6,13 +6,15 @@ import (
 	"fmt"
 	"sync"
 
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
 	"cofferdam.dev/cofferdam/internal/data/lease"
 	"cofferdam.dev/cofferdam/internal/data/mover/agent"
 	"cofferdam.dev/cofferdam/internal/data/mover/mark"
-	"cofferdam.dev/cofferdam/internal/data/podlabel"
 )
 
 // Rehearsal asks admission about the pods that a run would make, and stores nothing. A pod passes
@@ -21,6 +23,8 @@ type Rehearsal struct {
 	runner *Runner
 	// holders has the answer for each namespace and set of workload labels.
 	holders sync.Map
+	// movers has it for each kind of mover.
+	movers sync.Map
 }
 
 // Rehearse needs neither config's Repo nor its Image.
@@ -29,24 +33,81 @@ func Rehearse(client kubernetes.Interface, config Config) *Rehearsal {
 	return &Rehearsal{runner: &Runner{config: config, client: client, id: lease.RunID(config.Run), labels: config.fitter(client)}}
 }
 
-// Mover tries the pod of a mover that reads, or of one that writes.
-func (r *Rehearsal) Mover(ctx context.Context, writes bool) error {
+// Trial describes a mover to try.
+type Trial struct {
+	Operation agent.Operation
+	// Snapshot is for the mover that reads a snapshot's temporary claim.
+	Snapshot bool
+	Block    bool
+	// Pod and PodVolume name a volume that is no claim.
+	Pod       *corev1.Pod
+	PodVolume string
+	// Volume is the claim's, if it has one yet. InUse says that a pod has it mounted.
+	Volume *corev1.PersistentVolume
+	InUse  bool
+}
+
+// Mover tries the pod, the Job and any alias of a mover, and returns what it would have to do without.
+func (r *Rehearsal) Mover(ctx context.Context, t Trial) (Confinement, error) {
 	config := r.runner.config
 	if config.Image == "" { // a policy on images would refuse any that stood in
-		return nil
+		return Confinement{}, nil
 	}
-	o := order{task: agent.Task{Operation: agent.Backup}, place: place{path: config.KubeletDir + "/pods"}}
-	if writes {
-		o.task.Operation = agent.Restore
-	}
-	job, err := r.runner.newJob(o, booking{})
+	o, err := t.order(config)
 	if err != nil {
-		return err
+		return Confinement{}, err
 	}
-	if err := r.runner.labels.Fit(ctx, podlabel.PodOf(job), nil); err != nil {
-		return fmt.Errorf("the cluster refuses the mover's pod in namespace %s: %w", config.Namespace, err)
+	type answer struct {
+		confinement Confinement
+		err         error
 	}
-	return nil
+	// One volume of each type stands for the rest.
+	key := fmt.Sprint(o.kind(), t.Volume != nil && t.Volume.Spec.CSI == nil, t.Pod != nil)
+	ask, _ := r.movers.LoadOrStore(key, sync.OnceValue(func() answer {
+		if o.confinement, err = r.runner.askAdmission(ctx, o); err != nil {
+			return answer{err: fmt.Errorf("the cluster refuses the mover's pod in namespace %s: %w", config.Namespace, err)}
+		}
+		job := &batchv1.Job{ObjectMeta: r.runner.meta(config.Namespace, r.runner.newName(mark.Mover), mark.Mover)}
+		return answer{o.confinement, r.runner.createAliases(ctx, job, o, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})}
+	}))
+	found := ask.(func() answer)()
+	if found.err == nil && found.confinement.NoHostPaths {
+		found.err = o.place.checkReach()
+	}
+	return found.confinement, found.err
+}
+
+func (t Trial) order(config Config) (o order, err error) {
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{UID: "trial"}, Spec: corev1.PodSpec{NodeName: "trial"}}
+	o.task.Operation = t.Operation
+	switch {
+	case t.Snapshot:
+		o.place = place{block: t.Block, claim: &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: "trial"}}}
+	case t.Pod != nil:
+		o.place, err = placeInPod(config.KubeletDir, t.Pod, t.PodVolume)
+		o.place.node = cmp.Or(o.place.node, pod.Spec.NodeName)
+	default:
+		o.place, err = placeOf(config.KubeletDir, pod, cmp.Or(t.Volume, trialVolume(t.Block)))
+		o.place.vacated = !t.InUse
+	}
+	if t.Operation == agent.LastRound {
+		o.place, o.roundPlaces = place{node: o.place.node}, []place{o.place}
+		o.task.Round = &agent.RoundTask{Volumes: make([]agent.RoundVolume, 1)}
+	}
+	return o, err
+}
+
+// trialVolume stands for one that is yet to be provisioned.
+func trialVolume(block bool) *corev1.PersistentVolume {
+	volume := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "trial"}, Spec: corev1.PersistentVolumeSpec{
+		AccessModes:            []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
+		Capacity:               corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")},
+		PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: "trial", VolumeHandle: "trial"}},
+	}}
+	if block {
+		volume.Spec.VolumeMode = new(corev1.PersistentVolumeBlock)
+	}
+	return volume
 }
 
 // Holder tries the holder of a claim. workload may be nil.

@@ -166,31 +166,45 @@ func (f *filling) attempt(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return f.hold(ctx, h, view, func(via route) error {
+	var held route
+	err = f.hold(ctx, h, view, func(via route) error {
+		held = via
 		f.placed()
 		defer f.unplaced.Wait()
-		errs := make([]error, len(f.pending))
-		var movers sync.WaitGroup
-		for i, volume := range f.pending {
-			movers.Go(func() {
-				result, err := f.fill(ctx, via, volume)
-				if isTransient(err) {
-					errs[i] = err
-					return
-				}
-				f.settle(volume, result, err)
-			})
-		}
-		movers.Wait()
-		var again []Volume
-		for i, volume := range f.pending {
-			if errs[i] != nil {
-				again, err = append(again, volume), errs[i]
-			}
-		}
-		f.pending = again
-		return err
+		return f.fillPending(ctx, via)
 	})
+	if held.vacated = true; errors.Is(err, errDeviceInUse) {
+		return f.fillPending(ctx, held)
+	}
+	return err
+}
+
+// fillPending leaves pending the volumes that are worth another try. If that is only for the holder in their way, it returns errDeviceInUse.
+func (f *filling) fillPending(ctx context.Context, via route) (err error) {
+	errs := make([]error, len(f.pending))
+	var movers sync.WaitGroup
+	for i, volume := range f.pending {
+		movers.Go(func() {
+			result, err := f.fill(ctx, via, volume)
+			if isTransient(err) || errors.Is(err, errDeviceInUse) && !via.vacated {
+				errs[i] = err
+				return
+			}
+			f.settle(volume, result, err)
+		})
+	}
+	movers.Wait()
+	var again []Volume
+	for i, volume := range f.pending {
+		if errs[i] != nil {
+			again = append(again, volume)
+		}
+		if errs[i] != nil && !isTransient(err) {
+			err = errs[i]
+		}
+	}
+	f.pending = again
+	return err
 }
 
 // holding decides where the group's holder may run.

@@ -20,10 +20,15 @@ type route struct {
 	view *podView
 	// yield, if set, returns why the volume must be let go.
 	yield func() error
+	// vacated says that the pod was a holder, which has been deleted to leave a device to the mover. See errDeviceInUse.
+	vacated bool
 }
 
 // moveVia runs one mover on a volume of the route's pod.
 func (r *Runner) moveVia(ctx context.Context, via route, o order) (filetree.Result, error) {
+	if via.vacated {
+		return r.moveAfter(ctx, via, o)
+	}
 	if err := errors.Join(r.confirm(ctx, via.pod), r.checkNode(ctx, o.place.node)); err != nil {
 		return filetree.Result{}, err
 	}
@@ -31,6 +36,14 @@ func (r *Runner) moveVia(ctx context.Context, via route, o order) (filetree.Resu
 	if isHolder(via.pod) {
 		o.work.HeldClaim = o.claim.Name
 	}
+	return r.guard(ctx, via, func(ctx context.Context) (agent.Event, error) { return r.move(ctx, o) })
+}
+
+func (r *Runner) moveAfter(ctx context.Context, via route, o order) (filetree.Result, error) {
+	if err := r.awaitVacated(ctx, via.pod, o.place.volume); err != nil {
+		return filetree.Result{}, err
+	}
+	o.place.vacated = true
 	return r.guard(ctx, via, func(ctx context.Context) (agent.Event, error) { return r.move(ctx, o) })
 }
 
@@ -43,6 +56,9 @@ func (r *Runner) guard(ctx context.Context, via route, move func(context.Context
 	cancel(nil)
 	guard.Wait()
 
+	if via.vacated {
+		return finished.Result, err
+	}
 	// With the pod gone, neither a success nor a failure says anything about the volume.
 	if gone := r.confirm(ctx, via.pod); gone != nil && !errors.Is(err, ErrNotEnded) {
 		return filetree.Result{}, gone
@@ -51,7 +67,7 @@ func (r *Runner) guard(ctx context.Context, via route, move func(context.Context
 }
 
 func (via route) check() error {
-	if !isLive(via.view.current(via.pod)) {
+	if !via.vacated && !isLive(via.view.current(via.pod)) {
 		return podWent(via.pod)
 	}
 	if via.yield != nil {

@@ -101,7 +101,7 @@ func (c *control) awaitStart(ctx context.Context, o order) error {
 		case err != nil:
 			return false, err
 		case c.pod == nil:
-			return false, startWatch.check(func() obstacle { return c.jobObstacle(ctx, c.job, o) })
+			return false, startWatch.check(func() obstacle { return c.jobObstacle(ctx, c.job) })
 		}
 		return false, startWatch.check(func() obstacle { return c.moverObstacle(ctx, c.pod, o) })
 	})

@@ -9,6 +9,7 @@ import (
 
 	storagev1 "k8s.io/api/storage/v1"
 
+	"cofferdam.dev/cofferdam/internal/data/mover/mark"
 	"cofferdam.dev/cofferdam/internal/kube"
 )
 
@@ -43,6 +44,8 @@ func Path(volume kube.Object) string {
 func Location(volume kube.Object) string {
 	csi := volume.Get("spec.csi")
 	switch directory := Path(volume); {
+	case volume.Label(mark.Component) == mark.Alias: // only a mover's way to another volume
+		return volume.Name
 	case directory != "" && volume.Get("spec.volumeMode").Str == "Block": // nodes reuse the names of devices
 		return directory + " " + volume.Get("spec.nodeAffinity").Raw
 	case directory != "":

@@ -9,6 +9,7 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/data/hook"
 	"cofferdam.dev/cofferdam/internal/data/mover"
+	"cofferdam.dev/cofferdam/internal/data/mover/agent"
 	"cofferdam.dev/cofferdam/internal/data/podlabel"
 )
 
@@ -30,16 +31,26 @@ func (r *execution) rehearse(ctx context.Context, p *plan) {
 	env := r.env
 	env.Workloads = p.workloads
 	pods := env.Rehearse(r.id(), r.backup.Spec.DataPath)
-	var moverErr error
-	if p.uses(v1alpha1.VolumeMethodLiveCopy) || p.uses(v1alpha1.VolumeMethodSnapshotCopy) {
-		moverErr = pods.Mover(ctx, false)
-	}
 	forEach(p.volumes, func(v *volume) {
 		if !v.captured() || v.result.Method == v1alpha1.VolumeMethodKeptSnapshot {
 			return
 		}
-		err := moverErr
-		if users := v.users(p.pods); err == nil && v.plannedSnapshot == nil && v.claim != nil && !mover.IsMounted(v.claim, users) {
+		users := v.users(p.pods)
+		trial := mover.Trial{
+			Operation: agent.Backup, Snapshot: v.plannedSnapshot != nil, Block: v.block(), Volume: v.pv,
+			InUse: v.claim != nil && mover.IsMounted(v.claim, users),
+		}
+		if v.claim == nil {
+			trial.Pod, trial.PodVolume = v.pod, v.result.Volume
+		}
+		confinement, err := pods.Mover(ctx, trial)
+		if err == nil && confinement.NoSysAdmin && !trial.Block {
+			v.result.Warnings = append(v.result.Warnings, mover.NoTrustedAttributes)
+		}
+		if err == nil && confinement.NoHostPaths && trial.InUse {
+			v.result.Warnings = append(v.result.Warnings, mover.NoPause+", so a database that is being written to needs snapshots, hooks or a dump")
+		}
+		if err == nil && !trial.Snapshot && v.claim != nil && !trial.InUse {
 			var workload *corev1.Pod
 			if len(users) > 0 {
 				workload = users[0]

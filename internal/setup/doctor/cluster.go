@@ -100,9 +100,9 @@ func (d *doctor) checkNamespace(ctx context.Context) {
 		found.fail("Give -n a namespace that is for Cofferdam alone. It does not choose what to back up.", "Cofferdam did not make it")
 	case namespace.DeletionTimestamp != nil:
 		found.fail("Wait until it is gone, or give another with -n.", "it is being deleted")
-	case namespace.Labels[podSecurityLabel] != "" && namespace.Labels[podSecurityLabel] != "privileged":
-		found.fail(fmt.Sprintf("Run `kubectl label --overwrite namespace %s %s=privileged`.", name, podSecurityLabel),
-			"its Pod Security level, %s, refuses movers", namespace.Labels[podSecurityLabel])
+	case namespace.Labels[podSecurityLabel] == "restricted":
+		found.fail(fmt.Sprintf("Run `kubectl label --overwrite namespace %s %s=privileged`, or else give it the level baseline.", name, podSecurityLabel),
+			"its Pod Security level, restricted, refuses movers, which run as root")
 	default:
 		found.ok("it is Cofferdam's own")
 		return

@@ -45,6 +45,8 @@ const (
 	Key                Name = "key"
 	Image              Name = "image"
 	Mover              Name = "mover"
+	Admission          Name = "admission"
+	RoundTrip          Name = "round-trip"
 	SnapshotCRDs       Name = "snapshot-crds"
 	SnapshotController Name = "snapshot-controller"
 	SnapshotClass      Name = "snapshot-class"

@@ -166,5 +166,6 @@ func (d *doctor) checkMover(ctx context.Context, t target) {
 	default:
 		image.ok("%s runs", t.env.Image)
 		found.ok("a pod opened the repository")
+		d.checkAdmission(ctx, t)
 	}
 }

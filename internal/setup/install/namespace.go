@@ -4,6 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,6 +16,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/data/mover"
 	"cofferdam.dev/cofferdam/internal/data/mover/mark"
+	"cofferdam.dev/cofferdam/internal/data/podlabel"
 )
 
 // OperatorLabel is "true" on a namespace that has, or has had, the operator.
@@ -26,7 +29,7 @@ func operatorNamespace(name string) *corev1.Namespace {
 }
 
 // AdoptNamespace makes Cofferdam's own a namespace that something else made for it, as Helm does.
-// One that serves anything else is refused: movers hold the key, and need the privileged Pod Security level.
+// One that serves anything else is refused: movers hold the key, and run as root.
 func AdoptNamespace(ctx context.Context, client kubernetes.Interface, name string) error {
 	labels := map[string]string{OperatorLabel: "true"}
 	switch err := mover.CheckNamespace(ctx, client, name); {
@@ -39,14 +42,24 @@ func AdoptNamespace(ctx context.Context, client kubernetes.Interface, name strin
 	case err != nil:
 		return err
 	}
+	err := label(ctx, client, name, labels)
+	if podlabel.IsRefusal(err) { // movers make do with the level that it has
+		maps.DeleteFunc(labels, func(key, _ string) bool { return slices.Contains(mover.PodSecurityLabels, key) })
+		err = label(ctx, client, name, labels)
+	}
+	if err != nil {
+		return fmt.Errorf("label namespace %s: %w", name, err)
+	}
+	return nil
+}
+
+func label(ctx context.Context, client kubernetes.Interface, name string, labels map[string]string) error {
 	patch, err := json.Marshal(metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Labels: labels}})
 	if err != nil {
 		return err
 	}
-	if _, err := client.CoreV1().Namespaces().Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{}); err != nil {
-		return fmt.Errorf("label namespace %s: %w", name, err)
-	}
-	return nil
+	_, err = client.CoreV1().Namespaces().Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{})
+	return err
 }
 
 func checkUnused(ctx context.Context, client kubernetes.Interface, name string) error {

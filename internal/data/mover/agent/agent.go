@@ -103,16 +103,16 @@ func (t Task) do(ctx context.Context, out *reporter) (Event, error) {
 		empty, err := isEmpty(VolumePath)
 		return Event{Empty: empty, Storage: t.describeStorage()}, err
 	}
-	if t.Operation == LastRound {
+	if t.Operation == LastRound && t.Round.NoPause == "" {
 		var err error
 		if t.freezer, err = freezer.Start(PauseDir); err != nil {
 			return Event{}, err
 		}
 		defer func() { _ = t.freezer.Close() }()
-		if t.Repository == nil { // it has only snapshots to see to
-			round, err := t.lastRound(ctx, nil, out)
-			return Event{Round: round}, err
-		}
+	}
+	if t.Operation == LastRound && t.Repository == nil { // it has only snapshots to see to
+		round, err := t.lastRound(ctx, nil, out)
+		return Event{Round: round}, err
 	}
 	if t.Repository == nil {
 		return Event{}, errors.New("the mover's task names no repository")

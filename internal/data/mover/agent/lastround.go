@@ -28,6 +28,8 @@ type RoundTask struct {
 	// Containers are the runtime's IDs of those to pause.
 	Containers []string      `json:"containers"`
 	MaxPause   time.Duration `json:"maxPause"`
+	// NoPause, if set, is why the mover has no guard and no cgroups.
+	NoPause string `json:"noPause,omitempty"`
 }
 
 // RoundVolume is a volume that has been copied as Base, or else one of which a snapshot is cut.
@@ -118,6 +120,9 @@ func (t Task) openTree(ctx context.Context, repo *repository.Repository, scratch
 }
 
 func (t Task) pause(ctx context.Context, work func(context.Context) error) (time.Duration, error) {
+	if t.Round.NoPause != "" {
+		return 0, errors.New(t.Round.NoPause)
+	}
 	if len(t.Round.Containers) == 0 {
 		return 0, errors.New("no container that can write to it runs")
 	}

@@ -17,7 +17,7 @@ const (
 	Job = "cofferdam.dev/job"
 	// Overwriting is on a claim while a restore in place writes to it, and names the namespace that has that run's Lease.
 	Overwriting = "cofferdam.dev/overwriting"
-	// Component is Mover, Holder or Lease.
+	// Component is Mover, Holder, Alias or Lease.
 	Component = "app.kubernetes.io/component"
 	// ManagedBy is Product.
 	ManagedBy = "app.kubernetes.io/managed-by"
@@ -28,6 +28,7 @@ const (
 	Product = "cofferdam"
 	Mover   = "mover"
 	Holder  = "holder"
+	Alias   = "alias"
 	Lease   = "run"
 )
 

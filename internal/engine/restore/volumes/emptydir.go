@@ -1,6 +1,7 @@
 package volumes
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -15,6 +16,7 @@ import (
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/data/mover"
+	"cofferdam.dev/cofferdam/internal/data/mover/agent"
 	"cofferdam.dev/cofferdam/internal/data/mover/mark"
 	"cofferdam.dev/cofferdam/internal/engine/restore/attempt"
 	"cofferdam.dev/cofferdam/internal/engine/restore/objects"
@@ -126,6 +128,10 @@ func (r *Restorer) fillPod(ctx context.Context, p *objects.PodPlan, volumes List
 	case p.Item.Result.Outcome == v1alpha1.OutcomeFailed:
 		return errors.New("its pod was not restored")
 	case r.DryRun && p.Item.Created():
+		confinement, err := r.MoverEnv(ctx).Rehearse(r.ID(), r.Restore.Spec.DataPath).Mover(ctx, mover.Trial{Operation: agent.Restore})
+		if err != nil || confinement.NoHostPaths {
+			return cmp.Or(err, mover.ErrNeedsHostPath)
+		}
 		for _, v := range volumes {
 			v.Result.Files, v.Result.Bytes = v.Saved.Files, v.Saved.Bytes
 		}

@@ -13,6 +13,7 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/data/filetree"
 	"cofferdam.dev/cofferdam/internal/data/mover"
+	"cofferdam.dev/cofferdam/internal/data/mover/agent"
 	"cofferdam.dev/cofferdam/internal/engine/restore/attempt"
 	"cofferdam.dev/cofferdam/internal/engine/restore/objects"
 	"cofferdam.dev/cofferdam/internal/kube"
@@ -71,7 +72,8 @@ func (r *Restorer) StartMovers(ctx context.Context) (err error) {
 		return nil
 	}
 	if r.DryRun {
-		return r.MoverEnv(ctx).Rehearse(r.ID(), r.Restore.Spec.DataPath).Mover(ctx, true)
+		_, err := r.MoverEnv(ctx).Rehearse(r.ID(), r.Restore.Spec.DataPath).Mover(ctx, mover.Trial{Operation: agent.Restore})
+		return err
 	}
 	if err := r.ensureMovers(ctx); err != nil {
 		return err

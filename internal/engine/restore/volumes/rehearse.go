@@ -8,8 +8,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"cofferdam.dev/cofferdam/internal/data/mover"
+	"cofferdam.dev/cofferdam/internal/data/mover/agent"
 	"cofferdam.dev/cofferdam/internal/data/podlabel"
 	"cofferdam.dev/cofferdam/internal/engine/run"
+	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/objects/selection"
 )
 
@@ -26,7 +28,7 @@ func (r *Restorer) MoverEnv(ctx context.Context) run.Env {
 	return env
 }
 
-// RehearseHolders fails the volumes whose holders admission would refuse. It returns all those of the groups that need a holder.
+// RehearseHolders fails the volumes whose holders or movers admission would refuse. It returns all those of the groups that need a holder.
 func (r *Restorer) RehearseHolders(ctx context.Context, groups []mover.Group) (volumes []*Volume) {
 	pods, byName := r.MoverEnv(ctx).Rehearse(r.ID(), r.Restore.Spec.DataPath), volumesByName(r.All.toHold())
 	var asking errgroup.Group
@@ -42,6 +44,11 @@ func (r *Restorer) RehearseHolders(ctx context.Context, groups []mover.Group) (v
 				claim, absent := *held.Claim, r.objects.AbsentNamespaces[held.Claim.Namespace]
 				if absent { // admission judges nothing there yet, but most policies cover every namespace
 					claim.Namespace = metav1.NamespaceDefault
+				}
+				_, err := pods.Mover(ctx, mover.Trial{Operation: agent.Restore, Block: kube.IsBlock(claim.Spec.VolumeMode)})
+				if err != nil && held.Snapshot != "" {
+					v.Fail("%v", err)
+					return nil
 				}
 				switch err := pods.Holder(ctx, &claim, group.Pod); {
 				case err != nil && absent:
