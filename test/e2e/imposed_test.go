@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"cofferdam.dev/cofferdam/test/testenv"
 )
@@ -15,6 +16,10 @@ import (
 func imposingClass(t *testing.T, c *testenv.Cluster, node string, owner int) string {
 	t.Helper()
 	class := testenv.Name("imposing")
+	c.Kubectl(t, "---\n{apiVersion: storage.k8s.io/v1, kind: StorageClass, provisioner: kubernetes.io/no-provisioner, metadata: {name: "+class+"}}", "create", "-f", "-")
+	t.Cleanup(func() {
+		require.NoError(t, c.Client.StorageV1().StorageClasses().Delete(context.WithoutCancel(t.Context()), class, metav1.DeleteOptions{}))
+	})
 	volume := c.LocalVolume(t, node, class)
 	const mount = `bindfs --force-user=$2 --force-group=$2 --chown-deny --chgrp-deny --xattr-none "$1" "$1" >/dev/null 2>&1`
 	if _, err := c.TryOnNode(t.Context(), node, "sh", "-c", mount, "sh", volume.Path, fmt.Sprint(owner)); err != nil {
