@@ -43,10 +43,12 @@ test-velero: build
 	$(LAB) install
 	$(IN_LAB) go test -v -count=1 -vet=off -timeout=25m -tags velero ./test/velero -run RealVelero
 
-# It builds cert-manager, which takes minutes the first time.
+# It builds cert-manager and versitygw, which takes minutes the first time.
+test-third-party: export GOFLAGS := $(shell go env GOFLAGS) -tags=testing,thirdparty
 test-third-party:
-	$(LAB) install cluster certmanager
-	$(IN_LAB) go test -v -count=1 -vet=off -timeout=25m -tags thirdparty ./internal/engine/restore -run RealCertManager
+	go build -o /dev/null ./cmd/cofferdam
+	$(LAB) install cluster stores csitools apps certmanager morestores
+	$(IN_LAB) hack/run-third-party
 
 soak: build
 	$(LAB) install

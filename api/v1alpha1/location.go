@@ -105,8 +105,18 @@ type StoreConfig struct {
 	// PublicURL is the store's address from outside the cluster, where that differs.
 	PublicURL string `json:"publicUrl,omitempty"`
 	// Profile is a section of an AWS credentials file.
-	Profile        string `json:"profile,omitempty"`
+	Profile string `json:"profile,omitempty"`
+	// Addressing puts an S3 bucket's name in the path or in the host's name. If empty, it is found out.
+	// +kubebuilder:validation:Enum=path;virtual
+	Addressing string `json:"addressing,omitempty"`
+	// ServerSideEncryption is sent with each upload, for an S3 bucket that demands it.
+	// +kubebuilder:validation:Enum=AES256;"aws:kms";"aws:kms:dsse"
+	ServerSideEncryption string `json:"serverSideEncryption,omitempty"`
+	// KMSKeyID is the ID, alias or ARN of the key for that, and implies aws:kms.
+	KMSKeyID       string `json:"kmsKeyId,omitempty"`
 	StorageAccount string `json:"storageAccount,omitempty"`
+	// ActiveDirectoryAuthorityURI is where to sign in to Azure. If empty, it is in the cloud that the endpoint is in.
+	ActiveDirectoryAuthorityURI string `json:"activeDirectoryAuthorityURI,omitempty"`
 }
 
 // SecretKey is one key of a Secret in Cofferdam's namespace.

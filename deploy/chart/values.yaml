@@ -39,7 +39,10 @@ operator:
   nodeSelector: {}
   tolerations: []
   priorityClassName: ""
+  # Such as HTTPS_PROXY and NO_PROXY, which movers get too. A proxy that has a password is put in a Secret.
   env: {}
+  # An existing Secret, each of whose keys becomes a variable.
+  envSecret: ""
 
 localStorage:
   enabled: false

@@ -4,6 +4,7 @@
 K8S_VERSION=1.34.3 ETCD_VERSION=v3.6.17 SETUP_ENVTEST_VERSION=v0.25.3
 AZURITE_VERSION=3.35.0 FAKE_GCS_VERSION=v1.56.1 GOLANGCI_LINT_VERSION=2.12.2
 HELM_VERSION=4.2.0 POSTGRESQL_VERSION=18.6
+RCLONE_VERSION=1.73.3 GARAGE_VERSION=2.2.0 SEAWEEDFS_VERSION=4.18 VERSITYGW_VERSION=v1.8.0
 CLUSTER_TOOLS=(kube-{apiserver,controller-manager,scheduler,proxy} kubelet kubectl minio runc)
 NODE_PACKAGES=(containerd containernetworking-plugins busybox-static bindfs btrfs-progs xfsprogs iptables iproute2 socat jq openssl curl procps)
 
@@ -130,6 +131,15 @@ install_stores() {
 	fi
 	link_from_path azurite-blob
 	go_install fake-gcs-server github.com/fsouza/fake-gcs-server "$FAKE_GCS_VERSION"
+	conda_tools rclone "$RCLONE_VERSION" rclone
+	conda_tools garage "$GARAGE_VERSION" garage
+	debian_tool tinyproxy-bin usr/bin/tinyproxy
+}
+
+# The S3 servers that only `make test-third-party` runs. The first build of versitygw takes minutes.
+install_morestores() {
+	conda_tools seaweedfs "$SEAWEEDFS_VERSION" weed
+	go_install versitygw github.com/versity/versitygw/cmd/versitygw "$VERSITYGW_VERSION"
 }
 
 # conda_tools PACKAGE VERSION PROGRAM...: from conda-forge, or else from PATH.
@@ -141,17 +151,29 @@ conda_tools() {
 	done
 }
 
-# conda-forge's Prometheus comes without promtool. The distribution's is unpacked, as installing it would start a server.
+# debian_tool PACKAGE PATH: a program from PATH, or else from the distribution's package.
+# That is unpacked, as installing it might start a server.
+debian_tool() {
+	local tool=${2##*/} dir=$LAB_TOOLS/${2##*/}
+	link_from_path "$tool"
+	! installed "$tool" && have apt-get || return 0
+	say "unpacking $tool"
+	rm -rf "$dir" && mkdir -p "$dir"
+	apt_has "$1" || apt-get update -qq
+	(cd "$dir" && apt-get download -qq "$1" && dpkg-deb --fsys-tarfile ./*.deb | tar -x "./$2" && rm ./*.deb)
+	link_tools "$dir/$2"
+}
+
+apt_has() { apt-cache show "$1" 2>/dev/null | grep '^Filename:' >/dev/null; }
+
+# conda-forge's Prometheus comes without promtool.
 install_promtool() {
-	local dir=$LAB_TOOLS/promtool package
+	local package=prometheus
 	link_from_path promtool
 	! installed promtool && have apt-get || return 0
-	say "unpacking promtool"
-	rm -rf "$dir" && mkdir -p "$dir"
-	apt-cache show prometheus >/dev/null 2>&1 || apt-get update -qq
-	if apt-cache show promtool 2>/dev/null | grep -q '^Filename:'; then package=promtool; else package=prometheus; fi
-	(cd "$dir" && apt-get download -qq "$package" && dpkg-deb --fsys-tarfile ./*.deb | tar -x ./usr/bin/promtool && rm ./*.deb)
-	link_tools "$dir/usr/bin/promtool"
+	apt_has prometheus || apt-get update -qq
+	if apt_has promtool; then package=promtool; fi
+	debian_tool "$package" usr/bin/promtool
 }
 
 # What users run beside Cofferdam: Helm for the chart, promtool for the alert rules, and databases.
@@ -180,6 +202,6 @@ cmd_install() {
 	export GOWORK=off CGO_ENABLED=0
 	mkdir -p "$LAB_TOOLS/bin"
 	for part; do
-		case $part in cluster | stores | csitools | apps | certmanager | lint) "install_$part" ;; *) usage ;; esac
+		case $part in cluster | stores | csitools | apps | certmanager | morestores | lint) "install_$part" ;; *) usage ;; esac
 	done
 } >&2

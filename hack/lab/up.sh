@@ -65,6 +65,8 @@ cmd_up() {
 	if [[ -n $KIND ]]; then kind_attach; else start_cluster "$audit"; fi
 	if installed minio; then s3_server; else leave_out s3 "minio comes from micromamba or PATH"; fi
 	installed azurite-blob || have npm || leave_out azure "Azurite needs Node.js and npm"
+	for tool in rclone garage; do installed "$tool" || leave_out "$tool" "it comes from micromamba or PATH"; done
+	installed tinyproxy || leave_out tinyproxy "it comes from the distribution's packages or PATH"
 	for database in "${DATABASES[@]}"; do
 		[[ -f $LAB_TOOLS/images/$database.tar ]] || leave_out "$database" "'lab install' has made no image of it; that needs nodes, and micromamba or apt-get"
 	done

@@ -16,6 +16,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/data/check"
 	"cofferdam.dev/cofferdam/internal/data/hook"
 	"cofferdam.dev/cofferdam/internal/data/mover"
+	"cofferdam.dev/cofferdam/internal/proxy"
 )
 
 // moverCommand is what a mover's pod runs. It is not for people, and no help lists it.
@@ -31,6 +32,7 @@ type app struct {
 
 // Main runs the command that args name and returns the exit status.
 func Main(args []string) int {
+	proxy.SpareCluster()
 	// client-go logs the errors that it also returns.
 	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
 	a := newApp(process{

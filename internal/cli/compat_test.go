@@ -130,7 +130,9 @@ func effectsOnCreate(t *testing.T) map[string][]effect {
 		"validation-frequency":               {{value: "5m", adds: `"validationFrequency":"5m0s"`}},
 		"config": {
 			{value: `region=minio,s3ForcePathStyle="true",s3Url=http://minio.svc:9000`, adds: `"config":{"region":"minio","s3Url":"http://minio.svc:9000"}`},
-			{value: "kmsKeyId=a", advice: "default encryption"}, {value: "insecureSkipTLSVerify=true", advice: "--cacert"},
+			{value: "s3ForcePathStyle=false", adds: `"addressing":"virtual"`}, {value: "s3ForcePathStyle=maybe", advice: "true or false"},
+			{value: "serverSideEncryption=aws:kms,kmsKeyId=alias/a", adds: `"serverSideEncryption":"aws:kms","kmsKeyId":"alias/a"`},
+			{value: "kmsKeyName=a", advice: "default encryption"}, {value: "insecureSkipTLSVerify=true", advice: "--cacert"},
 		},
 		"namespace": {{value: "other", adds: `"namespace":"other"`}},
 		"colorized": {{value: "false"}, {value: "true", advice: "no colour"}},

@@ -9,6 +9,7 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
+	"cofferdam.dev/cofferdam/internal/proxy"
 	"cofferdam.dev/cofferdam/internal/setup/install"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 	"cofferdam.dev/cofferdam/internal/userfile"
@@ -66,6 +67,7 @@ func (g installCommands) operatorOptions(f *installFlags) (options install.Opera
 	}
 	options = f.operator.options
 	options.Namespace, options.Key.Text = g.settings.env().Namespace, config.Password
+	options.Proxy = proxy.ForPods(g.settings.getenv)
 	options.Store.PodEndpoint, options.Store.CABundle = g.settings.podEndpointOfLocation(), config.CABundle
 	if g.settings.repo != "" && !options.Store.None {
 		options.Store.Implicit = !g.settings.given("repo") && !g.settings.given("bucket")

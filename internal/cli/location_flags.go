@@ -12,6 +12,7 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
+	"cofferdam.dev/cofferdam/internal/storage/location"
 )
 
 // locationFlags are what backup-location create and set have in common.
@@ -78,6 +79,8 @@ func providerFlag(target *v1alpha1.Provider) pflag.Value {
 func configFields(c *v1alpha1.StoreConfig) map[string]*string {
 	return map[string]*string{
 		"region": &c.Region, "s3Url": &c.S3URL, "endpoint": &c.Endpoint, "publicUrl": &c.PublicURL, "profile": &c.Profile, "storageAccount": &c.StorageAccount,
+		"addressing": &c.Addressing, "serverSideEncryption": &c.ServerSideEncryption, "kmsKeyId": &c.KMSKeyID,
+		"activeDirectoryAuthorityURI": &c.ActiveDirectoryAuthorityURI,
 	}
 }
 
@@ -87,9 +90,16 @@ func applyConfig(c *v1alpha1.StoreConfig, given map[string]string) error {
 	known := slices.Sorted(maps.Keys(fields))
 	for _, key := range slices.Sorted(maps.Keys(given)) {
 		at := slices.IndexFunc(known, func(name string) bool { return strings.EqualFold(name, key) })
-		if at >= 0 {
+		var err error
+		switch plain := strings.ToLower(strings.Trim(given[key], `"`)); {
+		case at >= 0:
 			*fields[known[at]] = given[key]
-		} else if err := checkVeleroConfig(key, strings.ToLower(strings.Trim(given[key], `"`))); err != nil {
+		case strings.EqualFold(key, "s3ForcePathStyle"):
+			c.Addressing, err = location.Addressing(plain)
+		default:
+			err = checkVeleroConfig(key, plain)
+		}
+		if err != nil {
 			return badinput.Errorf("--config %s: %w", key, err)
 		}
 	}
@@ -99,11 +109,6 @@ func applyConfig(c *v1alpha1.StoreConfig, given map[string]string) error {
 // checkVeleroConfig accepts a key of Velero's plugins whose value asks for what happens anyway.
 func checkVeleroConfig(key, value string) error {
 	switch strings.ToLower(key) {
-	case "s3forcepathstyle":
-		if value == "true" {
-			return nil
-		}
-		return errors.New("the style of address is chosen to suit the server, so leave it out")
 	case "checksumalgorithm":
 		if value == "" {
 			return nil
@@ -114,7 +119,7 @@ func checkVeleroConfig(key, value string) error {
 			return nil
 		}
 		return errors.New("the store's certificate is always checked; give its authority with --cacert")
-	case "kmskeyid", "kmskeyname", "serversideencryption", "customerkeyencryptionfile", "customerkeyencryptionsecret":
+	case "kmskeyname", "customerkeyencryptionfile", "customerkeyencryptionsecret":
 		return errors.New("backups are encrypted before they leave; for more, set the bucket's default encryption")
 	case "resourcegroup", "subscriptionid", "storageaccountkeyenvvar", "useaad":
 		return errors.New("leave it out: give storageAccount, and the account's key or a service principal with --secret-file")

@@ -95,7 +95,7 @@ func TestHelmAndInstallMakeTheSameObjects(t *testing.T) {
 			flags: `--repo s3://backups/prod?region=r --secret-file ` + credentials + ` --cluster-name $(A) --pull-secrets p --kubelet-dir /k
 				--sa-annotations azure.workload.identity/client-id=7 --pod-labels team=true --pod-annotations prometheus.io/scrape=false,a=<b>
 				--replicas 2 --concurrent-backups 3 --concurrent-restores 4 --velero-metrics --log-level warn --operator-limits memory=1Gi
-				--operator-node-selector pool=x --operator-tolerations spot --operator-priority-class high --operator-env NO_PROXY=.svc
+				--operator-node-selector pool=x --operator-tolerations spot --operator-priority-class high --operator-env NO_PROXY=.svc,https_proxy=a:b@c.test
 				--cache-limit 1Gi --movers-per-node 2 --snapshot-move-data=false
 				--local-storage --local-storage-dir /mnt/x --local-storage-driver-name a.test --snapshotter-image sidecar:8`,
 			helmFlags: "--api-versions snapshot.storage.k8s.io/v1 --set-file credentials=" + credentials,
@@ -110,7 +110,7 @@ serviceAccountAnnotations: {azure.workload.identity/client-id: "7"}
 podLabels: {team: "true"}
 podAnnotations: {prometheus.io/scrape: "false", a: <b>}
 operator: {replicas: 2, concurrentBackups: 3, concurrentRestores: 4, veleroMetrics: true, logLevel: warn, resources: {limits: {memory: 1Gi}},
-  nodeSelector: {pool: x}, tolerations: [{key: spot, operator: Exists}], priorityClassName: high, env: {NO_PROXY: .svc}}
+  nodeSelector: {pool: x}, tolerations: [{key: spot, operator: Exists}], priorityClassName: high, env: {NO_PROXY: .svc, https_proxy: "a:b@c.test"}}
 localStorage: {enabled: true, directory: /mnt/x, driverName: a.test, snapshotterImage: "sidecar:8"}`,
 		},
 	} {

@@ -1,10 +1,8 @@
 package testenv
 
 import (
-	"context"
 	"encoding/base64"
 	"fmt"
-	"net"
 	"os"
 	"path/filepath"
 	"testing"
@@ -24,13 +22,7 @@ func (p *ControlPlane) RunCertManager(t testing.TB) {
 	address := "127.0.0.1:" + ports[0]
 	require.NoError(t, p.servers.start("cert-manager", nil, "-cluster", p.Kubeconfig, "-listen", address,
 		"-tls-cert-file", "server.crt", "-tls-private-key-file", "server.key"))
-	require.NoError(t, p.servers.await(func(ctx context.Context) error {
-		conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
-		if err != nil {
-			return err
-		}
-		return conn.Close()
-	}))
+	require.NoError(t, p.servers.await(listens(ports[0])))
 	certificate, err := os.ReadFile(p.servers.path("server.crt"))
 	require.NoError(t, err)
 	// The rules are those of cert-manager's chart.

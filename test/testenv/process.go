@@ -58,6 +58,10 @@ func (s *servers) start(tool string, env []string, args ...string) error {
 	if err != nil {
 		return err
 	}
+	return s.startProgram(tool, path, env, args...)
+}
+
+func (s *servers) startProgram(tool, path string, env []string, args ...string) error {
 	p := &process{cmd: exec.Command(path, args...), log: s.path(tool + ".log"), exited: make(chan struct{})}
 	log, err := os.Create(p.log)
 	if err != nil {

@@ -51,6 +51,14 @@ func NewBucket(t testing.TB) *Bucket {
 	return bucket
 }
 
+// NewLockedBucket makes an empty bucket with object lock in the lab's MinIO. It may not be possible to empty, so it goes with the lab.
+func NewLockedBucket(t testing.TB) *Bucket {
+	t.Helper()
+	b := &Bucket{S3Server: NewBucket(t).S3Server, Name: Name("locked")}
+	require.NoError(t, b.makeLocked(t.Context()))
+	return b
+}
+
 // StartS3 starts a MinIO of one's own on loopback, which pods cannot reach. It dies with this process.
 func StartS3() (server S3Server, stop func() error, err error) {
 	server = S3Server{AccessKey: Name("access"), SecretKey: Name("secret")}

@@ -34,6 +34,9 @@ const (
 	S3          Part = "s3"
 	Azure       Part = "azure"
 	GCS         Part = "gcs"
+	Rclone      Part = "rclone"
+	Garage      Part = "garage"
+	Tinyproxy   Part = "tinyproxy"
 )
 
 const (

@@ -98,6 +98,7 @@ func (r *Runner) newSecret(ctx context.Context, job *batchv1.Job, o order) (*cor
 		if err != nil {
 			return nil, transientError{err}
 		}
+		repo.Proxy = o.store.proxy
 		if o.account != nil {
 			repo.Credentials = repository.Credentials{}
 		}

@@ -15,12 +15,16 @@ import (
 
 	"cofferdam.dev/cofferdam/internal/data/mover/agent"
 	"cofferdam.dev/cofferdam/internal/option"
+	"cofferdam.dev/cofferdam/internal/proxy"
+	"cofferdam.dev/cofferdam/internal/storage/location"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
 
 // store is what the run has learnt of how movers reach one repository.
 type store struct {
 	repo *repository.Repository
+	// proxy is the one for movers. It travels in their Secret, as it may have a password.
+	proxy proxy.Settings
 	// temporary is set if this process's credentials lapse.
 	temporary bool
 	// account is set for as long as movers are believed to be able to sign in with it.
@@ -52,6 +56,9 @@ func (r *Runner) storeOf(ctx context.Context, repo *repository.Repository) (*sto
 	}
 	given := config.Credentials
 	s := &store{repo: repo, temporary: given.S3.SessionToken+given.GCS.AccessToken+given.Azure.AccessToken != ""}
+	if !s.relayed() {
+		s.proxy = location.ProxyFor(ctx, r.client, config.Proxy, config.Location.Endpoint())
+	}
 	if s.temporary {
 		account, err := r.client.CoreV1().ServiceAccounts(r.config.Namespace).Get(ctx, ServiceAccount, metav1.GetOptions{})
 		if err == nil {
@@ -106,6 +113,8 @@ func (r *Runner) judgeAccess(ctx context.Context, o order, launched time.Time, e
 		return err
 	case !refused && !s.opened.Load() && s.mayHaveBeenDown(ctx, launched):
 		return transientError{err}
+	case s.proxy.IsSet():
+		return setupf("%w (if pods reach the store at another address, set %s; if through another proxy or none, set %s)", err, option.PodEndpoint, proxy.PodVariable)
 	default:
 		return setupf("%w (if pods reach the store at another address, set %s)", err, option.PodEndpoint)
 	}

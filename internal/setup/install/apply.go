@@ -89,14 +89,14 @@ func (p *OperatorPlan) replace(ctx context.Context, m manifest, field string, va
 	return nil
 }
 
-// removeUnusedAccounts takes from the movers an identity that the operator no longer has.
+// removeUnusedAccounts takes from the movers an identity that the operator no longer has, and removes a proxy's old password.
 func (p *OperatorPlan) removeUnusedAccounts(ctx context.Context, removed func(object string)) error {
 	every, err := everyOperatorManifest(p.options.Namespace)
 	if err != nil {
 		return err
 	}
 	unused := slices.DeleteFunc(every, func(m manifest) bool {
-		return m.GetKind() != "ServiceAccount" || slices.ContainsFunc(p.manifests, func(used manifest) bool { return used.String() == m.String() })
+		return m.GetKind() != "ServiceAccount" && !m.isProxySecret() || slices.ContainsFunc(p.manifests, func(used manifest) bool { return used.String() == m.String() })
 	})
 	return removeAll(ctx, p.dynamic, unused, isOperators, removed)
 }

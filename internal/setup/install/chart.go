@@ -36,6 +36,9 @@ type chartValues struct {
 	Key          string                              `json:"key,omitempty"`
 	Credentials  string                              `json:"credentials,omitempty"`
 	LocalStorage localStorageValues                  `json:"localStorage,omitzero"`
+
+	// revision stands for that of a Helm release.
+	revision int
 }
 
 type localStorageValues struct {
@@ -47,8 +50,11 @@ type localStorageValues struct {
 
 // chartScope is the part of what Helm gives a template that the chart uses.
 type chartScope struct {
-	Values       dict
-	Release      struct{ Namespace string }
+	Values  dict
+	Release struct {
+		Namespace string
+		Revision  int
+	}
 	Capabilities struct{ APIVersions apiVersions }
 }
 
@@ -63,7 +69,7 @@ func render(folder, namespace string, values chartValues, snapshots localvolume.
 	if scope.Values, err = values.overDefaults(); err != nil {
 		return nil, err
 	}
-	scope.Release.Namespace = namespace
+	scope.Release.Namespace, scope.Release.Revision = namespace, values.revision
 	scope.Capabilities.APIVersions = apiVersions{v1alpha1.APIVersion, snapshots.Groups.String()}
 	if snapshots.Snapshots {
 		scope.Capabilities.APIVersions = append(scope.Capabilities.APIVersions, localvolume.Snapshots.GroupVersion().String())

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -18,6 +20,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/localvolume"
 	"cofferdam.dev/cofferdam/internal/option"
+	"cofferdam.dev/cofferdam/internal/proxy"
 )
 
 // OperatorOptions say how to install the operator. What they leave empty keeps its installed value.
@@ -34,6 +37,8 @@ type OperatorOptions struct {
 	Store       Store
 	Key         Key
 	Credentials Credentials
+	// Proxy is what pods get of this machine's.
+	Proxy proxy.Settings
 	// LocalStorage adds the driver. Its kubelet directory and pull secrets are the operator's.
 	LocalStorage *LocalStorage
 }
@@ -131,7 +136,9 @@ func (p *OperatorPlan) resolve(ctx context.Context, secrets bool) (err error) {
 	if err := p.options.Validate(); err != nil {
 		return err
 	}
-	p.resolveSettings()
+	if err := p.resolveSettings(ctx); err != nil {
+		return err
+	}
 	if err := p.values.validate(); err != nil {
 		return err
 	}
@@ -144,6 +151,9 @@ func (p *OperatorPlan) resolve(ctx context.Context, secrets bool) (err error) {
 	if p.manifests, err = render(operatorTemplates, p.options.Namespace, p.values, localvolume.SnapshotAPI{}); err != nil {
 		return err
 	}
+	if !secrets {
+		p.manifests = slices.DeleteFunc(p.manifests, manifest.isProxySecret)
+	}
 	var deployment appsv1.Deployment
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(p.manifests[len(p.manifests)-1].Object, &deployment); err != nil {
 		return err
@@ -151,7 +161,7 @@ func (p *OperatorPlan) resolve(ctx context.Context, secrets bool) (err error) {
 	return checkResources("operator", deployment.Spec.Template.Spec.Containers[0].Resources)
 }
 
-func (p *OperatorPlan) resolveSettings() {
+func (p *OperatorPlan) resolveSettings(ctx context.Context) error {
 	switch {
 	case p.installed == nil:
 	case p.options.ResetSettings:
@@ -159,7 +169,10 @@ func (p *OperatorPlan) resolveSettings() {
 	default:
 		p.values.Settings = p.installed.Settings
 	}
+	p.values.Operator.Env = maps.Clone(p.values.Operator.Env)
+	installedProxy := takeProxyVariables(p.values.Operator.Env)
 	p.options.ChangeSettings(&p.values.Settings)
+	return p.resolveProxy(ctx, installedProxy)
 }
 
 // resolveStorage also upgrades a driver that came with the operator, for as long as it is there.

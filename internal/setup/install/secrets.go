@@ -188,10 +188,12 @@ func (p *OperatorPlan) settleCredentials(ctx context.Context, spec *v1alpha1.Bac
 
 // pointWithoutCredentials fills in what variables say of the store. Stand-ins keep the SDKs from looking for credentials.
 func (p *OperatorPlan) pointWithoutCredentials(ctx context.Context, spec *v1alpha1.BackupStorageLocationSpec) error {
+	// The file may name a sovereign cloud. If it cannot be read, that is reported later.
+	file, _ := location.ParseCredentials(v1alpha1.ProviderAzure, "", p.options.Credentials.File)
 	config, err := repository.Config{Location: p.options.Store.Repo, Credentials: repository.Credentials{
 		S3:    repository.S3Credentials{AccessKeyID: "none", SecretAccessKey: "none"},
 		GCS:   repository.GCSCredentials{AccessToken: "none"},
-		Azure: repository.AzureCredentials{AccessToken: "none"},
+		Azure: repository.AzureCredentials{AccessToken: "none", CloudName: file.Azure.CloudName, AuthorityHost: file.Azure.AuthorityHost},
 	}}.ForPods(ctx)
 	if err != nil {
 		return badinput.Mark(err)

@@ -16,7 +16,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/option"
 )
 
-// Settings shape the operator. They are the chart's values of the same names, and hold no secret.
+// Settings shape the operator. They are the chart's values of the same names. Their only secret is a proxy's password in Env.
 type Settings struct {
 	Image       string `json:"image,omitempty"`
 	ClusterName string `json:"clusterName,omitempty"`

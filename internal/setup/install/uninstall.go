@@ -114,6 +114,7 @@ func RemoveOperator(ctx context.Context, cluster *kube.Cluster, namespace string
 // everyOperatorManifest names all that an installation may have, but the key and the location. The Deployment is last.
 func everyOperatorManifest(namespace string) ([]manifest, error) {
 	values := chartValues{Settings: Settings{Image: anyImage, PodLabels: map[string]string{"any": "label"}}, Credentials: "any"}
+	values.Operator.Env = map[string]string{"HTTPS_PROXY": "any@any"}
 	return render(operatorTemplates, namespace, values, localvolume.SnapshotAPI{})
 }
 

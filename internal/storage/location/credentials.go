@@ -28,6 +28,7 @@ func azureSettings(c *repository.AzureCredentials) []setting {
 	return []setting{
 		{"AZURE_STORAGE_ACCOUNT_ACCESS_KEY", &c.AccountKey}, {"AZURE_STORAGE_SAS_TOKEN", &c.SASToken},
 		{"AZURE_TENANT_ID", &c.TenantID}, {"AZURE_CLIENT_ID", &c.ClientID}, {"AZURE_CLIENT_SECRET", &c.ClientSecret},
+		{"AZURE_CLOUD_NAME", &c.CloudName}, {"AZURE_AUTHORITY_HOST", &c.AuthorityHost},
 	}
 }
 

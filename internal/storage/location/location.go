@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 
@@ -16,6 +17,7 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/option"
+	"cofferdam.dev/cofferdam/internal/proxy"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 	"cofferdam.dev/cofferdam/internal/userfile"
 )
@@ -30,6 +32,7 @@ func Config(ctx context.Context, client kubernetes.Interface, l *v1alpha1.Backup
 	if err != nil {
 		return repository.Config{}, fmt.Errorf("location %s: %w", l.Name, err)
 	}
+	config.Proxy = ProxyFor(ctx, client, proxy.Read(os.Getenv), config.Location.Endpoint())
 	return config, nil
 }
 

@@ -1,13 +1,16 @@
 package location
 
 import (
+	"cmp"
 	"net/url"
+	"strconv"
 	"strings"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
+	"cofferdam.dev/cofferdam/internal/storage/store"
 )
 
 var schemes = map[v1alpha1.Provider]string{v1alpha1.ProviderAWS: "s3", v1alpha1.ProviderGCP: "gs", v1alpha1.ProviderAzure: "azblob"}
@@ -29,6 +32,7 @@ func URL(spec v1alpha1.BackupStorageLocationSpec) (repository.Location, error) {
 	options := url.Values{}
 	for key, value := range map[string]string{
 		"endpoint": Endpoint(spec), "region": config.Region, "profile": config.Profile, "account": config.StorageAccount,
+		"addressing": config.Addressing, "sse": config.ServerSideEncryption, "kms-key-id": config.KMSKeyID, "authority": config.ActiveDirectoryAuthorityURI,
 	} {
 		if value != "" {
 			options.Set(key, value)
@@ -36,6 +40,18 @@ func URL(spec v1alpha1.BackupStorageLocationSpec) (repository.Location, error) {
 	}
 	prefix := url.QueryEscape(strings.TrimSpace(spec.ObjectStorage.Prefix))
 	return repository.ParseLocation(scheme + "://" + bucket + "/" + strings.ReplaceAll(prefix, "+", "%20") + "?" + options.Encode())
+}
+
+// Addressing translates Velero's s3ForcePathStyle. True needs no setting, as path style is tried first.
+func Addressing(forcePathStyle string) (string, error) {
+	forced, err := strconv.ParseBool(cmp.Or(forcePathStyle, "true"))
+	switch {
+	case err != nil:
+		return "", badinput.Errorf("s3ForcePathStyle is true or false, not %q", forcePathStyle)
+	case forced:
+		return "", nil
+	}
+	return store.VirtualHosts, nil
 }
 
 // FromURL returns a spec with the provider, bucket, prefix and config of a repository's location.
@@ -58,7 +74,11 @@ func FromURL(l repository.Location) (v1alpha1.BackupStorageLocationSpec, error) 
 		}
 	}
 	spec.ObjectStorage = v1alpha1.ObjectStorage{Bucket: u.Host, Prefix: strings.Trim(u.Path, "/")}
-	spec.Config = v1alpha1.StoreConfig{Region: u.Query().Get("region"), StorageAccount: u.Query().Get("account")}
+	options := u.Query()
+	spec.Config = v1alpha1.StoreConfig{
+		Region: options.Get("region"), Addressing: options.Get("addressing"), ServerSideEncryption: options.Get("sse"), KMSKeyID: options.Get("kms-key-id"),
+		StorageAccount: options.Get("account"), ActiveDirectoryAuthorityURI: options.Get("authority"),
+	}
 	setEndpoint(&spec, l.Endpoint())
 	return spec, nil
 }

@@ -135,7 +135,10 @@ func (b *blobs) put(ctx context.Context, id string, data store.Data, rechecks ..
 		return ErrReadOnly
 	}
 	if b.lock != (ObjectLock{}) && needsLock(id) {
-		data = store.Locked{Data: data, Retention: b.lock.from(b.now())}
+		retention := b.lock.from(b.now())
+		// A backup's record says that it is safe. A restore needs no lock, and must work wherever a repository was moved to.
+		retention.Required = strings.HasPrefix(id, backupRecords.blobPrefix)
+		data = store.Locked{Data: data, Retention: retention}
 	}
 	err := b.store.Put(ctx, id, data, rechecks...)
 	if errors.Is(err, ErrFull) {

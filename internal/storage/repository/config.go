@@ -14,6 +14,7 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/option"
+	"cofferdam.dev/cofferdam/internal/proxy"
 	"cofferdam.dev/cofferdam/internal/storage/store"
 )
 
@@ -53,8 +54,10 @@ type Config struct {
 	// CABundle holds PEM certificates to trust besides the system's.
 	CABundle []byte `json:"caBundle,omitempty"`
 	// Credentials, where zero, come from each provider's usual environment and files.
-	Credentials Credentials    `json:"credentials,omitzero"`
-	Cache       v1alpha1.Cache `json:"cache,omitzero"`
+	Credentials Credentials `json:"credentials,omitzero"`
+	// Proxy, if zero, comes from the environment.
+	Proxy proxy.Settings `json:"proxy,omitzero"`
+	Cache v1alpha1.Cache `json:"cache,omitzero"`
 	// CacheDir is where the cache makes its own directory. It defaults to the user's cache directory.
 	CacheDir string            `json:"cacheDir,omitempty"`
 	Transfer v1alpha1.Transfer `json:"transfer,omitzero"`
@@ -136,13 +139,13 @@ func (c Config) ForPods(ctx context.Context) (Config, error) {
 	if err != nil {
 		return Config{}, err
 	}
-	c.Location, c.Credentials, c.CABundle = location, access.Credentials, access.CABundle
+	c.Location, c.Credentials, c.CABundle, c.Proxy = location, access.Credentials, access.CABundle, access.Proxy
 	c.CacheDir, c.Relay = "", nil
 	return c, nil
 }
 
 func (c Config) access() store.Access {
-	return store.Access{Credentials: c.Credentials, CABundle: c.CABundle, Bandwidth: c.Transfer.BytesPerSecond()}
+	return store.Access{Credentials: c.Credentials, CABundle: c.CABundle, Bandwidth: c.Transfer.BytesPerSecond(), Proxy: c.Proxy}
 }
 
 // Workers is the number of goroutines that may compute at once.

@@ -26,9 +26,22 @@ func (r *Maintenance) openCopy(ctx context.Context, target Config, replaceUnused
 	if err != nil {
 		return nil, fmt.Errorf("repository %s: %w", target, err)
 	}
-	if err := r.prepareCopy(ctx, target, root, replaceUnused); err != nil {
-		return nil, errors.Join(err, root.Close())
+	made, err := r.prepareCopy(ctx, target, root, replaceUnused)
+	var to *Repository
+	if err == nil {
+		to, err = r.openPrepared(ctx, target, root)
 	}
+	if err == nil {
+		return to, nil
+	}
+	if made.key != nil {
+		err = undoInit(ctx, root, made, err)
+	}
+	return nil, errors.Join(err, root.Close())
+}
+
+// openPrepared closes root if it fails, which only drops its idle connections.
+func (r *Maintenance) openPrepared(ctx context.Context, target Config, root store.Root) (*Repository, error) {
 	to, err := openWith(ctx, target, root, r.keys)
 	if errors.Is(err, ErrWrongKey) {
 		return nil, badinput.Errorf("%w for the copy at %s, which keeps its own when the source's is changed", ErrWrongKey, target)
@@ -47,30 +60,41 @@ func (r *Maintenance) openCopy(ctx context.Context, target Config, replaceUnused
 	return to, nil
 }
 
-func (r *Maintenance) prepareCopy(ctx context.Context, target Config, root store.Root, replaceUnused bool) error {
-	err := checkIdentity(ctx, root, r.keys.format.UniqueID())
+// prepareCopy returns the key blobs of the repository that it began to write, if there was none.
+func (r *Maintenance) prepareCopy(ctx context.Context, target Config, root store.Root, replaceUnused bool) (made keyBlobs, err error) {
+	err = checkIdentity(ctx, root, r.keys.format.UniqueID())
+	replacing := replaceUnused && errors.Is(err, ErrOtherRepository)
 	switch {
 	case err == nil:
-		return r.checkApart(ctx, target, root)
-	case errors.Is(err, ErrOtherRepository):
-		if replaceUnused {
-			err = removeUnused(ctx, root)
-		}
-		if errors.Is(err, ErrOtherRepository) {
-			return badinput.Errorf("%s holds %w: choose an empty or new directory or prefix for the copy", target, err)
-		}
+		return made, r.checkApart(ctx, target, root)
+	case replacing:
+		err = checkUnused(ctx, root)
 	case errors.Is(err, ErrNotInitialized):
 		err = checkVacantForCopy(ctx, target, root)
 	}
-	if err != nil {
-		return err
+	if err == nil {
+		err = explainInit(target, store.Prove(ctx, root, string(target.Lock.Mode)))
 	}
-	keys, err := r.keys.rewrap(ctx, target.Password, target.Lock)
+	if err == nil && replacing {
+		err = removeUnused(ctx, root)
+	}
+	if errors.Is(err, ErrOtherRepository) {
+		return made, badinput.Errorf("%s holds %w: choose an empty or new directory or prefix for the copy", target, err)
+	}
 	if err != nil {
-		return err
+		return made, err
+	}
+	// The probe took time, in which another client may have made a repository.
+	if key, err := readIfAny(ctx, root, keyBlob.id); err != nil {
+		return made, err
+	} else if key != nil {
+		return r.prepareCopy(ctx, target, root, false)
+	}
+	if made, err = r.keys.rewrap(ctx, target.Password, target.Lock); err != nil {
+		return keyBlobs{}, err
 	}
 	// The copies follow once it is open.
-	return explainInit(target, newBlobs(target, root, target.Lock).putAll(ctx, namedBlob{settingsBlob.id, keys.settings}, namedBlob{keyBlob.id, keys.key}, gateBlob(gateNew)))
+	return made, explainInit(target, newBlobs(target, root, target.Lock).putAll(ctx, namedBlob{settingsBlob.id, made.settings}, namedBlob{keyBlob.id, made.key}, gateBlob(gateNew)))
 }
 
 func notApart(target Config) error {
@@ -108,25 +132,33 @@ func checkVacantForCopy(ctx context.Context, target Config, root store.Root) err
 	}
 	if strings.HasPrefix(occupant, "kopia.") || strings.HasPrefix(occupant, ".shards") {
 		stored, err := root.List(ctx, "")
-		if err != nil || !slices.ContainsFunc(stored, func(b store.Blob) bool { return b.ID != settingsBlob.id }) {
+		if err != nil || !slices.ContainsFunc(stored, func(b store.Blob) bool { return b.ID != settingsBlob.id && !store.IsProbe(b.ID) }) {
 			return err
 		}
 	}
 	return notEmpty(target, occupant)
 }
 
-// removeUnused returns ErrOtherRepository if the store holds more than a new repository does.
-func removeUnused(ctx context.Context, s store.Store) error {
+// newBlobIDs are the blobs of a repository in which nothing was stored, but for its settings. They are removed in
+// this order: without the key blob, what is left passes for an interrupted copy.
+var newBlobIDs = []string{clockBlob, gateNew, gatePruned, sentinelID, keyBlob.copyID, settingsBlob.copyID, keyBlob.id}
+
+// checkUnused returns ErrOtherRepository if the store holds more than a new repository does.
+func checkUnused(ctx context.Context, s store.Store) error {
 	stored, err := s.List(ctx, "")
-	if err != nil {
-		return err
-	}
-	// Without the key blob, what is left of it passes for an interrupted copy.
-	names := []string{clockBlob, gateNew, gatePruned, sentinelID, keyBlob.copyID, settingsBlob.copyID, keyBlob.id}
-	if slices.ContainsFunc(stored, func(b store.Blob) bool { return b.ID != settingsBlob.id && !slices.Contains(names, b.ID) }) {
+	if slices.ContainsFunc(stored, func(b store.Blob) bool {
+		return b.ID != settingsBlob.id && !slices.Contains(newBlobIDs, b.ID) && !store.IsProbe(b.ID)
+	}) {
 		return ErrOtherRepository
 	}
-	for _, id := range names {
+	return err
+}
+
+func removeUnused(ctx context.Context, s store.Store) error {
+	if err := checkUnused(ctx, s); err != nil {
+		return err
+	}
+	for _, id := range newBlobIDs {
 		if err := s.Delete(ctx, id); err != nil {
 			return blobError("delete", blob.ID(id), err)
 		}

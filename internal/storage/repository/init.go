@@ -1,6 +1,7 @@
 package repository
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -27,7 +28,8 @@ const (
 	minEpoch = time.Hour
 )
 
-// Init makes a repository at a location that holds nothing yet.
+// Init makes a repository at a location that holds nothing yet, once the store has shown that it can hold one.
+// If it fails, it removes what it wrote.
 func Init(ctx context.Context, config Config) (err error) {
 	if err := config.validateForInit(); err != nil {
 		return err
@@ -40,31 +42,36 @@ func Init(ctx context.Context, config Config) (err error) {
 	if err := checkVacant(ctx, config, root); err != nil {
 		return err
 	}
-	keys, err := newKeyBlobs(ctx, config)
+	if err := store.Prove(ctx, root, string(config.Lock.Mode)); err != nil {
+		return explainInit(config, err)
+	}
+	made, err := newKeyBlobs(ctx, config)
 	if err != nil {
 		return explainInit(config, err)
 	}
 	runtime.GC() // Opening it next can then use scrypt's 64 MiB again.
-	b := newBlobs(config, root, config.Lock)
-	if err := b.putAll(ctx, namedBlob{settingsBlob.id, keys.settings}, namedBlob{keyBlob.id, keys.key}); err != nil {
-		undoInitialize(ctx, root)
-		return explainInit(config, err)
+	// Those steps take time, in which another client may have made one.
+	if err := checkVacant(ctx, config, root); err != nil {
+		return err
 	}
-	if err := b.putAll(ctx, namedBlob{keyBlob.copyID, keys.key}, namedBlob{settingsBlob.copyID, keys.settings}, gateBlob(gateNew), sentinel()); err != nil {
-		return fmt.Errorf("the repository at %s was made, but has no spare copy of its key: %w", config, err)
-	}
-	if config.Lock == (ObjectLock{}) {
-		return nil
-	}
-	// This also shows whether the store, and the credentials, can really lock.
-	r, err := Open(ctx, config)
-	if err == nil {
-		err = errors.Join(r.locks.extend(ctx), r.Close(ctx))
-	}
-	if err != nil {
-		return fmt.Errorf("the repository at %s was made, but backups will fail until its locks can be extended: %w", config, err)
+	if err := writeNew(ctx, config, root, made); err != nil {
+		return explainInit(config, undoInit(ctx, root, made, err))
 	}
 	return nil
+}
+
+func writeNew(ctx context.Context, config Config, root store.Root, made keyBlobs) error {
+	err := newBlobs(config, root, config.Lock).putAll(ctx, namedBlob{settingsBlob.id, made.settings}, namedBlob{keyBlob.id, made.key},
+		namedBlob{keyBlob.copyID, made.key}, namedBlob{settingsBlob.copyID, made.settings}, gateBlob(gateNew), sentinel())
+	if err != nil || config.Lock == (ObjectLock{}) {
+		return err
+	}
+	// Closing it only drops the idle connections of root, which knows that the locks have been tried.
+	r, err := openWith(ctx, config, root, keys{})
+	if err != nil {
+		return err
+	}
+	return errors.Join(r.locks.extend(ctx), r.Close(ctx))
 }
 
 func (c Config) validateForInit() error {
@@ -84,19 +91,31 @@ func explainInit(config Config, err error) error {
 	if err == nil {
 		return nil
 	}
-	if err = fmt.Errorf("make a repository at %s: %w", config, err); errors.Is(err, store.ErrNoLocks) {
+	if err = fmt.Errorf("make a repository at %s: %w", config, err); errors.Is(err, store.ErrNoLocks) || errors.Is(err, store.ErrUnfit) {
 		return badinput.Mark(err)
 	}
 	return err
 }
 
-// undoInitialize removes the first of a repository's two blobs if the second is missing, so that Init can be run again.
-func undoInitialize(ctx context.Context, s store.Store) {
+// undoInit removes a repository that could not be finished, unless another client has replaced or used it.
+// It returns cause, and adds what is left.
+func undoInit(ctx context.Context, s store.Store, made keyBlobs, cause error) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), withdrawTimeout)
 	defer cancel()
-	if _, err := s.Get(ctx, format.KopiaRepositoryBlobID, 0, store.Whole, nil); errors.Is(err, store.ErrNotFound) {
-		_ = s.Delete(ctx, format.KopiaBlobCfgBlobID) // If it stays, the next Init names it.
+	key, err := readIfAny(ctx, store.Steady(s), keyBlob.id)
+	if err == nil && key != nil && !bytes.Equal(key, made.key) {
+		return cause
 	}
+	if err == nil {
+		err = removeUnused(ctx, s)
+	}
+	if err == nil {
+		err = s.Delete(ctx, settingsBlob.id)
+	}
+	if err != nil && !errors.Is(err, ErrOtherRepository) {
+		return fmt.Errorf("%w; what was written could not be removed: %w", cause, err)
+	}
+	return cause
 }
 
 func checkVacant(ctx context.Context, config Config, root store.Root) error {

@@ -31,16 +31,9 @@ func objectsIn(ctx context.Context, t *testing.T, b *testenv.Bucket, withVersion
 	return objects
 }
 
-func newLastingLockedBucket(t *testing.T) *testenv.Bucket {
-	t.Helper()
-	b := &testenv.Bucket{S3Server: testenv.NewBucket(t).S3Server, Name: testenv.Name("locked")}
-	require.NoError(t, b.Client.MakeBucket(t.Context(), b.Name, minio.MakeBucketOptions{ObjectLocking: true}))
-	return b
-}
-
 func newLockedBucket(t *testing.T) *testenv.Bucket {
 	t.Helper()
-	b := newLastingLockedBucket(t)
+	b := testenv.NewLockedBucket(t)
 	t.Cleanup(func() {
 		ctx := context.Background()
 		for _, v := range objectsIn(ctx, t, b, true) {
@@ -194,7 +187,7 @@ func TestPruneUnderLockHidesPacksAndDestroysNone(t *testing.T) {
 func TestNobodyLiftsAComplianceLock(t *testing.T) {
 	t.Parallel()
 	// The bucket cannot be emptied, and goes with the lab.
-	b, w, ctx := newLastingLockedBucket(t), twoBackups(t), t.Context()
+	b, w, ctx := testenv.NewLockedBucket(t), twoBackups(t), t.Context()
 	config := bucketConfig(t, b, "")
 	config.Lock, config.Clock = ObjectLock{LockCompliance, day}, w.config.Clock
 	_, err := w.client().Maintenance().CopyTo(ctx, config, CopyOptions{})

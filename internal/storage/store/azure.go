@@ -99,7 +99,7 @@ func (s *azureStore) eachPage(ctx context.Context, prefix string, visit func(*co
 var errNoListing = errors.New("the store's answer is not a complete list of blobs")
 
 func (s *azureStore) Occupant(ctx context.Context) (string, error) {
-	page, err := s.client.NewListBlobsFlatPager(&container.ListBlobsFlatOptions{Prefix: &s.prefix, MaxResults: new(int32(2))}).NextPage(ctx)
+	page, err := s.client.NewListBlobsFlatPager(&container.ListBlobsFlatOptions{Prefix: &s.prefix, MaxResults: new(int32(occupantPage))}).NextPage(ctx)
 	if err != nil {
 		return "", s.explain(err)
 	}
@@ -107,7 +107,7 @@ func (s *azureStore) Occupant(ctx context.Context) (string, error) {
 		return "", errNoListing
 	}
 	for _, item := range page.Segment.BlobItems {
-		if item.Name != nil && *item.Name != s.prefix {
+		if item.Name != nil && occupies(strings.TrimPrefix(*item.Name, s.prefix)) {
 			return strings.TrimPrefix(*item.Name, s.prefix), nil
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net/http"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -23,6 +24,11 @@ const (
 
 // azureEnvironment fills in the account, the endpoint and credentials from the variables of the Azure CLI.
 func azureEnvironment(l Location, given AzureCredentials) (Location, AzureCredentials, error) {
+	l, domain, err := l.withAzureCloud(given)
+	if err != nil {
+		return l, given, err
+	}
+	given.CloudName, given.AuthorityHost = "", ""
 	connection := map[string]string{}
 	for setting := range strings.SplitSeq(getenv("AZURE_STORAGE_CONNECTION_STRING"), ";") {
 		key, value, _ := strings.Cut(setting, "=")
@@ -43,7 +49,7 @@ func azureEnvironment(l Location, given AzureCredentials) (Location, AzureCreden
 	if l.account == "" && (given.AccountKey != "" || cmp.Or(l.endpoint, endpoint) == "") {
 		return l, given, badinput.Errorf("no storage account given: add ?account=NAME to the repository's URL, or set AZURE_STORAGE_ACCOUNT")
 	}
-	l, err := l.withDefaultEndpoint(cmp.Or(endpoint, "https://"+l.account+".blob."+cmp.Or(connection["endpointsuffix"], "core.windows.net")))
+	l, err = l.withDefaultEndpoint(cmp.Or(endpoint, "https://"+l.account+".blob."+cmp.Or(connection["endpointsuffix"], domain)))
 	return l, given, err
 }
 
@@ -61,22 +67,24 @@ func newContainerClient(l Location, given AzureCredentials, options *container.C
 	case strings.HasPrefix(address, "http://"):
 		return nil, errors.New("an identity is never sent without TLS")
 	}
-	identity, err := azureIdentity(given, options.ClientOptions)
+	identity, err := azureIdentity(l, given, options.ClientOptions)
 	if err != nil {
 		return nil, err
 	}
 	return container.NewClient(address, &explainedIdentity{source: identity}, options)
 }
 
-func azureIdentity(given AzureCredentials, options azcore.ClientOptions) (azcore.TokenCredential, error) {
+func azureIdentity(l Location, given AzureCredentials, options azcore.ClientOptions) (azcore.TokenCredential, error) {
+	authority, private := l.azureAuthority()
+	options.Cloud.ActiveDirectoryAuthorityHost = authority
 	switch {
 	case given.AccessToken != "":
 		return azureToken(given.AccessToken), nil
 	case given.ClientSecret != "":
 		return azidentity.NewClientSecretCredential(given.TenantID, given.ClientID, given.ClientSecret,
-			&azidentity.ClientSecretCredentialOptions{ClientOptions: options})
+			&azidentity.ClientSecretCredentialOptions{ClientOptions: options, DisableInstanceDiscovery: private})
 	default:
-		return azidentity.NewDefaultAzureCredential(&azidentity.DefaultAzureCredentialOptions{ClientOptions: options})
+		return azidentity.NewDefaultAzureCredential(&azidentity.DefaultAzureCredentialOptions{ClientOptions: options, DisableInstanceDiscovery: private})
 	}
 }
 
@@ -101,11 +109,17 @@ func (t azureToken) GetToken(context.Context, policy.TokenRequestOptions) (azcor
 	return azcore.AccessToken{Token: string(t), ExpiresOn: time.Now().Add(time.Hour)}, nil
 }
 
-func portableAzure(ctx context.Context, given AzureCredentials) (AzureCredentials, error) {
+func portableAzure(ctx context.Context, l Location, a Access) (AzureCredentials, error) {
+	given := a.Credentials.Azure
 	if given != (AzureCredentials{}) {
 		return given, nil
 	}
-	identity, err := azureIdentity(given, azcore.ClientOptions{})
+	transport, err := newTransport(a)
+	if err != nil {
+		return given, err
+	}
+	defer transport.CloseIdleConnections()
+	identity, err := azureIdentity(l, given, azcore.ClientOptions{Transport: &http.Client{Transport: transport}})
 	if err != nil {
 		return given, noCredentials(err, azureAdvice)
 	}

@@ -32,15 +32,16 @@ type bucket struct {
 	wrong store.Credentials
 }
 
+func s3Bucket(b *testenv.Bucket) bucket {
+	return bucket{
+		scheme: "s3", name: b.Name, endpoint: b.Endpoint, options: "&region=" + b.Region,
+		credentials: store.Credentials{S3: store.S3Credentials{AccessKeyID: b.AccessKey, SecretAccessKey: b.SecretKey}},
+		wrong:       store.Credentials{S3: store.S3Credentials{AccessKeyID: b.AccessKey, SecretAccessKey: "not-the-secret"}},
+	}
+}
+
 var buckets = map[string]func(*testing.T) bucket{
-	"s3": func(t *testing.T) bucket {
-		b := testenv.NewBucket(t)
-		return bucket{
-			scheme: "s3", name: b.Name, endpoint: b.Endpoint, options: "&region=" + b.Region,
-			credentials: store.Credentials{S3: store.S3Credentials{AccessKeyID: b.AccessKey, SecretAccessKey: b.SecretKey}},
-			wrong:       store.Credentials{S3: store.S3Credentials{AccessKeyID: b.AccessKey, SecretAccessKey: "not-the-secret"}},
-		}
-	},
+	"s3": func(t *testing.T) bucket { return s3Bucket(testenv.NewBucket(t)) },
 	"gcs": func(t *testing.T) bucket {
 		g := testenv.StartFakeGCS(t)
 		return bucket{scheme: "gs", name: g.Bucket, endpoint: g.Endpoint, credentials: store.Credentials{GCS: store.GCSCredentials{AccessToken: "token"}}}

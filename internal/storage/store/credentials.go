@@ -37,6 +37,9 @@ type AzureCredentials struct {
 	ClientID     string `json:"clientID,omitempty"`
 	ClientSecret string `json:"clientSecret,omitempty"`
 	AccessToken  string `json:"accessToken,omitempty"`
+	// CloudName and AuthorityHost are what a credentials file says of a sovereign cloud. Opening moves them to the Location.
+	CloudName     string `json:"-"`
+	AuthorityHost string `json:"-"`
 }
 
 // getenv returns the first of the variables that is set, without the newline that a Secret or a file often adds.

@@ -196,11 +196,21 @@ func (d *Directory) Occupant(context.Context) (string, error) {
 		return "", fileError(err)
 	}
 	for _, entry := range entries {
-		if name := entry.Name(); name != lostAndFound && name != sharded.ParametersFile {
+		if name := entry.Name(); name != lostAndFound && name != sharded.ParametersFile && occupies(name) && !d.isEmptyShard(name) {
 			return strings.TrimSuffix(name, sharded.CompleteBlobSuffix), nil
 		}
 	}
 	return "", nil
+}
+
+// isEmptyShard recognises what is left when a repository that could not be finished is removed.
+func (d *Directory) isEmptyShard(name string) bool {
+	return len(name) == 1 && filepath.WalkDir(filepath.Join(d.root, name), func(_ string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			return fs.ErrExist
+		}
+		return err
+	}) == nil
 }
 
 // Close implements Store.

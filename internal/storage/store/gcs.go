@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -137,12 +138,12 @@ func (s *gcsStore) List(ctx context.Context, prefix string) ([]Blob, error) {
 }
 
 func (s *gcsStore) Occupant(ctx context.Context) (string, error) {
-	page, err := s.objects.List(s.bucket).Prefix(s.prefix).MaxResults(2).Context(ctx).Do()
+	page, err := s.objects.List(s.bucket).Prefix(s.prefix).MaxResults(occupantPage).Context(ctx).Do()
 	if err != nil {
 		return "", explainGCS(err, noBucket(s.bucket))
 	}
 	for _, object := range page.Items {
-		if name := strings.TrimPrefix(object.Name, s.prefix); name != "" {
+		if name := strings.TrimPrefix(object.Name, s.prefix); occupies(name) {
 			return name, nil
 		}
 	}
@@ -171,6 +172,10 @@ func explainGCS(err, missing error) error {
 		return missing
 	case response.Code == http.StatusRequestedRangeNotSatisfiable:
 		return errPastEnd
+	case slices.ContainsFunc(response.Errors, func(e googleapi.ErrorItem) bool {
+		return strings.HasSuffix(strings.ToLower(e.Reason), "ratelimitexceeded")
+	}):
+		return statusError(http.StatusTooManyRequests, brief(response.Message)) // It may come with status 403.
 	default:
 		return statusError(response.Code, brief(cmp.Or(response.Message, response.Body)))
 	}

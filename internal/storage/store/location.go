@@ -20,15 +20,22 @@ const (
 	schemeGCS   = "gs"
 	schemeAzure = "azblob"
 
+	sseS3  = "AES256"
+	sseKMS = "aws:kms"
+
 	locationForms = "use a directory, s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or azblob://CONTAINER/PREFIX"
 )
 
 var (
 	optionsOf = map[string][]string{
-		schemeS3:    {"endpoint", "profile", "region", asOfOption},
+		schemeS3:    {"endpoint", "profile", "region", "addressing", "sse", "kms-key-id", asOfOption},
 		schemeGCS:   {"endpoint"},
-		schemeAzure: {"account", "endpoint"},
+		schemeAzure: {"account", "endpoint", "authority"},
 	}
+	// choicesOf has the values of the options that take one of a few.
+	choicesOf = map[string][]string{"addressing": {PathStyle, VirtualHosts}, "sse": {sseS3, sseKMS, sseKMS + ":dsse"}}
+
+	kmsKeyID     = regexp.MustCompile(`^[\w.:/-]+$`)
 	bucketName   = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{1,221}$`)
 	optionValue  = regexp.MustCompile(`^[\w.@+-]+$`)
 	mistypedURL  = regexp.MustCompile(`^(?i:s3|gs|gcs|azblob|azure|https?):`)
@@ -41,7 +48,8 @@ type Location struct {
 
 	scheme, bucket, prefix             string
 	endpoint, region, profile, account string
-	asOf                               string
+	addressing, sse, kmsKeyID          string
+	authority, asOf                    string
 }
 
 // ParseLocation reads a directory's path or a bucket's URL. Its errors never repeat
@@ -120,7 +128,10 @@ func parsePrefix(escaped string) (string, error) {
 }
 
 func (l *Location) options() map[string]*string {
-	return map[string]*string{"endpoint": &l.endpoint, "region": &l.region, "profile": &l.profile, "account": &l.account, asOfOption: &l.asOf}
+	return map[string]*string{
+		"endpoint": &l.endpoint, "region": &l.region, "profile": &l.profile, "account": &l.account, "authority": &l.authority,
+		"addressing": &l.addressing, "sse": &l.sse, "kms-key-id": &l.kmsKeyID, asOfOption: &l.asOf,
+	}
 }
 
 func (l Location) withOptions(query string) (Location, error) {
@@ -142,7 +153,11 @@ func (l Location) withOptions(query string) (Location, error) {
 			l, err = l.WithEndpoint(value)
 		case key == asOfOption:
 			l.asOf, err = parseAsOf(value)
-		case optionValue.MatchString(value):
+		case key == "authority":
+			l.authority, err = parseAuthority(value)
+		case choicesOf[key] != nil:
+			*field, err = parseChoice(key, value)
+		case optionValue.MatchString(value), key == "kms-key-id" && kmsKeyID.MatchString(value):
 			*field = value
 		default:
 			err = badinput.Errorf("option %q in the repository's URL has an empty or invalid value", key)
@@ -151,7 +166,19 @@ func (l Location) withOptions(query string) (Location, error) {
 			return Location{}, err
 		}
 	}
+	if l.sse == sseS3 && l.kmsKeyID != "" {
+		return Location{}, badinput.Errorf("a KMS key needs the server-side encryption %s, not %s", sseKMS, sseS3)
+	}
 	return l, nil
+}
+
+func parseChoice(key, value string) (string, error) {
+	for _, choice := range choicesOf[key] {
+		if strings.EqualFold(choice, value) {
+			return choice, nil
+		}
+	}
+	return "", badinput.Errorf("option %q in the repository's URL takes %s", key, strings.Join(choicesOf[key], " or "))
 }
 
 // WithEndpoint returns the same store as reached at another address.

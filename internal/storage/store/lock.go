@@ -2,8 +2,11 @@ package store
 
 import (
 	"context"
+	"encoding/xml"
 	"errors"
+	"io"
 	"net/http"
+	"net/url"
 	"strings"
 	"time"
 
@@ -15,6 +18,8 @@ type Retention struct {
 	// Mode is GOVERNANCE or COMPLIANCE.
 	Mode  string    `json:"mode"`
 	Until time.Time `json:"until"`
+	// Required makes Put fail on a server that would store the blob and ignore its lock.
+	Required bool `json:"required,omitempty"`
 }
 
 // Locked is Data that Put stores under a lock, if the store is a Locker.
@@ -57,17 +62,41 @@ func (p paced) Extend(ctx context.Context, id string, r Retention) error {
 }
 
 func (s *s3Store) Extend(ctx context.Context, id string, r Retention) error {
-	err := s.client.PutObjectRetention(ctx, s.bucket, s.prefix+id,
-		minio.PutObjectRetentionOptions{Mode: new(minio.RetentionMode(r.Mode)), RetainUntilDate: &r.Until})
+	if err := s.proveLocks(ctx, r.Mode, false); err != nil {
+		return err
+	}
+	err := s.putRetention(ctx, id, r)
 	switch minio.ToErrorResponse(err).StatusCode {
 	case http.StatusMethodNotAllowed: // The newest version is a delete marker.
 		return ErrNotFound
 	case http.StatusBadRequest, http.StatusForbidden: // A lock cannot be shortened.
-		if _, until, getErr := s.client.GetObjectRetention(ctx, s.bucket, s.prefix+id, ""); getErr == nil && until != nil && !until.Before(r.Until) {
+		if has, getErr := s.retention(ctx, id); getErr == nil && !has.Until.Before(r.Until) {
 			return nil
 		}
 	}
 	return s.explain(err)
+}
+
+func (s *s3Store) putRetention(ctx context.Context, id string, r Retention) error {
+	return s.do(ctx, func(client *minio.Client) error {
+		return client.PutObjectRetention(ctx, s.bucket, s.prefix+id,
+			minio.PutObjectRetentionOptions{Mode: new(minio.RetentionMode(r.Mode)), RetainUntilDate: &r.Until})
+	})
+}
+
+// retention returns none if the answer is not that of a store with locks.
+func (s *s3Store) retention(ctx context.Context, id string) (r Retention, err error) {
+	err = s.do(ctx, func(client *minio.Client) error {
+		mode, until, err := client.GetObjectRetention(ctx, s.bucket, s.prefix+id, "")
+		if mode != nil && until != nil {
+			r = Retention{Mode: string(*mode), Until: *until}
+		}
+		if errors.Is(err, io.EOF) && !errors.As(err, new(*url.Error)) || errors.As(err, new(xml.UnmarshalError)) {
+			return nil
+		}
+		return err
+	})
+	return r, err
 }
 
 // lacksLocks recognises a bucket without object lock, for which S3 has no error code.

@@ -1,10 +1,13 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
+
+	"cofferdam.dev/cofferdam/internal/proxy"
 )
 
 // Access is how to reach a store.
@@ -14,7 +17,11 @@ type Access struct {
 	CABundle []byte
 	// Bandwidth is in bytes a second, each way. Zero is unlimited.
 	Bandwidth int64
+	// Proxy, if zero, comes from the environment.
+	Proxy proxy.Settings
 }
+
+func (a Access) proxy() proxy.Settings { return cmp.Or(a.Proxy, proxy.Read(os.Getenv)) }
 
 // Open returns the store at a location, with retries. It does not check that the store can be reached.
 func Open(ctx context.Context, l Location, a Access) (Root, error) {
@@ -43,7 +50,7 @@ func openBare(ctx context.Context, l Location, a Access) (Root, error) {
 	}
 	switch l.scheme {
 	case schemeS3:
-		return openS3(ctx, l, a.Credentials.S3, transport)
+		return openS3(ctx, l, a, transport)
 	case schemeGCS:
 		return openGCS(ctx, l, a.Credentials.GCS, transport)
 	case schemeAzure:
@@ -93,12 +100,12 @@ func Portable(ctx context.Context, l Location, a Access) (Location, Access, erro
 	var own Credentials
 	switch l.scheme {
 	case schemeS3:
-		l, own.S3, err = portableS3(ctx, l, a.Credentials.S3)
+		l, own.S3, err = portableS3(ctx, l, a)
 	case schemeGCS:
 		own.GCS, err = portableGCS(ctx, l, a.Credentials.GCS)
 	case schemeAzure:
-		own.Azure, err = portableAzure(ctx, a.Credentials.Azure)
+		own.Azure, err = portableAzure(ctx, l, a)
 	}
-	a.Credentials = own
+	a.Credentials, a.Proxy = own, proxy.ForPods(os.Getenv)
 	return l, a, err
 }

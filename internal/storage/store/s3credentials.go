@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net/http"
 	"strings"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
 	"github.com/aws/smithy-go/logging"
@@ -21,7 +23,8 @@ const (
 )
 
 // resolveS3 finds credentials, and a missing region or endpoint, where the AWS CLI would.
-func resolveS3(ctx context.Context, l Location, given S3Credentials) (Location, credentials.Provider, error) {
+func resolveS3(ctx context.Context, l Location, a Access) (Location, credentials.Provider, error) {
+	given := a.Credentials.S3
 	if given == (S3Credentials{}) && l.profile == "" && getenv("AWS_ACCESS_KEY_ID") != "" {
 		given = S3Credentials{getenv("AWS_ACCESS_KEY_ID"), getenv("AWS_SECRET_ACCESS_KEY"), getenv("AWS_SESSION_TOKEN")}
 	}
@@ -30,13 +33,15 @@ func resolveS3(ctx context.Context, l Location, given S3Credentials) (Location, 
 			return l, nil, noCredentials(errors.New("half of the access key is missing"), s3Advice)
 		}
 		l.region = cmp.Or(l.region, getenv("AWS_REGION", "AWS_DEFAULT_REGION"))
-		return l, &credentials.Static{Value: given.value()}, nil
+		l, err := l.withAmazonVariant(strings.EqualFold(getenv("AWS_USE_FIPS_ENDPOINT"), "true"), strings.EqualFold(getenv("AWS_USE_DUALSTACK_ENDPOINT"), "true"))
+		return l, &credentials.Static{Value: given.value()}, err
 	}
 	options := []func(*config.LoadOptions) error{
 		config.WithSharedConfigProfile(l.profile), config.WithRegion(l.region), config.WithLogger(logging.Nop{}),
 		config.WithCredentialsCacheOptions(func(o *aws.CredentialsCacheOptions) { o.ExpiryWindow = time.Minute }),
+		config.WithHTTPClient(awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) { t.Proxy = a.proxy().Func() })),
 	}
-	if l.endpoint != "" && !strings.Contains(l.endpoint, ".amazonaws.com") {
+	if l.endpoint != "" && !isAmazon(l.endpoint) {
 		// An instance's role means nothing to another provider.
 		options = append(options, config.WithEC2IMDSClientEnableState(imds.ClientDisabled))
 	}
@@ -45,8 +50,25 @@ func resolveS3(ctx context.Context, l Location, given S3Credentials) (Location, 
 		return l, nil, noCredentials(err, s3Advice)
 	}
 	l.region = loaded.Region
-	l, err = l.withDefaultEndpoint(aws.ToString(loaded.BaseEndpoint))
+	if l, err = l.withDefaultEndpoint(aws.ToString(loaded.BaseEndpoint)); err == nil {
+		l, err = l.withAmazonVariant(endpointVariant(loaded))
+	}
 	return l, &awsProvider{source: loaded.Credentials}, err
+}
+
+// endpointVariant reads the environment first, and then the profile.
+func endpointVariant(loaded aws.Config) (fips, dualStack bool) {
+	var f aws.FIPSEndpointState
+	var d aws.DualStackEndpointState
+	for _, source := range loaded.ConfigSources {
+		switch s := source.(type) {
+		case config.EnvConfig:
+			f, d = cmp.Or(f, s.UseFIPSEndpoint), cmp.Or(d, s.UseDualStackEndpoint)
+		case config.SharedConfig:
+			f, d = cmp.Or(f, s.UseFIPSEndpoint), cmp.Or(d, s.UseDualStackEndpoint)
+		}
+	}
+	return f == aws.FIPSEndpointStateEnabled, d == aws.DualStackEndpointStateEnabled
 }
 
 func (c S3Credentials) value() credentials.Value {
@@ -79,8 +101,8 @@ func (p *awsProvider) Retrieve() (credentials.Value, error) {
 // IsExpired leaves the caching to the AWS SDK.
 func (p *awsProvider) IsExpired() bool { return true }
 
-func portableS3(ctx context.Context, l Location, given S3Credentials) (Location, S3Credentials, error) {
-	l, provider, err := resolveS3(ctx, l, given)
+func portableS3(ctx context.Context, l Location, a Access) (Location, S3Credentials, error) {
+	l, provider, err := resolveS3(ctx, l, a)
 	if err != nil {
 		return l, S3Credentials{}, err
 	}

@@ -52,16 +52,13 @@ func (s *s3Past) List(ctx context.Context, prefix string) ([]Blob, error) {
 		deleted bool
 	}
 	current := map[string]version{}
-	for object := range s.client.ListObjectsIter(ctx, s.bucket, minio.ListObjectsOptions{Prefix: s.prefix + prefix, WithVersions: true}) {
-		if object.Err != nil {
-			return nil, s.explain(object.Err)
-		}
+	if err := s.list(ctx, minio.ListObjectsOptions{Prefix: s.prefix + prefix, WithVersions: true}, func(object minio.ObjectInfo) bool {
 		// Of versions with the same time, the newest is listed first.
 		if known, found := current[object.Key]; !object.LastModified.After(s.asOf) && (!found || object.LastModified.After(known.Modified)) {
 			current[object.Key] = version{Blob{object.Key, object.Size, object.LastModified}, object.VersionID, object.IsDeleteMarker}
 		}
-	}
-	if err := ctx.Err(); err != nil {
+		return true
+	}); err != nil {
 		return nil, err
 	}
 	var blobs []Blob

@@ -83,6 +83,12 @@ func ReadBody(body io.Reader, size int64, buf []byte) ([]byte, error) {
 // Root is a Store that can tell whether its place is free for a new repository.
 type Root interface {
 	Store
-	// Occupant names one thing that is there, blob or not, or returns "" if there is nothing.
+	// Occupant names one thing that is there, blob or not, or returns "" if there is nothing but probes.
 	Occupant(ctx context.Context) (string, error)
 }
+
+// occupantPage is enough names to see past any probes.
+const occupantPage = 100
+
+// occupies is false for the marker of the folder itself, whose name is empty.
+func occupies(name string) bool { return name != "" && !IsProbe(name) }

@@ -15,6 +15,7 @@ import (
 	"unicode"
 
 	"cofferdam.dev/cofferdam/internal/option"
+	"cofferdam.dev/cofferdam/internal/proxy"
 )
 
 const (
@@ -38,7 +39,13 @@ func newTransport(a Access) (*http.Transport, error) {
 	}
 	up, down := newPacer(a.Bandwidth), newPacer(a.Bandwidth)
 	return &http.Transport{
-		Proxy: http.ProxyFromEnvironment,
+		Proxy: a.proxy().Func(),
+		OnProxyConnectResponse: func(_ context.Context, _ *url.URL, _ *http.Request, answer *http.Response) error {
+			if answer.StatusCode == http.StatusOK {
+				return nil
+			}
+			return proxyError(answer.StatusCode)
+		},
 		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
 			conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, network, address)
 			if err != nil {
@@ -54,6 +61,15 @@ func newTransport(a Access) (*http.Transport, error) {
 		DisableCompression:  true,
 		WriteBufferSize:     64 << 10,
 	}, nil
+}
+
+// proxyError names neither the proxy's URL nor its answer's text, either of which may hold its password.
+func proxyError(status int) error {
+	err := fmt.Errorf("the proxy answered %d %s", status, http.StatusText(status))
+	if status == http.StatusProxyAuthRequired || status == http.StatusUnauthorized || status == http.StatusForbidden {
+		return Permanent(fmt.Errorf("%w: check the user and password in HTTPS_PROXY and HTTP_PROXY, or add the store to NO_PROXY", err))
+	}
+	return err
 }
 
 // watchedConn ends when it stalls, and keeps to the bandwidth limit.
@@ -98,6 +114,8 @@ func networkError(err error) error {
 	switch {
 	case err == nil, IsPermanent(err), errors.Is(err, context.Canceled):
 		return err
+	case errors.Is(err, proxy.ErrInvalid):
+		return Permanent(err)
 	case errors.As(err, new(*tls.CertificateVerificationError)):
 		return Permanent(fmt.Errorf("the server is not trusted (for a private CA, use %s): %w", option.CACert, err))
 	case errors.Is(err, http.ErrSchemeMismatch), errors.As(err, new(tls.RecordHeaderError)):
@@ -112,6 +130,8 @@ func statusError(status int, detail string) error {
 	switch {
 	case status == http.StatusUnauthorized || status == http.StatusForbidden:
 		return fmt.Errorf("%w: check the credentials and what they may do (%s)", ErrRefused, detail)
+	case status == http.StatusProxyAuthRequired:
+		return proxyError(status)
 	case status == http.StatusInsufficientStorage:
 		return fmt.Errorf("%w (%s)", ErrFull, detail)
 	case status == http.StatusRequestTimeout || status == http.StatusTooManyRequests || status == http.StatusConflict ||
@@ -136,11 +156,13 @@ func pastEnd(err error) ([]byte, error) {
 	return nil, err
 }
 
+var errIgnoresRanges = Permanent(errors.New("the store ignores requests for ranges"))
+
 // readResponse reads and closes the body of a download, whose size is negative if it was not announced.
 func readResponse(body io.ReadCloser, size, wanted int64, buf []byte) ([]byte, error) {
 	defer body.Close() //nolint:errcheck // Only read.
 	if wanted != Whole && size > wanted {
-		return nil, Permanent(errors.New("the store ignores requests for ranges"))
+		return nil, errIgnoresRanges
 	}
 	if size < 0 {
 		return io.ReadAll(io.LimitReader(body, maxBlobSize))

@@ -118,13 +118,11 @@ func appendFolder(names []string, parent, key string) []string {
 
 func (s *s3Store) folders(ctx context.Context, parent string) (names []string, err error) {
 	parent = s.prefix + parent
-	for object := range s.client.ListObjectsIter(ctx, s.bucket, minio.ListObjectsOptions{Prefix: parent}) {
-		if object.Err != nil {
-			return nil, s.explain(object.Err)
-		}
+	err = s.list(ctx, minio.ListObjectsOptions{Prefix: parent}, func(object minio.ObjectInfo) bool {
 		names = appendFolder(names, parent, object.Key)
-	}
-	return names, ctx.Err()
+		return true
+	})
+	return names, err
 }
 
 func (s *gcsStore) folders(ctx context.Context, parent string) (names []string, err error) {

@@ -98,7 +98,6 @@ template: {ttl: 2160h0m0s, storageLocation: default, snapshotMoveData: true, def
 		"deployment/velero --client-qps=50", "deployment/velero plugin vault",
 		"configmap/node-agent backupPVC", "configmap/node-agent loadConcurrency.perNodeConfig",
 		"backupstoragelocation/archive spec.config.resourceGroup",
-		"backupstoragelocation/default spec.config.kmsKeyId", "backupstoragelocation/default spec.config.s3ForcePathStyle",
 		"schedule/nightly spec.template.volumeSnapshotLocations", "schedule/weekly spec.template.datamover", "volumesnapshotlocation/default",
 	}, subjects(c, NoEquivalent))
 

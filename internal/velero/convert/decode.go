@@ -19,12 +19,9 @@ var advice = map[string]string{
 	"spec.template.datamover":               "there is one mover, and no plugins",
 	"spec.template.backuptype":              "every backup is complete, and uploads only what is new",
 
-	"spec.config.s3forcepathstyle":            "not needed, as the style follows from the endpoint",
 	"spec.config.checksumalgorithm":           "not needed, as a store that refuses CRC32C gets MD5",
 	"spec.config.insecureskiptlsverify":       "certificates are always checked; give the store's as objectStorage.caCert",
-	"spec.config.kmskeyid":                    encryptedAlready,
 	"spec.config.kmskeyname":                  encryptedAlready,
-	"spec.config.serversideencryption":        encryptedAlready,
 	"spec.config.customerkeyencryptionfile":   encryptedAlready,
 	"spec.config.customerkeyencryptionsecret": encryptedAlready,
 	"spec.config.storageaccountkeyenvvar":     "the key must be AZURE_STORAGE_ACCOUNT_ACCESS_KEY in the credentials file",

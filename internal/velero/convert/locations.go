@@ -33,6 +33,10 @@ type locationSpec struct {
 		S3URL             string `json:"s3Url"`
 		PublicURL         string `json:"publicUrl"`
 		Profile           string `json:"profile"`
+		ForcePathStyle    string `json:"s3ForcePathStyle"`
+		Encryption        string `json:"serverSideEncryption"`
+		KMSKeyID          string `json:"kmsKeyId"`
+		Authority         string `json:"activeDirectoryAuthorityURI"`
 		StorageAccount    string `json:"storageAccount"`
 		StorageAccountURI string `json:"storageAccountURI"`
 		StoreEndpoint     string `json:"storeEndpoint"`
@@ -95,11 +99,18 @@ func (c *converter) translate(given *locationSpec) (spec v1alpha1.BackupStorageL
 	spec.ValidationFrequency = cmp.Or(given.ValidationFrequency, unlessZero(c.server.validationFrequency))
 	switch config := given.Config; spec.Provider {
 	case v1alpha1.ProviderAWS:
-		spec.Config = v1alpha1.StoreConfig{Region: config.Region, S3URL: config.S3URL, PublicURL: config.PublicURL, Profile: config.Profile}
+		addressing, styleErr := location.Addressing(config.ForcePathStyle)
+		if err = cmp.Or(err, styleErr); config.KMSKeyID != "" {
+			config.Encryption = "" // With a key, Velero sends aws:kms whatever this says.
+		}
+		spec.Config = v1alpha1.StoreConfig{
+			Region: config.Region, S3URL: config.S3URL, PublicURL: config.PublicURL, Profile: config.Profile,
+			Addressing: addressing, ServerSideEncryption: config.Encryption, KMSKeyID: config.KMSKeyID,
+		}
 	case v1alpha1.ProviderGCP:
 		spec.Config = v1alpha1.StoreConfig{Endpoint: config.StoreEndpoint}
 	case v1alpha1.ProviderAzure:
-		spec.Config = v1alpha1.StoreConfig{StorageAccount: config.StorageAccount, Endpoint: config.StorageAccountURI}
+		spec.Config = v1alpha1.StoreConfig{StorageAccount: config.StorageAccount, Endpoint: config.StorageAccountURI, ActiveDirectoryAuthorityURI: config.Authority}
 	}
 	return spec, err
 }

@@ -50,3 +50,12 @@ app.kubernetes.io/component: operator
 {{- define "cofferdam.credential" -}}
 {{ default (dict "name" "cofferdam-credentials" "key" "cloud") .Values.location.credential | toJson }}
 {{- end }}
+
+{{/* The operator's variables that name a proxy with a user or a password. They go in a Secret, and nowhere else. */}}
+{{- define "cofferdam.secretEnv" -}}
+{{- $secret := dict }}
+{{- range $name, $value := .Values.operator.env }}
+{{- if and (hasSuffix "_PROXY" (upper $name)) (contains "@" $value) }}{{ $_ := set $secret $name $value }}{{ end }}
+{{- end }}
+{{- toJson $secret }}
+{{- end }}

@@ -6,7 +6,11 @@
 {{- if hasKey .Values.serviceAccountAnnotations "azure.workload.identity/client-id" }}
 {{- $podLabels = merge $podLabels (dict "azure.workload.identity/use" "true") }}
 {{- end }}
+{{- $secretEnv := include "cofferdam.secretEnv" . | fromJson }}
+{{- $env := dict }}
+{{- range $name, $value := $operator.env }}{{ if not (hasKey $secretEnv $name) }}{{ $_ := set $env $name $value }}{{ end }}{{ end }}
 {{- $record := omit .Values "key" "credentials" "location" "localStorage" "crds" "global" }}
+{{- $_ := set $record "operator" (set (omit $operator "env") "env" $env) }}
 {{- if .Values.localStorage.enabled }}{{ $record = merge $record (dict "localStorageDriver" .Values.localStorage.driverName) }}{{ end }}
 apiVersion: v1
 kind: Service
@@ -42,6 +46,10 @@ spec:
         {{- with .Values.serviceAccountAnnotations }}
         # Clouds give a pod its identity when it is made, so a change needs a new pod.
         cofferdam.dev/identity: {{ toJson . | sha256sum | toJson }}
+        {{- end }}
+        {{- if $secretEnv }}
+        # A new password needs a new pod, and a hash of it could be guessed from.
+        cofferdam.dev/proxy-revision: {{ print .Release.Revision | toJson }}
         {{- end }}
     spec:
       serviceAccountName: cofferdam-operator
@@ -85,8 +93,14 @@ spec:
         - {{ include "cofferdam.literal" (print "--log-level=" .) }}
         {{- end }}
         env:
-        {{- range $name, $value := merge (dict) $operator.env (dict "HOME" "/tmp") }}
+        {{- range $name, $value := merge (dict) $env (dict "HOME" "/tmp") }}
         - {name: {{ toJson $name }}, value: {{ include "cofferdam.literal" $value }}}
+        {{- end }}
+        {{- range $name, $_ := $secretEnv }}
+        - {name: {{ toJson $name }}, valueFrom: {secretKeyRef: {name: cofferdam-proxy, key: {{ toJson $name }}}}}
+        {{- end }}
+        {{- with $operator.envSecret }}
+        envFrom: [{secretRef: {name: {{ toJson . }}}}]
         {{- end }}
         ports:
         - {name: metrics, containerPort: 8085, protocol: TCP}

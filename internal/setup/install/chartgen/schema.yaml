@@ -39,6 +39,7 @@ properties:
       tolerations: {type: array, items: {type: object}}
       priorityClassName: {type: string}
       env: {$ref: '#/definitions/strings'}
+      envSecret: {type: string}
   localStorage:
     type: object
     additionalProperties: false

@@ -110,7 +110,22 @@ spec:
               config:
                 description: StoreConfig is what a provider needs besides the bucket.
                 properties:
+                  activeDirectoryAuthorityURI:
+                    description: ActiveDirectoryAuthorityURI is where to sign in to
+                      Azure. If empty, it is in the cloud that the endpoint is in.
+                    type: string
+                  addressing:
+                    description: Addressing puts an S3 bucket's name in the path or
+                      in the host's name. If empty, it is found out.
+                    enum:
+                    - path
+                    - virtual
+                    type: string
                   endpoint:
+                    type: string
+                  kmsKeyId:
+                    description: KMSKeyID is the ID, alias or ARN of the key for that,
+                      and implies aws:kms.
                     type: string
                   profile:
                     description: Profile is a section of an AWS credentials file.
@@ -124,6 +139,14 @@ spec:
                   s3Url:
                     description: S3URL is the address of an S3 store as pods reach
                       it, and Endpoint that of any other.
+                    type: string
+                  serverSideEncryption:
+                    description: ServerSideEncryption is sent with each upload, for
+                      an S3 bucket that demands it.
+                    enum:
+                    - AES256
+                    - aws:kms
+                    - aws:kms:dsse
                     type: string
                   storageAccount:
                     type: string
