@@ -9,7 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"cofferdam.dev/cofferdam/internal/proxy"
+	proxysettings "cofferdam.dev/cofferdam/internal/proxy"
 	"cofferdam.dev/cofferdam/internal/storage/location"
 	"cofferdam.dev/cofferdam/test/testenv"
 )
@@ -50,7 +50,7 @@ func TestMoversAndTheOperatorUseAProxy(t *testing.T) {
 	require.NoError(t, err)
 	api := u.cluster.Kubectl(t, "", "-n", "default", "get", "service", "kubernetes", "-o", "jsonpath={.spec.clusterIP}")
 	for host, inside := range map[string]bool{s.pod(t).Status.PodIP: true, api: true, "kubernetes.default": true, "other.default": false, store.Hostname(): false} {
-		settings := location.ProxyFor(t.Context(), u.cluster.Client, proxy.Settings{HTTP: p.URL}, "http://"+host)
+		settings := location.ProxyFor(t.Context(), u.cluster.Client, proxysettings.Settings{HTTP: p.URL}, "http://"+host)
 		require.Equal(t, inside, settings.NoProxy == host, host)
 	}
 }

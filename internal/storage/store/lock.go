@@ -91,9 +91,13 @@ func (s *s3Store) retention(ctx context.Context, id string) (r Retention, err er
 		if mode != nil && until != nil {
 			r = Retention{Mode: string(*mode), Until: *until}
 		}
-		if errors.Is(err, io.EOF) && !errors.As(err, new(*url.Error)) || errors.As(err, new(xml.UnmarshalError)) {
-			return nil
+		if notXML := errors.Is(err, io.EOF) && !errors.As(err, new(*url.Error)); !notXML && !errors.As(err, new(xml.UnmarshalError)) {
+			return err
 		}
+		// Versity's gateway gives the answer another name, but has the lock in an object's headers as well.
+		info, err := client.StatObject(ctx, s.bucket, s.prefix+id, minio.StatObjectOptions{})
+		r.Mode = info.Metadata.Get("X-Amz-Object-Lock-Mode")
+		r.Until, _ = time.Parse(time.RFC3339, info.Metadata.Get("X-Amz-Object-Lock-Retain-Until-Date"))
 		return err
 	})
 	return r, err

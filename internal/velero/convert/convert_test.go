@@ -61,7 +61,7 @@ spec:
   default: true
   accessMode: ReadWrite
   objectStorage: {bucket: backups, prefix: prod/velero-cofferdam}
-  config: {region: eu-west-1, s3Url: "http://store.example:9000"}
+  config: {region: eu-west-1, s3Url: "http://store.example:9000", kmsKeyId: alias/backups}
   credential: {name: velero-keys, key: cloud}
   encryptionKey: {name: key, key: key}
   backupSyncPeriod: 2m0s
@@ -167,4 +167,16 @@ func TestBadFiles(t *testing.T) {
 		require.ErrorContains(t, err, want)
 		require.True(t, badinput.Is(err), "%v", err)
 	}
+}
+
+func TestAStoresSettingsAreImported(t *testing.T) {
+	text := strings.Replace(sample(t), `s3ForcePathStyle: "true"`, `s3ForcePathStyle: "false"`, 1)
+	text = strings.Replace(text, "kmsKeyId: alias/backups", "serverSideEncryption: AES256", 1)
+	c, err := convert(options, "velero.yaml", text)
+	require.NoError(t, err)
+	var configs []v1alpha1.StoreConfig
+	for _, l := range c.Locations {
+		configs = append(configs, l.Spec.Config)
+	}
+	require.Contains(t, configs, v1alpha1.StoreConfig{Region: "eu-west-1", S3URL: "http://store.example:9000", Addressing: "virtual", ServerSideEncryption: "AES256"})
 }
