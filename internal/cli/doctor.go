@@ -20,7 +20,7 @@ import (
 type doctorCommands struct{ *app }
 
 func (g doctorCommands) command() *cobra.Command {
-	timeout := doctor.DefaultTimeout
+	config := doctor.Config{Timeout: doctor.DefaultTimeout}
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check the cluster, bucket, key, image and snapshots",
@@ -29,14 +29,18 @@ direct mode, and otherwise the operator. It starts one mover, and writes and del
 
 Exit status: 1 if a check failed, and 0 if there are only warnings.`,
 		Example: `  cofferdam doctor
+  cofferdam doctor --round-trip
   cofferdam doctor --repo s3://backups/prod --password-file key.txt --image registry.example/cofferdam:1 -o json`,
 		Args: takes(0, 0),
 	}
 	format := addFormatFlag(cmd)
-	cmd.Flags().Var(flagvalue.Duration(func(d time.Duration) { timeout = d }), "timeout", "how long to wait for a mover, and for the snapshot controller; 1m if unset")
+	cmd.Flags().Var(flagvalue.Duration(func(d time.Duration) { config.Timeout = d }), "timeout", "how long to wait for a mover, and for the snapshot controller; 1m if unset")
+	cmd.Flags().BoolVar(&config.RoundTrip, "round-trip", false, "also back up and restore a new claim of 1 GiB of each StorageClass")
+	cmd.Flags().StringSliceVar(&config.StorageClasses, "storage-classes", nil, "the only classes for --round-trip, which this implies")
 	g.settings.addMoverFlags(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return g.doctor(cmd.Context(), *format, timeout, directFlags(cmd))
+		config.DirectFlags, config.RoundTrip = directFlags(cmd), config.RoundTrip || len(config.StorageClasses) > 0
+		return g.doctor(cmd.Context(), *format, config)
 	}
 	return cmd
 }
@@ -44,7 +48,7 @@ Exit status: 1 if a check failed, and 0 if there are only warnings.`,
 // directFlags returns the flags of doctor that were given, and that say nothing to an operator.
 func directFlags(cmd *cobra.Command) (given []string) {
 	cmd.Flags().Visit(func(flag *pflag.Flag) {
-		own := cmd.InheritedFlags().Lookup(flag.Name) == nil && flag.Name != "output" && flag.Name != "timeout"
+		own := cmd.InheritedFlags().Lookup(flag.Name) == nil && !slices.Contains([]string{"output", "timeout", "round-trip", "storage-classes"}, flag.Name)
 		if own || slices.Contains([]string{"password-file", "cacert", "pod-endpoint", "image"}, flag.Name) {
 			given = append(given, "--"+flag.Name)
 		}
@@ -52,7 +56,7 @@ func directFlags(cmd *cobra.Command) (given []string) {
 	return given
 }
 
-func (g doctorCommands) doctor(ctx context.Context, format render.Format, timeout time.Duration, directFlags []string) error {
+func (g doctorCommands) doctor(ctx context.Context, format render.Format, config doctor.Config) error {
 	repo, err := g.settings.localConfig()
 	if err == nil && g.settings.repo != "" {
 		repo.Location, err = repository.ParseLocation(g.settings.repo)
@@ -60,18 +64,16 @@ func (g doctorCommands) doctor(ctx context.Context, format render.Format, timeou
 	if err != nil {
 		return err
 	}
-	config := doctor.Config{
-		Connect: g.settings.connect,
-		Env:     g.settings.env(), DataPath: g.settings.dataPath, Repo: repo, Location: g.settings.location, Timeout: timeout, DirectFlags: directFlags,
-		DefaultRepo: func() (repository.Config, error) {
-			_, err := g.services.defaultRepository().use(ctx, &repo, false)
-			return repo, err
-		},
-		Found: func(check doctor.Check) {
-			if !format.Structured() && ctx.Err() == nil {
-				g.printCheck(check)
-			}
-		},
+	config.Connect, config.Env, config.DataPath = g.settings.connect, g.settings.env(), g.settings.dataPath
+	config.Repo, config.Location = repo, g.settings.location
+	config.DefaultRepo = func() (repository.Config, error) {
+		_, err := g.services.defaultRepository().use(ctx, &repo, false)
+		return repo, err
+	}
+	config.Found = func(check doctor.Check) {
+		if !format.Structured() && ctx.Err() == nil {
+			g.printCheck(check)
+		}
 	}
 	report := doctor.Run(ctx, config)
 	if ctx.Err() != nil {
@@ -79,6 +81,13 @@ func (g doctorCommands) doctor(ctx context.Context, format render.Format, timeou
 	}
 	if format.Structured() {
 		err = g.out.Document(format, report)
+	} else if len(report.RoundTrips) > 0 {
+		rows := [][]string{{"STORAGE CLASS", "PROVISION", "LIVE COPY", "SNAPSHOT", "RESTORE"}}
+		for _, trip := range report.RoundTrips {
+			rows = append(rows, []string{trip.Class, string(trip.Provision), string(trip.LiveCopy), string(trip.Snapshot), string(trip.Restore)})
+		}
+		g.out.Linef("")
+		g.out.Table("", rows)
 	}
 	if failed := report.Count(doctor.Failed); failed > 0 && err == nil {
 		return fmt.Errorf("%s failed, in %s mode", render.Count(failed, "check"), report.Mode)

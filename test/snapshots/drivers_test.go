@@ -63,6 +63,7 @@ func TestWithDrivers(t *testing.T) {
 			"killed, then run again": killAndRunAgain,
 			"spare volumes":          copyBesideSpareVolumes,
 			"during a restore":       backUpDuringARestore,
+			"round trip":             tryEachClass,
 			"baseline":               moveAtBaseline,
 		} {
 			t.Run(name, func(t *testing.T) {

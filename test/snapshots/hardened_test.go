@@ -119,3 +119,17 @@ func TestWithNoMoverAdmittedABackupKeepsTheObjects(t *testing.T) {
 	require.Contains(t, u.Run(0, "backup", "ls", "b").Stdout, "persistentvolumeclaims")
 	require.Equal(t, doctor.Failed, u.check(doctor.Namespace)[0].Status)
 }
+
+func tryEachClass(t *testing.T, d drivers) {
+	u := newUser(t)
+	plain, absent := u.StorageClass(t, storagev1.VolumeBindingWaitForFirstConsumer), testenv.Name("static")
+	apply(t, u.Cluster, "{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: "+absent+"}, provisioner: kubernetes.io/no-provisioner}")
+	output := u.Run(1, "doctor", "--timeout", "2m", "--storage-classes", strings.Join([]string{d.b.Class, plain, absent, "misspelt"}, ",")).Stdout
+	require.Regexp(t, d.b.Class+` +Works +Works +Works +Works\n`, output)
+	require.Regexp(t, plain+` +Works +Works +NotTried +Works\n`, output)
+	require.Regexp(t, absent+` +NotTried +NotTried +NotTried +NotTried\n`, output)
+	require.Contains(t, output, "round-trip misspelt: there is no such StorageClass")
+	require.Empty(t, testenv.Decode[v1alpha1.BackupList](t, u.Run(0, "backup", "get", "-o", "json").Stdout).Items, "the user's repository is left alone")
+	u.requireNoLitter()
+	require.NotContains(t, u.Kubectl(t, "", "get", "pv", "-o", "jsonpath={.items[*].spec.storageClassName}"), plain)
+}

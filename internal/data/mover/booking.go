@@ -170,7 +170,7 @@ func (r *Runner) tryBooking(ctx context.Context, o order, want booking) (*batchv
 		return nil, err
 	}
 	// Both racers may have stepped back; they must not return together.
-	return nil, sleep(ctx, rand.N(time.Second))
+	return nil, kube.Sleep(ctx, rand.N(time.Second))
 }
 
 // bookNode shows other movers which node the scheduler chose for this one.

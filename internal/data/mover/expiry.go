@@ -22,7 +22,7 @@ const (
 
 // keepPodsAlive extends the expiry of the run's pods, first after delay, until ctx ends.
 func (r *Runner) keepPodsAlive(ctx context.Context, delay time.Duration) {
-	for sleep(ctx, delay) == nil {
+	for kube.Sleep(ctx, delay) == nil {
 		delay = heartbeatInterval
 		if err := r.extendExpiry(ctx); err != nil && ctx.Err() == nil {
 			r.log().Debug("cannot extend the life of the run's pods", "cause", err.Error())

@@ -10,6 +10,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"cofferdam.dev/cofferdam/internal/kube"
 )
 
 const (
@@ -96,19 +98,8 @@ func retry[T any](ctx context.Context, log *slog.Logger, attempt func() (T, erro
 			return value, fmt.Errorf("gave up after %d attempts: %w", n, err)
 		}
 		log.Warn("trying again", "cause", err.Error())
-		if err := sleep(ctx, pause); err != nil {
+		if err := kube.Sleep(ctx, pause); err != nil {
 			return value, err
 		}
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-timer.C:
-		return nil
 	}
 }

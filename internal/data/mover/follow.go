@@ -13,6 +13,7 @@ import (
 
 	"cofferdam.dev/cofferdam/internal/data/freezer"
 	"cofferdam.dev/cofferdam/internal/data/mover/agent"
+	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/kube/podindex"
 	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/progress"
@@ -58,14 +59,14 @@ func (c *control) follow(ctx context.Context, o order, task progress.Task) (agen
 		served[asked.Command] = true
 		helpers.Go(func() {
 			err := r.serve(following, o, pod, asked)
-			_ = sleep(following, statusLag)
+			_ = kube.Sleep(following, statusLag)
 			cancel(err)
 		})
 	}}
 	helpers.Go(func() {
 		err := r.movers.until(following, func() (bool, error) { return false, c.sync(following) })
 		if errors.Is(err, errPodDeleted) {
-			_ = sleep(following, moverGrace)
+			_ = kube.Sleep(following, moverGrace)
 		}
 		cancel(err)
 	})

@@ -194,7 +194,7 @@ func (r *Runner) createHolder(ctx context.Context, pod *corev1.Pod, h holding, s
 		if err := startWatch.judge(admissionObstacle(refusal)); err != nil {
 			return nil, err
 		}
-		if err := sleep(ctx, pollInterval); err != nil {
+		if err := kube.Sleep(ctx, pollInterval); err != nil {
 			return nil, err
 		}
 	}

@@ -23,7 +23,7 @@ func (r *Runner) moverPod(job string, o order) corev1.PodSpec {
 		EnableServiceLinks:            new(false),
 		TerminationGracePeriodSeconds: new(int64(moverGrace.Seconds())),
 		PriorityClassName:             settings.PriorityClassName,
-		ImagePullSecrets:              references(settings.ImagePullSecrets),
+		ImagePullSecrets:              References(settings.ImagePullSecrets),
 		Tolerations:                   slices.Concat(settings.Tolerations, o.place.tolerations),
 		Containers: []corev1.Container{{
 			Name:                     moverContainer,
@@ -155,7 +155,8 @@ func addDevice(spec *corev1.PodSpec, device corev1.VolumeDevice, source corev1.V
 	spec.Containers[0].VolumeDevices = append(spec.Containers[0].VolumeDevices, device)
 }
 
-func references(names []string) []corev1.LocalObjectReference {
+// References names pull secrets for a pod.
+func References(names []string) []corev1.LocalObjectReference {
 	var references []corev1.LocalObjectReference
 	for _, name := range names {
 		references = append(references, corev1.LocalObjectReference{Name: name})

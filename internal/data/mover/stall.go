@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"cofferdam.dev/cofferdam/internal/data/mover/agent"
+	"cofferdam.dev/cofferdam/internal/kube"
 )
 
 // stallTimeout is how long a mover may show no sign of work.
@@ -28,7 +29,7 @@ func (h *progressMark) stalls(ctx context.Context, grace time.Duration) bool {
 	// Counting looks, and not time, spares the mover of a run that was itself suspended.
 	const looks = 30
 	for still, last := 0, int64(0); still < looks; still++ {
-		if sleep(ctx, grace/looks) != nil {
+		if kube.Sleep(ctx, grace/looks) != nil {
 			return false
 		}
 		if now := h.bytes.Load() + h.pulse.Load(); now != last {

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/rand"
 
 	"cofferdam.dev/cofferdam/internal/data/mover/agent"
+	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/kube/podindex"
 )
 
@@ -105,7 +106,7 @@ func (r *Runner) bookSeats(ctx context.Context, turn Turn, node string, volumes 
 
 // keepSeats renews a booking until ctx ends. One that cannot be deleted then lapses by itself.
 func (r *Runner) keepSeats(ctx context.Context, job *batchv1.Job) {
-	for sleep(ctx, requestTimeout/3) == nil {
+	for kube.Sleep(ctx, requestTimeout/3) == nil {
 		_, _ = r.jobs().Patch(ctx, job.Name, types.MergePatchType, r.heartbeat(), metav1.PatchOptions{})
 	}
 	ctx, cancel := detached(ctx, requestTimeout)

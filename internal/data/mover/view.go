@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 
+	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/kube/podindex"
 )
 
@@ -109,7 +110,7 @@ func (v *podView) start(ctx, running context.Context, informer cache.SharedIndex
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
 	for !informer.HasSynced() {
-		if err := sleep(ctx, 10*time.Millisecond); err != nil {
+		if err := kube.Sleep(ctx, 10*time.Millisecond); err != nil {
 			return err
 		}
 	}

@@ -76,23 +76,28 @@ func (f unionFind) join(i, j int) {
 	f[max(i, j)] = min(i, j)
 }
 
-// formGroups returns the groups, those that the ordered resources name first. A claim that is not
-// captured joins no pods, which would otherwise be frozen together for nothing.
-func (c *objectCapture) formGroups(all []*volume, pods knownPods) []*group {
-	volumes := slices.DeleteFunc(slices.Clone(all), func(v *volume) bool { return !v.captured() })
-	var sets unionFind
+// joinVolumes puts in one set the volumes that share a pod or a snapshot. A volume's number is its index, and ofPod has those of the pods.
+func joinVolumes(volumes []*volume, podsOf func(i int) []*corev1.Pod) (sets unionFind, ofPod map[*corev1.Pod]int) {
 	ofPod, ofSnapshot := map[*corev1.Pod]int{}, map[*plannedSnapshot]int{}
 	for range volumes {
 		sets.add()
 	}
 	for i, v := range volumes {
-		for _, pod := range v.users(pods.index) {
+		for _, pod := range podsOf(i) {
 			sets.join(i, memberOf(&sets, ofPod, pod))
 		}
 		if v.plannedSnapshot != nil {
 			sets.join(i, memberOf(&sets, ofSnapshot, v.plannedSnapshot))
 		}
 	}
+	return sets, ofPod
+}
+
+// formGroups returns the groups, those that the ordered resources name first. A claim that is not
+// captured joins no pods, which would otherwise be frozen together for nothing.
+func (c *objectCapture) formGroups(all []*volume, pods knownPods) []*group {
+	volumes := slices.DeleteFunc(slices.Clone(all), func(v *volume) bool { return !v.captured() })
+	sets, ofPod := joinVolumes(volumes, func(i int) []*corev1.Pod { return volumes[i].users(pods.index) })
 	for _, pod := range pods.asking {
 		memberOf(&sets, ofPod, pod)
 	}

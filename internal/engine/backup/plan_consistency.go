@@ -2,6 +2,7 @@ package backup
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -50,42 +51,38 @@ func (v *volume) writers(pods *podindex.Index) map[*corev1.Pod][]string {
 
 // whyNotPausable is for a volume that no last round can take.
 func (v *volume) whyNotPausable(writers map[*corev1.Pod][]string) string {
+	if v.block() && v.plannedSnapshot == nil {
+		return "a block device does not tell what changed"
+	}
+	return whyNotTogether(writers)
+}
+
+// whyNotTogether is for writers that no one mover can pause.
+func whyNotTogether(writers map[*corev1.Pod][]string) string {
 	nodes := map[string]bool{}
 	for pod := range writers {
 		nodes[pod.Spec.NodeName] = true
 	}
-	switch {
-	case len(nodes) > 1:
+	if len(nodes) > 1 {
 		return "they run on several nodes"
-	case v.block() && v.plannedSnapshot == nil:
-		return "a block device does not tell what changed"
 	}
 	return ""
 }
 
 // formConsistencyGroups divides a group's volumes.
 func (c *objectCapture) formConsistencyGroups(g *group, pods *podindex.Index) {
-	sets := make(unionFind, 0, len(g.volumes))
-	for range g.volumes {
-		sets.add()
-	}
 	own := make([]consistencyGroup, len(g.volumes))
-	ofPod, ofSnapshot := map[*corev1.Pod]int{}, map[*plannedSnapshot]int{}
 	for i, v := range g.volumes {
+		users := v.users(pods)
 		v.hooked = slices.ContainsFunc(g.hooks, func(set hook.Set) bool {
-			return len(set.Pre) > 0 && len(set.Post) > 0 && slices.ContainsFunc(v.users(pods), func(pod *corev1.Pod) bool { return pod.UID == set.Pod.UID })
+			return len(set.Pre) > 0 && len(set.Post) > 0 && slices.ContainsFunc(users, func(pod *corev1.Pod) bool { return pod.UID == set.Pod.UID })
 		})
 		writers := v.writers(pods)
 		if own[i].cause = v.whyNotPausable(writers); own[i].cause == "" {
 			own[i].writers = writers
 		}
-		for pod := range own[i].writers {
-			sets.join(i, memberOf(&sets, ofPod, pod))
-		}
-		if v.plannedSnapshot != nil {
-			sets.join(i, memberOf(&sets, ofSnapshot, v.plannedSnapshot))
-		}
 	}
+	sets, _ := joinVolumes(g.volumes, func(i int) []*corev1.Pod { return slices.Collect(maps.Keys(own[i].writers)) })
 	for i, v := range g.volumes {
 		s := &consistencyGroup{writers: map[*corev1.Pod][]string{}}
 		if root := sets.root(i); root == i {
@@ -103,7 +100,7 @@ func (c *objectCapture) formConsistencyGroups(g *group, pods *podindex.Index) {
 	}
 	for _, s := range g.consistencyGroups {
 		if s.cause == "" {
-			s.cause = new(volume).whyNotPausable(s.writers) // a group snapshot may join the pods of several nodes
+			s.cause = whyNotTogether(s.writers) // a group snapshot may join the pods of several nodes
 		}
 		s.pausable, s.maxPause = s.cause == "" && len(s.writers) > 0, c.maxPauseOf(s)
 	}

@@ -15,6 +15,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/data/csisnapshot"
 	"cofferdam.dev/cofferdam/internal/data/mover"
+	"cofferdam.dev/cofferdam/internal/data/mover/mark"
 	"cofferdam.dev/cofferdam/internal/engine/catalog"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/objects/policy"
@@ -84,7 +85,7 @@ func (r *execution) survey(ctx context.Context) (*scope, error) {
 		return nil, err
 	}
 	r.report.Warnings = slices.Concat(r.report.Warnings, s.filter.Warnings(), s.rules.Warnings(), unordered)
-	r.report.Objects = s.admitNamespaces(namespaces)
+	r.report.Objects = s.admitNamespaces(namespaces, spec.IncludedNamespaces)
 	s.reportUnavailableGroups(&r.report)
 	return s, nil
 }
@@ -131,12 +132,14 @@ func (r *execution) clusterUID(ctx context.Context, namespaces []kube.Object) (s
 	return string(system.UID()), nil
 }
 
-func (s *scope) admitNamespaces(all []kube.Object) (skipped []v1alpha1.ObjectResult) {
+func (s *scope) admitNamespaces(all []kube.Object, named []string) (skipped []v1alpha1.ObjectResult) {
 	for _, namespace := range all {
 		if !s.filter.Namespace(namespace.Name) {
 			continue
 		}
-		if result, skip := passOver(kube.Namespaces, namespace); skip {
+		// A round trip backs up its own scratch namespace, which every other backup leaves out.
+		own := strings.HasPrefix(namespace.Name, mark.DrillPrefix) && slices.Contains(named, namespace.Name)
+		if result, skip := passOver(kube.Namespaces, namespace); skip && !own {
 			result.Message += ", so everything in it is left out"
 			skipped = append(skipped, result)
 			continue

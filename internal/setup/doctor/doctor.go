@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/engine/restore/drill"
 	"cofferdam.dev/cofferdam/internal/engine/run"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/option"
@@ -77,6 +78,8 @@ const (
 type Report struct {
 	Mode   Mode    `json:"mode"`
 	Checks []Check `json:"checks"`
+	// RoundTrips has one for each StorageClass, if they were asked for.
+	RoundTrips []drill.Trip `json:"roundTrips,omitempty"`
 }
 
 // Count returns the number of checks with a status.
@@ -103,6 +106,9 @@ type Config struct {
 	// DirectFlags names the flags that the user gave and that apply only in direct mode.
 	DirectFlags []string
 	Timeout     time.Duration
+	// RoundTrip asks for a backup and restore on each StorageClass, or on those in StorageClasses.
+	RoundTrip      bool
+	StorageClasses []string
 	// Found is called with each check's result as soon as it is known.
 	Found func(Check)
 }
@@ -115,12 +121,14 @@ type doctor struct {
 	cluster *kube.Cluster
 	// noPods is the reason to skip the checks that start a pod, or "" if they can run.
 	noPods string
+	// movers has the settings of movers: the user's, or else those of a location.
+	movers target
 }
 
 // Run makes every check, except those that depend on one that failed. It leaves
 // nothing behind but Cofferdam's namespace.
 func Run(ctx context.Context, config Config) Report {
-	d := &doctor{Config: config, report: Report{Mode: DirectMode}, noPods: "the cluster does not answer"}
+	d := &doctor{Config: config, report: Report{Mode: DirectMode}, noPods: "the cluster does not answer", movers: target{env: config.Env, dataPath: config.DataPath}}
 	var operator *install.Installation
 	if d.checkCluster(ctx) {
 		d.noPods = ""
@@ -138,6 +146,9 @@ func Run(ctx context.Context, config Config) Report {
 	if d.cluster != nil {
 		d.checkSnapshots(ctx)
 		d.checkLeftovers(ctx)
+	}
+	if d.RoundTrip {
+		d.checkRoundTrips(ctx)
 	}
 	return d.report
 }

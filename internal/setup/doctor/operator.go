@@ -160,6 +160,9 @@ func (d *doctor) checkLocation(ctx context.Context, operator *install.Installati
 	}
 	t := target{location: l.Name, original: original, env: d.Env, dataPath: l.Spec.DataPath, unreachable: Warning}
 	t.env.Image, t.env.KubeletDir, t.env.PodEndpoint = operator.Image, operator.KubeletDir, config.Location.Endpoint()
+	if d.movers.location == "" || l.Spec.Default {
+		d.movers = t
+	}
 	if err == nil {
 		t.config, err = location.FromOutside(config, l.Spec)
 	}

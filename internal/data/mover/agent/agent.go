@@ -48,6 +48,8 @@ func Main(ctx context.Context, args []string) int {
 		err = freezer.End(PauseDir)
 	case CommandRelay, CommandControl:
 		err = bridge(ctx, command, os.Stdin, os.Stdout)
+	case CommandSample:
+		err = sample(ctx, VolumePath, os.Stdout)
 	case CommandHold:
 		hold(ctx, filepath.Join(HeartbeatDir, HeartbeatFile), HolderExpiry)
 	default:

@@ -19,6 +19,8 @@ const (
 	CommandRun   = "run"
 	CommandRelay = "relay"
 	CommandHold  = "hold"
+	// CommandSample is the application of a round trip.
+	CommandSample = "sample"
 	// CommandControl joins an exec stream to the mover of a LastRound, as CommandRelay does for the repository.
 	CommandControl = "control"
 	// CommandGuard, CommandCheck and CommandThaw are the freezer's Guard, Check and End.

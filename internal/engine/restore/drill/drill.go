@@ -12,7 +12,6 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/rand"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/data/mover"
@@ -49,7 +48,7 @@ func (r Result) Passed() bool { return r.Status.Phase == v1alpha1.PhaseCompleted
 // is cancelled. Meanwhile it removes what dead drills left. A difference is not an error. If only
 // the cleaning up fails, there is a Report along with the error.
 func Run(ctx context.Context, env run.Env, backupName string, options Options) (Result, error) {
-	s := scratch{env: env, id: rand.String(6)}
+	s := newScratch(env)
 	backup, err := archive.OpenBackup(ctx, env.Repo, backupName)
 	if err != nil {
 		return Result{}, err

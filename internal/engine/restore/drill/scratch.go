@@ -15,6 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/rand"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/data/lease"
@@ -47,6 +48,8 @@ type scratch struct {
 	// inherited says that the drill was another process's.
 	inherited bool
 }
+
+func newScratch(env run.Env) scratch { return scratch{env: env, id: rand.String(6)} }
 
 func (s scratch) prefix() string { return mark.DrillPrefix + s.id + "-" }
 

@@ -109,9 +109,7 @@ func (r *trial) checkingPod(ctx context.Context, workload *corev1.Pod, own volum
 		return nil, err
 	}
 	settings := r.Restore.Spec.DataPath
-	for _, name := range settings.Mover.ImagePullSecrets {
-		pod.Spec.ImagePullSecrets = append(pod.Spec.ImagePullSecrets, corev1.LocalObjectReference{Name: name})
-	}
+	pod.Spec.ImagePullSecrets = append(pod.Spec.ImagePullSecrets, mover.References(settings.Mover.ImagePullSecrets)...)
 	fitter := podlabel.Fitter{Client: r.Cluster.Typed, Given: settings.Mover.Labels}
 	pod.Labels = map[string]string{mark.ManagedBy: mark.Product}
 	return pod, fitter.Fit(ctx, pod, workload.Labels)
