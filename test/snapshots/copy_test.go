@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/test/testenv"
@@ -96,5 +98,23 @@ func killAndRunAgain(t *testing.T, d drivers) {
 	require.GreaterOrEqual(t, passedOver["persistentvolumes"], 1)
 
 	require.Equal(t, int64(16000000), u.backUp(0, "again").volume(t, "data").Bytes)
+	u.requireNoLitter(u.app)
+}
+
+func copyWithTheTenantsSecret(t *testing.T, d drivers) {
+	u := newUser(t)
+	class := testenv.Name("tenant")
+	apply(t, u.Cluster, fmt.Sprintf(`{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: %s}, provisioner: %s, volumeBindingMode: WaitForFirstConsumer,
+		parameters: {csi.storage.k8s.io/provisioner-secret-name: "${pvc.name}", csi.storage.k8s.io/provisioner-secret-namespace: "${pvc.namespace}"}}`, class, d.b.Name))
+	u.sh(u.StartPod(t, u.pod(u.claim("data", class))), "echo kept >/data/data/file; sync /data/data/file /data/data")
+	classes, err := u.Client.StorageV1().StorageClasses().Watch(t.Context(), metav1.ListOptions{LabelSelector: "cofferdam.dev/temporary"})
+	require.NoError(t, err)
+	defer classes.Stop()
+
+	require.Equal(t, v1alpha1.VolumeMethodSnapshotCopy, u.backUp(0, "b").volume(t, "data").Method)
+	require.Equal(t, "kept\n", u.extract("b", "data", "file"))
+	own := (<-classes.ResultChan()).Object.(*storagev1.StorageClass)
+	require.Equal(t, map[string]string{"csi.storage.k8s.io/provisioner-secret-name": "data", "csi.storage.k8s.io/provisioner-secret-namespace": u.app}, own.Parameters)
+	require.Empty(t, u.Kubectl(t, "", "get", "storageclass", own.Name, "--ignore-not-found"))
 	u.requireNoLitter(u.app)
 }

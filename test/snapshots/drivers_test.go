@@ -64,6 +64,7 @@ func TestWithDrivers(t *testing.T) {
 			"spare volumes":          copyBesideSpareVolumes,
 			"during a restore":       backUpDuringARestore,
 			"round trip":             tryEachClass,
+			"a tenant's Secret":      copyWithTheTenantsSecret,
 			"baseline":               moveAtBaseline,
 		} {
 			t.Run(name, func(t *testing.T) {

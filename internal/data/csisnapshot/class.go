@@ -17,8 +17,13 @@ import (
 	"cofferdam.dev/cofferdam/internal/option"
 )
 
-// OffAnnotation is on a snapshot class that nothing serves, and says why.
+// OffAnnotation is on a snapshot class that must not be used, and says why. "false" turns on one that is inexact.
 const OffAnnotation = "cofferdam.dev/snapshots-off"
+
+// inexact has the drivers whose snapshots are worse than a live copy.
+var inexact = map[string]string{
+	"nfs.csi.k8s.io": "this driver's snapshots are tar archives of the live files, which are of no one instant and lose owners and modes",
+}
 
 // Velero's keys. On a class each is a label, and on a backup an annotation that ends in "_DRIVER".
 const (
@@ -66,6 +71,9 @@ func newClasses(f family, objects []kube.Object) classes {
 			name: obj.Name, driver: obj.Get("driver").Str,
 			labelled: affirms(obj.Labels(), c.key), isDefault: affirms(annotations, f.domain+"is-default-class"),
 			off: affirms(annotations, OffAnnotation), whyOff: annotations[OffAnnotation],
+		}
+		if _, decided := annotations[OffAnnotation]; !decided && inexact[one.driver] != "" {
+			one.off, one.whyOff = true, inexact[one.driver]
 		}
 		c.byName[one.name] = one
 		if driver := strings.ToLower(one.driver); !one.off {

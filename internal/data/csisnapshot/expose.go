@@ -7,14 +7,15 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	quantity "k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/data/provision"
@@ -49,46 +50,69 @@ func (e *Exposure) Open(ctx context.Context) error {
 
 func (e *Exposure) claim() ref { return claims.named(e.owner.Namespace, e.origin.snapshot.name) }
 
-// Claim makes a claim like the original from the snapshot, on the original's node if it has one. The claim may not be bound yet.
-// Where its class has a spare volume, Claim waits for up to timeout until a new one is made.
-func (e *Exposure) Claim(ctx context.Context, homes Homes, timeout time.Duration) (*corev1.PersistentVolumeClaim, error) {
-	pv := e.volume.PV
-	node := homes.Of(pv)
-	spare, err := e.disks.Spare(ctx, pv.Spec.StorageClassName)
-	if err != nil && !apierrors.IsForbidden(err) {
+// Claim makes a claim like the original from the snapshot, where the original can be reached. The claim may not be bound yet.
+// If it must be, Claim waits for up to timeout, or for copyTimeout while the driver says that it is copying.
+func (e *Exposure) Claim(ctx context.Context, homes Homes, timeout, copyTimeout time.Duration) (*corev1.PersistentVolumeClaim, error) {
+	claim, err := e.describeClaim()
+	if err != nil {
 		return nil, err
 	}
+	pv, class, spare := e.volume.PV, e.volume.Class, ""
+	ownClass := class != nil && HasSecretTemplates(class)
+	if ownClass {
+		// Whoever names it could provision with the tenant's credentials, so it lasts only until the claim is bound.
+		defer func() { _ = e.origin.delete(ctx, e.ownClass()) }()
+		claim.Spec.StorageClassName, err = new(e.ownClass().name), e.createOwnClass(ctx)
+	} else if spare, err = e.disks.Spare(ctx, pv.Spec.StorageClassName); apierrors.IsForbidden(err) {
+		err = nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	if spare != "" {
+		maps.Copy(claim.Annotations, provision.Demand(e.kept.Driver))
+	}
+	// A provisioner takes the zone from the selected node, or else at random. The scheduler selects one for a class that waits.
+	node, mustBind := homes.Of(pv), ownClass || spare != ""
+	immediate := class != nil && ptr.Deref(class.VolumeBindingMode, storagev1.VolumeBindingImmediate) == storagev1.VolumeBindingImmediate
+	if mustBind || immediate && pv.Spec.NodeAffinity != nil {
+		node = cmp.Or(node, homes.anyFor(pv))
+	}
+	if node != "" {
+		claim.Annotations[kube.SelectedNodeAnnotation] = node
+	}
+	created, err := e.origin.create(ctx, e.claim(), claim)
+	for began := time.Now(); err == nil; {
+		if claim, err = kube.Decode[corev1.PersistentVolumeClaim](created); err != nil || !mustBind || claim.Status.Phase == corev1.ClaimBound {
+			break
+		}
+		if waited := time.Since(began); waited > timeout {
+			if complaint := provision.LastComplaint(ctx, e.origin.Typed, claim); !complaint.Copying() || waited > copyTimeout {
+				return nil, fmt.Errorf("driver %s made no volume for %s in %s (%s): %s", e.kept.Driver, e.claim(), waited.Round(time.Second), option.MoverStartTimeout, complaint)
+			}
+		}
+		if err = cmp.Or(e.disks.Bind(ctx, created), kube.Sleep(ctx, min(time.Second/4+time.Since(began)/10, 5*time.Second))); err == nil {
+			created, err = e.origin.Get(ctx, e.claim().path())
+		}
+	}
+	return claim, err
+}
+
+func (e *Exposure) describeClaim() (*corev1.PersistentVolumeClaim, error) {
+	pv := e.volume.PV
 	size := max(e.origin.Size, pv.Spec.Capacity.Storage().Value())
 	claim := &corev1.PersistentVolumeClaim{ObjectMeta: e.owner.meta(e.claim(), componentAlias), Spec: corev1.PersistentVolumeClaimSpec{
 		StorageClassName: &pv.Spec.StorageClassName, AccessModes: e.volume.Claim.Spec.AccessModes, VolumeMode: pv.Spec.VolumeMode,
 		DataSource: e.origin.DataSource,
 		Resources:  corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: *quantity.NewQuantity(size, quantity.BinarySI)}},
 	}}
+	// CephFS shows the snapshot itself to a claim that only reads, and copies all of it for any other. Installers prefix its name.
+	if strings.HasSuffix(e.kept.Driver, "cephfs.csi.ceph.com") {
+		claim.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadOnlyMany}
+	}
 	original, err := json.Marshal(pv)
-	if err != nil {
-		return nil, err
-	}
 	metav1.SetMetaDataAnnotation(&claim.ObjectMeta, originalAnnotation, provision.Location(kube.ParseObject(string(original))))
-	if spare != "" {
-		maps.Copy(claim.Annotations, provision.Demand(e.kept.Driver))
-		node = cmp.Or(node, homes.anyFor(pv))
-	}
-	if node != "" {
-		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, kube.SelectedNodeAnnotation, node)
-	}
-	created, err := e.origin.create(ctx, e.claim(), claim)
-	for began := time.Now(); err == nil && spare != "" && created.Get("status.phase").Str != string(corev1.ClaimBound); {
-		if time.Since(began) > timeout {
-			return nil, fmt.Errorf("driver %s made no volume for %s in %s (%s)", e.kept.Driver, e.claim(), timeout, option.MoverStartTimeout)
-		}
-		if err = cmp.Or(e.disks.Bind(ctx, created), kube.Sleep(ctx, time.Second/2)); err == nil {
-			created, err = e.origin.Get(ctx, e.claim().path())
-		}
-	}
-	if err != nil {
-		return nil, err
-	}
-	return kube.Decode[corev1.PersistentVolumeClaim](created)
+	return claim, err
 }
 
 // Verify makes sure that what was read is the snapshot, and neither the original's own storage nor a
@@ -122,73 +146,4 @@ func (e *Exposure) Remove(ctx context.Context) error {
 	ctx, cancel := outliving(ctx)
 	defer cancel()
 	return errors.Join(e.origin.removeClaim(ctx, e.claim()), e.origin.Remove(ctx))
-}
-
-// Homes finds the node of a node-local volume, which is where its snapshots can be read.
-type Homes struct {
-	// byLabel maps key=value to the one node that has that label, and to "" if several have.
-	byLabel map[string]string
-	nodes   []kube.Object
-}
-
-// FindHomes lists the nodes.
-func FindHomes(ctx context.Context, cluster *kube.Cluster) (Homes, error) {
-	all, err := cluster.ListAll(ctx, nodes.collection(""))
-	if err != nil {
-		return Homes{}, fmt.Errorf("list the nodes: %w", err)
-	}
-	return newHomes(all), nil
-}
-
-func newHomes(all []kube.Object) Homes {
-	h := Homes{byLabel: map[string]string{}, nodes: all}
-	for _, node := range all {
-		for key, value := range node.Labels() {
-			if _, shared := h.byLabel[key+"="+value]; shared {
-				h.byLabel[key+"="+value] = ""
-			} else {
-				h.byLabel[key+"="+value] = node.Name
-			}
-		}
-	}
-	return h
-}
-
-// Of returns the node that a volume is tied to, or "".
-func (h Homes) Of(pv *corev1.PersistentVolume) string {
-	affinity := pv.Spec.NodeAffinity
-	if affinity == nil || affinity.Required == nil || len(affinity.Required.NodeSelectorTerms) != 1 {
-		return ""
-	}
-	for _, need := range affinity.Required.NodeSelectorTerms[0].MatchExpressions {
-		// A zone may have one node today, but its snapshots do not live on that node.
-		zonal := strings.HasSuffix(need.Key, "zone") || strings.HasSuffix(need.Key, "region")
-		if need.Operator == corev1.NodeSelectorOpIn && len(need.Values) == 1 && !zonal {
-			if node := h.byLabel[need.Key+"="+need.Values[0]]; node != "" {
-				return node
-			}
-		}
-	}
-	return ""
-}
-
-// anyFor returns a working node from which a volume can be reached, or "".
-func (h Homes) anyFor(pv *corev1.PersistentVolume) string {
-	terms := make([]corev1.NodeSelectorTerm, 1)
-	if affinity := pv.Spec.NodeAffinity; affinity != nil && affinity.Required != nil {
-		terms = affinity.Required.NodeSelectorTerms
-	}
-	for _, node := range h.nodes {
-		if _, ready := node.Condition("Ready", "True"); !ready || node.Get("spec.unschedulable").Bool() {
-			continue
-		}
-		for _, term := range terms {
-			if !slices.ContainsFunc(term.MatchExpressions, func(need corev1.NodeSelectorRequirement) bool {
-				return need.Operator == corev1.NodeSelectorOpIn && !slices.Contains(need.Values, node.Label(need.Key))
-			}) {
-				return node.Name
-			}
-		}
-	}
-	return ""
 }

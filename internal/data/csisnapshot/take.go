@@ -13,6 +13,7 @@ import (
 	groupv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumegroupsnapshot/v1"
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -96,6 +97,8 @@ func (t *Taker) sweep(ctx context.Context, litter []leftover, findErr error) {
 type Volume struct {
 	Claim *corev1.PersistentVolumeClaim
 	PV    *corev1.PersistentVolume
+	// Class is the volume's StorageClass, if that was read.
+	Class *storagev1.StorageClass
 }
 
 // Request asks for one VolumeSnapshot, or one VolumeGroupSnapshot.
@@ -175,9 +178,7 @@ func (s *Snapshot) Cut(ctx context.Context) error {
 // Ready waits until the snapshot can be read, and says where that of each volume is.
 func (s *Snapshot) Ready(ctx context.Context) ([]v1alpha1.KeptSnapshot, error) {
 	t := s.taker
-	snapshot, err := t.await(ctx, s.ref, goal{
-		state: "ready", reached: isReady, timeout: t.config.ReadyTimeout, setting: option.ItemOperationTimeout.String(), bearErrors: true,
-	})
+	snapshot, err := s.awaitReady(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -200,6 +201,33 @@ func (s *Snapshot) Ready(ctx context.Context) ([]v1alpha1.KeptSnapshot, error) {
 		s.handles = append(s.handles, member.handle)
 	}
 	return s.kept, nil
+}
+
+func (s *Snapshot) awaitReady(ctx context.Context) (kube.Object, error) {
+	t := s.taker
+	waiting, fail := context.WithCancelCause(ctx)
+	var judging sync.WaitGroup
+	defer judging.Wait()
+	defer fail(nil)
+	judged := false
+	snapshot, err := t.await(waiting, s.ref, goal{
+		state: "ready", timeout: t.config.ReadyTimeout, setting: option.ItemOperationTimeout.String(), bearErrors: true,
+		reached: func(snapshot kube.Object) bool {
+			if !judged && !isReady(snapshot) && snapshot.Get("status.error.message").Exists() {
+				judged = true
+				judging.Go(func() {
+					if err := t.awaitLastingError(waiting, s.family.contentOf(snapshot), t.config.CutTimeout/2); err != nil {
+						fail(err)
+					}
+				})
+			}
+			return isReady(snapshot)
+		},
+	})
+	if err != nil && waiting.Err() != nil {
+		err = context.Cause(waiting)
+	}
+	return snapshot, err
 }
 
 func (s *Snapshot) mark(ctx context.Context, patch contentPatch) (kube.Object, error) {

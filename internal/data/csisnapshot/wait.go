@@ -21,8 +21,8 @@ const (
 // errNotGone means that an object's deletion was accepted, and has not ended yet.
 var errNotGone = errors.New("is still being deleted; is its CSI driver running?")
 
-// stillWorking matches the errors with which a slow driver answers a sidecar that asks again.
-var stillWorking = regexp.MustCompile(`code = (DeadlineExceeded|Aborted|Unavailable|Canceled)`)
+// stillWorking matches the errors with which a slow or rate-limited driver answers a sidecar that asks again.
+var stillWorking = regexp.MustCompile(`code = (DeadlineExceeded|Aborted|Unavailable|Canceled|ResourceExhausted)`)
 
 // goal is a state that an object should reach.
 type goal struct {

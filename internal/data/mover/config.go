@@ -195,3 +195,11 @@ func CheckLabels(labels map[string]string) error {
 func (c Config) fitter(client kubernetes.Interface) *podlabel.Fitter {
 	return &podlabel.Fitter{Client: client, Given: c.DataPath.Mover.Labels, Workloads: c.Workloads}
 }
+
+// CopyTimeout is how long a driver may take to fill a claim from a snapshot, while it says that it is at work.
+func CopyTimeout(path v1alpha1.DataPath) time.Duration {
+	if given := path.ItemOperationTimeout; given != nil && given.Duration > 0 {
+		return given.Duration
+	}
+	return 4 * time.Hour
+}

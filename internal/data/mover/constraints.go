@@ -157,8 +157,17 @@ func requireNode(spec *corev1.PodSpec, node string) {
 	}
 }
 
-// spreadOverNodes is for a mover that may run on any node.
-func spreadOverNodes(spec *corev1.PodSpec) {
+// isPinned reports whether a pod asks for one node by name, so that no new node could help it.
+func isPinned(pod *corev1.Pod) bool {
+	required := nodeAffinityOf(pod.Spec.DeepCopy()).RequiredDuringSchedulingIgnoredDuringExecution
+	return required != nil && slices.ContainsFunc(required.NodeSelectorTerms, func(term corev1.NodeSelectorTerm) bool { return len(term.MatchFields) > 0 })
+}
+
+// spreadOverNodes is for a mover that may run on any node, or on any that within selects.
+func spreadOverNodes(spec *corev1.PodSpec, within *corev1.NodeSelector) {
+	if within != nil {
+		nodeAffinityOf(spec).RequiredDuringSchedulingIgnoredDuringExecution = within
+	}
 	spec.NodeSelector = map[string]string{corev1.LabelOSStable: "linux"}
 	spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{
 		MaxSkew: 1, TopologyKey: corev1.LabelHostname, WhenUnsatisfiable: corev1.ScheduleAnyway,

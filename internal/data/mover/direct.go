@@ -20,14 +20,14 @@ func (c *capture) copyTemporary(ctx context.Context, o order) (filetree.Result, 
 	if err != nil {
 		return filetree.Result{}, err
 	}
-	o.place = place{node: c.volume.Node, claim: claim, block: kube.IsBlock(claim.Spec.VolumeMode)}
+	o.place = place{node: c.volume.Node, claim: claim, block: kube.IsBlock(claim.Spec.VolumeMode), tolerations: c.volume.Tolerations}
 	if o.place.node == "" && bound != nil {
 		o.place.node = c.onlyNode(ctx, bound)
 	}
 	if o.place.node != "" {
 		err = c.checkNode(ctx, o.place.node)
 	} else {
-		o.place.choices, err = c.countNodes(ctx)
+		err = c.placeNear(ctx, &o.place, c.volume.Near)
 	}
 	if err != nil {
 		return filetree.Result{}, err

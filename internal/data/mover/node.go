@@ -7,6 +7,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
+	"k8s.io/klog/v2"
 )
 
 // anyNoSchedule is for a pod that has no choice of node. It also lets a pod onto a node that is
@@ -36,13 +39,29 @@ func (r *Runner) linuxNodes(ctx context.Context, limit int64) (*corev1.NodeList,
 	return nodes, nil
 }
 
-// countNodes counts the working nodes, as far as one run could keep them busy.
-func (r *Runner) countNodes(ctx context.Context) (int, error) {
-	nodes, err := r.linuxNodes(ctx, MaxHolders)
+// placeNear leaves the node to the scheduler, among those that can reach a volume, which may be nil. A zone may have only tainted ones.
+func (r *Runner) placeNear(ctx context.Context, at *place, volume *corev1.PersistentVolume) error {
+	const sample = 100
+	nodes, err := r.linuxNodes(ctx, sample)
 	if err != nil {
-		return 0, err
+		return err
 	}
-	return max(1, len(slices.DeleteFunc(nodes.Items, func(node corev1.Node) bool { return !isReady(&node) }))), nil
+	if volume != nil && volume.Spec.NodeAffinity != nil {
+		at.within = volume.Spec.NodeAffinity.Required
+	}
+	usable := slices.DeleteFunc(nodes.Items, func(node corev1.Node) bool {
+		return !isReady(&node) || at.within != nil && storagehelpers.CheckNodeAffinity(volume, node.Labels) != nil
+	})
+	if at.choices = max(1, min(len(usable), MaxHolders)); !slices.ContainsFunc(usable, at.tolerates) {
+		at.tolerations = slices.Concat(at.tolerations, probeTolerations(usable))
+	}
+	return nil
+}
+
+func (p place) tolerates(node corev1.Node) bool {
+	return !slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
+		return taint.Effect != corev1.TaintEffectPreferNoSchedule && !corev1helpers.TolerationsTolerateTaint(klog.Logger{}, p.tolerations, &taint, false)
+	})
 }
 
 func isReady(node *corev1.Node) bool {

@@ -17,6 +17,7 @@ import (
 
 	"cofferdam.dev/cofferdam/internal/data/mover/agent"
 	"cofferdam.dev/cofferdam/internal/data/podlabel"
+	"cofferdam.dev/cofferdam/internal/data/provision"
 	"cofferdam.dev/cofferdam/internal/kube/podindex"
 	"cofferdam.dev/cofferdam/internal/option"
 )
@@ -44,7 +45,7 @@ func admissionObstacle(err error) obstacle {
 	switch message := err.Error(); {
 	case strings.Contains(message, "exceeded quota"):
 		return obstacle{err: err, grace: admissionGrace, crowded: true}
-	case containsAny(message, "status unknown for quota", "error looking up service account", "failed calling webhook"), isUnanswered(err):
+	case containsAny(message, "status unknown for quota", "error looking up service account", "failed calling webhook", "unable to find annotation openshift.io/sa.scc"), isUnanswered(err):
 		return obstacle{err: err, grace: 2 * admissionGrace}
 	default:
 		return obstacle{err: err}
@@ -141,10 +142,27 @@ func (r *Runner) schedulingObstacle(ctx context.Context, what string, pod *corev
 	}
 	_, scalingUp := events["TriggeredScaleUp"] // cluster-autoscaler
 	_, nominated := events["Nominated"]        // Karpenter
-	if scalingUp || nominated || pod.Status.NominatedNodeName != "" {
-		found.grace = untilTimeout
+	_, declined := events["NotTriggerScaleUp"]
+	declined = declined || strings.HasPrefix(events["FailedScheduling"], "Failed to schedule pod")
+	switch {
+	case scalingUp || nominated || pod.Status.NominatedNodeName != "":
+		if found.grace = untilTimeout; r.config.DataPath.Mover.StartTimeout.Duration == DefaultStartTimeout {
+			found.timeout = newNodeTimeout - DefaultStartTimeout
+		}
+	case !declined && !isPinned(pod) && r.mayScaleUp(ctx):
+		found.grace = autoscalerGrace
 	}
 	return found
+}
+
+// mayScaleUp reports whether the cluster has cluster-autoscaler or Karpenter, or may have for all that this user can see.
+func (r *Runner) mayScaleUp(ctx context.Context) bool {
+	_, statusErr := r.client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(ctx, "cluster-autoscaler-status", metav1.GetOptions{})
+	if !apierrors.IsNotFound(statusErr) {
+		return true
+	}
+	_, err := r.client.Discovery().ServerResourcesForGroupVersion("karpenter.sh/v1")
+	return !apierrors.IsNotFound(err)
 }
 
 // claimObstacle says what keeps a pod's claims from being bound.
@@ -162,7 +180,9 @@ func (r *Runner) claimObstacle(ctx context.Context, what string, pod *corev1.Pod
 		case strings.Contains(failed, "storageclass") && strings.Contains(failed, "not found"), strings.Contains(failed, "no volume plugin matched"):
 			return because(failed, bindingGrace)
 		case failed != "":
-			found = because(failed, untilTimeout)
+			if found = because(failed, untilTimeout); claim.Spec.DataSource != nil && provision.Complaint(failed).Copying() {
+				found.timeout = CopyTimeout(r.config.DataPath)
+			}
 		case events["Provisioning"]+events["ExternalProvisioning"] != "":
 			found = because("it is waiting for its provisioner", untilTimeout)
 		case events["FailedBinding"]+events["VolumeMismatch"] != "":

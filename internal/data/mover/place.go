@@ -23,8 +23,9 @@ type place struct {
 	// podUID is set if path is a mount point in the kubelet's directory for that pod.
 	podUID      types.UID
 	tolerations []corev1.Toleration
-	// choices counts the nodes that the scheduler may choose from for a claim, if node is empty.
+	// choices counts the nodes that the scheduler may choose from for a claim, if node is empty. within, if set, selects them.
 	choices int
+	within  *corev1.NodeSelector
 
 	// A mover that may not have path mounts an alias of volume, or else share, as a pod with that security does.
 	volume   *corev1.PersistentVolume

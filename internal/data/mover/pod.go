@@ -39,7 +39,7 @@ func (r *Runner) moverPod(job string, o order) corev1.PodSpec {
 	addVolume(&spec, corev1.VolumeMount{Name: "task", MountPath: agent.TaskDir, ReadOnly: true},
 		corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: job, DefaultMode: new(int32(0o400))}})
 	if o.place.node == "" {
-		spreadOverNodes(&spec)
+		spreadOverNodes(&spec, o.place.within)
 	} else {
 		requireNode(&spec, o.place.node)
 	}

@@ -16,8 +16,11 @@ import (
 const (
 	// inquiryInterval is how often events are read for a pod that is slow to start.
 	inquiryInterval = 1500 * time.Millisecond
-	// schedulingGrace outlasts one scan of an autoscaler.
+	// schedulingGrace outlasts a few tries of the scheduler.
 	schedulingGrace = 12 * time.Second
+	// An autoscaler may take a minute to announce a node, and gives that a quarter of an hour to join.
+	autoscalerGrace = 2 * time.Minute
+	newNodeTimeout  = 16 * time.Minute
 	// bindingGrace outlasts one pass of the controller that binds claims to volumes.
 	bindingGrace = 20 * time.Second
 	// admissionGrace covers a quota's usage, or a new namespace's ServiceAccount, catching up.
@@ -31,6 +34,8 @@ type obstacle struct {
 	grace time.Duration
 	// crowded is set if the pod lacks room that this run's other pods may give back.
 	crowded bool
+	// timeout is how long it may last before the start timeout begins to run.
+	timeout time.Duration
 }
 
 // untilTimeout is the grace for an obstacle that is expected to pass.
@@ -64,7 +69,7 @@ func (v *startWatch) check(inquire func() obstacle) error {
 }
 
 func (v *startWatch) judge(found obstacle) error {
-	if v.last.err == nil || found.grace != v.last.grace {
+	if v.last.err == nil || found.grace != v.last.grace || found.timeout != v.last.timeout {
 		v.since = time.Now()
 	}
 	v.last = found
@@ -75,13 +80,16 @@ func (v *startWatch) judge(found obstacle) error {
 	if found.err != nil && time.Since(v.since) >= found.grace {
 		return found.err
 	}
+	if found.timeout > 0 && time.Since(v.since) < found.timeout {
+		v.began = time.Now() // what follows it has the whole start timeout
+	}
 	if timeout := v.config.DataPath.Mover.StartTimeout.Duration; time.Since(v.began) > timeout {
 		if found.err == nil {
 			return fmt.Errorf("%s did not start within %s", v.what, timeout)
 		}
 		return fmt.Errorf("gave up after %s: %w", timeout, found.err)
 	}
-	if found.err != nil && found.grace == untilTimeout && !v.told && time.Since(v.began) > schedulingGrace {
+	if found.err != nil && found.grace == untilTimeout && !v.told && time.Since(v.since) > schedulingGrace {
 		v.told = true
 		v.log().Warn("still waiting", "cause", found.err.Error())
 	}

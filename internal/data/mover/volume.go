@@ -18,6 +18,9 @@ type Volume struct {
 	Claim *corev1.PersistentVolumeClaim
 	// Node, if set, is where a temporary claim must be read.
 	Node string
+	// Near, if set, is the volume that a temporary claim is a copy of. The claim is read where that can be, by a pod with Tolerations.
+	Near        *corev1.PersistentVolume
+	Tolerations []corev1.Toleration
 	// Pod and PodVolume name, in place of Claim, an emptyDir or another volume that has no
 	// claim. FillPodVolume restores such a volume.
 	Pod       *corev1.Pod

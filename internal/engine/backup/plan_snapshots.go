@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
+	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -16,6 +18,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/data/csisnapshot"
 	"cofferdam.dev/cofferdam/internal/data/provision"
+	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/objects/policy"
 	"cofferdam.dev/cofferdam/internal/objects/selection"
 	"cofferdam.dev/cofferdam/internal/option"
@@ -27,7 +30,8 @@ type snapshotPlanner struct {
 	method  v1alpha1.VolumeMethod
 	chooser *csisnapshot.Chooser
 	// classes is nil if they need not or may not be listed.
-	classes map[string]*storagev1.StorageClass
+	classes          map[string]*storagev1.StorageClass
+	mayCreateClasses func() bool
 	// ungrouped says, by namespace and value of the group label, why claims got no group snapshot.
 	ungrouped map[selection.Key]string
 }
@@ -37,6 +41,10 @@ func (c *objectCapture) planSnapshots(ctx context.Context, volumes []*volume) er
 	if !ptr.Deref(c.backup.Spec.SnapshotMoveData, true) {
 		p.method = v1alpha1.VolumeMethodKeptSnapshot
 	}
+	p.mayCreateClasses = sync.OnceValue(func() bool {
+		may, _ := kube.May(ctx, c.env.Cluster.Typed, &authorizationv1.ResourceAttributes{Verb: "create", Group: kube.StorageClasses.Group, Resource: kube.StorageClasses.Resource})
+		return may
+	})
 	p.checkDrivers(volumes)
 	var candidates []*volume
 	for _, v := range volumes {
@@ -139,6 +147,12 @@ func (p *snapshotPlanner) unreadable(v *volume) string {
 	if parameter := provision.SharedPathParameter(class, true); parameter != "" {
 		return fmt.Sprintf("a copy of its snapshot would get the original's directory, by the %s of StorageClass %s", parameter, class.Name)
 	}
+	if v.driver() == "file.csi.azure.com" && strings.EqualFold(class.Parameters["protocol"], "nfs") {
+		return "Azure Files copies an NFS share's snapshot without its owners and modes"
+	}
+	if csisnapshot.HasSecretTemplates(class) && !p.mayCreateClasses() {
+		return fmt.Sprintf("StorageClass %s names its Secrets after the claim, so a copy of its snapshot needs a class of its own, which this user may not create", class.Name)
+	}
 	return ""
 }
 
@@ -161,7 +175,7 @@ func (p *snapshotPlanner) shoot(volumes []*volume, choice csisnapshot.Choice, gr
 		s.request.Group = map[string]string{p.groupLabel: group}
 	}
 	for _, v := range volumes {
-		s.request.Volumes = append(s.request.Volumes, csisnapshot.Volume{Claim: v.claim, PV: v.pv})
+		s.request.Volumes = append(s.request.Volumes, csisnapshot.Volume{Claim: v.claim, PV: v.pv, Class: p.classes[v.pv.Spec.StorageClassName]})
 		v.take(p.method, v.verdict.Rule)
 		v.plannedSnapshot, v.result.SnapshotClass, v.result.SnapshotClassRule, v.result.SnapshotGroup = s, choice.Class, choice.Rule, group
 	}

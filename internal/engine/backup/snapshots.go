@@ -98,11 +98,15 @@ func (c *volumeCapture) copySnapshot(ctx context.Context, v *volume, t *takenSna
 		return err
 	}
 	defer release()
-	claim, err := exposure.Claim(ctx, c.homes, cmp.Or(c.backup.Spec.Mover.StartTimeout.Duration, mover.DefaultStartTimeout))
+	claim, err := exposure.Claim(ctx, c.homes, cmp.Or(c.backup.Spec.Mover.StartTimeout.Duration, mover.DefaultStartTimeout), mover.CopyTimeout(c.backup.Spec.DataPath))
 	if err != nil {
 		return failAll(ctx, err, v)
 	}
-	if err := c.move(ctx, v, c.orderFor(v, mover.Volume{Claim: claim, Node: node, CutAt: t.cutAt, Fresh: true, Turn: turn})); err != nil || v.result.Snapshot == "" {
+	order := mover.Volume{Claim: claim, Node: node, Near: v.pv, CutAt: t.cutAt, Fresh: true, Turn: turn}
+	for _, user := range v.users(c.pods) {
+		order.Tolerations = user.Spec.Tolerations
+	}
+	if err := c.move(ctx, v, c.orderFor(v, order)); err != nil || v.result.Snapshot == "" {
 		return err
 	}
 	return failAll(ctx, exposure.Verify(ctx), v)

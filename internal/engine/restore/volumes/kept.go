@@ -181,8 +181,9 @@ func (r *Restorer) awaitBound(ctx context.Context, v *Volume, disks *provision.V
 			return err
 		}
 		if waited := time.Since(began); waited > min(refusalTimeout, timeout) {
-			complaint := r.lastComplaint(ctx, v.Live)
-			if waited > timeout || strings.Contains(complaint, "code = NotFound") {
+			complaint := provision.LastComplaint(ctx, r.Cluster.Typed, v.Live)
+			slow := complaint.Copying() && waited < mover.CopyTimeout(path)
+			if waited > timeout && !slow || strings.Contains(string(complaint), "code = NotFound") {
 				return fmt.Errorf("no volume was made for it in %s: %s", waited.Round(time.Second), complaint)
 			}
 		}
@@ -203,15 +204,6 @@ func (r *Restorer) checkCloned(ctx context.Context, claim kube.Object) error {
 		return fmt.Errorf("its claim was bound to the spare volume %s, not to a copy of its snapshot: reserve that volume, delete the claim, and restore again", name)
 	}
 	return nil
-}
-
-// lastComplaint only explains, so errors are dropped.
-func (r *Restorer) lastComplaint(ctx context.Context, claim *corev1.PersistentVolumeClaim) string {
-	events, err := r.Cluster.Typed.CoreV1().Events(claim.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "type=Warning,involvedObject.uid=" + string(claim.UID)})
-	if err != nil || len(events.Items) == 0 {
-		return "is the driver running, on the node that has the snapshot?"
-	}
-	return slices.MaxFunc(events.Items, func(a, b corev1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) }).Message
 }
 
 // withdrawSnapshots removes the objects that stood for kept snapshots, which leaves the snapshots
