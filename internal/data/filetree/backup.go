@@ -117,7 +117,7 @@ func backUpOnce(ctx context.Context, repo *repository.Repository, options Backup
 	if damage != nil {
 		b.problems.warn("", fmt.Errorf("some data was stored again: %w", damage))
 	}
-	if !from.block && fsat.HidesTrustedXattrs() {
+	if tree.index.TrustedHidden {
 		b.problems.warn("", errTrustedHidden)
 	}
 	b.meter.total.Store(tree.index.Bytes)
@@ -200,7 +200,7 @@ func (b *backup) review(ctx context.Context, root fsat.Dir, pass int, earlier st
 func (b *backup) newTree(ctx context.Context) *treeBuilder {
 	return &treeBuilder{
 		writer: b.writer, newDir: func() *repository.Dir { return b.writer.NewDir(ctx) },
-		index: sidecar.Index{Block: b.block, Exclusions: b.exclusions},
+		index: sidecar.Index{Block: b.block, Exclusions: b.exclusions, TrustedHidden: !b.block && !b.imported && fsat.HidesTrustedXattrs()},
 	}
 }
 

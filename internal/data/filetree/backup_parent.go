@@ -57,6 +57,9 @@ func (b *backup) openSnapshots(ctx context.Context, snapshots []repository.Snaps
 			passOver(err)
 			continue
 		}
+		if v.index.TrustedHidden && !fsat.HidesTrustedXattrs() { // Its records may lack what this backup can see.
+			continue
+		}
 		c := &cursor{batches: make(chan []*sidecar.Record)}
 		p.cursors = append(p.cursors, c)
 		p.reading.Go(func() {

@@ -12,6 +12,8 @@ import (
 // source is what a backup reads.
 type source struct {
 	block bool
+	// imported says that it is another snapshot, and no file system.
+	imported bool
 	// root and opener are set for a directory, which may change while it is read.
 	root   string
 	opener opener

@@ -5,9 +5,8 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/data/filetree/fsat"
@@ -95,7 +94,7 @@ func (b *backup) look(ctx context.Context, root fsat.Dir, earlier stamps) (look,
 			return nil
 		}
 		l.changed, l.unsure = l.changed || !unsure, l.unsure || unsure
-		if s.stat.Format() == unix.S_IFREG {
+		if s.stat.Format() == syscall.S_IFREG {
 			l.changedBytes += min(s.stat.Size, s.stat.Allocated)
 			if l.database == "" && s.database == "" {
 				s.database = databaseFile(s.in, s.name)

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"syscall"
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sys/unix"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/data/filetree/fsat"
@@ -68,7 +68,7 @@ func OpenDelta(ctx context.Context, repo *repository.Repository, path string, ba
 	}
 	err = stored.each(ctx, everything, func(r *sidecar.Record) error {
 		if r.Type == sidecar.Regular && r.ChangeTime != (sidecar.Time{}) {
-			stat := fsat.Stat{Mode: unix.S_IFREG, Size: r.Size, ModTime: fsat.Time(r.ModTime), ChangeTime: fsat.Time(r.ChangeTime)}
+			stat := fsat.Stat{Mode: syscall.S_IFREG, Size: r.Size, ModTime: fsat.Time(r.ModTime), ChangeTime: fsat.Time(r.ChangeTime)}
 			d.inBase[baseKey{stampOf(r.Path, stat), r.Inode}] = struct{}{}
 		}
 		return nil
@@ -129,7 +129,7 @@ func (d *Delta) take(ctx context.Context, copying *errgroup.Group, links linkGro
 	if s.err != nil {
 		return name, s.err
 	}
-	if s.stat.Format() != unix.S_IFREG {
+	if s.stat.Format() != syscall.S_IFREG {
 		name.record = new(recordOf(s.path, s.stat))
 		if name.record.Xattrs, err = readXattrs(s.in.At(s.name)); err == nil && name.record.Type == sidecar.Symlink {
 			name.record.Target, err = s.in.Readlink(s.name)

@@ -29,7 +29,7 @@ func Import(ctx context.Context, from *repository.Repository, id repository.Snap
 	if v.plain == nil {
 		return Result{}, fmt.Errorf("snapshot %s is Cofferdam's own already", id)
 	}
-	return backUp(ctx, to, options, source{block: v.index.Block, produce: func(ctx context.Context, b *backup, q queue) error {
+	return backUp(ctx, to, options, source{block: v.index.Block, imported: true, produce: func(ctx context.Context, b *backup, q queue) error {
 		i := &importer{backup: b, from: v, queue: q, parents: b.openParents(ctx)}
 		defer i.parents.close()
 		b.meter.total.Store(v.index.Bytes)

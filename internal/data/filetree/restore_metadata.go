@@ -23,6 +23,8 @@ func isLabel(xattr string) bool {
 	return xattr == "security.selinux" || strings.HasPrefix(xattr, "security.SMACK64") || xattr == "com.apple.provenance"
 }
 
+func isTrusted(xattr string) bool { return strings.HasPrefix(xattr, "trusted.") }
+
 // nfs4ACL is on every file of an NFSv4 volume. It is never removed, and one that is refused is only a warning.
 const nfs4ACL = "system.nfs4_acl"
 
@@ -131,10 +133,11 @@ func applyMode(node fsat.Node, stat fsat.Stat, record *sidecar.Record) error {
 
 // xattrChanges returns what must be set and removed on a node, with the access ACL last because it can
 // take away the permission to set others.
-func xattrChanges(node fsat.Node, record *sidecar.Record) (set []sidecar.Xattr, remove []string, err error) {
+func (r *restore) xattrChanges(node fsat.Node, record *sidecar.Record) (set []sidecar.Xattr, remove []string, err error) {
 	have, err := readXattrs(node)
 	for _, x := range have {
-		if !isLabel(x.Name) && x.Name != nfs4ACL && !slices.ContainsFunc(record.Xattrs, func(want sidecar.Xattr) bool { return want.Name == x.Name }) {
+		spared := isLabel(x.Name) || x.Name == nfs4ACL || r.index.TrustedHidden && isTrusted(x.Name)
+		if !spared && !slices.ContainsFunc(record.Xattrs, func(want sidecar.Xattr) bool { return want.Name == x.Name }) {
 			remove = append(remove, x.Name)
 		}
 	}
@@ -152,7 +155,7 @@ func xattrChanges(node fsat.Node, record *sidecar.Record) (set []sidecar.Xattr, 
 }
 
 func (r *restore) applyXattrs(node fsat.Node, stat *fsat.Stat, record *sidecar.Record) error {
-	set, remove, first := xattrChanges(node, record)
+	set, remove, first := r.xattrChanges(node, record)
 	note := func(name string, err error) {
 		if err == nil {
 			return
@@ -182,9 +185,9 @@ func (r *restore) sameMetadata(node fsat.Node, stat fsat.Stat, record *sidecar.R
 	if !r.sameOwner(stat, record) || stat.Permissions() != modeFor(stat, record) || !sameTime(stat.ModTime, record.ModTime) {
 		return false
 	}
-	set, remove, err := xattrChanges(node, record)
+	set, remove, err := r.xattrChanges(node, record)
 	set = slices.DeleteFunc(set, func(x sidecar.Xattr) bool {
-		return x.Name == nfs4ACL || strings.HasPrefix(x.Name, "trusted.") && fsat.HidesTrustedXattrs()
+		return x.Name == nfs4ACL || isTrusted(x.Name) && fsat.HidesTrustedXattrs()
 	})
 	return err == nil && len(set)+len(remove) == 0
 }

@@ -4,8 +4,7 @@ import (
 	"cmp"
 	"context"
 	"hash/maphash"
-
-	"golang.org/x/sys/unix"
+	"syscall"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/data/filetree/fsat"
@@ -36,7 +35,7 @@ func (e exclusions) scanName(ctx context.Context, s *scanned, depth int, visit f
 	}
 	var dir fsat.Dir
 	var names []string
-	if s.stat, s.err = s.in.At(s.name).FreshStat(); s.err == nil && s.stat.Format() == unix.S_IFDIR {
+	if s.stat, s.err = s.in.At(s.name).FreshStat(); s.err == nil && s.stat.Format() == syscall.S_IFDIR {
 		if dir, s.err = s.in.OpenDir(s.name); s.err == nil {
 			defer dir.Release()
 			names, s.err = dir.Names()
@@ -71,7 +70,7 @@ func stampOf(path string, stat fsat.Stat) stamp {
 		size              int64
 		modified, changed fsat.Time
 	}
-	if format := stat.Format(); format != unix.S_IFREG && format != unix.S_IFDIR && format != unix.S_IFLNK {
+	if format := stat.Format(); format != syscall.S_IFREG && format != syscall.S_IFDIR && format != syscall.S_IFLNK {
 		return stamp(maphash.String(pathSeed, path)) // the use of a FIFO or a device moves its times
 	}
 	return stamp(maphash.Comparable(pathSeed, key{path, stat.Size, stat.ModTime, stat.ChangeTime}))

@@ -155,3 +155,18 @@ func TestWithNoPowersOwnersAndTimesAreReported(t *testing.T) {
 	require.Regexp(t, `imposes owners.*likewise 1 more.*imposes times.*imposes modes`, fmt.Sprint(restored.Problems))
 	require.Equal(t, "content", target.read("file"))
 }
+
+func TestAttributesThatABackupCouldNotSeeAreNotLostLater(t *testing.T) {
+	needRoot(t)
+	f := newFixture(t)
+	f.source.text("file", "content")
+	f.source.setXattr("file", "trusted.note", []byte("x"))
+	settle()
+	blind := f.confined(baseline, confinedTask{Path: f.source.root})
+	f.repo = repositorytest.Open(t, f.config)
+	f.roundTrip()
+
+	before := f.source.state()
+	f.restore(blind, f.source, RestoreOptions{Overwrite: true})
+	require.Equal(t, before, f.source.state())
+}

@@ -4,9 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/data/filetree/fsat"
@@ -41,7 +40,7 @@ func (w *Watch) Refresh(ctx context.Context) (sure bool, err error) {
 			return nil
 		}
 		w.sum, w.database, sure = w.sum+stampOf(s.path, s.stat), cmp.Or(w.database, s.database), sure && s.err == nil
-		if sure && s.stat.Format() == unix.S_IFREG {
+		if sure && s.stat.Format() == syscall.S_IFREG {
 			file, _, err := s.in.OpenFile(s.name, false)
 			if sure = err == nil && settled(s.stat.ChangeTime, time.Now()); err == nil {
 				file.AwaitWrites()

@@ -23,6 +23,7 @@ const (
 	fieldBytes
 	fieldSegment
 	fieldExclusion
+	fieldTrustedHidden
 )
 
 // SegmentName is the name of the i-th segment in the sidecar directory.
@@ -45,6 +46,8 @@ type Index struct {
 	Segments []string
 	// Exclusions are the globs of the paths that were left out.
 	Exclusions []string
+	// TrustedHidden says that the backup could not see extended attributes named trusted.*.
+	TrustedHidden bool
 }
 
 // Encode returns the stored form of x.
@@ -57,7 +60,7 @@ func (x Index) Encode() []byte {
 	for _, glob := range x.Exclusions {
 		m = m.element(fieldExclusion, []byte(glob))
 	}
-	return m
+	return m.flag(fieldTrustedHidden, x.TrustedHidden)
 }
 
 // DecodeIndex undoes Encode.
@@ -84,6 +87,8 @@ func DecodeIndex(data []byte) (Index, error) {
 			x.Segments = append(x.Segments, string(f.bytes))
 		case fieldExclusion:
 			x.Exclusions = append(x.Exclusions, string(f.bytes))
+		case fieldTrustedHidden:
+			x.TrustedHidden = f.uint != 0
 		}
 		return nil
 	})
