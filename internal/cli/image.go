@@ -27,10 +27,11 @@ func (g imageCommands) command() *cobra.Command {
 		Use:   "image --tag REF (--output FILE | --push)",
 		Short: "Make the movers' image from this binary",
 		Long: `Make the container image that movers run, from this binary and with no Docker, and print its digest.
+It has both amd64 and arm64 if their Linux builds lie beside this binary, as in a release's archive, or are given with --binary.
 Pushing uses the credentials that docker login saved. Give the image to other commands with --image.`,
 		Example: `  cofferdam image --tag registry.example/cofferdam:1 --push
   cofferdam image --tag cofferdam:local --output cofferdam.tar
-  cofferdam image --tag registry.example/cofferdam:1-arm64 --binary ./cofferdam-linux-arm64 --push`,
+  cofferdam image --tag registry.example/cofferdam:1 --binary amd64/cofferdam --binary arm64/cofferdam --push`,
 		Args: takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error { return g.makeImage(cmd.Context(), o) },
 	}
@@ -39,7 +40,7 @@ Pushing uses the credentials that docker login saved. Give the image to other co
 	flags.VarP(flagvalue.Path("FILE", &o.file), "output", "o", "write an OCI archive to this file, or to standard output with -")
 	flags.BoolVar(&o.force, "force", false, "replace the file if it exists")
 	flags.BoolVar(&o.push, "push", false, "push the image to its registry")
-	flags.Var(flagvalue.Path("FILE", &o.Binary), "binary", "a Linux build of cofferdam to use instead of this one")
+	flags.Var(flagvalue.Paths(&o.Binaries), "binary", "a Linux build of cofferdam to use instead; repeat it for each architecture")
 	return cmd
 }
 

@@ -8,10 +8,10 @@ import (
 	"fmt"
 	"io"
 	"path"
+	"runtime"
 
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/partial"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 )
@@ -29,14 +29,29 @@ func WriteArchive(ctx context.Context, options Options, w io.Writer) (digest str
 		return "", err
 	}
 	files := tree{}
-	if err := errors.Join(addBlobs(files, image), addOCIIndex(files, image, tag), addDockerManifest(files, image, tag)); err != nil {
+	for _, one := range image.images {
+		if err := addBlobs(files, one); err != nil {
+			return "", err
+		}
+	}
+	if err := errors.Join(addOCIIndex(files, image, tag), addDockerManifest(files, image.forThisMachine(), tag)); err != nil {
 		return "", err
 	}
 	if err := files.write(ctx, w); err != nil {
 		return "", fmt.Errorf("write the image archive: %w", err)
 	}
-	hash, err := image.Digest()
+	hash, err := image.top.Digest()
 	return hash.String(), err
+}
+
+// forThisMachine chooses for Docker's manifest.json, in which a tag can have only one architecture.
+func (b built) forThisMachine() v1.Image {
+	for _, image := range b.images {
+		if config, err := image.ConfigFile(); err == nil && config.Architecture == runtime.GOARCH {
+			return image
+		}
+	}
+	return b.images[0]
 }
 
 func blobPath(hash v1.Hash) string { return path.Join("blobs", hash.Algorithm, hash.Hex) }
@@ -66,13 +81,13 @@ func addBlobs(files tree, image v1.Image) error {
 	return nil
 }
 
-func addOCIIndex(files tree, image v1.Image, tag name.Tag) error {
-	descriptor, errDescriptor := partial.Descriptor(image)
-	config, errConfig := image.ConfigFile()
-	if err := errors.Join(errDescriptor, errConfig); err != nil {
+func addOCIIndex(files tree, image built, tag name.Tag) error {
+	descriptor, errDescriptor := describe(image.top)
+	manifest, errManifest := image.top.RawManifest()
+	if err := errors.Join(errDescriptor, errManifest); err != nil {
 		return err
 	}
-	descriptor.Platform, descriptor.ArtifactType = config.Platform(), ""
+	files.add(blobPath(descriptor.Digest), 0o644, manifest)
 	descriptor.Annotations = map[string]string{
 		"io.containerd.image.name":          runtimeName(tag),
 		"org.opencontainers.image.ref.name": tag.TagStr(),

@@ -1,7 +1,8 @@
 // Package image makes a container image out of the cofferdam binary, with no container engine.
 //
 // The image has one layer: the binary, CA certificates, /tmp and an unprivileged user.
-// The same binary and version always give the same digest.
+// Binaries for several architectures give an OCI index of such images. The same binaries and version
+// always give the same digest.
 package image
 
 import (
@@ -9,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"os"
 	"regexp"
 	"strings"
 
@@ -18,12 +18,12 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/partial"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
 	"cofferdam.dev/cofferdam/internal/badinput"
-	"cofferdam.dev/cofferdam/internal/option"
 )
 
 // Entrypoint is where the image holds the binary.
@@ -34,8 +34,8 @@ const user = "65532:65532"
 
 // Options says what goes into an image and what it is called.
 type Options struct {
-	// Binary is a Linux build of cofferdam. The default is the running one.
-	Binary string
+	// Binaries are Linux builds of cofferdam, one for each architecture. The default is the running one, and those beside it.
+	Binaries []string
 	// Reference is the image's name and tag, such as registry.example.com/cofferdam:v1.
 	Reference string
 	// Version is recorded as a label.
@@ -52,10 +52,10 @@ func Push(ctx context.Context, options Options) (digest string, err error) {
 	if err != nil {
 		return "", err
 	}
-	if err := remote.Write(tag, image, remote.WithContext(ctx), remote.WithAuthFromKeychain(authn.DefaultKeychain)); err != nil {
+	if err := remote.Push(tag, image.top, remote.WithContext(ctx), remote.WithAuthFromKeychain(authn.DefaultKeychain)); err != nil {
 		return "", explainPush(tag, err)
 	}
-	hash, err := image.Digest()
+	hash, err := image.top.Digest()
 	return hash.String(), err
 }
 
@@ -83,24 +83,71 @@ func parseTag(reference string) (name.Tag, error) {
 // validReference is the OCI distribution grammar, which runtimes enforce and name.NewTag does not.
 var validReference = regexp.MustCompile(`^[a-z0-9]+((\.|_|__|-+|/)[a-z0-9]+)*:\w[\w.-]*$`)
 
-func build(ctx context.Context, options Options) (v1.Image, error) {
-	path := options.Binary
-	if path == "" {
-		var err error
-		if path, err = os.Executable(); err != nil {
-			return nil, fmt.Errorf("find the running binary (or name one with %s): %w", option.Binary, err)
-		}
+// built is an image for each architecture. top is the only one, or else their index.
+type built struct {
+	images []v1.Image
+	top    interface {
+		partial.Describable
+		RawManifest() ([]byte, error)
 	}
-	binary, err := inspect(path)
+}
+
+func build(ctx context.Context, options Options) (b built, err error) {
+	programs, err := choosePrograms(options.Binaries)
+	if err != nil {
+		return built{}, err
+	}
+	index := mutate.IndexMediaType(empty.Index, types.OCIImageIndex)
+	for _, binary := range programs {
+		image, err := buildImage(ctx, binary, options.Version)
+		if err != nil {
+			return built{}, err
+		}
+		descriptor, err := describe(image)
+		if err != nil {
+			return built{}, err
+		}
+		b.images, index = append(b.images, image), mutate.AppendManifests(index, mutate.IndexAddendum{Add: described{image, descriptor}})
+	}
+	if b.top = index; len(b.images) == 1 {
+		b.top = b.images[0]
+	}
+	return b, nil
+}
+
+// describe gives an image its platform. The library would also give it an artifact type, which marks what is not an image.
+func describe(manifest partial.Describable) (*v1.Descriptor, error) {
+	descriptor, err := partial.Descriptor(manifest)
 	if err != nil {
 		return nil, err
 	}
+	descriptor.ArtifactType = ""
+	if image, ok := manifest.(v1.Image); ok {
+		config, err := image.ConfigFile()
+		if err != nil {
+			return nil, err
+		}
+		descriptor.Platform = config.Platform()
+	}
+	return descriptor, nil
+}
+
+// described is an image that an index lists by this descriptor.
+type described struct {
+	v1.Image
+
+	descriptor *v1.Descriptor
+}
+
+func (d described) Descriptor() (*v1.Descriptor, error) { return new(*d.descriptor), nil }
+
+func buildImage(ctx context.Context, binary program, version string) (v1.Image, error) {
 	layer, err := newLayer(ctx, binary)
 	if err != nil {
 		return nil, err
 	}
 	base := mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON)
-	if base, err = mutate.ConfigFile(base, newConfig(binary, options.Version)); err != nil {
+	if base, err = mutate.ConfigFile(base, newConfig(binary, version)); err != nil {
 		return nil, err
 	}
 	return mutate.AppendLayers(base, layer)

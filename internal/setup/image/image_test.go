@@ -17,6 +17,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -115,17 +116,17 @@ func TestArchiveHoldsTheRunningBinary(t *testing.T) {
 }
 
 func TestArchitectureIsTheBinarys(t *testing.T) {
-	archive, _ := archiveOf(t, image.Options{Binary: small(t), Reference: "cofferdam:v1"})
+	archive, _ := archiveOf(t, image.Options{Binaries: []string{small(t)}, Reference: "cofferdam:v1"})
 	_, config := loadAsDocker(t, archive)
 	require.Equal(t, "arm64", config.Architecture)
 }
 
 func TestArchiveDependsOnlyOnContents(t *testing.T) {
-	first, _ := archiveOf(t, image.Options{Binary: small(t), Reference: "cofferdam:v1"})
+	first, _ := archiveOf(t, image.Options{Binaries: []string{small(t)}, Reference: "cofferdam:v1"})
 	older := small(t)
 	require.NoError(t, os.Chtimes(older, time.Time{}, time.Now().Add(-time.Hour)))
 	require.NoError(t, os.Chmod(older, 0o500))
-	second, _ := archiveOf(t, image.Options{Binary: older, Reference: "cofferdam:v1"})
+	second, _ := archiveOf(t, image.Options{Binaries: []string{older}, Reference: "cofferdam:v1"})
 	require.True(t, bytes.Equal(first, second))
 }
 
@@ -138,7 +139,7 @@ func TestNamesAreSpelledAsTheKubeletAsks(t *testing.T) {
 		"localhost/cofferdam:v1":          "localhost/cofferdam:v1",
 		"registry.test:5000/a/b__c:1.0-x": "registry.test:5000/a/b__c:1.0-x",
 	} {
-		archive, digest := archiveOf(t, image.Options{Binary: small(t), Reference: given})
+		archive, digest := archiveOf(t, image.Options{Binaries: []string{small(t)}, Reference: given})
 		var index v1.IndexManifest
 		require.NoError(t, json.Unmarshal(untar(t, bytes.NewReader(archive))["index.json"], &index))
 		require.Equal(t, want, index.Manifests[0].Annotations["io.containerd.image.name"])
@@ -164,7 +165,7 @@ func TestBadInputWritesNothing(t *testing.T) {
 	} {
 		t.Run(title, func(t *testing.T) {
 			var out bytes.Buffer
-			_, err := image.WriteArchive(t.Context(), image.Options{Binary: c.binary, Reference: c.reference}, &out)
+			_, err := image.WriteArchive(t.Context(), image.Options{Binaries: []string{c.binary}, Reference: c.reference}, &out)
 			require.ErrorContains(t, err, c.want)
 			require.True(t, badinput.Is(err))
 			require.Zero(t, out.Len())
@@ -172,10 +173,39 @@ func TestBadInputWritesNothing(t *testing.T) {
 	}
 }
 
+func TestEachArchitectureHasOneBinary(t *testing.T) {
+	_, err := image.WriteArchive(t.Context(), image.Options{Binaries: []string{small(t), small(t)}, Reference: "cofferdam:v1"}, io.Discard)
+	require.ErrorContains(t, err, "both built for arm64")
+	require.True(t, badinput.Is(err))
+}
+
+func TestLinuxBuildsAreFoundBesideTheCommand(t *testing.T) {
+	dir := t.TempDir()
+	self, amd64, arm64 := filepath.Join(dir, "cofferdam"), filepath.Join(dir, "linux-amd64/cofferdam"), filepath.Join(dir, "linux-arm64/cofferdam")
+	place := func(path string, machine elf.Machine) {
+		require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o755))
+		require.NoError(t, os.Rename(executable(t, machine, elf.ELFOSABI_NONE, ""), path))
+	}
+	_, err := image.BinariesBeside(self, "darwin", "arm64")
+	require.ErrorContains(t, err, "--binary")
+
+	place(amd64, elf.EM_X86_64)
+	place(arm64, elf.EM_AARCH64)
+	for system, want := range map[string][]string{"darwin": {amd64, arm64}, "windows": {amd64, arm64}, "linux": {self, arm64}} {
+		found, err := image.BinariesBeside(self, system, "amd64")
+		require.NoError(t, err)
+		require.Equal(t, want, found)
+	}
+
+	place(arm64, elf.EM_X86_64)
+	_, err = image.BinariesBeside(self, "darwin", "arm64")
+	require.ErrorContains(t, err, "built for amd64, not arm64")
+}
+
 func TestCancelling(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	_, err := image.WriteArchive(ctx, image.Options{Binary: small(t), Reference: "cofferdam:v1"}, io.Discard)
+	_, err := image.WriteArchive(ctx, image.Options{Binaries: []string{small(t)}, Reference: "cofferdam:v1"}, io.Discard)
 	require.ErrorIs(t, err, context.Canceled)
 }
 
@@ -197,7 +227,7 @@ func TestPushUsesDockersCredentials(t *testing.T) {
 		config := fmt.Sprintf(`{"auths": {%q: {"username": %q, "password": %q}}}`, host, login.Username, password)
 		require.NoError(t, os.WriteFile(filepath.Join(dockerConfig, "config.json"), []byte(config), 0o600))
 	}
-	options := image.Options{Binary: small(t), Reference: host + "/tools/cofferdam:v1"}
+	options := image.Options{Binaries: []string{small(t)}, Reference: host + "/tools/cofferdam:v1"}
 
 	saveLogin("wrong")
 	_, err := image.Push(t.Context(), options)
@@ -215,5 +245,22 @@ func TestPushUsesDockersCredentials(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, digest, pulledDigest.String())
 	_, archived := archiveOf(t, options)
+	require.Equal(t, digest, archived)
+
+	options.Binaries = append(options.Binaries, executable(t, elf.EM_X86_64, elf.ELFOSABI_NONE, ""))
+	digest, err = image.Push(t.Context(), options)
+	require.NoError(t, err)
+	index, err := remote.Index(tag, remote.WithAuth(login))
+	require.NoError(t, err)
+	require.NoError(t, validate.Index(index))
+	for architecture, path := range map[string]string{"arm64": options.Binaries[0], "amd64": options.Binaries[1]} {
+		pulled, err := remote.Image(tag, remote.WithAuth(login), remote.WithPlatform(v1.Platform{OS: "linux", Architecture: architecture}))
+		require.NoError(t, err)
+		want, err := os.ReadFile(path)
+		require.NoError(t, err)
+		require.Equal(t, want, untar(t, mutate.Extract(pulled))[image.Entrypoint[1:]])
+	}
+	slices.Reverse(options.Binaries)
+	_, archived = archiveOf(t, options)
 	require.Equal(t, digest, archived)
 }

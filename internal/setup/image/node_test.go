@@ -14,6 +14,7 @@ import (
 )
 
 // The machine's own ls stands for a cgo build: it needs a loader, and libraries that need others.
+// The node must pick it from an image for two architectures.
 func TestDynamicallyLinkedBinaryRunsOnANodeAsNonRoot(t *testing.T) {
 	const ls = "/bin/ls"
 	file, err := elf.Open(ls)
@@ -25,7 +26,11 @@ func TestDynamicallyLinkedBinaryRunsOnANodeAsNonRoot(t *testing.T) {
 
 	cluster := testenv.Shared(t)
 	reference := "ls:" + testenv.Name("test")
-	archive, _ := archiveOf(t, image.Options{Binary: ls, Reference: reference})
+	other := elf.EM_AARCH64
+	if file.Machine == other {
+		other = elf.EM_X86_64
+	}
+	archive, _ := archiveOf(t, image.Options{Binaries: []string{executable(t, other, elf.ELFOSABI_NONE, ""), ls}, Reference: reference})
 	testenv.LoadArchive(t, writeFile(t, archive))
 
 	pods := cluster.Client.CoreV1().Pods(cluster.Namespace(t))
