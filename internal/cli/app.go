@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"golang.org/x/term"
+	"k8s.io/client-go/util/homedir"
 	"k8s.io/klog/v2"
 
 	_ "cofferdam.dev/cofferdam/internal/cli/flagname" // messages name flags
@@ -36,7 +37,7 @@ func Main(args []string) int {
 	// client-go logs the errors that it also returns.
 	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
 	a := newApp(process{
-		stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, getenv: os.Getenv, unprivileged: os.Geteuid() != 0,
+		stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, getenv: getenv, unprivileged: os.Geteuid() != 0, plugin: pluginName(os.Args[0]),
 		stdinIsTerminal: isTerminal(os.Stdin), stdoutIsTerminal: isTerminal(os.Stdout), stderrIsTerminal: isTerminal(os.Stderr),
 	})
 	ctx := a.cancelOnSignal(context.Background())
@@ -53,6 +54,14 @@ func Main(args []string) int {
 	return a.run(ctx, args)
 }
 
+// getenv knows the home directory on Windows too, which has other variables for it.
+func getenv(name string) string {
+	if name == "HOME" {
+		return homedir.HomeDir()
+	}
+	return os.Getenv(name)
+}
+
 func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
 
 func newApp(p process) *app {
@@ -62,6 +71,7 @@ func newApp(p process) *app {
 
 func (a *app) run(ctx context.Context, args []string) int {
 	root := a.rootCommand()
+	respell := asPlugin(root, a.plugin)
 	root.SetArgs(append([]string{}, args...)) // cobra takes nil to mean os.Args
 	err := root.ExecuteContext(ctx)
 	a.meter.Stop()
@@ -73,5 +83,5 @@ func (a *app) run(ctx context.Context, args []string) int {
 		}
 		err = fmt.Errorf("write the output: %w", outErr)
 	}
-	return a.exitStatus(ctx, err)
+	return a.exitStatus(ctx, err, respell)
 }

@@ -114,7 +114,7 @@ func allowVeleroRepo(cmd *cobra.Command) *cobra.Command {
 
 // checkVeleroRepo keeps a command that was aimed at Velero's backup from acting on ours of the same name.
 func (s *settings) checkVeleroRepo(cmd *cobra.Command) error {
-	migrating := strings.HasPrefix(cmd.CommandPath(), cmd.Root().Name()+" migrate")
+	migrating := strings.HasPrefix(cmd.CommandPath(), cmd.Root().DisplayName()+" migrate")
 	switch {
 	case s.veleroRepo == "" && !migrating:
 		return s.refuse("it goes with --velero-repo", "velero-password-file")

@@ -19,6 +19,8 @@ type process struct {
 	getenv         func(string) string
 	// unprivileged users cannot give files to others.
 	unprivileged bool
+	// plugin is what the user typed, such as "kubectl cofferdam", if kubectl ran this program.
+	plugin string
 
 	stdinIsTerminal, stdoutIsTerminal, stderrIsTerminal bool
 }

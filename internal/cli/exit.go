@@ -22,20 +22,20 @@ const (
 // errPartial ends a command whose output lists what failed.
 var errPartial = errors.New("partially failed")
 
-func (c *console) exitStatus(ctx context.Context, err error) int {
+func (c *console) exitStatus(ctx context.Context, err error, respell func(string) string) int {
 	switch {
 	case err == nil:
 		return exitCompleted
 	case errors.Is(err, errPartial):
 		return exitPartial
 	case badinput.Is(err):
-		c.meter.Noticef("Error: %v", err)
+		c.meter.Noticef("Error: %s", respell(err.Error()))
 		return exitUsage
 	case ctx.Err() != nil && onlyCancelled(err):
-		c.meter.Noticef("Interrupted.%s", hintOf(err))
+		c.meter.Noticef("Interrupted.%s", respell(hintOf(err)))
 		return exitFailed
 	default:
-		c.meter.Noticef("Error: %v", err)
+		c.meter.Noticef("Error: %s", respell(err.Error()))
 		return exitFailed
 	}
 }

@@ -74,7 +74,7 @@ func printUsage(cmd *cobra.Command) error {
 		switch flags := flagsUnder(cmd, heading); {
 		case !flags.HasAvailableFlags():
 		case heading == sectionSettings && cmd.HasParent():
-			fmt.Fprintf(&text, "\n%s, which every command takes and cofferdam --help explains:\n%s", heading, wrapNames(flags))
+			fmt.Fprintf(&text, "\n%s, which every command takes and %s --help explains:\n%s", heading, cmd.Root().DisplayName(), wrapNames(flags))
 		default:
 			fmt.Fprintf(&text, "\n%s:\n%s", heading, flags.FlagUsagesWrapped(helpWidth))
 		}

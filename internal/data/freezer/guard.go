@@ -8,8 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 // The files of the shared directory. A lock shows that its process lives.
@@ -27,13 +25,6 @@ type pause struct {
 	Cgroups []Cgroup `json:"cgroups"`
 	// Deadline is an uptime.
 	Deadline time.Duration `json:"deadline"`
-}
-
-// uptime is a clock that all processes of a machine share, and that nobody can set.
-func uptime() time.Duration {
-	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // fails only for an unknown clock
-	return time.Duration(now.Nano())
 }
 
 func (p pause) save(dir string) error {
@@ -97,7 +88,7 @@ func awaitLock(ctx context.Context, path string, flags int) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := poll(ctx, func() bool { return unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil }); err != nil {
+	if err := poll(ctx, func() bool { return tryLock(file) }); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
 	return file, nil
@@ -109,7 +100,7 @@ func isLocked(path string) bool {
 		return false
 	}
 	defer func() { _ = file.Close() }()
-	return errors.Is(unix.Flock(int(file.Fd()), unix.LOCK_SH|unix.LOCK_NB), unix.EWOULDBLOCK)
+	return lockedByOther(file)
 }
 
 func exists(path string) bool {

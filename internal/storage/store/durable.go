@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"syscall"
 )
 
@@ -51,6 +52,9 @@ func makeDurably(dir string) error {
 }
 
 func syncDir(dir string) error {
+	if runtime.GOOS == "windows" { // which denies it
+		return nil
+	}
 	f, err := os.Open(dir)
 	if err != nil {
 		return err
@@ -62,14 +66,22 @@ func syncDir(dir string) error {
 	return errors.Join(err, f.Close())
 }
 
+const windowsSharingViolation, windowsDiskFull syscall.Errno = 32, 112
+
+func isWindowsError(err error, code syscall.Errno) bool {
+	return runtime.GOOS == "windows" && errors.Is(err, code)
+}
+
 // fileError leaves only the faults of network file systems open to another try.
 func fileError(err error) error {
 	switch {
 	case err == nil, errors.Is(err, syscall.ESTALE), errors.Is(err, syscall.ETIMEDOUT), errors.Is(err, syscall.EAGAIN):
 		return err
+	case isWindowsError(err, windowsSharingViolation): // Another process is reading the file.
+		return err
 	case errors.Is(err, fs.ErrPermission):
 		return fmt.Errorf("%w: %w", ErrRefused, err)
-	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
+	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT), isWindowsError(err, windowsDiskFull):
 		return fmt.Errorf("%w: %w", ErrFull, err)
 	default:
 		return Permanent(err)

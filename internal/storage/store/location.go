@@ -69,6 +69,9 @@ func ParseLocation(text string) (Location, error) {
 		if !strings.HasPrefix(parts[2], "/") {
 			return Location{}, badinput.Errorf("a file URL needs an absolute path, as in file:///var/backups")
 		}
+		if filepath.VolumeName(parts[2][1:]) != "" { // as in file:///C:/backups, on Windows
+			return parseDirectory(parts[2][1:])
+		}
 		return parseDirectory(parts[2])
 	default:
 		return parseBucket(strings.ToLower(parts[1]), parts[2])
@@ -77,7 +80,7 @@ func ParseLocation(text string) (Location, error) {
 
 func parseDirectory(path string) (Location, error) {
 	// A shell leaves the tilde of --repo=~/x alone.
-	if path == "~" || strings.HasPrefix(path, "~/") {
+	if path == "~" || strings.HasPrefix(filepath.ToSlash(path), "~/") {
 		home, err := os.UserHomeDir()
 		if err != nil {
 			return Location{}, badinput.Errorf("expand %q: %w", path, err)

@@ -19,6 +19,14 @@ import (
 	"cofferdam.dev/cofferdam/internal/storage/store"
 )
 
+// Subdirectory is the only thing that the cache makes, and removes, in the directory it is given.
+const Subdirectory = "cofferdam-cache"
+
+// lockWait is how long a process waits for the others before it does without the cache.
+const lockWait = 200 * time.Millisecond
+
+var errBusy = errors.New("the cache is busy")
+
 // Options bound a cache.
 type Options struct {
 	Dir string

@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"syscall"
 	"time"
 )
 
@@ -37,10 +36,10 @@ func openUsage(dir string) (*usageFile, error) {
 
 // locked runs do with the current balance.
 func (l *usageFile) locked(do func() error) (err error) {
-	if err := lock(l.file, syscall.LOCK_EX, lockWait); err != nil {
+	if err := lock(l.file, true, lockWait); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, syscall.Flock(int(l.file.Fd()), syscall.LOCK_UN)) }()
+	defer func() { err = errors.Join(err, unlock(l.file)) }()
 	l.balance = balance{}
 	if err := binary.Read(io.NewSectionReader(l.file, 0, diskBlock), binary.BigEndian, &l.balance); err != nil && !errors.Is(err, io.EOF) {
 		return err

@@ -1,3 +1,5 @@
+//go:build unix
+
 package diskcache
 
 import (
@@ -10,16 +12,12 @@ import (
 	"time"
 )
 
-// Subdirectory is the only thing that the cache makes, and removes, in the directory it is given.
-const Subdirectory = "cofferdam-cache"
-
-// lockWait is how long a process waits for the others before it does without the cache.
-const lockWait = 200 * time.Millisecond
-
-var errBusy = errors.New("the cache is busy")
-
 // lock takes a lock that the kernel releases if the process dies.
-func lock(f *os.File, how int, wait time.Duration) error {
+func lock(f *os.File, exclusive bool, wait time.Duration) error {
+	how := syscall.LOCK_SH
+	if exclusive {
+		how = syscall.LOCK_EX
+	}
 	for deadline := time.Now().Add(wait); ; time.Sleep(time.Millisecond) {
 		err := syscall.Flock(int(f.Fd()), how|syscall.LOCK_NB)
 		if !errors.Is(err, syscall.EWOULDBLOCK) && !errors.Is(err, syscall.EINTR) {
@@ -30,6 +28,8 @@ func lock(f *os.File, how int, wait time.Duration) error {
 		}
 	}
 }
+
+func unlock(f *os.File) error { return syscall.Flock(int(f.Fd()), syscall.LOCK_UN) }
 
 // join returns the cache's directory with a shared lock, which says that the cache is in use.
 // Whoever finds it unused clears what killed processes left.
@@ -58,12 +58,12 @@ func tryJoin(path string) (_ *os.File, err error) {
 			err = errors.Join(err, dir.Close())
 		}
 	}()
-	if lock(dir, syscall.LOCK_EX, 0) == nil {
+	if lock(dir, true, 0) == nil {
 		if err := clearOut(dir); err != nil {
 			return nil, err
 		}
 	}
-	if err := lock(dir, syscall.LOCK_SH, 10*lockWait); err != nil {
+	if err := lock(dir, false, 10*lockWait); err != nil {
 		return nil, err
 	}
 	return dir, checkInPlace(dir)
@@ -101,7 +101,7 @@ func clearOut(dir *os.File) error {
 
 // leave gives up the lock, and removes the directory if no other process uses it.
 func leave(dir *os.File) error {
-	if syscall.Flock(int(dir.Fd()), syscall.LOCK_UN) != nil || lock(dir, syscall.LOCK_EX, 0) != nil {
+	if unlock(dir) != nil || lock(dir, true, 0) != nil {
 		return dir.Close()
 	}
 	err := clearOut(dir)
