@@ -10,7 +10,7 @@ LAB := hack/lab/lab
 IN_LAB := $(if $(LAB_KUBECONFIG),,$(LAB) run)
 LDFLAGS_GO := -s -w $(if $(VERSION),-X cofferdam.dev/cofferdam/internal/cli.version=$(VERSION))
 
-.PHONY: generate build install test test-velero test-third-party soak soak-databases lint demo bench bench-objects bench-volumes bench-localstorage bench-snapshots bench-dumps bench-pause bench-podindex bench-operator clean
+.PHONY: generate build install cross release-snapshot test test-velero test-third-party soak soak-databases lint demo bench bench-objects bench-volumes bench-localstorage bench-snapshots bench-dumps bench-pause bench-podindex bench-operator clean
 # Benchmarks must not share the machine.
 .NOTPARALLEL:
 
@@ -19,6 +19,17 @@ build:
 
 install:
 	go install -ldflags '$(LDFLAGS_GO)' ./cmd/cofferdam
+
+# It only proves that these compile and link, so it spends no time on optimising.
+CROSS ?= darwin/amd64 darwin/arm64 windows/amd64 linux/arm64
+cross:
+	set -e; for target in $(CROSS); do \
+		GOOS=$${target%/*} GOARCH=$${target#*/} go build -trimpath -gcflags='all=-N -l -dwarf=false' -ldflags='-s -w' -o /dev/null ./cmd/cofferdam; \
+	done
+
+release-snapshot:
+	$(LAB) install release
+	PATH="$$LAB_BIN:$$PATH" goreleaser release --snapshot --clean $(GORELEASER_FLAGS)
 
 # Run it after changing api/ or internal/setup/install.
 generate:
@@ -103,4 +114,4 @@ bench-operator: build
 	go run ./test/bench/operator -cofferdam bin/cofferdam $(OPERATOR_FLAGS)
 
 clean:
-	rm -rf bin
+	rm -rf bin dist
