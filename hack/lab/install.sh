@@ -3,9 +3,8 @@
 
 K8S_VERSION=1.34.3 ETCD_VERSION=v3.6.17 SETUP_ENVTEST_VERSION=v0.25.3
 AZURITE_VERSION=3.35.0 FAKE_GCS_VERSION=v1.56.1 GOLANGCI_LINT_VERSION=2.12.2
-HELM_VERSION=4.2.0 POSTGRESQL_VERSION=18.6
+HELM_VERSION=4.2.0 POSTGRESQL_VERSION=18.6 GORELEASER_VERSION=2.11.2 SYFT_VERSION=1.44.0
 RCLONE_VERSION=1.73.3 GARAGE_VERSION=2.2.0 SEAWEEDFS_VERSION=4.18 VERSITYGW_VERSION=v1.8.0
-GORELEASER_VERSION=2.11.2 SYFT_VERSION=1.44.0 HELM_VERSION=4.2.0 POSTGRESQL_VERSION=18.6
 CLUSTER_TOOLS=(kube-{apiserver,controller-manager,scheduler,proxy} kubelet kubectl minio runc)
 NODE_PACKAGES=(containerd containernetworking-plugins busybox-static bindfs btrfs-progs xfsprogs iptables iproute2 socat jq openssl curl procps)
 
@@ -209,7 +208,6 @@ cmd_install() {
 	export GOWORK=off CGO_ENABLED=0
 	mkdir -p "$LAB_TOOLS/bin"
 	for part; do
-		case $part in cluster | stores | csitools | apps | certmanager | morestores | lint) "install_$part" ;; *) usage ;; esac
-		case $part in cluster | stores | csitools | apps | certmanager | lint | release) "install_$part" ;; *) usage ;; esac
+		case $part in cluster | stores | csitools | apps | certmanager | morestores | lint | release) "install_$part" ;; *) usage ;; esac
 	done
 } >&2
