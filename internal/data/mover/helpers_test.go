@@ -39,7 +39,7 @@ func TestMain(m *testing.M) {
 		fmt.Fprintln(os.Stderr, victim())
 		os.Exit(1)
 	case len(os.Args) > 2 && os.Args[1] == proxyCommand:
-		fmt.Fprintln(os.Stderr, proxy(os.Args[2]))
+		fmt.Fprintln(os.Stderr, serveFaults(os.Args[2]))
 		os.Exit(1)
 	}
 	testenv.RunAtOnce(12)

@@ -39,8 +39,8 @@ const (
 	faultFile = "/tmp/fault"
 )
 
-// proxy runs in a pod, between movers and their bucket.
-func proxy(endpoint string) error {
+// serveFaults runs in a pod, between movers and their bucket.
+func serveFaults(endpoint string) error {
 	target, err := url.Parse(endpoint)
 	if err != nil {
 		return err
