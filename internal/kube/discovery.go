@@ -112,12 +112,27 @@ func newCatalog(groups []*metav1.APIGroup, lists []*metav1.APIResourceList) *Cat
 	return catalog
 }
 
+// views are OpenShift's other ways to the objects of other resources. A LIST of projectrequests answers with a Status.
+var views = map[string][]string{
+	"project.openshift.io":       {"projects", "projectrequests"},
+	"authorization.openshift.io": {"roles", "rolebindings", "clusterroles", "clusterrolebindings"},
+	"image.openshift.io":         {"imagestreamtags", "imagetags"},
+}
+
+// IsView reports whether a resource can be listed and created, and yet stores nothing of its own.
+func IsView(resource schema.GroupResource) bool {
+	return slices.Contains(views[resource.Group], resource.Resource)
+}
+
 func (c *Catalog) add(group, version string, resources []metav1.APIResource) {
 	for _, r := range resources {
 		if strings.Contains(r.Name, "/") || !slices.Contains(r.Verbs, "list") || !slices.Contains(r.Verbs, "create") {
 			continue
 		}
 		name := schema.GroupResource{Group: group, Resource: r.Name}
+		if IsView(name) {
+			continue
+		}
 		if i, ok := c.byName[name]; ok {
 			c.Resources[i].Versions = append(c.Resources[i].Versions, version)
 			continue

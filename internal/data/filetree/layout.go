@@ -30,6 +30,8 @@ type volume struct {
 	segments []repository.Entry
 	// plain takes the place of segments in a snapshot that another program made.
 	plain *plainTree
+	// renumbering applies to every record that is visited.
+	renumbering Renumbering
 }
 
 func openVolume(ctx context.Context, repo *repository.Repository, id repository.SnapshotID) (*volume, error) {
@@ -114,7 +116,7 @@ func (v *volume) readWhole(ctx context.Context, files []repository.Entry, visit 
 // each visits, in order, the selected records and the directories that lead to them. It fetches only
 // the segments that hold those.
 func (v *volume) each(ctx context.Context, sel selection, visit func(*sidecar.Record) error) error {
-	if v.plain != nil {
+	if visit = v.renumbering.before(visit); v.plain != nil {
 		return v.walkPlain(ctx, sel, false, visit)
 	}
 	return v.readWhole(ctx, v.segmentsFor(sel), segmentVisitor(ctx, sel, visit))
@@ -122,7 +124,7 @@ func (v *volume) each(ctx context.Context, sel selection, visit func(*sidecar.Re
 
 // salvage is each that carries on past a damaged segment, whose first path it gives to lose.
 func (v *volume) salvage(ctx context.Context, sel selection, visit func(*sidecar.Record) error, lose func(first string, err error)) error {
-	if v.plain != nil {
+	if visit = v.renumbering.before(visit); v.plain != nil {
 		return v.walkPlain(ctx, sel, true, visit)
 	}
 	left, decode := v.segmentsFor(sel), segmentVisitor(ctx, sel, visit)

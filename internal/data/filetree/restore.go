@@ -29,6 +29,7 @@ type RestoreOptions struct {
 	SkipOwners bool
 	// Tolerance is nil if all metadata that the target does not keep is a loss.
 	Tolerance *Tolerance
+	Renumber  Renumbering
 	Progress  Progress
 
 	// dryRun is set by Preview.
@@ -71,6 +72,7 @@ func Restore(ctx context.Context, repo *repository.Repository, id repository.Sna
 	if err != nil {
 		return Result{}, err
 	}
+	v.renumbering = options.Renumber
 	sel, size, err := v.choose(ctx, options.Paths)
 	if err != nil {
 		return Result{}, err

@@ -38,7 +38,7 @@ func checkOurs(namespace *corev1.Namespace) error {
 		"which hold the key; to choose what to back up or restore, use %s %s", namespace.Name, option.IncludeNamespaces, namespace.Name)
 }
 
-// EnsureNamespace makes Cofferdam's namespace, first waiting out one that is being deleted.
+// EnsureNamespace makes Cofferdam's namespace, first waiting out one that is being deleted, and what OpenShift needs to admit its pods.
 func EnsureNamespace(ctx context.Context, client kubernetes.Interface, name string) error {
 	namespaces := client.CoreV1().Namespaces()
 	err := wait.PollUntilContextTimeout(ctx, pollInterval, time.Minute, true, func(ctx context.Context) (bool, error) {
@@ -51,8 +51,10 @@ func EnsureNamespace(ctx context.Context, client kubernetes.Interface, name stri
 			return false, nil
 		case err != nil:
 			return false, fmt.Errorf("make namespace %s: %w", name, err)
+		case namespace.DeletionTimestamp != nil, checkOurs(namespace) != nil:
+			return false, checkOurs(namespace)
 		default:
-			return namespace.DeletionTimestamp == nil, checkOurs(namespace)
+			return true, ensureConstraints(ctx, client, namespace)
 		}
 	})
 	if wait.Interrupted(err) && ctx.Err() == nil {

@@ -76,7 +76,7 @@ func (r *Runner) orderFor(ctx context.Context, v Volume, task agent.Task) (order
 	for _, path := range v.Paths {
 		task.Paths = append(task.Paths, []byte(path))
 	}
-	task.Omitted, task.Tolerance = v.Omitted, v.Tolerance
+	task.Omitted, task.Tolerance, task.Renumber = v.Omitted, v.Tolerance, v.Renumber
 	store, err := r.storeOf(ctx, v.Repo)
 	return order{task: task, work: v.workFor(task.Operation), claim: v.Claim, store: store, turn: v.Turn.id}, err
 }

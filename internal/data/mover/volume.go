@@ -47,6 +47,7 @@ type Volume struct {
 	Overwrite bool
 	// Tolerance says what metadata the volume may impose on a restore.
 	Tolerance *filetree.Tolerance
+	Renumber  filetree.Renumbering
 	// Omitted, if set, are paths that must be vacant. Then only Paths are restored, even if there are none.
 	Omitted []string
 	// Bind gives a Volume without a Snapshot an Outcome, and a holder even if no other needs one.

@@ -38,8 +38,14 @@ var neverRestored = map[string]Skip{
 	"ipaddresses.networking.k8s.io":             ClusterManaged,
 	"resourceslices.resource.k8s.io":            ClusterManaged,
 	"storageversions.internal.apiserver.k8s.io": ClusterManaged,
-	"events":               transient,
-	"events.events.k8s.io": transient,
+	"images.image.openshift.io":                 ClusterManaged,
+	"rangeallocations.security.openshift.io":    ClusterManaged,
+
+	"oauthaccesstokens.oauth.openshift.io":           transient,
+	"oauthauthorizetokens.oauth.openshift.io":        transient,
+	"builds.build.openshift.io":                      finished,
+	"events":                                         transient,
+	"events.events.k8s.io":                           transient,
 	"certificatesigningrequests.certificates.k8s.io": transient,
 	"podcertificaterequests.certificates.k8s.io":     transient,
 	"leasecandidates.coordination.k8s.io":            transient,
@@ -61,7 +67,7 @@ func SkipRule(resource schema.GroupResource, obj kube.Object) Skip {
 	switch rule, never := neverRestored[name]; {
 	case never:
 		return rule
-	case isClusterManaged(resource, obj):
+	case isClusterManaged(resource, obj), isMadeByOpenShift(resource, obj), kube.IsView(resource):
 		return ClusterManaged
 	case isFinished(resource, obj):
 		return finished

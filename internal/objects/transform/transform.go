@@ -16,6 +16,8 @@ type Options struct {
 	StorageClasses    map[string]string
 	Images            map[string]string
 	PreserveNodePorts bool
+	// Reassigned has, by their names in the backup, the namespaces to which OpenShift has given other IDs.
+	Reassigned map[string]Reassignment
 	// Operators say where custom resources name namespaces. Nil means the built-in rules.
 	Operators *operators.Rules
 }
@@ -53,15 +55,21 @@ func (o Options) Neutralize(resource schema.GroupResource, obj *unstructured.Uns
 	case kube.MutatingWebhooks, kube.ValidatingWebhooks:
 		warnings = neutralizeWebhooks(root)
 	}
+	neutralizeOpenShift(resource, root)
 	metadata := root.at("metadata")
 	metadata.remove(serverSetMetadata...)
 	metadata.removeEmpty("annotations", "labels", "finalizers")
 	return warnings
 }
 
-// MapContent applies the storage class and image mappings.
+// MapContent applies the storage class and image mappings, and a namespace's new IDs.
 func (o Options) MapContent(resource schema.GroupResource, obj *unstructured.Unstructured) {
 	rewriter{class: o.storageClass, image: o.image}.object(resource, obj.Object)
+	if reassignment, found := o.Reassigned[obj.GetNamespace()]; found {
+		if template, makesPods := kube.PodTemplatePath(resource); makesPods {
+			reassignment.podSpec(node(obj.Object).at(template...).at("spec"))
+		}
+	}
 }
 
 // rewriter knows where objects name StorageClasses and images.

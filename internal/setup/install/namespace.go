@@ -50,7 +50,7 @@ func AdoptNamespace(ctx context.Context, client kubernetes.Interface, name strin
 	if err != nil {
 		return fmt.Errorf("label namespace %s: %w", name, err)
 	}
-	return nil
+	return mover.EnsureNamespace(ctx, client, name)
 }
 
 func label(ctx context.Context, client kubernetes.Interface, name string, labels map[string]string) error {

@@ -16,9 +16,10 @@ imagePullSecrets:
 {{- end }}
 {{- end }}
 
-{{/* The security context of a container that needs nothing, for the given user. */}}
+{{/* The security context of a container that needs nothing, for the given user. -1 leaves the user to its pod. */}}
 {{- define "cofferdam.confined" -}}
-runAsUser: {{ . }}
+{{ if ge . 0 }}runAsUser: {{ . }}
+{{ end -}}
 runAsNonRoot: {{ ne . 0 }}
 readOnlyRootFilesystem: true
 allowPrivilegeEscalation: false

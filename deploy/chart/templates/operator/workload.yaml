@@ -55,7 +55,12 @@ spec:
       serviceAccountName: cofferdam-operator
       enableServiceLinks: false
       terminationGracePeriodSeconds: 60
+      {{- if .Capabilities.APIVersions.Has "security.openshift.io/v1" }}
+      # OpenShift assigns the IDs. The operator then makes the constraints that the namespace's other pods need.
+      securityContext: {runAsNonRoot: true}
+      {{- else }}
       securityContext: {runAsNonRoot: true, runAsUser: 65532, runAsGroup: 65532, fsGroup: 65532}
+      {{- end }}
       nodeSelector: {{- merge (dict) $operator.nodeSelector (dict "kubernetes.io/os" "linux") | toYaml | nindent 8 }}
       {{- with $operator.tolerations }}
       tolerations: {{- toYaml . | nindent 6 }}
@@ -109,7 +114,7 @@ spec:
         readinessProbe: {httpGet: {path: /readyz, port: health}, periodSeconds: 3, timeoutSeconds: 5, failureThreshold: 5}
         livenessProbe: {httpGet: {path: /healthz, port: health}, periodSeconds: 20, timeoutSeconds: 10, failureThreshold: 6}
         resources: {{- toYaml $operator.resources | nindent 10 }}
-        securityContext: {{- include "cofferdam.confined" 65532 | nindent 10 }}
+        securityContext: {{- include "cofferdam.confined" -1 | nindent 10 }}
         terminationMessagePolicy: FallbackToLogsOnError
         volumeMounts:
         - {name: tmp, mountPath: /tmp}

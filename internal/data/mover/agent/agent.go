@@ -201,7 +201,7 @@ func (t Task) transfer(ctx context.Context, repo *repository.Repository, progres
 		if err := t.checkOmitted(); err != nil || len(t.Omitted) > 0 && len(t.Paths) == 0 {
 			return filetree.Result{Block: t.Block}, err
 		}
-		options := filetree.RestoreOptions{Overwrite: t.Overwrite, Tolerance: t.Tolerance, Progress: progress}
+		options := filetree.RestoreOptions{Overwrite: t.Overwrite, Tolerance: t.Tolerance, Renumber: t.Renumber, Progress: progress}
 		for _, path := range t.Paths {
 			options.Paths = append(options.Paths, string(path))
 		}

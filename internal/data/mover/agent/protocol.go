@@ -88,7 +88,8 @@ type Task struct {
 	Paths     [][]byte `json:"paths,omitempty"`
 	Overwrite bool     `json:"overwrite,omitempty"`
 	// Tolerance is for a restore or a comparison.
-	Tolerance *filetree.Tolerance `json:"tolerance,omitempty"`
+	Tolerance *filetree.Tolerance  `json:"tolerance,omitempty"`
+	Renumber  filetree.Renumbering `json:"renumber,omitzero"`
 	// Omitted, if set, are paths that must be vacant. Then only Paths are restored, even if there are none.
 	Omitted []string `json:"omitted,omitempty"`
 	// RequireBlank refuses a block device that holds anything but zeros, and a directory that holds anything but lost+found.

@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"cofferdam.dev/cofferdam/internal/data/operators"
@@ -108,6 +109,9 @@ func (r *Restorer) ForCreation(ctx context.Context, it *Item, d *Desired) (obj *
 		return obj.Object
 	}
 	switch {
+	case it.Is(kube.Namespaces) && r.keptIDs[obj.GetName()] != transform.IDs{}:
+		edit()
+		obj.SetAnnotations(labels.Merge(obj.GetAnnotations(), r.keptIDs[obj.GetName()].Annotations()))
 	case it.Is(kube.Claims):
 		err = r.BindClaim(it, &unstructured.Unstructured{Object: edit()})
 	case it.Is(kube.Jobs) && d.status != nil:

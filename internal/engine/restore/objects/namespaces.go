@@ -92,7 +92,7 @@ func (r *Restorer) createBareNamespaces(ctx context.Context) error {
 		if !absent || r.DryRun {
 			continue
 		}
-		body := kube.Fields{"apiVersion": "v1", "kind": "Namespace", "metadata": kube.Fields{"name": name}}.JSON()
+		body := kube.Fields{"apiVersion": "v1", "kind": "Namespace", "metadata": kube.Fields{"name": name, "annotations": r.keptIDs[name].Annotations()}}.JSON()
 		if _, err := r.Cluster.Create(ctx, kube.NamespacesPath, body, kube.WriteOptions{Manager: attempt.PlainManager}); err != nil && !apierrors.IsAlreadyExists(err) {
 			return fmt.Errorf("create namespace %s: %w", name, err)
 		}

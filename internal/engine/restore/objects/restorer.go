@@ -45,6 +45,8 @@ type Restorer struct {
 	status    statusChoice
 	releases  *releases
 	hooks     *restoreHooks
+	// keptIDs has, by their names in the target, the new namespaces that get the IDs which OpenShift had given them.
+	keptIDs map[string]transform.IDs
 	// refused are tried again while others make progress.
 	refused []*Item
 	// hold is set while custom resources are being restored.
@@ -93,7 +95,7 @@ func (r *Restorer) restoreStages(ctx context.Context, restoreStorage func(contex
 		return func(ctx context.Context) error { return r.RestoreStage(ctx, s, everything) }
 	}
 	for _, step := range []func(context.Context) error{
-		r.createBareNamespaces, stage(stageDefinitions), r.awaitDefinitions, r.avoidConversion,
+		r.createBareNamespaces, stage(stageDefinitions), r.awaitIDs, r.awaitDefinitions, r.avoidConversion,
 		r.findOriginals, stage(stageFoundations), stage(stageContent), stage(stageAddresses), stage(stageConfiguration), r.releases.supersede,
 		stage(stageVolumes), restoreStorage,
 		func(ctx context.Context) error { return r.RestorePodsAndLimits(ctx, everything) },

@@ -174,7 +174,7 @@ func (r *Restorer) fillPod(ctx context.Context, p *objects.PodPlan, volumes List
 func (r *Restorer) fillEmptyDir(ctx context.Context, pod *corev1.Pod, v *Volume) error {
 	result, err := r.Movers.FillPodVolume(ctx, mover.Volume{
 		Pod: pod, PodVolume: v.Saved.Volume, Snapshot: repository.SnapshotID(v.Saved.Snapshot), Repo: v.Repo, Paths: v.paths, Omitted: v.omitted(),
-		Tolerance: r.tolerance(runsAs(pod, func(name string) bool { return name == v.Saved.Volume })),
+		Renumber: r.renumbering(v), Tolerance: r.tolerance(runsAs(pod, func(name string) bool { return name == v.Saved.Volume })),
 	})
 	if err != nil {
 		return err

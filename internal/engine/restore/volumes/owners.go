@@ -19,7 +19,7 @@ func (r *Restorer) setTolerances(groups []mover.Group, byName map[selection.Key]
 		for i := range group.Volumes {
 			claim, pods := group.Volumes[i].Claim, []*corev1.Pod{group.Pod}
 			if v := byName[selection.Key{Namespace: claim.Namespace, Name: claim.Name}]; v != nil {
-				pods = append(pods, v.sharers...)
+				pods, group.Volumes[i].Renumber = append(pods, v.sharers...), r.renumbering(v)
 			}
 			var users []filetree.User
 			for _, pod := range pods {
@@ -30,6 +30,10 @@ func (r *Restorer) setTolerances(groups []mover.Group, byName map[selection.Key]
 			group.Volumes[i].Tolerance = r.tolerance(users)
 		}
 	}
+}
+
+func (r *Restorer) renumbering(v *Volume) filetree.Renumbering {
+	return r.objects.Edits.Reassigned[v.Saved.Namespace].Files()
 }
 
 func (r *Restorer) tolerance(users []filetree.User) *filetree.Tolerance {
