@@ -10,7 +10,7 @@ LAB := hack/lab/lab
 IN_LAB := $(if $(LAB_KUBECONFIG),,$(LAB) run)
 LDFLAGS_GO := -s -w $(if $(VERSION),-X cofferdam.dev/cofferdam/internal/cli.version=$(VERSION))
 
-.PHONY: generate build install cross release-snapshot test test-velero test-third-party soak soak-databases lint demo bench bench-objects bench-volumes bench-localstorage bench-snapshots bench-dumps bench-pause bench-podindex bench-operator clean
+.PHONY: generate build install cross release-snapshot test test-velero test-third-party soak soak-databases lint demo bench bench-objects bench-volumes bench-localstorage bench-snapshots bench-dumps bench-pause bench-confined bench-podindex bench-operator clean
 # Benchmarks must not share the machine.
 .NOTPARALLEL:
 
@@ -80,7 +80,7 @@ demo: build
 	$(LAB) install cluster
 	$(LAB) run hack/demo/demo bin/cofferdam
 
-bench: bench-objects bench-volumes bench-localstorage bench-snapshots bench-dumps bench-pause bench-podindex bench-operator
+bench: bench-objects bench-volumes bench-localstorage bench-snapshots bench-dumps bench-pause bench-confined bench-podindex bench-operator
 
 bench-objects: build
 	$(LAB) install cluster
@@ -105,6 +105,10 @@ bench-dumps: build
 bench-pause: build
 	$(LAB) install
 	$(IN_LAB) go test -v -run '^$$' -bench . -benchtime=1x -timeout=1h ./test/bench/pause $(PAUSE_FLAGS)
+
+bench-confined: build
+	$(LAB) install cluster
+	$(IN_LAB) go test -v -run '^$$' -bench . -benchtime=1x -timeout=1h ./test/bench/confined $(CONFINED_FLAGS)
 
 bench-podindex:
 	go test -run '^$$' -bench Lookup -benchtime=1x ./internal/kube/podindex
