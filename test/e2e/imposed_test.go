@@ -58,6 +58,8 @@ func TestRestoringToAVolumeThatImposesOwners(t *testing.T) {
 	})
 	require.Equal(t, "rows\n", u.Kubectl(t, "", "exec", "app", "-n", clone, "--", "cat", "/data/data/db/table"))
 
+	require.Contains(t, u.ok("restore", "create", "in-place", "--from-backup", "app", "--namespace-mappings", namespace+":"+clone, "--in-place"), "the volume imposes owners")
+
 	clone, restore = cloneOnto(1000)
 	require.Regexp(t, `(?s)user 999 loses its access.*--file-owners target`, u.Run(3, append(restore, "refused")...).Stdout)
 	require.NotContains(t, u.Kubectl(t, "", "get", "pods", "-n", clone, "-o", "name"), "pod/app")
