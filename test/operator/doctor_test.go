@@ -159,7 +159,7 @@ func findFaultsInOperatorMode(u *user) {
 	u.cluster.InstallSnapshotCRDs(t)
 	u.ageCRD()
 	u.kubectl("delete clusterrolebinding/cofferdam-operator-%s secret/cofferdam-key", u.namespace)
-	u.kubectl("label --overwrite namespace %s pod-security.kubernetes.io/enforce=baseline", u.namespace)
+	u.kubectl("label --overwrite namespace %s pod-security.kubernetes.io/enforce=restricted", u.namespace)
 	var objects strings.Builder
 	for driver, classes := range map[string][]string{"none.test": nil, "one.test": {"only"}, "two.test": {"gold", "silver"}} {
 		fmt.Fprintf(&objects, "---\n{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: %s}, provisioner: %[1]s}\n", driver)

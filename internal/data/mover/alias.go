@@ -29,21 +29,27 @@ func aliasName(job string, i int) string { return job + "-" + strconv.Itoa(i) }
 
 // checkReach returns why a mover that has no host path cannot reach the place.
 func (p place) checkReach() error {
-	switch {
-	case p.path == "", p.share != nil:
+	if p.path == "" || p.share != nil {
 		return nil
-	case p.volume == nil:
+	}
+	if p.volume == nil || p.volume.Spec.FlexVolume != nil {
 		return ErrNeedsHostPath
-	case p.block && p.volume.Spec.CSI != nil && !p.vacated:
+	}
+	switch served := pluginOf(&p.volume.Spec.PersistentVolumeSource) == csiPlugin; {
+	case !p.block || !served:
+		return nil
+	case p.volume.Spec.CSI == nil: // an old cloud type, whose name on the node cannot be told
+		return ErrNeedsHostPath
+	case !p.vacated:
 		return errDeviceInUse
 	}
 	return nil
 }
 
 // newAlias describes the alias of a volume for a Job's place of that index.
-func (r *Runner) newAlias(job string, i int, of *corev1.PersistentVolume) (*corev1.PersistentVolumeClaim, *corev1.PersistentVolume) {
+func (r *Runner) newAlias(job string, i int, at place) (*corev1.PersistentVolumeClaim, *corev1.PersistentVolume) {
 	name := aliasName(job, i)
-	volume := &corev1.PersistentVolume{ObjectMeta: r.meta("", name, mark.Alias), Spec: *of.Spec.DeepCopy()}
+	volume := &corev1.PersistentVolume{ObjectMeta: r.meta("", name, mark.Alias), Spec: *at.volume.Spec.DeepCopy()}
 	volume.Labels[mark.Job] = job
 	spec := &volume.Spec
 	// No class has this name, so the two can be bound only to each other.
@@ -53,7 +59,11 @@ func (r *Runner) newAlias(job string, i int, of *corev1.PersistentVolume) (*core
 	if slices.Contains(spec.AccessModes, corev1.ReadWriteOncePod) {
 		spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
 	}
-	if spec.HostPath != nil && !kube.IsBlock(spec.VolumeMode) {
+	// The kubelet tells local volumes apart by name. It would mount this one again, and could then unmount neither.
+	if spec.Local != nil && !at.block {
+		spec.PersistentVolumeSource, spec.MountOptions = corev1.PersistentVolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: at.path}}, nil
+	}
+	if spec.HostPath != nil && !at.block {
 		spec.HostPath.Type = new(corev1.HostPathDirectory) // an empty directory must not be made, and pass for the volume
 	}
 	claim := &corev1.PersistentVolumeClaim{ObjectMeta: *volume.ObjectMeta.DeepCopy(), Spec: corev1.PersistentVolumeClaimSpec{
@@ -71,7 +81,7 @@ func (r *Runner) createAliases(ctx context.Context, job *batchv1.Job, o order, o
 			continue
 		}
 		r.aliased.Store(true)
-		claim, volume := r.newAlias(job.Name, i, at.volume)
+		claim, volume := r.newAlias(job.Name, i, at)
 		// In a provisioner's order, since Kubernetes then binds them at once.
 		claim, err := r.client.CoreV1().PersistentVolumeClaims(job.Namespace).Create(ctx, claim, options)
 		if err == nil {
@@ -114,6 +124,19 @@ func (r *Runner) removeAliases(ctx context.Context, label, value string) error {
 		return fmt.Errorf("remove the aliases of volumes (`kubectl get pv,pvc -A -l %s` shows them): %w", which.LabelSelector, err)
 	}
 	return nil
+}
+
+// awaitDetached waits until the alias of a device is gone. Its attachment names it, and the application's pod would inherit that.
+func (r *Runner) awaitDetached(ctx context.Context, job string) {
+	ctx, cancel := detached(ctx, removalTimeout)
+	defer cancel()
+	err := poll(ctx, func() (bool, error) {
+		_, err := r.client.CoreV1().PersistentVolumes().Get(ctx, aliasName(job, 0), metav1.GetOptions{})
+		return apierrors.IsNotFound(err), kube.IgnoreNotFound(err)
+	})
+	if err != nil {
+		r.log().Warn("the alias of a volume stays until the volume is next detached", "alias", aliasName(job, 0))
+	}
 }
 
 // awaitVacated waits until a pod that was deleted has gone, and its node has let go of the device.

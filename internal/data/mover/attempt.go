@@ -91,6 +91,7 @@ func (c *control) finish(ctx context.Context, o order) (agent.Event, error) {
 	// A mover reports last of all, so nothing has to wait for its pod to go, unless it must have a device to itself.
 	if o.work.Vacated {
 		c.retire(ctx)
+		c.awaitDetached(ctx, c.job.Name)
 	} else {
 		c.removals.Go(func() { c.retire(ctx) })
 	}

@@ -31,8 +31,8 @@ const (
 	NoPause             = "the cluster allows movers no host path, which a pause needs"
 )
 
-// ErrNeedsHostPath is for a volume that is no claim, and so can have no alias.
-var ErrNeedsHostPath = errors.New("the cluster allows movers no host path, and without one only claims and NFS shares can be reached")
+// ErrNeedsHostPath is for a volume that can have no alias.
+var ErrNeedsHostPath = errors.New("the cluster allows movers no host path, and a volume of this type cannot be reached without one")
 
 // refusedError is admission's lasting refusal of a mover's Job or pod.
 type refusedError struct{ error }

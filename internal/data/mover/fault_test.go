@@ -125,13 +125,14 @@ func TestProbeFindsThatPodsCannotReachTheBucket(t *testing.T) {
 	require.ErrorContains(t, err, "--pod-endpoint")
 }
 
-func TestMoverThatAdmissionRefusesEndsTheRun(t *testing.T) {
+func TestMoverThatAdmissionRefusesFailsItsVolume(t *testing.T) {
 	f := newFixture(t)
 	runner := f.start()
-	f.Kubectl(t, "", "label", "--overwrite", "namespace", f.config.Namespace, "pod-security.kubernetes.io/enforce=baseline")
-	_, err := f.backUp(t.Context(), runner, f.filledClaim("data", "true"))()
-	require.ErrorContains(t, err, "the cluster refused the mover's pod")
-	require.ErrorContains(t, err, "PodSecurity")
+	f.Kubectl(t, "", "label", "--overwrite", "namespace", f.config.Namespace, "pod-security.kubernetes.io/enforce=restricted")
+	outcomes, err := f.backUp(t.Context(), runner, f.filledClaim("data", "true"))()
+	require.NoError(t, err)
+	require.ErrorContains(t, outcomes[0].Err, "the cluster refused the mover's pod")
+	require.ErrorContains(t, outcomes[0].Err, "PodSecurity")
 }
 
 func TestMoverThatCannotBeScheduledSaysWhy(t *testing.T) {

@@ -62,7 +62,7 @@ func (r *Rehearsal) Mover(ctx context.Context, t Trial) (Confinement, error) {
 		err         error
 	}
 	// One volume of each type stands for the rest.
-	key := fmt.Sprint(o.kind(), t.Volume != nil && t.Volume.Spec.CSI == nil, t.Pod != nil)
+	key := fmt.Sprint(o.kind(), t.Pod != nil, pluginOf(&cmp.Or(t.Volume, trialVolume(t.Block)).Spec.PersistentVolumeSource))
 	ask, _ := r.movers.LoadOrStore(key, sync.OnceValue(func() answer {
 		if o.confinement, err = r.runner.askAdmission(ctx, o); err != nil {
 			return answer{err: fmt.Errorf("the cluster refuses the mover's pod in namespace %s: %w", config.Namespace, err)}

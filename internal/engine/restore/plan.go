@@ -134,7 +134,7 @@ func (p *Plan) perform(ctx context.Context) error {
 		return p.restoreData(ctx)
 	}
 	// Whatever can doom the whole restore is found out before anything is changed.
-	for _, step := range []func(context.Context) error{p.objects.AwaitNamespaces, p.objects.PlanIDs, p.objects.PlanPods, p.volumes.Plan, p.dumps.Plan, p.objects.Check, p.volumes.StartMovers} {
+	for _, step := range []func(context.Context) error{p.objects.AwaitNamespaces, p.objects.PlanPods, p.volumes.Plan, p.dumps.Plan, p.objects.Check, p.volumes.StartMovers, p.objects.PlanIDs} {
 		if err := step(ctx); err != nil {
 			return err
 		}

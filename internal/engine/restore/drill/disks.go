@@ -16,6 +16,7 @@ import (
 // settleDisks decides, for each disk of the drill's claims, whether its storage goes with its claim.
 // It returns those that exist.
 func (r *removal) settleDisks(ctx context.Context, hasClaims bool) (left []string, err error) {
+	r.needSecrets = false
 	disks, err := r.env.Cluster.ListAll(ctx, kube.PersistentVolumesPath)
 	// This user's drills make no claims, but a dead drill may be another's.
 	if apierrors.IsForbidden(err) && !hasClaims {
@@ -26,7 +27,7 @@ func (r *removal) settleDisks(ctx context.Context, hasClaims bool) (left []strin
 		if !ours {
 			continue
 		}
-		left = append(left, "volume "+disk.Name)
+		left, r.needSecrets = append(left, "volume "+disk.Name), r.needSecrets || usesOwnSecrets(disk)
 		var failure error
 		if provision.WasMatched(disk) || disk.Meta("creationTimestamp").Time().Before(since) {
 			failure = r.giveBack(ctx, disk)
@@ -39,6 +40,13 @@ func (r *removal) settleDisks(ctx context.Context, hasClaims bool) (left []strin
 		err = errors.Join(err, failure)
 	}
 	return left, err
+}
+
+// usesOwnSecrets reports whether a disk's driver needs a Secret in the claim's namespace to detach or delete it.
+func usesOwnSecrets(disk kube.Object) bool {
+	namespace := disk.Get("spec.claimRef.namespace").Str
+	return disk.Annotation("volume.kubernetes.io/provisioner-deletion-secret-namespace") == namespace ||
+		disk.Get("spec.csi.controllerPublishSecretRef.namespace").Str == namespace
 }
 
 // settle overrules the class either way. Storage that may be another volume's too is retained, and loses only its object.

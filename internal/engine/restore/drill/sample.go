@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/rand"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/data/csisnapshot"
 	"cofferdam.dev/cofferdam/internal/data/mover"
 	"cofferdam.dev/cofferdam/internal/data/mover/agent"
 	"cofferdam.dev/cofferdam/internal/data/provision"
@@ -40,6 +41,8 @@ func (r *roundTrip) startSamples(ctx context.Context, classes []storagev1.Storag
 			switch spare, err := volumes.Spare(ctx, class.Name); {
 			case class.Provisioner == "kubernetes.io/no-provisioner":
 				trip.Message = "it has no provisioner"
+			case csisnapshot.HasSecretTemplates(&class):
+				trip.Message = "it names Secrets after each claim, and a sample has none: drill a real backup instead"
 			case spare != "":
 				trip.Message = "its claim could be bound to the spare volume " + spare
 			case err != nil || pullErr != nil:

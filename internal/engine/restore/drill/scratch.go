@@ -131,6 +131,8 @@ type removal struct {
 	settled map[types.UID]bool
 	// spares has the disks that were not made for the drill, as they were found.
 	spares map[string]kube.Object
+	// needSecrets says that some disks must go before the namespaces, which have their Secrets.
+	needSecrets bool
 }
 
 // remove deletes the namespaces, and waits until they and their disks are gone. It works after ctx was cancelled.
@@ -193,6 +195,15 @@ func (r *removal) removeOnce(ctx context.Context) (left []string, err error) {
 		}
 	}
 	for _, namespace := range living {
+		if r.needSecrets {
+			core, all := r.env.Cluster.Typed.CoreV1(), metav1.ListOptions{}
+			err := errors.Join(core.Pods(namespace.Name).DeleteCollection(ctx, metav1.DeleteOptions{}, all),
+				core.PersistentVolumeClaims(namespace.Name).DeleteCollection(ctx, metav1.DeleteOptions{}, all))
+			if err != nil {
+				return left, err
+			}
+			continue
+		}
 		only := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(namespace.UID))}
 		if err := r.env.Cluster.Typed.CoreV1().Namespaces().Delete(ctx, namespace.Name, only); err != nil && !apierrors.IsNotFound(err) {
 			return left, err

@@ -17,8 +17,8 @@ import (
 // assignmentTimeout is far more than OpenShift takes to give a new namespace its IDs.
 const assignmentTimeout = 20 * time.Second
 
-// PlanIDs decides what becomes of the IDs that OpenShift had assigned each namespace. A new namespace keeps them unless another
-// has them. Otherwise it has others, and its pods and files move to those. A drill compares with the backup, so it moves nothing.
+// PlanIDs decides what becomes of the IDs that OpenShift had assigned each namespace. New namespaces keep them if all are free.
+// Otherwise each has others, and its pods and files move to those. A drill compares with the backup, so it moves nothing.
 func (r *Restorer) PlanIDs(ctx context.Context) error {
 	saved, err := r.savedIDs(ctx)
 	if err != nil || len(saved) == 0 || r.Drill {
@@ -30,16 +30,22 @@ func (r *Restorer) PlanIDs(ctx context.Context) error {
 	}
 	all = slices.DeleteFunc(all, func(live kube.Object) bool { return r.AbsentNamespaces[live.Name] })
 	r.keptIDs, r.Edits.Reassigned = map[string]transform.IDs{}, map[string]transform.Reassignment{}
+	// OpenShift learns only hours later of IDs that it did not assign. If it assigns any now, it may choose those that another keeps.
+	free := listErr == nil
+	for name, ids := range saved {
+		taken := slices.ContainsFunc(all, func(live kube.Object) bool { return ids.Overlaps(transform.IDsOf(live)) })
+		free = free && (!taken || !r.AbsentNamespaces[r.Edits.Namespace(name)])
+	}
 	for _, name := range slices.Sorted(maps.Keys(saved)) {
 		ids, target := saved[name], r.Edits.Namespace(name)
-		rival := slices.IndexFunc(all, func(live kube.Object) bool { return ids.Overlaps(transform.IDsOf(live)) })
 		switch {
 		case !r.AbsentNamespaces[target]:
 			err = r.reassign(ctx, name, ids, 0)
-		case rival < 0 && listErr == nil:
+		case free:
 			r.keptIDs[target] = ids
+			r.Warnings = append(r.Warnings, fmt.Sprintf("namespace %s keeps the user IDs %s. OpenShift may give them to a new namespace too, until its next repair in up to 8 hours", target, ids))
 		case r.DryRun:
-			r.Warnings = append(r.Warnings, fmt.Sprintf("namespace %s gets new user IDs, since another may have %s. Its pods and files move to them", target, ids))
+			r.Warnings = append(r.Warnings, fmt.Sprintf("namespace %s gets new user IDs in place of %s. Its pods and files move to them", target, ids))
 		default:
 			r.Edits.Reassigned[name] = transform.Reassignment{From: ids}
 		}

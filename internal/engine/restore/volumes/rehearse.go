@@ -5,7 +5,9 @@ import (
 	"sync"
 
 	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"cofferdam.dev/cofferdam/internal/data/mover"
 	"cofferdam.dev/cofferdam/internal/data/mover/agent"
@@ -45,7 +47,7 @@ func (r *Restorer) RehearseHolders(ctx context.Context, groups []mover.Group) (v
 				if absent { // admission judges nothing there yet, but most policies cover every namespace
 					claim.Namespace = metav1.NamespaceDefault
 				}
-				_, err := pods.Mover(ctx, mover.Trial{Operation: agent.Restore, Block: kube.IsBlock(claim.Spec.VolumeMode)})
+				_, err := pods.Mover(ctx, mover.Trial{Operation: agent.Restore, Block: kube.IsBlock(claim.Spec.VolumeMode), Volume: r.likelyDisk(ctx, v)})
 				if err != nil && held.Snapshot != "" {
 					v.Fail("%v", err)
 					return nil
@@ -62,4 +64,17 @@ func (r *Restorer) RehearseHolders(ctx context.Context, groups []mover.Group) (v
 	}
 	_ = asking.Wait() // each refusal is on its volume
 	return volumes
+}
+
+// likelyDisk returns the volume that a claim has, or else one like that which it will get, or nil.
+func (r *Restorer) likelyDisk(ctx context.Context, v *Volume) *corev1.PersistentVolume {
+	if v.Live != nil && v.Live.Spec.VolumeName != "" {
+		if disk, err := r.Cluster.Typed.CoreV1().PersistentVolumes().Get(ctx, v.Live.Spec.VolumeName, metav1.GetOptions{}); err == nil {
+			return disk
+		}
+	}
+	if v.Old != nil && v.wanted != nil && ptr.Deref(v.wanted.Spec.StorageClassName, "") == v.Old.Spec.StorageClassName {
+		return v.Old
+	}
+	return nil
 }
