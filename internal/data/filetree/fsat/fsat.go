@@ -44,7 +44,7 @@ type User struct {
 	Groups []uint32 `json:"groups,omitempty"`
 }
 
-// SameUser, given to Chown, changes only the group.
+// SameUser makes Chown change only the group.
 const SameUser = ^uint32(0)
 
 // Node is something with metadata: an open File, or the Name of what cannot be opened safely.
