@@ -67,7 +67,7 @@ func (g installCommands) operatorOptions(f *installFlags) (options install.Opera
 	}
 	options = f.operator.options
 	options.Namespace, options.Key.Text = g.settings.env().Namespace, config.Password
-	options.Proxy = proxy.ForPods(g.settings.getenv)
+	options.Proxy, options.RemoveProxy = proxy.ForPods(g.settings.getenv), proxy.PodsGetNone(g.settings.getenv)
 	options.Store.PodEndpoint, options.Store.CABundle = g.settings.podEndpointOfLocation(), config.CABundle
 	if g.settings.repo != "" && !options.Store.None {
 		options.Store.Implicit = !g.settings.given("repo") && !g.settings.given("bucket")

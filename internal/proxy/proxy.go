@@ -59,7 +59,7 @@ func lookup(getenv func(string) string, name string) string {
 // ForPods returns the settings that pods get from an environment. A proxy on loopback is of no use to them.
 func ForPods(getenv func(string) string) Settings {
 	switch own := strings.TrimSpace(getenv(PodVariable)); {
-	case strings.EqualFold(own, "none"):
+	case PodsGetNone(getenv):
 		return Settings{}
 	case own != "":
 		return Settings{HTTP: own, HTTPS: own, NoProxy: lookup(getenv, noProxyVariable)}
@@ -74,6 +74,11 @@ func ForPods(getenv func(string) string) Settings {
 		return Settings{}
 	}
 	return s
+}
+
+// PodsGetNone reports whether an environment says outright that pods use no proxy.
+func PodsGetNone(getenv func(string) string) bool {
+	return strings.EqualFold(strings.TrimSpace(getenv(PodVariable)), "none")
 }
 
 // IsSet reports whether there is a proxy.

@@ -13,7 +13,7 @@ import (
 // User is whom a workload runs as.
 type User = fsat.User
 
-// UnknownUser is the UID of a User who is not known, and for whom each file's owner stands in.
+// UnknownUser is the UID or GID of a User whose pod leaves that to its image.
 const UnknownUser = ^uint32(0)
 
 func withWayOut(lostAccess error) error {
@@ -29,17 +29,42 @@ func (t *Tolerance) checkAccess(node fsat.Node, record *sidecar.Record) error {
 	if err != nil {
 		return err
 	}
-	for _, user := range t.Users {
-		who := "the workload's user"
-		if user.UID == UnknownUser {
-			who, user.UID, user.GID = "the pod sets no runAsUser, and its owner", record.UID, record.GID
-		}
-		if had := accessOf(user, record); had != 0 && !allows(node, stat, user, had) {
-			words := [8]string{1: "--x", 2: "-w-", 3: "-wx", 4: "r--", 5: "r-x", 6: "rw-", 7: "rwx"}
-			return fmt.Errorf("%s %d loses its access %s: here it is %s", who, user.UID, words[had], contrast(stat, record))
+	for _, given := range t.Users {
+		for _, user := range likelyUsers(given, record) {
+			if had := accessOf(user, record); had != 0 && !allows(node, stat, user, had) {
+				who := "the workload's user"
+				switch {
+				case user.UID == nobody && given.UID == UnknownUser:
+					who, user.UID = "the pod's group", record.GID
+				case given.UID == UnknownUser:
+					who = "the pod sets no runAsUser, and its owner"
+				}
+				words := [8]string{1: "--x", 2: "-w-", 3: "-wx", 4: "r--", 5: "r-x", 6: "rw-", 7: "rwx"}
+				return fmt.Errorf("%s %d loses its access %s: here it is %s", who, user.UID, words[had], contrast(stat, record))
+			}
 		}
 	}
 	return nil
+}
+
+const nobody = 65534
+
+// likelyUsers fills in from a file what a pod does not say: it runs as the owner, or else gets in through one of its groups.
+func likelyUsers(user User, record *sidecar.Record) []User {
+	if user.UID == UnknownUser {
+		users := []User{{UID: record.UID, GID: record.GID, Groups: user.Groups}}
+		if slices.Contains(user.Groups, record.GID) {
+			users = append(users, User{UID: nobody, GID: record.GID, Groups: user.Groups})
+		}
+		return users
+	}
+	// A runtime takes the group from the image's list of users, and else 0.
+	if user.GID == UnknownUser {
+		if user.GID = 0; user.UID == record.UID {
+			user.GID = record.GID
+		}
+	}
+	return []User{user}
 }
 
 // allows asks the file system if it can, and otherwise goes by the mode.
@@ -63,6 +88,9 @@ func aclOf(record *sidecar.Record) string {
 	return ""
 }
 
+// How Linux stores an ACL: the sizes of its parts, and the tags of entries.
+const aclHeader, aclEntry, aclNamedUser, aclOwnGroup, aclNamedGroup = 4, 8, 0x02, 0x04, 0x08
+
 // accessOf returns the bits rwx that Linux grants a user by a record's mode and ACL, as acl(5) describes it.
 func accessOf(user User, record *sidecar.Record) uint32 {
 	switch {
@@ -78,14 +106,13 @@ func accessOf(user User, record *sidecar.Record) uint32 {
 	if len(acl) == 0 && member(record.GID) {
 		return mask
 	}
-	const header, entry, namedUser, ownGroup, namedGroup = 4, 8, 0x02, 0x04, 0x08
 	granted, inGroup := uint32(0), false
-	for at := header; at+entry <= len(acl); at += entry {
+	for at := aclHeader; at+aclEntry <= len(acl); at += aclEntry {
 		tag, bits, id := binary.LittleEndian.Uint16(acl[at:]), uint32(acl[at+2]), binary.LittleEndian.Uint32(acl[at+4:])
-		if tag == namedUser && id == user.UID {
+		if tag == aclNamedUser && id == user.UID {
 			return bits & mask
 		}
-		if tag == ownGroup && member(record.GID) || tag == namedGroup && member(id) {
+		if tag == aclOwnGroup && member(record.GID) || tag == aclNamedGroup && member(id) {
 			granted, inGroup = granted|bits, true
 		}
 	}
@@ -93,4 +120,15 @@ func accessOf(user User, record *sidecar.Record) uint32 {
 		return granted & mask
 	}
 	return record.Mode & 7
+}
+
+// withoutACL returns the record for a file that could not get its ACL. The group's bits were that ACL's mask, and must not open the file to the group.
+func withoutACL(record *sidecar.Record) *sidecar.Record {
+	narrowed, acl := *record, []byte(aclOf(record))
+	for at := aclHeader; at+aclEntry <= len(acl); at += aclEntry {
+		if binary.LittleEndian.Uint16(acl[at:]) == aclOwnGroup {
+			narrowed.Mode &^= uint32(7&^acl[at+2]) << 3
+		}
+	}
+	return &narrowed
 }

@@ -52,6 +52,7 @@ func (r *restore) compareDirectory(ctx context.Context, path string) (err error)
 		return err
 	}
 	defer r.root.Release()
+	r.mayImpose = !r.root.StampedByThisKernel() // a mover that only compares lacks the powers of the one that wrote
 	c := &checker{restore: r, occupied: r.sel, links: newLinkTracker(r.sel)}
 	defer func() {
 		for _, dir := range c.open {

@@ -191,3 +191,32 @@ func TestSecurityLabelsAreLeftToTheTarget(t *testing.T) {
 	f.restore(f.backup(), target, RestoreOptions{})
 	require.False(t, slices.ContainsFunc(target.xattrs(target.at("file")), func(x string) bool { return strings.Contains(x, "c1,c2") }))
 }
+
+func TestADroppedACLLeavesNoAccessToTheWholeGroup(t *testing.T) {
+	f := newFixture(t)
+	f.source.text("private", "for one more user")
+	f.source.own("private", 999, 999, 0o600)
+	f.source.setXattr("private", accessACL, acl(5))
+	require.NotZero(t, f.source.stat("private").Mode&0o070, "these bits are now the ACL's mask")
+	target := newBindfs(t, "--xattr-none")
+	_, err := Restore(t.Context(), f.repo, f.backup().Snapshot, target.root, RestoreOptions{Tolerance: postgres})
+	require.NoError(t, err)
+	require.Zero(t, target.stat("private").Mode&0o070)
+}
+
+func TestWhatAPodDoesNotSayOfItsUserIsNotTakenForRoot(t *testing.T) {
+	for name, c := range map[string]struct {
+		user     User
+		uid, gid int
+	}{
+		"no runAsGroup": {User{UID: 999, GID: UnknownUser}, 999, 999},
+		"only fsGroup":  {User{UID: UnknownUser, GID: UnknownUser, Groups: []uint32{2000}}, 0, 2000},
+	} {
+		f := newFixture(t)
+		f.source.text("table", "rows")
+		f.source.own("table", c.uid, c.gid, 0o660)
+		target := newBindfs(t, "--force-user=0 --force-group=0 --chown-ignore --chgrp-ignore")
+		_, err := Restore(t.Context(), f.repo, f.backup().Snapshot, target.root, RestoreOptions{Tolerance: &Tolerance{Users: []User{c.user}}})
+		require.ErrorIs(t, err, ErrImposed, name)
+	}
+}

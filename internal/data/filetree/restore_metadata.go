@@ -46,6 +46,11 @@ func (r *restore) setMetadata(node fsat.Node, record *sidecar.Record, strayXattr
 	if strayXattrs || len(record.Xattrs) > 0 {
 		found[xattrs] = r.applyXattrs(node, &stat, record)
 	}
+	if found[xattrs] != nil && aclOf(record) != "" {
+		if _, err := node.Xattr(accessACL); err != nil {
+			record = withoutACL(record)
+		}
+	}
 	found[modes] = applyMode(node, stat, record)
 	return found
 }

@@ -12,8 +12,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const nobody = 65534
-
 // asNobody runs do without root's powers. They belong to the process, so no test may run in parallel.
 func (f *fixture) asNobody(do func()) {
 	f.Helper()

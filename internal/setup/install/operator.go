@@ -39,6 +39,8 @@ type OperatorOptions struct {
 	Credentials Credentials
 	// Proxy is what pods get of this machine's.
 	Proxy proxy.Settings
+	// RemoveProxy takes an installed one away.
+	RemoveProxy bool
 	// LocalStorage adds the driver. Its kubelet directory and pull secrets are the operator's.
 	LocalStorage *LocalStorage
 }

@@ -47,7 +47,7 @@ func (p *OperatorPlan) resolveProxy(ctx context.Context, installed map[string]st
 	operator.Env = maps.Clone(operator.Env)
 	given := takeProxyVariables(operator.Env)
 	local := p.options.Proxy.Variables()
-	if p.options.Proxy.IsSet() {
+	if p.options.Proxy.IsSet() || p.options.RemoveProxy {
 		maps.DeleteFunc(variables, func(name, value string) bool { return value != "" && !strings.EqualFold(name, "NO_PROXY") })
 		maps.DeleteFunc(local, func(name, _ string) bool {
 			_, upper := variables[name]

@@ -2,10 +2,14 @@ package location
 
 import (
 	"context"
+	"net/http"
 	"net/netip"
 	"net/url"
+	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
@@ -14,7 +18,11 @@ import (
 
 // ProxyFor returns settings that spare a store which runs in the cluster, where a proxy could not reach it.
 func ProxyFor(ctx context.Context, client kubernetes.Interface, settings proxy.Settings, endpoint string) proxy.Settings {
-	if u, err := url.Parse(endpoint); err == nil && settings.IsSet() && isInCluster(ctx, client, u.Hostname()) {
+	u, err := url.Parse(endpoint)
+	if err != nil {
+		return settings
+	}
+	if through, _ := settings.Func()(&http.Request{URL: u}); through != nil && isInCluster(ctx, client, u.Hostname()) {
 		return settings.Except(u.Hostname())
 	}
 	return settings
@@ -26,7 +34,10 @@ func isInCluster(ctx context.Context, client kubernetes.Interface, host string) 
 	core := client.CoreV1()
 	if address, err := netip.ParseAddr(host); err == nil {
 		services, err := core.Services("").List(ctx, metav1.ListOptions{FieldSelector: "spec.clusterIP=" + address.String()})
-		if err == nil && len(services.Items) > 0 {
+		if apierrors.IsBadRequest(err) { // an older server lacks that selector
+			services, err = core.Services("").List(ctx, metav1.ListOptions{ResourceVersion: "0"})
+		}
+		if err == nil && slices.ContainsFunc(services.Items, func(s corev1.Service) bool { return s.Spec.ClusterIP == address.String() }) {
 			return true
 		}
 		pods, err := core.Pods("").List(ctx, metav1.ListOptions{FieldSelector: "status.podIP=" + address.String(), ResourceVersion: "0"})

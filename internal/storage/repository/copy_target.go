@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/kopia/kopia/repo/blob"
 
@@ -73,7 +74,7 @@ func (r *Maintenance) prepareCopy(ctx context.Context, target Config, root store
 		err = checkVacantForCopy(ctx, target, root)
 	}
 	if err == nil {
-		err = explainInit(target, store.Prove(ctx, root, string(target.Lock.Mode)))
+		err = explainInit(target, store.Prove(ctx, root, target.Lock.from(time.Now())))
 	}
 	if err == nil && replacing {
 		err = removeUnused(ctx, root)

@@ -42,7 +42,7 @@ func Init(ctx context.Context, config Config) (err error) {
 	if err := checkVacant(ctx, config, root); err != nil {
 		return err
 	}
-	if err := store.Prove(ctx, root, string(config.Lock.Mode)); err != nil {
+	if err := store.Prove(ctx, root, config.Lock.from(time.Now())); err != nil {
 		return explainInit(config, err)
 	}
 	made, err := newKeyBlobs(ctx, config)

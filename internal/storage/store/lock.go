@@ -62,7 +62,7 @@ func (p paced) Extend(ctx context.Context, id string, r Retention) error {
 }
 
 func (s *s3Store) Extend(ctx context.Context, id string, r Retention) error {
-	if err := s.proveLocks(ctx, r.Mode, false); err != nil {
+	if err := s.proveLocks(ctx, r, false); err != nil {
 		return err
 	}
 	err := s.putRetention(ctx, id, r)

@@ -29,14 +29,14 @@ func noLocks(why string) error { return Permanent(fmt.Errorf("%w; this store %s"
 
 // proveLocks tries object locks on a throwaway blob. A server that has none may take a request to extend one for an
 // upload, and overwrite the blob with it. If it fails, or with wait, it outwaits the lock to remove every version.
-func (s *s3Store) proveLocks(ctx context.Context, mode string, wait bool) (err error) {
+func (s *s3Store) proveLocks(ctx context.Context, lock Retention, wait bool) (err error) {
 	s.proof.mu.Lock()
 	defer s.proof.mu.Unlock()
 	if age := time.Since(s.proof.at); s.proof.refusal == nil && age < proofLasts || age < time.Second {
 		return s.proof.refusal
 	}
 	for _, lifetime := range probeLifetimes {
-		p := &lockProbe{s3Store: s, mode: minio.RetentionMode(mode)}
+		p := &lockProbe{s3Store: s, mode: minio.RetentionMode(lock.Mode)}
 		p.id, p.data = newProbe()
 		err = p.run(ctx, lifetime)
 		tooSlow := !p.holds.IsZero() && time.Now().After(p.holds)
@@ -44,6 +44,13 @@ func (s *s3Store) proveLocks(ctx context.Context, mode string, wait bool) (err e
 		if !tooSlow || !IsPermanent(err) {
 			break
 		}
+	}
+	// A bucket's policy may demand a least retention. Then the probe gets that of a real blob, and stays as long.
+	if errors.Is(err, ErrRefused) && !errors.Is(err, ErrNoLocks) && time.Until(lock.Until) > time.Hour {
+		p := &lockProbe{s3Store: s, mode: minio.RetentionMode(lock.Mode)}
+		p.id, p.data = newProbe()
+		err = p.run(ctx, time.Until(lock.Until))
+		p.remove(ctx, false)
 	}
 	if err == nil || IsPermanent(err) {
 		s.proof.at, s.proof.refusal = time.Now(), err

@@ -34,7 +34,7 @@ func newProbe() (id string, data []byte) {
 
 // Prove tries, on a throwaway blob, all that Store promises. With a lock mode it also tries object locks.
 // Many servers speak only a part of S3, and some answer "OK" to what they do not understand.
-func Prove(ctx context.Context, s Root, lockMode string) error {
+func Prove(ctx context.Context, s Root, lock Retention) error {
 	bare := s
 	r, retries := s.(*retrying)
 	if retries {
@@ -53,12 +53,12 @@ func Prove(ctx context.Context, s Root, lockMode string) error {
 		bucket.purge(cleanup, id)
 	}
 	switch {
-	case err != nil, lockMode == "":
+	case err != nil, lock.Mode == "":
 		return err
 	case !isS3 || !retries:
 		return Permanent(ErrNoLocks)
 	}
-	_, err = retry(ctx, r, func(ctx context.Context) (struct{}, error) { return struct{}{}, bucket.proveLocks(ctx, lockMode, true) })
+	_, err = retry(ctx, r, func(ctx context.Context) (struct{}, error) { return struct{}{}, bucket.proveLocks(ctx, lock, true) })
 	return err
 }
 

@@ -163,7 +163,7 @@ func TestS3ThrottlingWithStatus400(t *testing.T) {
 			server.ServeHTTP(w, r)
 		}
 	}).config(t, ""))
-	require.NoError(t, store.Prove(t.Context(), s, ""))
+	require.NoError(t, store.Prove(t.Context(), s, store.Retention{}))
 	require.Zero(t, withMD5.Load(), "throttling was taken for a refusal of the checksum")
 }
 
@@ -190,4 +190,15 @@ func TestS3ServerSideEncryption(t *testing.T) {
 		require.Equal(t, want, [2]string{header.Get("X-Amz-Server-Side-Encryption"), header.Get("X-Amz-Server-Side-Encryption-Aws-Kms-Key-Id")})
 		require.Contains(t, header.Get("Authorization"), "x-amz-server-side-encryption")
 	}
+}
+
+func TestAPolicyAgainstShortLocksRefusesOnlyTheFirstProbe(t *testing.T) {
+	t.Parallel()
+	short := func(r *http.Request) bool {
+		until, err := time.Parse(time.RFC3339, r.Header.Get("X-Amz-Object-Lock-Retain-Until-Date"))
+		return err == nil && time.Until(until) < time.Hour
+	}
+	config := frontOf(t, testenv.NewLockedBucket(t), where(short, s3Error(http.StatusForbidden, "AccessDenied"))).config(t, "")
+	config.Lock = repository.ObjectLock{Mode: repository.LockGovernance, Period: 24 * time.Hour}
+	require.NoError(t, repository.Init(t.Context(), config))
 }

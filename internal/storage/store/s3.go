@@ -83,7 +83,7 @@ func (s *s3Store) getVersion(ctx context.Context, id, version string, offset, le
 func (s *s3Store) Put(ctx context.Context, id string, data Data, _ ...Recheck) error {
 	// Locks need versions. A server that has shown none may ignore them.
 	if lock := RetentionOf(data); lock.Required && !s.versioned.Load() {
-		if err := s.proveLocks(ctx, lock.Mode, false); err != nil {
+		if err := s.proveLocks(ctx, lock, false); err != nil {
 			return err
 		}
 	}

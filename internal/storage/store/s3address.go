@@ -115,10 +115,11 @@ func (c *s3Clients) do(ctx context.Context, request func(*minio.Client) error) e
 	if c.path != nil {
 		refusal = request(c.path)
 		response := minio.ToErrorResponse(refusal)
-		if refusal == nil || response.Code == minio.NoSuchKey {
+		if refusal == nil || response.Code == minio.NoSuchKey && response.RequestID != "" {
 			c.settled.CompareAndSwap(nil, c.path)
 			return refusal
 		}
+		// minio-go takes any 404 for a missing key, even that of an ingress which knows only BUCKET.HOST.
 		turnedDown := response.StatusCode >= http.StatusMultipleChoices && response.StatusCode <= http.StatusMethodNotAllowed && !isTransient(response)
 		if !turnedDown && !isUnknownHost(refusal) {
 			return refusal
@@ -129,6 +130,9 @@ func (c *s3Clients) do(ctx context.Context, request func(*minio.Client) error) e
 		response := minio.ToErrorResponse(err)
 		if refusal == nil || minio.ToErrorResponse(refusal).Code == minio.NoSuchBucket && (isTransient(response) || response.StatusCode >= http.StatusInternalServerError) {
 			return err
+		}
+		if minio.ToErrorResponse(refusal).Code == minio.NoSuchKey && ctx.Err() == nil {
+			c.settled.CompareAndSwap(nil, c.path)
 		}
 		return refusal
 	}

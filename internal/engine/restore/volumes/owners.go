@@ -80,7 +80,7 @@ func runsAs(pod *corev1.Pod, isVolume func(name string) bool) (users []filetree.
 		own := cmp.Or(c.SecurityContext, &corev1.SecurityContext{})
 		users = append(users, filetree.User{
 			UID:    uint32(*cmp.Or(own.RunAsUser, shared.RunAsUser, new(int64(filetree.UnknownUser)))),
-			GID:    uint32(*cmp.Or(own.RunAsGroup, shared.RunAsGroup, new(int64(0)))),
+			GID:    uint32(*cmp.Or(own.RunAsGroup, shared.RunAsGroup, new(int64(filetree.UnknownUser)))),
 			Groups: groups,
 		})
 	}
