@@ -39,6 +39,29 @@ func resolveSecrets(parameters map[string]string, v Volume) map[string]string {
 	return resolved
 }
 
+// SecretsOf returns the Secrets that a class names in a claim's own namespace, and the claim's annotations by which it names any.
+// A Secret that is named after the volume cannot be told beforehand.
+func SecretsOf(class *storagev1.StorageClass, claim *corev1.PersistentVolumeClaim) (secrets, annotations []string) {
+	for key, value := range class.Parameters {
+		name := os.Expand(value, func(token string) string {
+			if annotation, found := annotationOf(token); found && isSecretTemplate(key, value) {
+				annotations = append(annotations, annotation)
+			}
+			return tokenOf(token, claim, &corev1.PersistentVolume{})
+		})
+		// The key of a Secret's namespace is that of its name, and "space".
+		if namespace := class.Parameters[key+"space"]; isSecretTemplate(key, namespace) && namespace == "${pvc.namespace}" {
+			secrets = append(secrets, name)
+		}
+	}
+	return secrets, annotations
+}
+
+func annotationOf(token string) (key string, found bool) {
+	key, found = strings.CutPrefix(token, "pvc.annotations['")
+	return strings.TrimSuffix(key, "']"), found
+}
+
 func tokenOf(token string, claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume) string {
 	switch token {
 	case "pv.name":
@@ -48,7 +71,8 @@ func tokenOf(token string, claim *corev1.PersistentVolumeClaim, volume *corev1.P
 	case "pvc.namespace":
 		return claim.Namespace
 	}
-	return claim.Annotations[strings.TrimSuffix(strings.TrimPrefix(token, "pvc.annotations['"), "']")]
+	key, _ := annotationOf(token)
+	return claim.Annotations[key]
 }
 
 func (e *Exposure) ownClass() ref { return storageClasses.named("", e.origin.content.name) }

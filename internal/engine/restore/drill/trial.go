@@ -9,6 +9,8 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
@@ -37,6 +39,7 @@ type trial struct {
 	volumes *volumes.Restorer
 	// unproven has the claims whose storage may be the original's.
 	unproven sync.Map
+	needs    driverNeeds
 }
 
 // joinTrial makes a restore a trial.
@@ -61,10 +64,19 @@ func (r *trial) AfterFilling(ctx context.Context, filled volumes.List) error {
 
 // tryObject takes the place of creating an object.
 func (r *trial) tryObject(ctx context.Context, it *objects.Item, d *objects.Desired) error {
-	stored := transform.IsInert(it.Kind.Name, d.Obj)
-	if v := r.volumes.ByClaim[it]; v != nil {
+	if err := r.needs.load(ctx, r.Cluster, r.volumes.All); err != nil {
+		return err
+	}
+	stored, name := transform.IsInert(it.Kind.Name, d.Obj), types.NamespacedName{Namespace: d.Obj.GetNamespace(), Name: d.Obj.GetName()}
+	switch v := r.volumes.ByClaim[it]; {
+	case v != nil:
 		transform.RemoveControllerTriggers(d.Obj)
+		d.Obj.SetAnnotations(labels.Merge(d.Obj.GetAnnotations(), r.needs.annotations[name]))
 		stored = v.Fill || v.Clone
+	case !stored && it.Is(kube.Secrets) && r.needs.secrets[name]:
+		transform.RemoveControllerTriggers(d.Obj)
+		d.Obj.SetLabels(nil)
+		stored = true
 	}
 	obj, _, err := r.objects.ForCreation(ctx, it, d)
 	if err != nil {
