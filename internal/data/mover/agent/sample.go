@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -20,8 +21,12 @@ const (
 )
 
 // sample is an application to try backups on. It fills an empty volume, and empties it again when ctx ends.
+// Once it has found the volume empty, it prints its Storage as a line of JSON.
 func sample(ctx context.Context, volume string, out io.Writer) (err error) {
 	if err := filetree.CheckVacant(volume, ""); err != nil {
+		return err
+	}
+	if err := json.NewEncoder(out).Encode(Task{}.describeStorage()); err != nil {
 		return err
 	}
 	private := filepath.Join(volume, "cofferdam-sample")

@@ -3,6 +3,7 @@ package drill
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -91,8 +92,13 @@ func (r *roundTrip) startSample(ctx context.Context, trip *Trip, wait time.Durat
 		}
 		if err == nil && pod.Status.Phase != corev1.PodPending {
 			log, _ := core.Pods(r.namespace).GetLogs(meta.Name, &corev1.PodLogOptions{Container: "sample"}).DoRaw(ctx)
-			switch text := strings.TrimSpace(string(log)); {
-			case pod.Status.Phase == corev1.PodFailed:
+			storage, text := readSampleLog(string(log))
+			failed := pod.Status.Phase == corev1.PodFailed
+			if storage != nil && (failed || text == agent.SampleReady) {
+				r.vetSample(ctx, meta.Name, *storage)
+			}
+			switch {
+			case failed:
 				return fmt.Errorf("a pod cannot write to a new claim: %s", cmp.Or(text, pod.Status.Message))
 			case text == agent.SampleReady:
 				return nil
@@ -104,6 +110,32 @@ func (r *roundTrip) startSample(ctx context.Context, trip *Trip, wait time.Durat
 		if err := kube.Sleep(ctx, pollInterval); err != nil {
 			return err
 		}
+	}
+}
+
+// readSampleLog returns what a sample's pod saw of its storage, if it found that empty, and the rest of its log.
+func readSampleLog(log string) (storage *agent.Storage, rest string) {
+	first, rest, _ := strings.Cut(log, "\n")
+	if json.Unmarshal([]byte(first), &storage) != nil {
+		return nil, strings.TrimSpace(log)
+	}
+	return storage, strings.TrimSpace(rest)
+}
+
+// vetSample marks a sample's disk as disposable if its storage is new. Otherwise the cleanup spares it, with a warning.
+func (r *roundTrip) vetSample(ctx context.Context, name string, storage agent.Storage) {
+	cluster := r.env.Cluster
+	claim, err := cluster.Typed.CoreV1().PersistentVolumeClaims(r.namespace).Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return
+	}
+	disk, err := cluster.Get(ctx, kube.PersistentVolumesPath+"/"+claim.Spec.VolumeName)
+	if err != nil {
+		return
+	}
+	vetter := diskVetter{cluster: cluster, journal: r.env.OpenJournal(), disks: &provision.Volumes{Cluster: cluster}}
+	if vetter.vet(ctx, claim, disk.Name, func() (agent.Storage, error) { return storage, nil }) == nil {
+		vetter.markDisposable(ctx, disk.Name, disk.UID())
 	}
 }
 
