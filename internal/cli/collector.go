@@ -9,8 +9,8 @@ import (
 const (
 	// gcPercent is high because most of what a run allocates is garbage at once.
 	gcPercent = 400
-	// softMemoryLimit leaves room for the binary's own pages within 256 MiB.
-	softMemoryLimit = 176 << 20
+	// softMemoryLimit leaves room for the binary's own pages within 200 MiB.
+	softMemoryLimit = 136 << 20
 )
 
 // tuneCollector trades spare memory for speed, unless the user has tuned Go's collector.

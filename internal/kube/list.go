@@ -2,7 +2,10 @@ package kube
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
+	"math"
 	"strconv"
 	"strings"
 
@@ -15,8 +18,9 @@ import (
 const (
 	firstPageItems = 200
 	pageBytes      = 4 << 20
-	minPageItems   = 10
-	maxPageItems   = 5000
+	// A page that turns out to be larger than this is dropped, and asked for again with fewer items.
+	maxPageBytes = 3 * pageBytes
+	maxPageItems = 5000
 	// After this many expired continue tokens the list is taken in one request, which cannot expire.
 	pagedTries = 3
 )
@@ -72,7 +76,13 @@ func (c *collector) Restart() { *c = nil }
 
 func (c *Cluster) listPages(ctx context.Context, collection, selector string, limit int, sink PageSink) error {
 	for token := ""; ; {
-		body, err := c.send(ctx, func() *rest.Request {
+		// One object must be taken at any size, as must a list that has no pages.
+		maxBytes := int64(maxPageBytes)
+		if limit <= 1 {
+			maxBytes = math.MaxInt64
+		}
+		var body string
+		_, err := c.withRetries(ctx, func() (err error) {
 			request := c.raw.Get().AbsPath(collection).Param("limit", strconv.Itoa(limit))
 			if selector != "" {
 				request.Param("labelSelector", selector)
@@ -80,20 +90,43 @@ func (c *Cluster) listPages(ctx context.Context, collection, selector string, li
 			if token != "" {
 				request.Param("continue", token)
 			}
-			return request
+			body, err = c.readUpTo(ctx, request, maxBytes)
+			return err
 		})
 		if err != nil {
 			return err
 		}
+		if int64(len(body)) == maxBytes {
+			// It ends at 1 even if the server pays no heed to limits.
+			begun := min(limit, strings.Count(body, `"resourceVersion":`))
+			limit = max(1, begun*pageBytes/maxPageBytes)
+			continue
+		}
 		var objects []Object
-		if objects, token, err = parsePage(string(body)); err != nil {
+		if objects, token, err = parsePage(body); err != nil {
 			return fmt.Errorf("list %s: %w", collection, err)
 		}
 		if err := sink.Page(objects); err != nil || token == "" {
 			return err
 		}
-		limit = min(max(pageBytes*len(objects)/len(body), minPageItems), maxPageItems)
+		if len(objects) > 0 { // under a selector a page may be empty
+			limit = min(max(pageBytes*len(objects)/len(body), 1), maxPageItems)
+		}
 	}
+}
+
+// readUpTo returns the beginning of an answer, or all of one that is shorter.
+func (c *Cluster) readUpTo(ctx context.Context, request *rest.Request, maxBytes int64) (string, error) {
+	var body strings.Builder
+	err := c.attempt(ctx, request, func(ctx context.Context) error {
+		stream, err := request.Stream(ctx)
+		if err != nil {
+			return err
+		}
+		_, err = io.Copy(&body, io.LimitReader(stream, maxBytes))
+		return errors.Join(err, stream.Close())
+	})
+	return body.String(), err
 }
 
 func parsePage(body string) (objects []Object, token string, err error) {

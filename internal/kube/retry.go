@@ -103,20 +103,27 @@ func (c *Cluster) isDown(ctx context.Context) bool {
 	return err != nil && (!errors.As(err, &status) || isTransient(status))
 }
 
-func (c *Cluster) sendOnce(ctx context.Context, request *rest.Request) ([]byte, error) {
+func (c *Cluster) sendOnce(ctx context.Context, request *rest.Request) (body []byte, err error) {
+	err = c.attempt(ctx, request, func(ctx context.Context) error {
+		result := request.Do(ctx)
+		body, _ = result.Raw() // Error has the server's own words
+		return result.Error()
+	})
+	return body, err
+}
+
+// attempt has send make a request once, when the throttle lets it.
+func (c *Cluster) attempt(ctx context.Context, request *rest.Request, send func(context.Context) error) error {
 	release, err := c.throttle.acquire(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	ctx, cancel := context.WithTimeout(withoutTransportRetry(ctx), requestTimeout)
 	defer cancel()
-	result := request.SetHeader("Accept", runtime.ContentTypeJSON).MaxRetries(0).Do(ctx)
-	err = result.Error()
+	request.SetHeader("Accept", runtime.ContentTypeJSON).MaxRetries(0)
+	err = send(ctx)
 	release(apierrors.IsTooManyRequests(err))
-	if err != nil {
-		return nil, err
-	}
-	return result.Raw()
+	return err
 }
 
 func isTransient(err apierrors.APIStatus) bool {

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
@@ -169,13 +170,23 @@ func (r *Restorer) Each(ctx context.Context, items []*Item, visit func(context.C
 	}
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(r.Workers)
+	// An object is copied several times on its way to the server.
+	const maxBytesInFlight = 4 << 20
+	inFlight := semaphore.NewWeighted(maxBytesInFlight)
 	var readErr error
 	for _, k := range r.Contents.kinds {
 		if len(wanted[k]) == 0 {
 			continue
 		}
 		readErr = r.read(groupCtx, k, wanted[k], func(it *Item, saved kube.Object) {
-			group.Go(func() error { return visit(groupCtx, it, saved) })
+			weight := int64(min(len(saved.JSON), maxBytesInFlight))
+			if inFlight.Acquire(groupCtx, weight) != nil {
+				return // the reading ends too
+			}
+			group.Go(func() error {
+				defer inFlight.Release(weight)
+				return visit(groupCtx, it, saved)
+			})
 		})
 		if readErr != nil {
 			break
