@@ -54,11 +54,11 @@ test-velero: build
 	$(LAB) install
 	$(IN_LAB) go test -v -count=1 -vet=off -timeout=25m -tags velero ./test/velero -run RealVelero
 
-# It builds cert-manager and versitygw, which takes minutes the first time.
+# It builds cert-manager, csi-provisioner and versitygw, which takes minutes the first time.
 test-third-party: export GOFLAGS := $(shell go env GOFLAGS) -tags=testing,thirdparty
 test-third-party:
 	go build -o /dev/null ./cmd/cofferdam
-	$(LAB) install cluster stores csitools apps certmanager morestores
+	$(LAB) install cluster stores csitools apps certmanager csiprovisioner morestores
 	$(IN_LAB) hack/run-third-party
 
 soak: build

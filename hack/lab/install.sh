@@ -97,6 +97,17 @@ install_certmanager() {
 	link_tools "$dir"/cert-manager{,-crds}
 }
 
+# Upstream's external-provisioner, at the version in hack/csiprovisioner/go.mod.
+install_csiprovisioner() {
+	local module=$HERE/../csiprovisioner dir
+	dir=$LAB_TOOLS/csiprovisioner-$(cksum <"$module/go.mod" | cut -d' ' -f1)
+	if [[ ! -x $dir/csi-provisioner ]]; then
+		say "building csi-provisioner"
+		go -C "$module" build -buildvcs=false -ldflags='-s -w' -o "$dir/" tool
+	fi
+	link_tools "$dir/csi-provisioner"
+}
+
 install_envtest() {
 	local dir
 	say "no micromamba and no kube-apiserver on PATH: using setup-envtest's, which comes with no controller manager"
@@ -208,6 +219,6 @@ cmd_install() {
 	export GOWORK=off CGO_ENABLED=0
 	mkdir -p "$LAB_TOOLS/bin"
 	for part; do
-		case $part in cluster | stores | csitools | apps | certmanager | morestores | lint | release) "install_$part" ;; *) usage ;; esac
+		case $part in cluster | stores | csitools | apps | certmanager | csiprovisioner | morestores | lint | release) "install_$part" ;; *) usage ;; esac
 	done
 } >&2
