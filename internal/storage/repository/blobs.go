@@ -29,6 +29,8 @@ type blobs struct {
 	metadata *blockCache
 	// early is set while the repository is being opened.
 	early atomic.Pointer[prefetch]
+	// manyIndexes is set once they have filled more than a page of a listing. kopia's narrower listings are then as quick.
+	manyIndexes atomic.Bool
 	// vetIndex is set once an index blob was found damaged, and is then given each that is read.
 	vetIndex atomic.Pointer[func(ctx context.Context, id string, sealed []byte) ([]byte, error)]
 }
@@ -114,6 +116,7 @@ func (b *blobs) PutBlob(ctx context.Context, id blob.ID, data blob.Bytes, option
 	if options.HasRetentionOptions() || options.DoNotRecreate || !options.SetModTime.IsZero() {
 		return blob.ErrUnsupportedPutBlobOption
 	}
+	defer kopiaCallOf(ctx).indexes.forget()
 	var rechecks []store.Recheck
 	if u := kopiaCallOf(ctx).uploads; u != nil {
 		var err error
@@ -177,7 +180,7 @@ func (b *blobs) ListBlobs(ctx context.Context, prefix blob.ID, visit func(blob.M
 	found, ok := b.early.Load().list(string(prefix))
 	if !ok {
 		var err error
-		if found, err = b.list(ctx, string(prefix)); err != nil {
+		if found, err = kopiaCallOf(ctx).indexes.list(ctx, b, string(prefix)); err != nil {
 			if abort := kopiaCallOf(ctx).abort; abort != nil {
 				abort(err)
 			}

@@ -1,6 +1,7 @@
 package repository
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/kopia/kopia/repo/manifest"
+	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -192,30 +194,38 @@ func (c *catalog) DeleteRestore(ctx context.Context, uid string) error {
 
 // PrepareDeletion makes sure that DeleteBackup will need no room in the store. If it fails, the backup is as it was.
 func (c *catalog) PrepareDeletion(ctx context.Context, uid string) error {
-	return c.prepareDeletion(ctx, backupRecords, uid)
-}
-
-func (c *catalog) prepareDeletion(ctx context.Context, kind recordKind, uid string) error {
-	rec, err := c.record(ctx, kind, uid)
-	switch {
-	case err != nil, len(rec.manifests) == 0:
-		return err
-	case rec.witnessed:
-		err = c.ensureSentinel(ctx)
-	default:
-		err = c.completeWitnesses(ctx)
-	}
-	if errors.Is(err, ErrFull) && kind == backupRecords {
-		return fmt.Errorf("%w, and deleting this backup takes a few KiB: `cofferdam repo prune %s %s %s` deletes it and frees its space", ErrFull, option.Now, option.Drop, rec.Name)
-	}
+	_, err := c.prepareDeletion(ctx, backupRecords, uid)
 	return err
 }
 
-func (c *catalog) deleteRecord(ctx context.Context, kind recordKind, uid string) error {
-	if err := c.prepareDeletion(ctx, kind, uid); err != nil {
+// prepareDeletion returns the records as they are afterwards.
+func (c *catalog) prepareDeletion(ctx context.Context, kind recordKind, uid string) ([]record, error) {
+	var complete bool
+	var looking errgroup.Group
+	looking.Go(func() (err error) {
+		complete, err = c.witnesses.hasSentinel(ctx)
 		return err
-	}
+	})
 	records, err := c.records(ctx, kind)
+	if err := cmp.Or(looking.Wait(), err); err != nil {
+		return nil, err
+	}
+	rec, err := c.findRecord(records, kind, uid)
+	if err != nil || len(rec.manifests) == 0 || rec.witnessed && complete {
+		return records, err
+	}
+	err = c.completeWitnesses(ctx)
+	if errors.Is(err, ErrFull) && kind == backupRecords {
+		return nil, fmt.Errorf("%w, and deleting this backup takes a few KiB: `cofferdam repo prune %s %s %s` deletes it and frees its space", ErrFull, option.Now, option.Drop, rec.Name)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return c.records(ctx, kind)
+}
+
+func (c *catalog) deleteRecord(ctx context.Context, kind recordKind, uid string) error {
+	records, err := c.prepareDeletion(ctx, kind, uid)
 	if err != nil {
 		return err
 	}

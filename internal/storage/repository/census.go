@@ -7,7 +7,6 @@ import (
 	"maps"
 	"regexp"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/kopia/kopia/repo/blob"
@@ -95,7 +94,7 @@ func takeCensus(ctx context.Context, trees *treeWalk) (*census, error) {
 }
 
 func (c *census) named(prefix string) []store.Blob {
-	return slices.DeleteFunc(slices.Clone(c.others), func(b store.Blob) bool { return !strings.HasPrefix(b.ID, prefix) })
+	return withPrefix(c.others, prefix)
 }
 
 // isNeedlessAndMissing is true of a chunk that nothing needs, and whose pack is gone.

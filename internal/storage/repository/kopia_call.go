@@ -11,6 +11,8 @@ type kopiaCall struct {
 	reads readMode
 	// uploads, if set, is told of each blob before it is written.
 	uploads *uploads
+	// indexes, if set, answers the listings of indexes.
+	indexes *indexListing
 }
 
 type kopiaCallKey struct{}

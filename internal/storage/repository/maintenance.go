@@ -25,7 +25,12 @@ func (r *Maintenance) afresh(ctx context.Context, use func(*Maintenance) error) 
 	}
 	fresh := newRepository(r.config, r.direct)
 	fresh.keys, fresh.inspecting = r.keys, true
-	if err := fresh.load(ctx); err != nil {
+	early := startPrefetch(ctx, r.direct)
+	fresh.blobs.early.Store(early)
+	err := fresh.load(ctx)
+	fresh.blobs.early.Store(nil)
+	early.stop()
+	if err != nil {
 		return explainOpen(ctx, r.config, err)
 	}
 	// What use has marked must not be reused here.

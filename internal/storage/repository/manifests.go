@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"math"
+	"slices"
 	"sync"
 
 	"github.com/kopia/kopia/repo/content"
@@ -57,15 +58,43 @@ func (m *manifests) readPiece(ctx context.Context, id content.ID) ([]byte, error
 	if errors.Is(err, ErrCorrupt) && m.isMerged(ctx, id) {
 		return nil, content.ErrContentNotFound
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
 	if err == nil {
-		m.loaded[id] = data
-		delete(m.damaged, id)
+		m.keep(id, data)
 	} else if errors.Is(err, ErrCorrupt) {
+		m.mu.Lock()
+		defer m.mu.Unlock()
 		m.damaged[id] = err
 	}
 	return data, err
+}
+
+// readAhead fetches the pieces that the index names so far, while that is being refreshed. A piece never changes, and
+// the new index decides which of them count. Damage is left for readPiece to find.
+func (m *manifests) readAhead(ctx context.Context) error {
+	ids, err := m.pieces(ctx)
+	if err != nil {
+		return plainly(err)
+	}
+	m.mu.Lock()
+	ids = slices.DeleteFunc(ids, func(id content.ID) bool { return m.loaded[id] != nil || m.damaged[id] != nil })
+	m.mu.Unlock()
+	return forEach(withReads(ctx, exactReads), prefetchRequests, len(ids), func(ctx context.Context, i int) error {
+		data, err := m.repo.contents.GetContent(ctx, ids[i])
+		if isAccessError(err) {
+			return contentError(ctx, ids[i], err)
+		}
+		if err == nil {
+			m.keep(ids[i], data)
+		}
+		return nil
+	})
+}
+
+func (m *manifests) keep(id content.ID, data []byte) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.loaded[id] = data
+	delete(m.damaged, id)
 }
 
 func (m *manifests) isMerged(ctx context.Context, id content.ID) bool {

@@ -2,6 +2,7 @@ package repository
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -13,9 +14,9 @@ const (
 	// indexPrefix starts the IDs of indexes and of the markers that say which of them count.
 	indexPrefix = "x"
 
-	prefetchedIndexes   = 128
+	prefetchedBytes     = 16 << 20
 	prefetchedIndexSize = 128 << 10
-	prefetchRequests    = 16
+	prefetchRequests    = 32
 )
 
 // prefetch asks for what opening will need while the key is being derived, instead of in six rounds afterwards.
@@ -54,15 +55,38 @@ func (p *prefetch) fetchIndexes(ctx context.Context, s store.Store) {
 	p.mu.Lock()
 	p.listing, p.listed = listing, map[string]bool{}
 	p.mu.Unlock()
-	// Markers have no underscore, and are never read. The newest indexes are the least likely to be superseded.
-	small := slices.DeleteFunc(slices.Clone(listing), func(b store.Blob) bool {
-		return b.Size > prefetchedIndexSize || !strings.Contains(b.ID, "_")
-	})
-	slices.SortFunc(small, func(a, b store.Blob) int { return b.Modified.Compare(a.Modified) })
-	_ = forEach(ctx, prefetchRequests, min(len(small), prefetchedIndexes), func(ctx context.Context, i int) error {
-		p.fetch(ctx, s, small[i].ID)
+	ids := worthPrefetching(listing)
+	_ = forEach(ctx, prefetchRequests, len(ids), func(ctx context.Context, i int) error {
+		p.fetch(ctx, s, ids[i])
 		return nil
 	})
+}
+
+// worthPrefetching returns the small indexes that were not merged into others, newest first, as far as memory allows.
+// It is only a guess: kopia decides which count, and reads any that are missing here, five at a time.
+func worthPrefetching(listing []store.Blob) (ids []string) {
+	// An epoch's indexes, xnEPOCH_, are merged into xsEPOCH_, and several epochs into xrFIRST_LAST_.
+	merged, lastInRange := map[int]bool{}, -1
+	for _, b := range listing {
+		var first, last int
+		if _, err := fmt.Sscanf(b.ID, "xs%d_", &first); err == nil {
+			merged[first] = true
+		} else if _, err := fmt.Sscanf(b.ID, "xr%d_%d_", &first, &last); err == nil {
+			lastInRange = max(lastInRange, last)
+		}
+	}
+	var size int64
+	for _, b := range slices.SortedFunc(slices.Values(listing), func(a, b store.Blob) int { return b.Modified.Compare(a.Modified) }) {
+		var kind rune
+		var epoch int
+		// Markers have no underscore, and are never read.
+		_, err := fmt.Sscanf(b.ID, "x%c%d_", &kind, &epoch)
+		superseded := kind != 'r' && epoch <= lastInRange || kind == 'n' && merged[epoch]
+		if err == nil && !superseded && b.Size <= prefetchedIndexSize && size+b.Size <= prefetchedBytes {
+			ids, size = append(ids, b.ID), size+b.Size
+		}
+	}
+	return ids
 }
 
 func (p *prefetch) blob(id string) []byte {
@@ -87,7 +111,7 @@ func (p *prefetch) list(prefix string) ([]store.Blob, bool) {
 		return nil, false
 	}
 	p.listed[prefix] = true
-	return slices.DeleteFunc(slices.Clone(p.listing), func(b store.Blob) bool { return !strings.HasPrefix(b.ID, prefix) }), true
+	return withPrefix(p.listing, prefix), true
 }
 
 func (p *prefetch) stop() {

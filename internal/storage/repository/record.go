@@ -157,6 +157,7 @@ func (c *catalog) readRecords(ctx context.Context, kind recordKind) (live, delet
 	var listed []store.Blob
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() error { return c.repo.Refresh(groupCtx) })
+	group.Go(func() error { return c.manifests.readAhead(groupCtx) })
 	group.Go(func() (err error) {
 		listed, err = c.blobs.list(groupCtx, kind.blobPrefix)
 		return err

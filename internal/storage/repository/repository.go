@@ -237,12 +237,16 @@ func (r *Repository) Refresh(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := r.loadIndex(ctx, r.shared.Refresh); err != nil {
+	if err := r.loadIndex(ctx, r.refreshIndex); err != nil {
 		return err
 	}
 	r.refreshed.Store(&started)
 	r.manifests.forgetMerged(ctx)
 	return nil
+}
+
+func (r *Repository) refreshIndex(ctx context.Context) error {
+	return r.shared.Refresh(withOneListing(ctx))
 }
 
 // refreshIfStale keeps a long run's view of the index well within the hours that pruning allows for.

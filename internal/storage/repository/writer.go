@@ -109,7 +109,7 @@ func (w *Writer) flushAfter(ctx context.Context, last func(context.Context) erro
 		if err := last(ctx); err != nil {
 			return err
 		}
-		return w.contents.Flush(ctx)
+		return w.contents.Flush(withOneListing(ctx))
 	})
 }
 
