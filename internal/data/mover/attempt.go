@@ -43,7 +43,7 @@ func (r *Runner) moveConfined(ctx context.Context, o order) (agent.Event, error)
 			return agent.Event{}, err
 		}
 	}
-	o.work.NoSysAdmin, o.work.Vacated = o.confinement.NoSysAdmin && !o.place.block, o.place.vacated
+	o.work.Vacated = o.place.vacated
 	job, err := r.book(ctx, o, r.bookingFor(o))
 	if err != nil {
 		return agent.Event{}, err
@@ -81,12 +81,6 @@ func (c *control) finish(ctx context.Context, o order) (agent.Event, error) {
 	finished, err := c.supervise(ctx, o)
 	if err != nil {
 		return finished, c.abort(ctx, err) // a restore that failed may have changed files
-	}
-	if o.work.NoSysAdmin && o.task.Operation == agent.Backup {
-		addProblem(&finished.Result, false, NoTrustedAttributes)
-	}
-	for i := 0; o.work.NoSysAdmin && i < len(finished.Round.Results); i++ {
-		addProblem(&finished.Round.Results[i], false, NoTrustedAttributes)
 	}
 	// A mover reports last of all, so nothing has to wait for its pod to go, unless it must have a device to itself.
 	if o.work.Vacated {

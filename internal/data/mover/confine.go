@@ -25,11 +25,8 @@ var confinements = []Confinement{{}, {NoHostPaths: true}, {NoSysAdmin: true}, {N
 
 func (c Confinement) baseline() bool { return c.NoHostPaths && c.NoSysAdmin }
 
-// What a report says of a confined mover.
-const (
-	NoTrustedAttributes = "the cluster allows movers no SYS_ADMIN, so trusted.* extended attributes, if there are any, are not backed up"
-	NoPause             = "the cluster allows movers no host path, which a pause needs"
-)
+// NoPause is why a mover with NoHostPaths holds no writers still.
+const NoPause = "the cluster allows movers no host path, which a pause needs"
 
 // ErrNeedsHostPath is for a volume that can have no alias.
 var ErrNeedsHostPath = errors.New("the cluster allows movers no host path, and a volume of this type cannot be reached without one")

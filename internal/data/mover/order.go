@@ -44,9 +44,8 @@ type work struct {
 	// HeldClaim is set if that pod is a holder.
 	HeldClaim string `json:"heldClaim,omitempty"`
 	Relayed   bool   `json:"relayed,omitempty"`
-	// NoSysAdmin is set if the result must say so. Vacated is that of the place.
-	NoSysAdmin bool `json:"noSysAdmin,omitempty"`
-	Vacated    bool `json:"vacated,omitempty"`
+	// Vacated is that of the place.
+	Vacated bool `json:"vacated,omitempty"`
 }
 
 // workFor describes a backup, restore or comparison of the volume.

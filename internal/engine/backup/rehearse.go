@@ -45,7 +45,7 @@ func (r *execution) rehearse(ctx context.Context, p *plan) {
 		}
 		confinement, err := pods.Mover(ctx, trial)
 		if err == nil && confinement.NoSysAdmin && !trial.Block {
-			v.result.Warnings = append(v.result.Warnings, mover.NoTrustedAttributes)
+			v.result.Warnings = append(v.result.Warnings, "the cluster allows movers no SYS_ADMIN, so trusted.* extended attributes, if there are any, would not be backed up")
 		}
 		if err == nil && confinement.NoHostPaths && trial.InUse {
 			v.result.Warnings = append(v.result.Warnings, mover.NoPause+", so a database that is being written to needs snapshots, hooks or a dump")
