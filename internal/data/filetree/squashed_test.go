@@ -76,7 +76,9 @@ func TestConfinedProcess(t *testing.T) {
 	if task.Snapshot == "" {
 		result, err = Backup(t.Context(), repo, task.Path, BackupOptions{Source: testSource, Run: testRun})
 	} else if result, err = Restore(t.Context(), repo, task.Snapshot, task.Path, RestoreOptions{Overwrite: task.Overwrite, Tolerance: postgres}); err == nil {
-		_, err = Compare(t.Context(), repo, task.Snapshot, task.Path, nil, postgres)
+		// This disk imposes nothing, so a comparison lets nothing pass that the restore could not keep.
+		_, compared := Compare(t.Context(), repo, task.Snapshot, task.Path, nil, postgres)
+		require.Equal(t, result.Warnings == 0, compared == nil, "%v", compared)
 	}
 	require.NoError(t, err)
 	text, err := json.Marshal(result)
