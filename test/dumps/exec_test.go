@@ -2,11 +2,13 @@ package dumps
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io"
 	"strings"
 	"testing"
 	"testing/iotest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -33,7 +35,10 @@ func TestABrokenStreamIsNeverSuccess(t *testing.T) {
 
 	broken := errors.New("broken")
 	require.ErrorIs(t, run("cat", kube.Streams{In: iotest.ErrReader(broken), Out: io.Discard, Err: io.Discard}), broken)
-	require.Error(t, run("head -c 1", kube.Streams{In: endless{}, Out: io.Discard, Err: io.Discard}))
+	// containerd may never report the end of a command that left its input unread. A load has a timeout for that too.
+	bounded, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+	defer cancel()
+	require.Error(t, cluster.ExecStreams(bounded, pod.Namespace, pod.Name, "main", []string{"head", "-c", "1"}, kube.Streams{In: endless{}, Out: io.Discard, Err: io.Discard}))
 	reader, full := io.Pipe()
 	reader.CloseWithError(broken)
 	require.ErrorIs(t, run("echo data", kube.Streams{Out: full, Err: io.Discard}), broken)
