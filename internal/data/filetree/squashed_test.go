@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"runtime"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -76,9 +77,9 @@ func TestConfinedProcess(t *testing.T) {
 	if task.Snapshot == "" {
 		result, err = Backup(t.Context(), repo, task.Path, BackupOptions{Source: testSource, Run: testRun})
 	} else if result, err = Restore(t.Context(), repo, task.Snapshot, task.Path, RestoreOptions{Overwrite: task.Overwrite, Tolerance: postgres}); err == nil {
-		// This disk imposes nothing, so a comparison lets nothing pass that the restore could not keep.
+		// This disk imposes nothing, so a comparison lets no owner pass that the restore could not keep.
 		_, compared := Compare(t.Context(), repo, task.Snapshot, task.Path, nil, postgres)
-		require.Equal(t, result.Warnings == 0, compared == nil, "%v", compared)
+		require.Equal(t, strings.Contains(fmt.Sprint(result.Problems), "imposes owners"), compared != nil, "%v", compared)
 	}
 	require.NoError(t, err)
 	text, err := json.Marshal(result)
