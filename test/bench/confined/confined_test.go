@@ -20,7 +20,7 @@ var rounds = flag.Int("rounds", 3, "how often each is timed, in turn")
 func BenchmarkConfined(b *testing.B) {
 	for _, data := range []struct{ name, script string }{
 		{"1 GiB in one file", "head -c 1024m /dev/urandom >big"},
-		{"20,000 files of 4 KiB", "for d in $(seq 100); do mkdir $d; head -c 800k /dev/urandom | split -b 4096 - $d/; done"},
+		{"20,000 files of 4 KiB", `mkdir $(seq 0 99); head -c 60000k /dev/urandom | base64 -w 4095 | awk '{f = NR % 100 "/" NR; print >f; close(f)}'`},
 		{"one small file", "echo small >file"},
 	} {
 		b.Run(data.name, func(b *testing.B) {
