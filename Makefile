@@ -10,7 +10,7 @@ LAB := hack/lab/lab
 IN_LAB := $(if $(LAB_KUBECONFIG),,$(LAB) run)
 LDFLAGS_GO := -s -w $(if $(VERSION),-X cofferdam.dev/cofferdam/internal/cli.version=$(VERSION))
 
-.PHONY: generate build install cross release-snapshot test test-velero test-third-party soak soak-databases lint demo bench bench-objects bench-volumes bench-localstorage bench-snapshots bench-dumps bench-pause bench-confined bench-large bench-podindex bench-requests bench-operator clean
+.PHONY: generate build install cross release-snapshot test test-velero test-third-party soak soak-databases lint demo bench bench-commands bench-objects bench-volumes bench-localstorage bench-snapshots bench-dumps bench-pause bench-confined bench-large bench-podindex bench-requests bench-operator clean
 # Benchmarks must not share the machine.
 .NOTPARALLEL:
 
@@ -80,7 +80,11 @@ demo: build
 	$(LAB) install cluster
 	$(LAB) run hack/demo/demo bin/cofferdam
 
-bench: bench-objects bench-volumes bench-localstorage bench-snapshots bench-dumps bench-pause bench-confined bench-large bench-podindex bench-requests bench-operator
+bench: bench-commands bench-objects bench-volumes bench-localstorage bench-snapshots bench-dumps bench-pause bench-confined bench-large bench-podindex bench-requests bench-operator
+
+bench-commands: build
+	$(LAB) install cluster
+	$(IN_LAB) go test -run '^$$' -bench . -benchtime=1x -timeout=1h ./test/bench/commands -cofferdam "$(CURDIR)/bin/cofferdam" $(COMMANDS_FLAGS)
 
 bench-objects: build
 	$(LAB) install cluster

@@ -17,6 +17,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/engine/backup"
 	"cofferdam.dev/cofferdam/internal/engine/run"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
+	"cofferdam.dev/cofferdam/test/bench/link"
 	"cofferdam.dev/cofferdam/test/testenv"
 )
 
@@ -33,14 +34,17 @@ type bench struct {
 	*testenv.User
 
 	bucket *testenv.Bucket
-	proxy  *proxy
+	proxy  *link.Proxy
 	// files is a directory with one small file.
 	files string
 }
 
 func newBench(b *testing.B) *bench {
 	cluster, bucket := testenv.Shared(b), testenv.NewBucket(b)
-	u := &bench{bucket: bucket, proxy: newProxy(b, bucket.Endpoint), files: b.TempDir()}
+	proxy, err := link.NewProxy(bucket.Endpoint)
+	require.NoError(b, err)
+	b.Cleanup(proxy.Close)
+	u := &bench{bucket: bucket, proxy: proxy, files: b.TempDir()}
 	proxied := *bucket
 	proxied.Endpoint = u.proxy.URL
 	u.User = testenv.NewBareUser(b, cluster, cluster.NamespaceName(b)).WithBucket(&proxied).With("COFFERDAM_PASSWORD=" + password)
@@ -51,8 +55,8 @@ func newBench(b *testing.B) *bench {
 }
 
 func (u *bench) measure(what string, args ...string) {
-	requests := u.proxy.watch(*delay, func() { u.Run(0, args...) })
-	fmt.Printf("| %s | %d | %d |\n", what, len(requests), roundTrips(requests))
+	requests := u.proxy.Watch(*delay, func() { u.Run(0, args...) })
+	fmt.Printf("| %s | %d | %d |\n", what, len(requests), link.RoundTrips(requests, *trace))
 }
 
 func printHeader(title string) {

@@ -35,7 +35,7 @@ type options struct {
 type bench struct {
 	options
 	s3      testenv.S3Server
-	links   []*link
+	routes  []*route
 	results results
 }
 
@@ -66,7 +66,7 @@ func parseFlags() (o options, err error) {
 	flag.Float64Var(&o.scale, "scale", 1, "multiplies the size of every workload")
 	flag.IntVar(&o.runs, "runs", 3, "runs of small and big, whose median is shown")
 	flag.IntVar(&o.kopiaRestores, "kopia-restores", 1, "how many of those runs include kopia's restore of small, which takes minutes")
-	flag.BoolVar(&o.trace, "trace", false, "log each request that passes the proxy")
+	flag.BoolVar(&o.trace, "trace", false, "print each request that passes the proxy")
 	rowList := flag.String("rows", strings.Join(rowNames, ","), "the workloads")
 	delayList := flag.String("delays", "0,20ms", "time added to each request by a proxy that counts them; 0 is MinIO directly")
 	flag.Parse()
@@ -138,12 +138,12 @@ func run(o options) (err error) {
 	}
 	defer func() { err = errors.Join(err, stopS3()) }()
 	for _, delay := range o.delays {
-		l, err := newLink(b.s3.Endpoint, delay, o.trace)
+		l, err := newRoute(b.s3.Endpoint, delay, o.trace)
 		if err != nil {
 			return err
 		}
 		defer l.close()
-		b.links = append(b.links, l)
+		b.routes = append(b.routes, l)
 	}
 	// What was measured is printed even if a later row fails.
 	defer func() { fmt.Print(b.report()) }()

@@ -43,10 +43,12 @@ func (c *client) measure(ctx context.Context, args []string) (sample, error) {
 	watching, stop := context.WithCancel(ctx)
 	peak := make(chan int64)
 	go func() { peak <- peakSize(watching, c.home) }()
-	requests, start := c.link.requests.Load(), time.Now()
+	start := time.Now()
 
-	state, err := c.execute(ctx, args)
-	s := sample{exit: time.Since(start).Seconds()}
+	var state *os.ProcessState
+	var err error
+	requests := c.route.count(func() { state, err = c.execute(ctx, args) })
+	s := sample{exit: time.Since(start).Seconds(), requests: float64(requests)}
 	syscall.Sync()
 	s.wall = time.Since(start).Seconds()
 	stop()
@@ -54,7 +56,6 @@ func (c *client) measure(ctx context.Context, args []string) (sample, error) {
 	if err != nil {
 		return s, err
 	}
-	s.requests = float64(c.link.requests.Load() - requests)
 	s.cpu = (state.UserTime() + state.SystemTime()).Seconds()
 	if usage, ok := state.SysUsage().(*syscall.Rusage); ok {
 		if s.rss = float64(usage.Maxrss); runtime.GOOS == "linux" {

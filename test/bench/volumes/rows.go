@@ -45,8 +45,8 @@ func (b *bench) withWorkload(name string, files int, write func(dir string) erro
 }
 
 func (w *workload) record(operation, tool string, c *client, s sample) {
-	log.Printf("%s, %s, %s, %s: %.2f s, %.2f s of CPU", w.name, operation, c.link.name, tool, s.wall, s.cpu)
-	w.results.add(cell{w.name, operation, c.link.name, tool}, w.files, s)
+	log.Printf("%s, %s, %s, %s: %.2f s, %.2f s of CPU", w.name, operation, c.route.name, tool, s.wall, s.cpu)
+	w.results.add(cell{w.name, operation, c.route.name, tool}, w.files, s)
 }
 
 func (w *workload) backUp(ctx context.Context, c *client, operation string) error {
@@ -93,7 +93,7 @@ func (w *workload) restore(ctx context.Context, c *client, operation, tool strin
 // compare has the tools take turns, and lets another go first in each run.
 func (w *workload) compare(ctx context.Context, tools []string) error {
 	for run := range w.runs {
-		for _, l := range w.links {
+		for _, l := range w.routes {
 			first := run % len(tools)
 			for _, tool := range slices.Concat(tools[first:], tools[:first]) {
 				if err := w.turn(ctx, tool, l, run); err != nil {
@@ -105,7 +105,7 @@ func (w *workload) compare(ctx context.Context, tools []string) error {
 	return nil
 }
 
-func (w *workload) turn(ctx context.Context, tool string, l *link, run int) error {
+func (w *workload) turn(ctx context.Context, tool string, l *route, run int) error {
 	c, err := w.newClient(ctx, tool, l)
 	if err != nil {
 		return err
@@ -155,13 +155,13 @@ func (b *bench) big(ctx context.Context) error {
 	return b.withWorkload("big", 2, write, func(w *workload) error { return w.compare(ctx, b.tools(false)) })
 }
 
-// growing measures cofferdam once at a quarter of a size and once at the whole, through the last link.
+// growing measures cofferdam once at a quarter of a size and once at the whole, through the last route.
 func (b *bench) growing(ctx context.Context, name string, whole gendata.Files, more func(*workload, *client, gendata.Files) error) error {
 	quarter := whole
 	quarter.Count = max(3, whole.Count/4)
 	for _, files := range []gendata.Files{quarter, whole} {
 		err := b.withWorkload(fmt.Sprintf("%s, %d files", name, files.Count), files.Count, files.Write, func(w *workload) error {
-			c, err := b.newClient(ctx, cofferdam, b.links[len(b.links)-1])
+			c, err := b.newClient(ctx, cofferdam, b.routes[len(b.routes)-1])
 			if err != nil {
 				return err
 			}

@@ -27,7 +27,7 @@ const (
 // client is one tool with a repository of its own.
 type client struct {
 	tool   string
-	link   *link
+	route  *route
 	bucket *testenv.Bucket
 	// home is the tool's home, working, temporary and cache directory.
 	home string
@@ -40,12 +40,12 @@ type client struct {
 	restore func(source, target string) []string
 }
 
-func (b *bench) newClient(ctx context.Context, tool string, l *link) (*client, error) {
+func (b *bench) newClient(ctx context.Context, tool string, l *route) (*client, error) {
 	bucket, err := b.s3.MakeBucket(ctx)
 	if err != nil {
 		return nil, err
 	}
-	c := &client{tool: tool, link: l, bucket: bucket, home: filepath.Join(b.dir, bucket.Name, "home")}
+	c := &client{tool: tool, route: l, bucket: bucket, home: filepath.Join(b.dir, bucket.Name, "home")}
 	c.env = append(b.s3.Env(), "PATH="+os.Getenv("PATH"), "HOME="+c.home, "TMPDIR="+c.home)
 	switch tool {
 	case cofferdam:
@@ -67,7 +67,7 @@ func (b *bench) newClient(ctx context.Context, tool string, l *link) (*client, e
 }
 
 func (c *client) useCofferdam(binary string) {
-	query := url.Values{"endpoint": {c.link.endpoint}, "region": {c.bucket.Region}}
+	query := url.Values{"endpoint": {c.route.endpoint}, "region": {c.bucket.Region}}
 	c.env = append(c.env, "COFFERDAM_PASSWORD="+password, "COFFERDAM_REPO=s3://"+c.bucket.Name+"?"+query.Encode())
 	c.setUp = [][]string{{binary, "repo", "init"}}
 	c.backup = func(source string) []string {
@@ -79,7 +79,7 @@ func (c *client) useCofferdam(binary string) {
 }
 
 func (c *client) useRestic(binary string) {
-	c.env = append(c.env, "RESTIC_PASSWORD="+password, "RESTIC_REPOSITORY=s3:"+c.link.endpoint+"/"+c.bucket.Name,
+	c.env = append(c.env, "RESTIC_PASSWORD="+password, "RESTIC_REPOSITORY=s3:"+c.route.endpoint+"/"+c.bucket.Name,
 		"AWS_DEFAULT_REGION="+c.bucket.Region)
 	c.setUp = [][]string{{binary, "init"}}
 	c.backup = func(source string) []string { return []string{binary, "backup", "--quiet", source} }
@@ -95,7 +95,7 @@ func (c *client) useKopia(binary string) {
 		"KOPIA_CONFIG_PATH="+filepath.Join(state, "kopia.config"), "KOPIA_LOG_DIR="+filepath.Join(state, "logs"))
 	c.setUp = [][]string{
 		{binary, "repository", "create", "s3", "--bucket", c.bucket.Name, "--region", c.bucket.Region,
-			"--endpoint", strings.TrimPrefix(c.link.endpoint, "http://"), "--disable-tls", "--no-check-for-updates"},
+			"--endpoint", strings.TrimPrefix(c.route.endpoint, "http://"), "--disable-tls", "--no-check-for-updates"},
 		{binary, "policy", "set", "--global", "--compression", "zstd-fastest"},
 	}
 	c.backup = func(source string) []string { return []string{binary, "snapshot", "create", "--no-progress", source} }
