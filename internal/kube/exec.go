@@ -36,7 +36,7 @@ func (c *Cluster) Executor(namespace, pod string, options corev1.PodExecOptions)
 	if err != nil {
 		return nil, err
 	}
-	secondary, err := remotecommand.NewSPDYExecutor(config, http.MethodPost, target)
+	secondary, _, err := spdyExecutor(config, target)
 	if err != nil {
 		return nil, err
 	}
@@ -66,7 +66,7 @@ func (c *Cluster) ExecStreams(ctx context.Context, namespace, pod, container str
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
 	case err == nil && streams.In != nil && !in.ended.Load():
-		return errInputUnread
+		return ErrInputUnread
 	default:
 		return err
 	}
@@ -77,12 +77,7 @@ func (c *Cluster) ExecStreams(ctx context.Context, namespace, pod, container str
 // but cannot close standard input, so a command with input needs SPDY.
 func (c *Cluster) exec(ctx context.Context, namespace, pod, container string, command []string, options remotecommand.StreamOptions) error {
 	config, target := c.execTarget(namespace, pod, corev1.PodExecOptions{Container: container, Command: command, Stdin: options.Stdin != nil, Stdout: true, Stderr: true})
-	transport, upgrader, err := spdy.RoundTripperFor(config)
-	if err != nil {
-		return err
-	}
-	strict := &strictUpgrader{Upgrader: upgrader}
-	primary, err := remotecommand.NewSPDYExecutorForProtocols(transport, strict, http.MethodPost, target, protocol.StreamProtocolV4Name)
+	primary, strict, err := spdyExecutor(config, target)
 	if err != nil {
 		return err
 	}
@@ -99,6 +94,16 @@ func (c *Cluster) exec(ctx context.Context, namespace, pod, container string, co
 		return fmt.Errorf("%w (%w)", ErrExecDisconnected, err)
 	}
 	return err
+}
+
+func spdyExecutor(config *rest.Config, target *url.URL) (remotecommand.Executor, *strictUpgrader, error) {
+	transport, upgrader, err := spdy.RoundTripperFor(config)
+	if err != nil {
+		return nil, nil, err
+	}
+	strict := &strictUpgrader{Upgrader: upgrader}
+	executor, err := remotecommand.NewSPDYExecutorForProtocols(transport, strict, http.MethodPost, target, protocol.StreamProtocolV4Name)
+	return executor, strict, err
 }
 
 // strictUpgrader makes connections that fail if they end without an exit status, which client-go takes for success.
@@ -125,6 +130,13 @@ func (c strictConnection) CreateStream(headers http.Header) (oldstream.Stream, e
 		return stream, err
 	}
 	return &statusStream{Stream: stream}, nil
+}
+
+// Close does not wait. Closing first writes to the connection, which blocks for as long as the command's
+// input is full, and client-go would then not return even when its context ends.
+func (c strictConnection) Close() error {
+	go c.Connection.Close() //nolint:errcheck // client-go ignores it too.
+	return nil
 }
 
 type statusStream struct {

@@ -13,7 +13,8 @@ type Streams struct {
 	Out, Err io.Writer
 }
 
-var errInputUnread = errors.New("the command ended before it had read all of its input")
+// ErrInputUnread means that a command succeeded without all that it was to be given.
+var ErrInputUnread = errors.New("the command ended before it had read all of its input")
 
 // checkedReader ends an exec whose input fails, which client-go would pass on as the input's end.
 type checkedReader struct {

@@ -1,10 +1,12 @@
 package kube
 
 import (
+	"context"
 	"io"
 	"net/http"
 	"net/http/httptest"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -47,4 +49,25 @@ func TestOnlyAStatusShowsThatACommandSucceeded(t *testing.T) {
 		require.NoError(t, err)
 		require.ErrorIs(t, cluster.Exec(t.Context(), "shop", "db", "main", []string{"pg_dump"}, io.Discard), want, status)
 	}
+}
+
+type endless struct{}
+
+func (endless) Read(p []byte) (int, error) { return len(p), nil }
+
+// A container runtime stops reading the connection once a command's input is full.
+func TestCancellingEndsACommandThatTakesNoInput(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if _, err := httpstream.Handshake(r, w, []string{protocol.StreamProtocolV4Name}); assert.NoError(t, err) {
+			spdy.NewResponseUpgrader().UpgradeResponse(w, r, httpstream.NoOpNewStreamHandler)
+			<-t.Context().Done()
+		}
+	}))
+	t.Cleanup(server.Close)
+	cluster, err := New(&rest.Config{Host: server.URL})
+	require.NoError(t, err)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+	defer cancel()
+	err = cluster.ExecStreams(ctx, "shop", "db", "main", []string{"psql"}, Streams{In: endless{}, Out: io.Discard, Err: io.Discard})
+	require.ErrorIs(t, err, context.DeadlineExceeded)
 }

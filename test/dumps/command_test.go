@@ -182,3 +182,18 @@ func TestADatabaseThatMayHaveBeenUsedIsNotLoadedUnasked(t *testing.T) {
 	require.Equal(t, []string{"db Loaded"}, outcomes(a.restore(0, "asked", "b", clone, "--load-dumps")))
 	require.Equal(t, "saved", a.sh(db, "cat /rows"))
 }
+
+func TestALoadThatLeavesItsInputUnreadFailsAtOnce(t *testing.T) {
+	t.Parallel()
+	a := newApp(t)
+	// The dump is larger than all the buffers on its way.
+	pod := a.startIdle("db", map[string]string{v1alpha1.DumpCommandAnnotation: "head -c 200000000 /dev/zero", v1alpha1.LoadCommandAnnotation: "cat"})
+	a.backUp(0, "b")
+	for name, bad := range map[string]struct{ command, message string }{
+		"status":  {"sleep 1; echo broken >&2; exit 7", "exit status 7: broken"},
+		"success": {`["sleep", "1"]`, "before it had read"},
+	} {
+		a.annotate(pod, v1alpha1.LoadCommandAnnotation+"="+bad.command)
+		require.Contains(t, a.restore(3, name, "b", a.namespace, "--load-dumps", "--item-operation-timeout=1m").Dumps[0].Message, bad.message)
+	}
+}

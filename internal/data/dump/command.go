@@ -21,6 +21,9 @@ import (
 // runtime can lose the end of the output, and still report success.
 const endMark = "\ncofferdam: the command succeeded\n"
 
+// exitMark follows all else once a load has exited, whatever its status.
+const exitMark = "\ncofferdam: the command has exited\n"
+
 type command struct {
 	words []string
 	// marked says that its output ends in endMark.
@@ -44,6 +47,16 @@ func (c command) markedIn(ctx context.Context, cluster *kube.Cluster, pod *corev
 command -v "$1" >/dev/null || { echo "the container cannot start the command: its program was not found" >&2; exit 127; }
 (exec "$@") && printf %s "$mark"`
 	return command{words: append([]string{"sh", "-c", code, "sh", endMark}, c.words...), marked: true}
+}
+
+// draining has the shell print exitMark after the command, and then discard the input that is on its way.
+// containerd may never report the end of a command that leaves input unread, as a load does that fails.
+func (c command) draining() command {
+	if c.marked {
+		const code = `mark=$1; shift; "$@"; status=$?; printf %s "$mark"; cat >/dev/null 2>&1; exit $status`
+		c.words = append([]string{"sh", "-c", code, "sh", exitMark}, c.words...)
+	}
+	return c
 }
 
 // run returns the end of what the command wrote to standard error. An error has that too.

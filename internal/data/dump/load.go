@@ -9,6 +9,7 @@ import (
 	"io"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -55,8 +56,9 @@ func (s *Stored) Load(ctx context.Context, cluster *kube.Cluster, pod *corev1.Po
 	loaders, adapt, err := r.loaders()
 	for _, loader := range loaders {
 		if err == nil {
+			loader = loader.markedIn(ctx, cluster, pod, r.Container)
 			err = s.feed(ctx, adapt, loader.marked, patience, func(ctx context.Context, in io.Reader, out io.Writer) error {
-				_, err := loader.run(ctx, cluster, pod, r.Container, in, out)
+				_, err := loader.draining().run(ctx, cluster, pod, r.Container, in, out)
 				return err
 			})
 		}
@@ -80,19 +82,43 @@ func (s *Stored) feed(ctx context.Context, adapt func(io.Writer, io.Reader) erro
 	if stored := in; adapt != nil {
 		in = pipe(func(to io.Writer) error { return adapt(to, stored) })
 	}
-	out := &holdBack{to: io.Discard, wrote: func(int) {}}
+	input, out := &stoppable{from: in}, &holdBack{to: io.Discard}
+	out.wrote = func(int) {
+		if bytes.HasSuffix(out.held, []byte(exitMark)) {
+			input.stop.Store(true)
+		}
+	}
 	running, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
 	watchdog := time.AfterFunc(patience, func() { giveUp(fmt.Errorf("the command took no input for %s, and may still be running", patience)) })
 	defer watchdog.Stop()
-	in = io.TeeReader(in, &holdBack{to: io.Discard, wrote: func(int) { watchdog.Reset(patience) }})
+	in = io.TeeReader(input, &holdBack{to: io.Discard, wrote: func(int) { watchdog.Reset(patience) }})
 	if err := run(running, in, out); err != nil {
 		return err
 	}
-	if marked && !bytes.HasSuffix(out.held, []byte(endMark)) {
+	switch {
+	case input.unread.Load():
+		return kube.ErrInputUnread
+	case marked && !bytes.HasSuffix(out.held, []byte(endMark+exitMark)):
 		return errors.New("the end of the command's output did not arrive")
 	}
 	return nil
+}
+
+// stoppable is input that can be ended early.
+type stoppable struct {
+	from io.Reader
+	// unread says that there was more when it was stopped.
+	stop, unread atomic.Bool
+}
+
+func (s *stoppable) Read(p []byte) (int, error) {
+	n, err := s.from.Read(p)
+	if n > 0 && s.stop.Load() {
+		s.unread.Store(true)
+		return 0, io.EOF
+	}
+	return n, err
 }
 
 // loaders returns the commands that are each given the whole dump, in turn.
