@@ -108,6 +108,7 @@ func (r *Runner) newSecret(ctx context.Context, job *batchv1.Job, o order) (*cor
 		} else {
 			repo.CacheDir = agent.CacheDir
 		}
+		repo.IndexDir = agent.IndexDir
 		task.Repository, task.Relayed, task.Patient = &repo, o.relayed(), o.store.opened.Load() && !o.relayed()
 	}
 	data, err := json.Marshal(task)

@@ -45,6 +45,10 @@ func (r *Runner) moverPod(job string, o order) corev1.PodSpec {
 	}
 	o.place.mountAt(&spec, corev1.VolumeMount{Name: "volume", MountPath: agent.VolumePath, ReadOnly: !o.writes()}, o.confinement, aliasName(job, 0))
 	r.addCache(&spec, *r.cacheFor(o))
+	// Without this directory, a mover keeps all of the index in memory.
+	if o.store != nil && o.store.repo.HasLargeIndex() {
+		addVolume(&spec, corev1.VolumeMount{Name: "index", MountPath: agent.IndexDir}, corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}})
+	}
 	if o.task.Operation == agent.LastRound {
 		addRound(&spec, job, o)
 	}

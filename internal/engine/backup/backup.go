@@ -125,13 +125,11 @@ func admit(ctx context.Context, env run.Env, backup *v1alpha1.Backup) error {
 	if err := Validate(backup); err != nil || env.Repo == nil {
 		return err
 	}
-	switch _, err := env.Repo.Backup(ctx, backup.Name); {
-	case err == nil:
+	taken, err := env.Repo.HasBackup(ctx, backup.Name)
+	if taken {
 		return badinput.Errorf("a backup named %q exists: choose another name, or delete it first", backup.Name)
-	case !errors.Is(err, repository.ErrNotFound):
-		return err
 	}
-	return nil
+	return err
 }
 
 // perform wraps a capture in what every backup needs: a free name first, a record last.

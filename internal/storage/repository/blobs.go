@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/kopia/kopia/repo/blob"
@@ -16,10 +15,8 @@ import (
 	"cofferdam.dev/cofferdam/internal/storage/store"
 )
 
-// blobs presents a store to kopia.
+// blobs is a store, with the repository's rules for writing to it and its words for what fails.
 type blobs struct {
-	blob.DefaultProviderImplementation
-
 	store store.Store
 	// steady has the last word on damage. It takes nothing from a cache, which may hold what went wrong on the way.
 	steady   store.Store
@@ -27,12 +24,6 @@ type blobs struct {
 	lock     ObjectLock
 	now      func() time.Time
 	metadata *blockCache
-	// early is set while the repository is being opened.
-	early atomic.Pointer[prefetch]
-	// manyIndexes is set once they have filled more than a page of a listing. kopia's narrower listings are then as quick.
-	manyIndexes atomic.Bool
-	// vetIndex is set once an index blob was found damaged, and is then given each that is read.
-	vetIndex atomic.Pointer[func(ctx context.Context, id string, sealed []byte) ([]byte, error)]
 }
 
 func newBlobs(config Config, s store.Store, lock ObjectLock) *blobs {
@@ -66,7 +57,7 @@ func isMetadataPack(id blob.ID) bool {
 	return strings.HasPrefix(string(id), string(content.PackBlobIDPrefixSpecial))
 }
 
-// blobError says what failed, in the terms that kopia and plainly understand.
+// blobError says what failed, and whether a blob is missing or the store could not be reached.
 func blobError(verb string, id blob.ID, err error) error {
 	switch {
 	case err == nil:
@@ -76,61 +67,6 @@ func blobError(verb string, id blob.ID, err error) error {
 	default:
 		return accessError{fmt.Errorf("%s %s: %w", verb, id, err)}
 	}
-}
-
-func (b *blobs) GetBlob(ctx context.Context, id blob.ID, offset, length int64, out blob.OutputBuffer) error {
-	out.Reset()
-	var data []byte
-	var err error
-	switch mode := kopiaCallOf(ctx).reads; {
-	case length == 0:
-	case mode == steadyReads:
-		data, err = b.steady.Get(ctx, string(id), offset, max(length, store.Whole), nil)
-	case length < 0:
-		if data = b.early.Load().blob(string(id)); data == nil {
-			data, err = b.store.Get(ctx, string(id), 0, store.Whole, nil)
-		}
-	case isMetadataPack(id) && mode == blockReads:
-		err = b.metadata.copyRange(ctx, out, string(id), offset, length)
-	default:
-		data, err = b.store.Get(ctx, string(id), offset, length, nil)
-	}
-	if err != nil {
-		return blobError("read", id, err)
-	}
-	if vet := b.vetIndex.Load(); vet != nil && strings.HasPrefix(string(id), indexPrefix) {
-		if data, err = (*vet)(ctx, string(id), data); err != nil {
-			return err
-		}
-	}
-	if _, err := out.Write(data); err != nil {
-		return err
-	}
-	return blob.EnsureLengthExactly(out.Length(), length)
-}
-
-func (b *blobs) PutBlob(ctx context.Context, id blob.ID, data blob.Bytes, options blob.PutOptions) error {
-	if b.readOnly {
-		return ErrReadOnly
-	}
-	if options.HasRetentionOptions() || options.DoNotRecreate || !options.SetModTime.IsZero() {
-		return blob.ErrUnsupportedPutBlobOption
-	}
-	defer kopiaCallOf(ctx).indexes.forget()
-	var rechecks []store.Recheck
-	if u := kopiaCallOf(ctx).uploads; u != nil {
-		var err error
-		if rechecks, err = u.admit(ctx, string(id)); err != nil {
-			return err
-		}
-	}
-	if err := b.put(ctx, string(id), data, rechecks...); err != nil {
-		return err
-	}
-	if options.GetModTime != nil {
-		*options.GetModTime = b.now()
-	}
-	return nil
 }
 
 func (b *blobs) put(ctx context.Context, id string, data store.Data, rechecks ...store.Recheck) error {
@@ -149,8 +85,6 @@ func (b *blobs) put(ctx context.Context, id string, data store.Data, rechecks ..
 	}
 	return blobError("write", blob.ID(id), err)
 }
-
-func (b *blobs) DeleteBlob(ctx context.Context, id blob.ID) error { return b.delete(ctx, string(id)) }
 
 func (b *blobs) delete(ctx context.Context, id string, rechecks ...store.Recheck) error {
 	if b.readOnly {
@@ -175,41 +109,3 @@ func (b *blobs) withdraw(ctx context.Context, id string) error {
 	defer cancel()
 	return b.delete(ctx, id)
 }
-
-func (b *blobs) ListBlobs(ctx context.Context, prefix blob.ID, visit func(blob.Metadata) error) error {
-	found, ok := b.early.Load().list(string(prefix))
-	if !ok {
-		var err error
-		if found, err = kopiaCallOf(ctx).indexes.list(ctx, b, string(prefix)); err != nil {
-			if abort := kopiaCallOf(ctx).abort; abort != nil {
-				abort(err)
-			}
-			return err
-		}
-	}
-	for _, item := range found {
-		if err := visit(blob.Metadata{BlobID: blob.ID(item.ID), Length: item.Size, Timestamp: item.Modified}); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (b *blobs) GetMetadata(ctx context.Context, id blob.ID) (blob.Metadata, error) {
-	found, err := blob.ListAllBlobs(ctx, b, id)
-	if err != nil {
-		return blob.Metadata{}, err
-	}
-	for _, item := range found {
-		if item.BlobID == id {
-			return item, nil
-		}
-	}
-	return blob.Metadata{}, blob.ErrBlobNotFound
-}
-
-func (b *blobs) IsReadOnly() bool { return b.readOnly }
-
-func (b *blobs) DisplayName() string { return "cofferdam" }
-
-func (b *blobs) ConnectionInfo() blob.ConnectionInfo { return blob.ConnectionInfo{Type: "cofferdam"} }

@@ -34,6 +34,7 @@ type catalog struct {
 type snapshotIndex interface {
 	Refresh(ctx context.Context) error
 	ConfirmIdentity(ctx context.Context) error
+	newWriter() (*Writer, error)
 	snapshots(ctx context.Context, tags map[string]string) ([]Snapshot, error)
 	savedSnapshot(ctx context.Context, id SnapshotID) (Snapshot, error)
 	checkSnapshots(ctx context.Context, snapshots ...Snapshot) error
@@ -126,10 +127,10 @@ func listRecords[T any](ctx context.Context, c *catalog, kind recordKind, conver
 	}
 	slices.SortStableFunc(records, func(a, b record) int { return a.ended().Compare(b.ended()) })
 	list := make([]T, len(records))
-	for i, rec := range records {
-		list[i] = convert(rec)
-	}
-	return list, nil
+	return list, forEach(ctx, c.config.Workers(), len(records), func(_ context.Context, i int) error {
+		list[i] = convert(records[i])
+		return nil
+	})
 }
 
 // Backup returns a finished backup, or ErrNotFound, ErrNewerFormat or ErrCorrupt.
@@ -140,6 +141,12 @@ func (c *catalog) Backup(ctx context.Context, nameOrUID string) (BackupRecord, e
 	}
 	b := rec.backup()
 	return b, b.Err
+}
+
+// HasBackup reports whether a backup has a name, even one whose record cannot be read.
+func (c *catalog) HasBackup(ctx context.Context, name string) (bool, error) {
+	records, err := c.named(ctx, backupRecords, name)
+	return len(records) > 0, err
 }
 
 // Restore returns a restore, or ErrNotFound, ErrNewerFormat or ErrCorrupt.
@@ -153,7 +160,7 @@ func (c *catalog) Restore(ctx context.Context, nameOrUID string) (RestoreRecord,
 }
 
 func (c *catalog) record(ctx context.Context, kind recordKind, nameOrUID string) (record, error) {
-	records, err := c.records(ctx, kind)
+	records, err := c.around(ctx, kind, nameOrUID)
 	if err != nil {
 		return record{}, err
 	}
@@ -206,7 +213,7 @@ func (c *catalog) prepareDeletion(ctx context.Context, kind recordKind, uid stri
 		complete, err = c.witnesses.hasSentinel(ctx)
 		return err
 	})
-	records, err := c.records(ctx, kind)
+	records, err := c.around(ctx, kind, uid)
 	if err := cmp.Or(looking.Wait(), err); err != nil {
 		return nil, err
 	}
@@ -221,7 +228,7 @@ func (c *catalog) prepareDeletion(ctx context.Context, kind recordKind, uid stri
 	if err != nil {
 		return nil, err
 	}
-	return c.records(ctx, kind)
+	return c.around(ctx, kind, uid)
 }
 
 func (c *catalog) deleteRecord(ctx context.Context, kind recordKind, uid string) error {
@@ -239,7 +246,7 @@ func (c *catalog) deleteRecord(ctx context.Context, kind recordKind, uid string)
 		if err := c.deleteCopies(ctx, kind, rec, records); err != nil {
 			return err
 		}
-		if records, err = c.records(ctx, kind); err != nil {
+		if records, _, err = c.readRecordsUnder(ctx, kind, rec.namePrefix()); err != nil {
 			return err
 		}
 		i := slices.IndexFunc(records, func(other record) bool { return other.UID == rec.UID })

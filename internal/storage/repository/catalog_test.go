@@ -4,15 +4,10 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
-	"github.com/kopia/kopia/repo/content"
-	"github.com/kopia/kopia/repo/content/index"
-	"github.com/kopia/kopia/repo/manifest"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
@@ -144,30 +139,20 @@ func TestOneClientWinsAName(t *testing.T) {
 	requireBackups(t, clients[0], names...)
 }
 
-func manifestPieces(t *testing.T, r *Repository) (pieces []content.Info) {
-	t.Helper()
-	require.NoError(t, r.contents.IterateContents(t.Context(), content.IterateOptions{Range: index.PrefixRange(manifest.ContentPrefix)},
-		func(info content.Info) error {
-			pieces = append(pieces, info)
-			return nil
-		}))
-	return pieces
-}
-
 func TestEitherCopyOfARecordIsEnough(t *testing.T) {
 	t.Parallel()
 	config, ctx := newConfig(t), t.Context()
 	r := open(t, config)
 	var names []string
 	var group errgroup.Group
-	for i := range mergeManifestsAt / 2 {
+	for i := range 8 {
 		name := fmt.Sprint("backup-", i)
 		names = append(names, name)
 		group.Go(func() error { return tryBackUp(ctx, r, name, name+"-uid") })
 	}
 	require.NoError(t, group.Wait())
-	require.NoError(t, r.Maintenance().QuickMaintenance(ctx))
-	pieces := manifestPieces(t, r)
+	require.NoError(t, r.manifests.merge(ctx))
+	pieces := r.indexes.view().Pieces()
 	require.Len(t, pieces, 1)
 
 	record := blobFiles(t, config, "c")[0]
@@ -241,39 +226,6 @@ func TestCrashAtEveryWrite(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, observer.Refresh(ctx))
 	requireSnapshots(t, observer)
-}
-
-func TestQuickMaintenanceKeepsOpeningShort(t *testing.T) {
-	t.Parallel()
-	config, ctx := newConfig(t), t.Context()
-	r, spy := openSpied(t, config)
-	rival := open(t, config)
-	var names []string
-	for epoch := range 3 {
-		for i := range 10 {
-			name := fmt.Sprint(epoch, "-", i)
-			names = append(names, name)
-			require.NoError(t, tryBackUp(ctx, r, name, name))
-			if i == 0 {
-				for _, path := range blobFiles(t, config, "x") {
-					require.NoError(t, os.Chtimes(path, time.Time{}, time.Now().Add(-2*minEpoch)))
-				}
-			}
-		}
-		var group errgroup.Group
-		group.Go(func() error { return errors.Join(r.Refresh(ctx), r.Maintenance().QuickMaintenance(ctx)) })
-		group.Go(func() error { return errors.Join(rival.Refresh(ctx), rival.Maintenance().QuickMaintenance(ctx)) })
-		require.NoError(t, errors.Join(group.Wait(), r.Refresh(ctx)))
-	}
-	fresh := open(t, config)
-	requireBackups(t, fresh, names...)
-	indexes, err := fresh.shared.IndexBlobs(ctx, false)
-	require.NoError(t, err)
-	require.Less(t, len(indexes), 30)
-	require.LessOrEqual(t, len(manifestPieces(t, fresh)), 2)
-	spy.reset(nil)
-	require.NoError(t, r.Maintenance().QuickMaintenance(ctx))
-	require.Empty(t, spy.requests)
 }
 
 func TestNothingIsReadableInTheStore(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/kopia/kopia/repo/blob"
@@ -54,6 +55,8 @@ type census struct {
 	trees *treeWalk
 
 	packs map[blob.ID]*pack
+	// gone are the packs that the index names and the store lacks. The value is true of one that has waited in a notice.
+	gone map[blob.ID]bool
 	// writing holds the sessions that may still add to the index.
 	writing map[content.SessionID]bool
 	// others are the blobs that are not packs.
@@ -64,7 +67,7 @@ type census struct {
 
 // takeCensus lists the store, after the index was read, and so notes as damage every pack that is missing or cut short.
 func takeCensus(ctx context.Context, trees *treeWalk) (*census, error) {
-	c := &census{repo: trees.repo, trees: trees, packs: map[blob.ID]*pack{}, writing: map[content.SessionID]bool{}}
+	c := &census{repo: trees.repo, trees: trees, packs: map[blob.ID]*pack{}, gone: map[blob.ID]bool{}, writing: map[content.SessionID]bool{}}
 	stored, err := c.repo.blobs.list(ctx, "")
 	if err != nil {
 		return nil, err
@@ -84,6 +87,8 @@ func takeCensus(ctx context.Context, trees *treeWalk) (*census, error) {
 		var size int64
 		if p := c.packs[info.PackBlobID]; p != nil {
 			size = p.Size
+		} else {
+			c.gone[info.PackBlobID] = false
 		}
 		if c.matters(info) && size < endOf(info) {
 			c.repo.damage.noteEnd(info.PackBlobID, size)
@@ -94,7 +99,7 @@ func takeCensus(ctx context.Context, trees *treeWalk) (*census, error) {
 }
 
 func (c *census) named(prefix string) []store.Blob {
-	return withPrefix(c.others, prefix)
+	return slices.DeleteFunc(slices.Clone(c.others), func(b store.Blob) bool { return !strings.HasPrefix(b.ID, prefix) })
 }
 
 // isNeedlessAndMissing is true of a chunk that nothing needs, and whose pack is gone.

@@ -145,13 +145,19 @@ func (r *Repository) Exists(ctx context.Context, id ObjectID) (bool, error) {
 }
 
 func (r *Repository) canReuse(ctx context.Context, id content.ID) (bool, error) {
+	_, reusable, err := r.reusable(ctx, id)
+	return reusable, err
+}
+
+// reusable also returns the chunk's entry, which has only the ID if the index has none.
+func (r reader) reusable(ctx context.Context, id content.ID) (content.Info, bool, error) {
 	info, err := r.contents.ContentInfo(ctx, id)
-	if errors.Is(err, content.ErrContentNotFound) || info.Deleted {
-		return false, nil
+	if errors.Is(err, content.ErrContentNotFound) {
+		return content.Info{ContentID: id}, false, nil
 	}
-	if err != nil {
-		return false, err
+	if err != nil || info.Deleted {
+		return info, false, err
 	}
-	lost, err := r.isLost(ctx, info)
-	return !lost && err == nil, err
+	lost, err := r.repo.isLost(ctx, info)
+	return info, !lost && err == nil, err
 }

@@ -1,7 +1,6 @@
 package repository
 
 import (
-	"bytes"
 	"crypto/aes"
 	"crypto/hkdf"
 	"crypto/sha256"
@@ -11,9 +10,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	"sync"
 
-	"github.com/klauspost/compress/zstd"
 	"github.com/kopia/kopia/repo/compression"
 	"github.com/kopia/kopia/repo/content"
 	"github.com/kopia/kopia/repo/format"
@@ -30,12 +27,12 @@ func newOutput[In, Out any](func(In, []byte, *Out) error) *Out { return new(Out)
 // codec applies the repository's hash and cipher, both kopia's, to bytes that we fetch and store ourselves.
 type codec struct {
 	format *format.Manager
-	// decrypting bounds the use of kopia's scratch buffers to the number that it recycles.
-	decrypting chan struct{}
+	// ciphering bounds the use of kopia's scratch buffers to the number that it recycles.
+	ciphering chan struct{}
 }
 
 func newCodec(f *format.Manager) *codec {
-	return &codec{format: f, decrypting: make(chan struct{}, runtime.NumCPU())}
+	return &codec{format: f, ciphering: make(chan struct{}, runtime.NumCPU())}
 }
 
 // hash returns the keyed hash that names data.
@@ -53,7 +50,16 @@ func (c *codec) deriveKey(purpose string) ([]byte, error) {
 // contextOf returns the part of a hash to which the cipher binds a ciphertext.
 func contextOf(hash []byte) []byte { return hash[len(hash)-aes.BlockSize:] }
 
-func (c *codec) seal(plain, hash []byte) ([]byte, error) {
+func (c *codec) chunkID(prefix content.IDPrefix, data []byte) (content.ID, error) {
+	return content.IDFromHash(prefix, c.hash(data))
+}
+
+func (c *codec) seal(plain, hash []byte) ([]byte, error) { return c.appendSealed(nil, plain, hash) }
+
+// appendSealed encrypts plain, which may lie in the spare capacity of buf.
+func (c *codec) appendSealed(buf, plain, hash []byte) ([]byte, error) {
+	c.ciphering <- struct{}{}
+	defer func() { <-c.ciphering }()
 	cipher := c.format.Encryptor()
 	in, out := newInput(c.format.HashFunc()), newOutput(cipher.Encrypt)
 	defer out.Close()
@@ -61,13 +67,29 @@ func (c *codec) seal(plain, hash []byte) ([]byte, error) {
 	if err := cipher.Encrypt(in, contextOf(hash), out); err != nil {
 		return nil, err
 	}
-	return out.ToByteSlice(), nil
+	return out.Bytes().AppendToSlice(slices.Grow(buf, out.Length())), nil
+}
+
+// encode returns a chunk as it is stored, in buf, and its compression. That is none if header's would not make it smaller.
+func (c *codec) encode(buf, data []byte, id content.ID, header compression.HeaderID) (_ []byte, _ compression.HeaderID, err error) {
+	if header != content.NoCompression {
+		if buf, err = compress(buf, data, header); err != nil {
+			return nil, 0, err
+		}
+		if len(buf) < len(data) {
+			data = buf
+		} else {
+			header = content.NoCompression
+		}
+	}
+	buf, err = c.appendSealed(buf[:0], data, id.Hash())
+	return buf, header, err
 }
 
 // open authenticates and decrypts sealed into buf.
 func (c *codec) open(buf, sealed, hash []byte) ([]byte, error) {
-	c.decrypting <- struct{}{}
-	defer func() { <-c.decrypting }()
+	c.ciphering <- struct{}{}
+	defer func() { <-c.ciphering }()
 	cipher := c.format.Encryptor()
 	in, out := newInput(c.format.HashFunc()), newOutput(cipher.Decrypt)
 	defer out.Close()
@@ -110,30 +132,4 @@ func (c *codec) decode(p *placement, sealed []byte, scratch *[]byte) ([]byte, er
 		return nil, corruptf("chunk %s at byte %d of pack %s: %w", p.id, p.offset, p.pack, err)
 	}
 	return data, nil
-}
-
-const (
-	compressionHeaderSize = 4
-	// decoderSlack lets zstd copy in wide strides up to the end of a chunk.
-	decoderSlack = 64
-)
-
-var zstdDecoder = sync.OnceValues(func() (*zstd.Decoder, error) {
-	// The cipher has already vouched for the bytes.
-	return zstd.NewReader(nil, zstd.WithDecoderConcurrency(0), zstd.IgnoreChecksum(true))
-})
-
-func decompress(buf, data []byte, header compression.HeaderID) ([]byte, error) {
-	switch header {
-	case compression.HeaderZstdFastest, compression.HeaderZstdDefault, compression.HeaderZstdBetterCompression:
-		decoder, err := zstdDecoder()
-		if err != nil {
-			return nil, err
-		}
-		return decoder.DecodeAll(data[min(compressionHeaderSize, len(data)):], buf)
-	default:
-		out := bytes.NewBuffer(buf)
-		err := compression.DecompressByHeader(out, bytes.NewReader(data))
-		return out.Bytes(), err
-	}
 }

@@ -34,9 +34,11 @@ type recordWrite struct {
 	change manifestChange
 	// started is from before the record's snapshots were seen to be whole.
 	started time.Time
+	// hasSentinel spares looking for it again.
+	hasSentinel bool
 }
 
-// prepareRecord also returns the other records.
+// prepareRecord also returns the other records of its name.
 func (c *catalog) prepareRecord(ctx context.Context, kind recordKind, rec record) (recordWrite, []record, error) {
 	w := recordWrite{kind: kind, started: c.now()}
 	if rec.UID == "" || rec.Name == "" {
@@ -44,7 +46,11 @@ func (c *catalog) prepareRecord(ctx context.Context, kind recordKind, rec record
 	}
 	var identity errgroup.Group
 	identity.Go(func() error { return c.repo.ConfirmIdentity(ctx) })
-	records, err := c.records(ctx, kind)
+	identity.Go(func() (err error) {
+		w.hasSentinel, err = c.witnesses.hasSentinel(ctx)
+		return err
+	})
+	records, err := c.named(ctx, kind, rec.Name)
 	if err := cmp.Or(identity.Wait(), err); err != nil {
 		return w, nil, err
 	}
@@ -92,8 +98,10 @@ func (c *catalog) storeRecord(ctx context.Context, w recordWrite, rec record) (e
 			return err
 		}
 	}
-	if err := c.ensureSentinel(ctx); err != nil {
-		return err
+	if !w.hasSentinel {
+		if err := c.ensureSentinel(ctx); err != nil {
+			return err
+		}
 	}
 	gate := &gatePass{catalog: c, witness: c.witnesses.of(w.kind, rec.UID)}
 	if rec.Contents != w.previous.Contents {
@@ -113,12 +121,24 @@ func (c *catalog) storeRecord(ctx context.Context, w recordWrite, rec record) (e
 		}
 		return c.repo.checkSnapshots(ctx, rec.Snapshots...)
 	}
-	if err := c.claimName(ctx, w.kind, rec.Name, sealed, w.previous.blobs, recheck); err != nil {
+	writer, err := c.repo.newWriter()
+	if err != nil {
+		return err
+	}
+	defer writer.end(ctx)
+	var beginning errgroup.Group // The manifest's session begins beside the claim, which saves a round trip.
+	beginning.Go(func() error {
+		_, err := writer.session.begin(ctx)
+		return err
+	})
+	err = c.claimName(ctx, w.kind, rec.Name, sealed, w.previous.blobs, recheck)
+	failure := beginning.Wait()
+	if err != nil {
 		return err
 	}
 	// From here on every pruner sees the record, so its snapshots need no later check. But it can be deleted.
-	if err = recheck(); err == nil {
-		err = c.manifests.apply(ctx, manifestChange{
+	if err = cmp.Or(failure, recheck()); err == nil {
+		err = c.manifests.applyIn(ctx, writer, manifestChange{
 			add: append(w.change.add, sealed.manifestEntry(w.kind)), remove: append(w.change.remove, w.previous.manifests...),
 			recheck: c.whileStored(ctx, sealed.blob, w.started),
 		})

@@ -1,10 +1,15 @@
 package repository
 
 import (
+	"bytes"
 	"cmp"
+	"encoding/binary"
+	"fmt"
 	"math/bits"
 	"strings"
+	"sync"
 
+	"github.com/klauspost/compress/zstd"
 	"github.com/kopia/kopia/repo/compression"
 	"github.com/kopia/kopia/repo/content"
 
@@ -73,4 +78,61 @@ func looksRandom(data []byte) bool {
 		}
 	}
 	return true
+}
+
+const (
+	compressionHeaderSize = 4
+	// decoderSlack lets zstd copy in wide strides up to the end of a chunk.
+	decoderSlack = 64
+)
+
+var zstdDecoder = sync.OnceValues(func() (*zstd.Decoder, error) {
+	// The cipher has already vouched for the bytes.
+	return zstd.NewReader(nil, zstd.WithDecoderConcurrency(0), zstd.IgnoreChecksum(true))
+})
+
+func decompress(buf, data []byte, header compression.HeaderID) ([]byte, error) {
+	switch header {
+	case compression.HeaderZstdFastest, compression.HeaderZstdDefault, compression.HeaderZstdBetterCompression:
+		decoder, err := zstdDecoder()
+		if err != nil {
+			return nil, err
+		}
+		return decoder.DecodeAll(data[min(compressionHeaderSize, len(data)):], buf)
+	default:
+		out := bytes.NewBuffer(buf)
+		err := compression.DecompressByHeader(out, bytes.NewReader(data))
+		return out.Bytes(), err
+	}
+}
+
+// zstdEncoders take whole chunks, which needs less time and memory than the streams of kopia's compressors.
+// They are the only encoders that writing uses.
+var zstdEncoders = map[compression.HeaderID]func() (*zstd.Encoder, error){
+	compression.HeaderZstdFastest:           zstdEncoder(zstd.SpeedFastest, 1<<20),
+	compression.HeaderZstdDefault:           zstdEncoder(zstd.SpeedDefault, 2<<20),
+	compression.HeaderZstdBetterCompression: zstdEncoder(zstd.SpeedBetterCompression, 4<<20),
+}
+
+func zstdEncoder(level zstd.EncoderLevel, window int) func() (*zstd.Encoder, error) {
+	return sync.OnceValues(func() (*zstd.Encoder, error) {
+		return zstd.NewWriter(nil, zstd.WithEncoderLevel(level), zstd.WithEncoderCRC(false), zstd.WithLowerEncoderMem(true), zstd.WithWindowSize(window))
+	})
+}
+
+func compress(buf, data []byte, header compression.HeaderID) ([]byte, error) {
+	if open, isZstd := zstdEncoders[header]; isZstd {
+		encoder, err := open()
+		if err != nil {
+			return nil, err
+		}
+		return encoder.EncodeAll(data, binary.BigEndian.AppendUint32(buf, uint32(header))), nil
+	}
+	compressor, known := compression.ByHeaderID[header]
+	if !known {
+		return nil, fmt.Errorf("unknown compression %#x", header)
+	}
+	out := bytes.NewBuffer(buf)
+	err := compressor.Compress(out, bytes.NewReader(data))
+	return out.Bytes(), err
 }

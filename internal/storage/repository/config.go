@@ -59,7 +59,9 @@ type Config struct {
 	Proxy proxy.Settings `json:"proxy,omitzero"`
 	Cache v1alpha1.Cache `json:"cache,omitzero"`
 	// CacheDir is where the cache makes its own directory. It defaults to the user's cache directory.
-	CacheDir string            `json:"cacheDir,omitempty"`
+	CacheDir string `json:"cacheDir,omitempty"`
+	// IndexDir takes the part of the index that is over a quarter of the memory budget. It defaults to the directory for temporary files.
+	IndexDir string            `json:"indexDir,omitempty"`
 	Transfer v1alpha1.Transfer `json:"transfer,omitzero"`
 	ReadOnly bool              `json:"readOnly,omitempty"`
 	// Leases lets a ReadOnly client write the leases that keep the backups which it reads from expiring.
@@ -140,7 +142,7 @@ func (c Config) ForPods(ctx context.Context) (Config, error) {
 		return Config{}, err
 	}
 	c.Location, c.Credentials, c.CABundle, c.Proxy = location, access.Credentials, access.CABundle, access.Proxy
-	c.CacheDir, c.Relay = "", nil
+	c.CacheDir, c.IndexDir, c.Relay = "", "", nil
 	return c, nil
 }
 

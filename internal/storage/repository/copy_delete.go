@@ -26,7 +26,7 @@ func (r *Maintenance) setFilling(ctx context.Context, filling bool) error {
 		return err
 	}
 	if !filling {
-		return r.blobs.DeleteBlob(ctx, fillingBlob)
+		return r.blobs.delete(ctx, fillingBlob)
 	}
 	return r.blobs.putAll(ctx, namedBlob{fillingBlob, []byte("a copy has more to send")})
 }

@@ -113,30 +113,6 @@ func (r reader) isDamaged(ctx context.Context, id content.ID) bool {
 	return err == nil && r.repo.damage.covers(info)
 }
 
-// replaceIfLost calls write for a chunk whose stored copy is lost. kopia writes a deleted chunk again, with a later
-// time than the old entry's whatever the clock says, so the new copy wins in every client's index.
-func (w *Writer) replaceIfLost(ctx context.Context, id content.ID, write func(context.Context) error) error {
-	info, err := w.contents.ContentInfo(ctx, id)
-	if err != nil {
-		return contentError(ctx, id, err)
-	}
-	if lost, err := w.repo.isLost(ctx, info); !lost {
-		return err
-	}
-	// Alone, since a second deletion would remove the new copy.
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.try(ctx, func(ctx context.Context) error {
-		if !w.isDamaged(ctx, id) {
-			return nil
-		}
-		if err := w.contents.DeleteContent(ctx, id); err != nil {
-			return err
-		}
-		return write(ctx)
-	})
-}
-
 // readBack repeats write, which stores a directory or a list of chunks, for as long as reading that finds new damage.
 func (w *Writer) readBack(ctx context.Context, write func() (ObjectID, error)) (ObjectID, error) {
 	const tries = 8

@@ -8,10 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kopia/kopia/repo/blob"
 	"github.com/stretchr/testify/require"
-
-	"cofferdam.dev/cofferdam/internal/storage/store"
 )
 
 func TestADamagedChunkIsStoredAgainThroughTheRelay(t *testing.T) {
@@ -90,7 +87,7 @@ func TestANameMeansTheWinnerOfItsRace(t *testing.T) {
 	sealed, err := r.sealRecord(backupRecords, newRecord(0, loser.Backup.ObjectMeta, []byte("{}"), loser.Contents))
 	require.NoError(t, err)
 	require.NoError(t, tryBackUp(t.Context(), r, "shop", "winner"))
-	require.NoError(t, r.blobs.PutBlob(t.Context(), blob.ID(sealed.blob), store.Bytes(sealed.sealed), blob.PutOptions{}))
+	require.NoError(t, r.blobs.putAll(t.Context(), namedBlob{sealed.blob, sealed.sealed}))
 
 	found, err := r.Backup(t.Context(), "shop")
 	require.NoError(t, err)

@@ -37,7 +37,7 @@ func TestABackupThatStoodStillUndoesNoDeletionOfItself(t *testing.T) {
 	slow, spy := w.clientOff(0)
 	var recorded, deleted bool
 	spy.reset(func(request string) error {
-		if recorded && !deleted && isWrite(request) {
+		if recorded && !deleted && strings.HasPrefix(request, "put q") {
 			deleted = true
 			w.delete("slow")
 			w.pruneDaily(3)

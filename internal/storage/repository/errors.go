@@ -41,14 +41,6 @@ type accessError struct{ error }
 
 func (e accessError) Unwrap() error { return e.error }
 
-// plainly drops the many layers that kopia wraps around a failure of the store.
-func plainly(err error) error {
-	if access, ok := errors.AsType[accessError](err); ok {
-		return access
-	}
-	return err
-}
-
 func isAccessError(err error) bool { return errors.As(err, &accessError{}) }
 
 // IsPassing reports whether err is a failure to reach the store that a later try may not meet.

@@ -1,192 +1,223 @@
 package repository
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"slices"
-	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/kopia/kopia/repo/blob"
-	"github.com/kopia/kopia/repo/content"
-	"github.com/kopia/kopia/repo/content/index"
+	"golang.org/x/sync/semaphore"
 
+	"cofferdam.dev/cofferdam/internal/storage/repository/indexset"
 	"cofferdam.dev/cofferdam/internal/storage/store"
 )
 
-// eachIndexed visits the entry that counts for every chunk, marked ones too. A marked chunk, which kopia calls
-// deleted, can be read for as long as its pack exists, and no backup reuses it.
-func (r *Maintenance) eachIndexed(ctx context.Context, visit func(content.Info) error) error {
-	return r.contents.IterateContents(ctx, content.IterateOptions{IncludeDeleted: true}, func(info content.Info) error {
-		if ctx.Err() != nil {
-			return context.Cause(ctx)
-		}
-		return visit(info)
-	})
+const (
+	// indexRequests is how many index blobs are read at once, and indexBytes how many bytes of them.
+	indexRequests = 32
+	indexBytes    = 16 << 20
+	// leastSpilled keeps the blobs in memory that are about to be merged.
+	leastSpilled = 256 << 10
+	// firstFormatPrefix starts the index blobs of kopia's first format, which has no epochs.
+	firstFormatPrefix = "n"
+)
+
+// indexes keeps this client's view of the index.
+type indexes struct {
+	repo *Repository
+	// memory is how many bytes of it may be held, before the rest goes to temporary files.
+	memory int64
+
+	// mu is held from a listing until its view is in place, so that no blob which was stored meanwhile is forgotten.
+	mu      sync.Mutex
+	current atomic.Pointer[listedView]
+	// refreshes counts those that have begun, and succeeded is the number of the last that did not fail.
+	refreshes atomic.Int64
+	succeeded int64
+	// arrived counts the blobs that have come since the repository was opened, or was last tidied.
+	arrived atomic.Int64
 }
 
-// mark adds entries that mark chunks, and refreshes. Each is dated just after the entry that it is made from, and not
-// now: however late it arrives, it then loses to any copy of the chunk that was stored meanwhile.
-func (r *Maintenance) mark(ctx context.Context, chunks []content.Info) error {
-	if len(chunks) == 0 {
+// listedView is a view, with a time from before its listing.
+type listedView struct {
+	*indexset.View
+
+	listed time.Time
+}
+
+func (x *indexes) view() *indexset.View { return x.current.Load().View }
+
+// refresh makes visible all that was stored before the call. early may be nil.
+func (x *indexes) refresh(ctx context.Context, early *prefetch) error {
+	before := x.refreshes.Load()
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.succeeded > before { // It began while this call waited.
 		return nil
 	}
-	var watermark int64
-	err := guarded(ctx, func(ctx context.Context) error {
-		epochs, _, err := r.shared.EpochManager(ctx)
+	number, read := x.refreshes.Add(1), map[string]*indexset.Segment{}
+	if known := x.current.Load(); known != nil {
+		read = known.ByID()
+	}
+	const tries = 10
+	for try := 1; ; try, early = try+1, nil {
+		listing, err := x.list(ctx, early)
+		if err == nil {
+			err = x.readMissing(ctx, listing.Listing, read, early)
+		}
+		switch {
+		case err == nil:
+			x.install(listing.View(read), listing.began)
+			x.succeeded = number
+			return nil
+		case !errors.Is(err, blob.ErrBlobNotFound): // Otherwise it was covered and deleted meanwhile.
+			return err
+		case try == tries:
+			return corruptf("the store lists an index that it does not have: %v", err)
+		}
+	}
+}
+
+// update applies what this client has done to the store.
+func (x *indexes) update(change func(*indexset.View) *indexset.View) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	known := x.current.Load()
+	x.install(change(known.View), known.listed)
+}
+
+func (x *indexes) install(next *indexset.View, listed time.Time) {
+	if known := x.current.Swap(&listedView{next, listed}); known != nil {
+		x.arrived.Add(int64(next.NewSince(known.View)))
+	}
+}
+
+type indexListing struct {
+	indexset.Listing
+
+	began time.Time
+}
+
+func (x *indexes) list(ctx context.Context, early *prefetch) (indexListing, error) {
+	r := x.repo
+	if !r.keys.format.GetCachedMutableParameters().EpochParameters.Enabled {
+		began := r.now()
+		found, err := r.blobs.list(ctx, firstFormatPrefix)
+		return indexListing{indexset.Listing{Blobs: found}, began}, err
+	}
+	if listing, ok := early.listed(); ok {
+		return listing, nil
+	}
+	return listIndexes(ctx, r.blobs)
+}
+
+// listIndexes repeats a listing that was so slow that it may have missed both a blob and the one that covers it.
+// Where every listing is that slow, it takes the third: a chunk that seems to be missing is looked for again.
+func listIndexes(ctx context.Context, b *blobs) (indexListing, error) {
+	const tries = 3
+	for try := 1; ; try++ {
+		began := b.now()
+		found, err := b.list(ctx, indexset.Prefix)
+		if err != nil || clock(b.now).within(indexset.CoverTime, began) || try == tries {
+			return indexListing{indexset.ParseListing(found), began}, err
+		}
+	}
+}
+
+// readMissing adds to read until it has all of the listing that counts.
+func (x *indexes) readMissing(ctx context.Context, listing indexset.Listing, read map[string]*indexset.Segment, early *prefetch) error {
+	var mu sync.Mutex
+	var held atomic.Int64
+	for _, s := range read {
+		if s.InMemory() {
+			held.Add(s.Size)
+		}
+	}
+	room := semaphore.NewWeighted(indexBytes)
+	for round := 0; ; round++ {
+		wave := listing.Missing(read)
+		if len(wave) == 0 {
+			return nil
+		}
+		if round < 2 { // After two guesses, what is left is read at once.
+			wave = indexset.Likely(wave)
+		}
+		err := forEach(ctx, indexRequests, len(wave), func(ctx context.Context, i int) error {
+			b := wave[i]
+			if err := room.Acquire(ctx, min(b.Size, indexBytes)); err != nil {
+				return context.Cause(ctx)
+			}
+			defer room.Release(min(b.Size, indexBytes))
+			plain, err := x.readBlob(ctx, b.ID, early.take(b.ID))
+			if err != nil {
+				return err
+			}
+			s, err := x.open(b.ID, plain, held.Add(b.Size))
+			if err == nil {
+				mu.Lock()
+				defer mu.Unlock()
+				read[b.ID] = s
+			}
+			return err
+		})
 		if err != nil {
 			return err
 		}
-		state, err := epochs.Current(ctx)
-		watermark = state.DeletionWatermark.Unix() // kopia's own maintenance sets it, to hide older marks.
-		return err
-	})
-	if err != nil {
-		return err
 	}
-	marks := slices.Clone(chunks)
-	for i := range marks {
-		marks[i].Deleted, marks[i].TimestampSeconds = true, max(marks[i].TimestampSeconds, watermark)+1
-	}
-	return r.addToIndex(ctx, marks)
 }
 
-// addToIndex stores entries as they are, and refreshes.
-func (r *Maintenance) addToIndex(ctx context.Context, entries []content.Info) error {
-	if len(entries) == 0 {
-		return nil
-	}
-	for batch := range slices.Chunk(entries, indexEvery) {
-		builder := index.Builder{}
-		for _, info := range batch {
-			builder.Add(info)
-		}
-		if err := guarded(ctx, func(ctx context.Context) error { return r.writeIndexBlob(ctx, builder) }); err != nil {
-			return err
-		}
-	}
-	return r.Refresh(ctx)
-}
-
-func (r *Repository) encodeIndex(builder index.Builder) ([]byte, error) {
-	version := r.keys.format.GetCachedMutableParameters().IndexVersion
-	if len(builder) == 0 {
-		version = index.Version1 // The only form that can be empty, as the stand-in for marks or for pruned packs is.
-	}
-	var plain bytes.Buffer
-	err := builder.Build(&plain, version)
-	return plain.Bytes(), err
-}
-
-func (r *Maintenance) writeIndexBlob(ctx context.Context, builder index.Builder) error {
-	plain, err := r.encodeIndex(builder)
-	if err != nil {
-		return err
-	}
-	hash := r.codec.hash(plain)
-	sealed, err := r.codec.seal(plain, hash)
-	if err != nil {
-		return err
-	}
-	epochs, _, err := r.shared.EpochManager(ctx)
-	if err != nil {
-		return err
-	}
-	name := blob.ID(fmt.Sprintf("%x-s%x-c1", hash, randomKey()[:10]))
-	_, err = epochs.WriteIndex(ctx, map[blob.ID]blob.Bytes{name: store.Bytes(sealed)})
-	return err
-}
-
-// loadIndex calls load, and if that meets damage, calls it again with damaged blobs rebuilt in memory.
-func (r *Repository) loadIndex(ctx context.Context, load func(context.Context) error) error {
-	err := guarded(ctx, load)
-	if err == nil || ctx.Err() != nil || isAccessError(err) {
-		return err
+// readBlob returns the plain text of an index blob or, if it is damaged, of one that stands in for it. sealed may be nil.
+func (x *indexes) readBlob(ctx context.Context, id string, sealed []byte) ([]byte, error) {
+	plain, err := x.repo.readIndexBlob(ctx, id, sealed)
+	if !errors.Is(err, ErrCorrupt) {
+		return plain, err
 	}
 	// Another repository's index would look just as damaged.
-	if err := r.ConfirmIdentity(ctx); err != nil {
-		return err
-	}
-	r.blobs.vetIndex.Store(new(r.soundIndex))
-	if err = guarded(ctx, load); err != nil && ctx.Err() == nil && !isAccessError(err) {
-		return corruptf("read the index: %w", err)
-	}
-	return err
-}
-
-// soundIndex returns an index blob as it is or, if it is damaged, one that stands in for it.
-func (r *Repository) soundIndex(ctx context.Context, id string, sealed []byte) ([]byte, error) {
-	name, _, _ := strings.Cut(id, "-")
-	hash, err := hashIn(name)
-	if err != nil {
-		return nil, fmt.Errorf("index %s: %w", id, err)
-	}
-	if _, err := r.codec.open(nil, sealed, hash); err == nil {
-		return sealed, nil
-	}
-	// The damage may have happened on the way here.
-	if sealed, err = r.blobs.steady.Get(ctx, id, 0, store.Whole, nil); err != nil {
-		return nil, blobError("read", blob.ID(id), err)
-	}
-	if _, err := r.codec.open(nil, sealed, hash); err == nil {
-		return sealed, nil
-	}
-	plain, err := r.rebuildIndex(ctx, id)
-	if err == nil {
-		sealed, err = r.codec.seal(plain, hash)
-	}
-	if err == nil {
-		r.damage.noteIndex(namedBlob{id, sealed})
-	}
-	return sealed, err
-}
-
-// rebuildIndex reads the packs that an index blob may have named: one session's, or all if it was merged from others.
-func (r *Repository) rebuildIndex(ctx context.Context, id string) ([]byte, error) {
-	stored, err := r.blobs.list(ctx, "")
-	if err != nil {
+	if err := x.repo.ConfirmIdentity(ctx); err != nil {
 		return nil, err
 	}
-	ofOneSession := strings.HasPrefix(id, indexPrefix+"n")
-	packs := slices.DeleteFunc(stored, func(b store.Blob) bool {
-		return !isPack(b.ID) || ofOneSession && sessionOf(b.ID) != sessionOf(id)
-	})
-	builder := index.Builder{}
-	if err := r.readPackIndexes(ctx, packs, builder.Add); err != nil {
-		return nil, err
-	}
-	return r.encodeIndex(builder)
+	return x.repo.rebuildIndex(ctx, id)
 }
 
-func sessionOf(id string) content.SessionID { return content.SessionIDFromBlobID(blob.ID(id)) }
-
-// withoutIndex is a store in which kopia finds no index to load.
-type withoutIndex struct{ *blobs }
-
-func (withoutIndex) ListBlobs(context.Context, blob.ID, func(blob.Metadata) error) error { return nil }
-
-// readPackIndexes visits, one at a time, the entries that packs carry at their ends. It passes over damage.
-func (r *Repository) readPackIndexes(ctx context.Context, packs []store.Blob, visit func(content.Info)) error {
-	shared, err := content.NewSharedManager(ctx, withoutIndex{r.blobs}, r.keys.format, nil, nil, nil, nil)
+func (r *Repository) readIndexBlob(ctx context.Context, id string, sealed []byte) ([]byte, error) {
+	hash, err := indexset.HashIn(id)
 	if err != nil {
-		return err
+		return nil, corruptf("index %s: %w", id, err)
 	}
-	session := content.NewWriteManager(ctx, shared, content.SessionOptions{}, "")
-	var mu sync.Mutex
-	err = forEach(withReads(ctx, steadyReads), cap(r.fetching), len(packs), func(ctx context.Context, i int) error {
-		entries, err := session.RecoverIndexFromPackBlob(ctx, blob.ID(packs[i].ID), packs[i].Size, false)
-		if isAccessError(err) {
-			return plainly(err)
+	// What looks damaged is read again, as that may have happened on the way.
+	for _, s := range []store.Store{r.store, r.blobs.steady} {
+		if sealed == nil {
+			if sealed, err = s.Get(ctx, id, 0, store.Whole, nil); err != nil {
+				return nil, blobError("read", blob.ID(id), err)
+			}
 		}
-		mu.Lock()
-		defer mu.Unlock()
-		for _, info := range entries {
-			visit(info)
+		var plain []byte
+		if plain, err = r.codec.open(sealed, sealed, hash); err == nil {
+			return plain, nil
 		}
-		return nil
-	})
-	return errors.Join(cmp.Or(err, context.Cause(ctx)), shared.CloseShared(ctx))
+		sealed = nil
+	}
+	return nil, corruptf("index %s: %w", id, err)
 }
+
+// open takes the bytes of the index that would be in memory with this blob.
+func (x *indexes) open(id string, plain []byte, held int64) (*indexset.Segment, error) {
+	s, err := indexset.Open(id, plain, x.repo.keys.format.Encryptor().Overhead)
+	if err != nil {
+		return nil, corruptf("index %s: %w", id, err)
+	}
+	if held > x.memory && s.Size >= leastSpilled {
+		// No disk is needed: without one, it stays in memory.
+		if spilled, err := s.Spilled(x.repo.config.IndexDir, plain); err == nil {
+			return spilled, nil
+		}
+	}
+	return s, nil
+}
+
+// HasLargeIndex reports whether a client with the default memory budget would put some of the index in its IndexDir.
+func (r *Repository) HasLargeIndex() bool { return r.indexes.view().Size() > Config{}.indexMemory() }
+
+func (c Config) indexMemory() int64 { return c.Memory() / 4 }

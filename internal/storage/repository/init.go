@@ -24,8 +24,6 @@ const (
 	packSize      = 16 << 20
 	// kopiaSplitter is only for snapshots that kopia itself adds.
 	kopiaSplitter = "DYNAMIC-1M-BUZHASH"
-	// minEpoch is how soon index blobs can be merged. kopia's 24 hours would leave hundreds to read at each opening.
-	minEpoch = time.Hour
 )
 
 // Init makes a repository at a location that holds nothing yet, once the store has shown that it can hold one.
@@ -151,7 +149,6 @@ func newKeyBlobs(ctx context.Context, config Config) (keyBlobs, error) {
 	if err := parameters.ResolveFormatVersion(); err != nil {
 		return keyBlobs{}, err
 	}
-	parameters.EpochParameters.MinEpochDuration = minEpoch
 	header := &format.KopiaRepositoryJSON{Tool: "https://github.com/kopia/kopia", KeyDerivationAlgorithm: keyDerivation}
 	held := &heldBlobs{}
 	err := format.Initialize(ctx, held, header, parameters, config.Lock.settings(), config.Password)

@@ -14,6 +14,7 @@ import (
 	"github.com/kopia/kopia/repo/format"
 
 	"cofferdam.dev/cofferdam/internal/badinput"
+	"cofferdam.dev/cofferdam/internal/storage/repository/indexset"
 	"cofferdam.dev/cofferdam/internal/storage/store"
 )
 
@@ -69,7 +70,7 @@ func (l ObjectLock) from(now time.Time) store.Retention {
 
 // needsLock is false for the blobs that no restore reads, and for those that are not ours.
 func needsLock(id string) bool {
-	prefixes := []string{indexPrefix, "kopia.", "cofferdam_f_", backupRecords.blobPrefix, restoreRecords.blobPrefix}
+	prefixes := []string{indexset.Prefix, "kopia.", "cofferdam_f_", backupRecords.blobPrefix, restoreRecords.blobPrefix}
 	return isPack(id) || slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(id, prefix) })
 }
 

@@ -2,13 +2,11 @@ package repository
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
-)
 
-// mergeManifestsAt is the number of pieces, each a request at every opening, at which manifests are merged.
-const mergeManifestsAt = 16
+	"cofferdam.dev/cofferdam/internal/storage/repository/indexset"
+)
 
 // Maintenance is the upkeep of a whole repository: verifying, pruning, copying, salvaging and changing the
 // key. Backups and restores need none of it. It is in this package because it rewrites the index, the
@@ -25,17 +23,12 @@ func (r *Maintenance) afresh(ctx context.Context, use func(*Maintenance) error) 
 	}
 	fresh := newRepository(r.config, r.direct)
 	fresh.keys, fresh.inspecting = r.keys, true
-	early := startPrefetch(ctx, r.direct)
-	fresh.blobs.early.Store(early)
-	err := fresh.load(ctx)
-	fresh.blobs.early.Store(nil)
-	early.stop()
-	if err != nil {
+	if err := fresh.load(ctx, nil); err != nil {
 		return explainOpen(ctx, r.config, err)
 	}
 	// What use has marked must not be reused here.
 	defer r.refreshed.Store(&time.Time{})
-	return errors.Join(use(fresh.Maintenance()), fresh.shared.CloseShared(ctx))
+	return use(fresh.Maintenance())
 }
 
 // QuickMaintenance merges manifests and indexes when there are many, so that opening stays fast. It removes no
@@ -47,59 +40,18 @@ func (r *Maintenance) QuickMaintenance(ctx context.Context) error {
 	if err := r.refreshIfStale(ctx); err != nil {
 		return err
 	}
+	// Two clients that merge the same pieces only waste the work.
+	err := r.manifests.mergeSome(ctx, func(s *manifestSet) []soundPiece {
+		return s.due(indexset.Tier{Least: afterwards.Least, Limit: maxChunkSize})
+	})
+	if err != nil {
+		return fmt.Errorf("merge manifests: %w", err)
+	}
 	if err := r.mergeIndexes(ctx); err != nil {
 		return fmt.Errorf("merge indexes: %w", err)
 	}
-	if err := r.mergeManifests(ctx); err != nil {
-		return fmt.Errorf("merge manifests: %w", err)
-	}
-	return nil
-}
-
-// mergeIndexes takes kopia's own steps, which are safe alongside other clients: an epoch is merged only
-// once none can still write to it, and what was merged is removed only hours later.
-func (r *Maintenance) mergeIndexes(ctx context.Context) error {
-	return guarded(withReads(ctx, steadyReads), r.mergeEpoch)
-}
-
-func (r *Maintenance) mergeEpoch(ctx context.Context) error {
-	epochs, ok, err := r.shared.EpochManager(ctx)
-	if err != nil || !ok {
-		return err
-	}
-	if _, err := epochs.Current(ctx); err != nil {
-		return err
-	}
-	advance, err := epochs.MaybeAdvanceWriteEpoch(ctx)
-	if err != nil {
-		return err
-	}
-	if advance.WasAdvanced {
-		epochs.Invalidate()
-	}
-	merged, err := epochs.MaybeCompactSingleEpoch(ctx)
-	if err != nil || merged == nil {
-		return err
-	}
-	epochs.Invalidate()
-	if _, err := epochs.MaybeGenerateRangeCheckpoint(ctx); err != nil {
-		return err
-	}
-	if _, err := epochs.CleanupMarkers(ctx); err != nil {
-		return err
-	}
-	_, err = epochs.CleanupSupersededIndexes(ctx)
-	return err
-}
-
-func (r *Maintenance) mergeManifests(ctx context.Context) error {
-	pieces, err := r.manifests.pieces(ctx)
-	if err != nil || len(pieces) < mergeManifestsAt {
-		return err
-	}
-	// Another client may just have merged them.
-	if err := r.Refresh(ctx); err != nil {
-		return err
-	}
-	return r.manifests.merge(ctx)
+	// It deletes more than it has caused, but does not pay for all of a burst of backups that came before.
+	view := r.indexes.view()
+	expired := view.Expired(view.StoreTime(r.now()))
+	return r.deleteCovered(ctx, expired[:min(len(expired), 2*int(r.indexes.arrived.Swap(0)))])
 }

@@ -2,152 +2,145 @@ package repository
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
+	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"sync"
 
 	"github.com/kopia/kopia/repo/content"
 	"github.com/kopia/kopia/repo/manifest"
+
+	"cofferdam.dev/cofferdam/internal/storage/repository/indexset"
 )
 
-// manifests reads kopia's manifests, passing over those that are damaged.
+// manifests reads kopia's manifests, passing over the pieces that are damaged.
 type manifests struct {
 	repo *Repository
-	view *manifest.Manager
 
 	mu sync.Mutex
-	// loaded spares a request for each manifest whenever the index changes.
-	loaded map[content.ID][]byte
-	// damaged are the pieces that were passed over.
-	damaged map[content.ID]error
+	// read holds the pieces that were last in the index, and those that this client has written since.
+	read map[content.ID]manifestPiece
+	set  *manifestSet
 }
 
-func newManifests(ctx context.Context, r *Repository) (m *manifests, err error) {
-	m = &manifests{repo: r, loaded: map[content.ID][]byte{}, damaged: map[content.ID]error{}}
-	m.view, err = manifest.NewManager(ctx, manifestSource{r.contents, m}, manifest.ManagerOptions{AutoCompactionThreshold: math.MaxInt}, nil)
-	return m, err
+// manifestSet is the manifests as of one view of the index. It never changes.
+type manifestSet struct {
+	segments []*indexset.Segment
+	// sound are the pieces that could be read, smallest first.
+	sound []soundPiece
+	// damage is that of one of the others, if there are any.
+	damage error
+	latest latestEntries
 }
 
-// manifestSource is how kopia's manifest manager reaches contents.
-type manifestSource struct {
-	*content.WriteManager
-
-	owner *manifests
+type soundPiece struct {
+	content.Info
+	manifestPiece
 }
 
-func (s manifestSource) GetContent(ctx context.Context, id content.ID) ([]byte, error) {
-	data, err := s.owner.readPiece(ctx, id)
-	if errors.Is(err, ErrCorrupt) {
-		return manifestPiece{[]manifestEntry{}}.encode()
-	}
-	return data, err
-}
-
-// readPiece returns ErrContentNotFound for one that was merged and pruned since it was listed. kopia then starts again.
-func (m *manifests) readPiece(ctx context.Context, id content.ID) ([]byte, error) {
-	m.mu.Lock()
-	data, known := m.loaded[id]
-	m.mu.Unlock()
-	if known {
-		return data, nil
-	}
-	data, err := m.repo.readContent(withReads(ctx, exactReads), id)
-	if errors.Is(err, ErrCorrupt) && m.isMerged(ctx, id) {
-		return nil, content.ErrContentNotFound
-	}
-	if err == nil {
-		m.keep(id, data)
-	} else if errors.Is(err, ErrCorrupt) {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		m.damaged[id] = err
-	}
-	return data, err
-}
-
-// readAhead fetches the pieces that the index names so far, while that is being refreshed. A piece never changes, and
-// the new index decides which of them count. Damage is left for readPiece to find.
-func (m *manifests) readAhead(ctx context.Context) error {
-	ids, err := m.pieces(ctx)
-	if err != nil {
-		return plainly(err)
-	}
-	m.mu.Lock()
-	ids = slices.DeleteFunc(ids, func(id content.ID) bool { return m.loaded[id] != nil || m.damaged[id] != nil })
-	m.mu.Unlock()
-	return forEach(withReads(ctx, exactReads), prefetchRequests, len(ids), func(ctx context.Context, i int) error {
-		data, err := m.repo.contents.GetContent(ctx, ids[i])
-		if isAccessError(err) {
-			return contentError(ctx, ids[i], err)
-		}
-		if err == nil {
-			m.keep(ids[i], data)
-		}
-		return nil
-	})
-}
-
-func (m *manifests) keep(id content.ID, data []byte) {
+// current returns the manifests that this client's view of the index leads to.
+func (m *manifests) current(ctx context.Context) (*manifestSet, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.loaded[id] = data
-	delete(m.damaged, id)
-}
-
-func (m *manifests) isMerged(ctx context.Context, id content.ID) bool {
-	info, err := m.repo.contents.ContentInfo(ctx, id)
-	return errors.Is(err, content.ErrContentNotFound) || info.Deleted
-}
-
-// forgetMerged keeps a process that runs for months from holding every piece there ever was.
-func (m *manifests) forgetMerged(ctx context.Context) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	maps.DeleteFunc(m.loaded, func(id content.ID, _ []byte) bool { return m.isMerged(ctx, id) })
-	maps.DeleteFunc(m.damaged, func(id content.ID, _ error) bool { return m.isMerged(ctx, id) })
-}
-
-// firstDamage returns some of the damage that was passed over, if there was any.
-func (m *manifests) firstDamage() error {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for _, err := range m.damaged {
-		return err
-	}
-	return nil
-}
-
-// storedManifest is a manifest with its payload.
-type storedManifest struct {
-	*manifest.EntryMetadata
-
-	payload json.RawMessage
-}
-
-// find returns the manifests that have labels, oldest first.
-func (m *manifests) find(ctx context.Context, labels map[string]string) ([]storedManifest, error) {
-	matches, err := m.view.Find(ctx, labels)
-	if err != nil {
-		return nil, plainly(err)
-	}
-	found := make([]storedManifest, 0, len(matches))
-	for _, match := range matches {
-		stored, err := m.get(ctx, match.ID)
-		if errors.Is(err, manifest.ErrNotFound) {
-			continue
+	for {
+		// Reading refreshes the index if a piece is gone, as it may have been merged and pruned.
+		view := m.repo.indexes.view()
+		if m.set != nil && slices.Equal(m.set.segments, view.Segments()) {
+			return m.set, nil
 		}
+		set, err := m.load(ctx, view)
 		if err != nil {
 			return nil, err
 		}
-		found = append(found, stored)
+		if m.set = set; set.damage == nil {
+			return set, nil
+		}
 	}
+}
+
+func (m *manifests) load(ctx context.Context, view *indexset.View) (*manifestSet, error) {
+	infos := view.Pieces()
+	pieces, failures := make([]manifestPiece, len(infos)), make([]error, len(infos))
+	err := forEach(ctx, indexRequests, len(infos), func(ctx context.Context, i int) error {
+		var known bool
+		if pieces[i], known = m.read[infos[i].ContentID]; known {
+			return nil
+		}
+		if pieces[i], failures[i] = m.readPiece(ctx, infos[i].ContentID); errors.Is(failures[i], ErrCorrupt) {
+			return nil
+		}
+		return failures[i]
+	})
+	if err != nil {
+		return nil, err
+	}
+	set := &manifestSet{segments: view.Segments(), latest: latestEntries{}}
+	m.read = map[content.ID]manifestPiece{}
+	for i, info := range infos {
+		if failures[i] != nil {
+			set.damage = failures[i]
+			continue
+		}
+		m.read[info.ContentID], set.sound = pieces[i], append(set.sound, soundPiece{info, pieces[i]})
+		set.latest.add(pieces[i])
+	}
+	return set, nil
+}
+
+func (m *manifests) readPiece(ctx context.Context, id content.ID) (manifestPiece, error) {
+	packed, err := m.repo.readContentBy(ctx, id, exactReads)
+	if err != nil {
+		return manifestPiece{}, err
+	}
+	piece, err := decodePiece(packed)
+	if err != nil {
+		return piece, corruptf("manifest %s: %w", id, err)
+	}
+	return piece, nil
+}
+
+// remember spares reading a piece that this client has stored.
+func (m *manifests) remember(id content.ID, piece manifestPiece) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.read[id] = piece
+}
+
+// firstDamage returns some of the damage that was last passed over, if there was any.
+func (m *manifests) firstDamage() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.set == nil {
+		return nil
+	}
+	return m.set.damage
+}
+
+// find returns the manifests that have labels, oldest first. The caller must not change them.
+func (m *manifests) find(ctx context.Context, labels map[string]string) (found []*manifestEntry, err error) {
+	set, err := m.current(ctx)
+	if err != nil {
+		return nil, err
+	}
+	keys := slices.Sorted(maps.Keys(labels))
+	for _, e := range set.latest {
+		if !e.Deleted && !slices.ContainsFunc(keys, func(key string) bool { return e.Labels[key] != labels[key] }) {
+			found = append(found, e)
+		}
+	}
+	slices.SortFunc(found, func(a, b *manifestEntry) int { return a.Modified.Compare(b.Modified) })
 	return found, nil
 }
 
-func (m *manifests) get(ctx context.Context, id manifest.ID) (stored storedManifest, err error) {
-	stored.EntryMetadata, err = m.view.Get(ctx, id, &stored.payload)
-	return stored, plainly(err)
+// get returns manifest.ErrNotFound for one that was deleted, too.
+func (m *manifests) get(ctx context.Context, id manifest.ID) (*manifestEntry, error) {
+	set, err := m.current(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if e := set.latest[id]; e != nil && !e.Deleted {
+		return e, nil
+	}
+	return nil, fmt.Errorf("manifest %s: %w", id, manifest.ErrNotFound)
 }

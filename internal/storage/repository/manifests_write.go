@@ -1,20 +1,15 @@
 package repository
 
 import (
-	"bytes"
-	"compress/gzip"
 	"context"
-	"crypto/rand"
-	"encoding/hex"
-	"encoding/json"
 	"errors"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/kopia/kopia/repo/content"
-	"github.com/kopia/kopia/repo/content/index"
 	"github.com/kopia/kopia/repo/manifest"
+
+	"cofferdam.dev/cofferdam/internal/storage/repository/indexset"
 )
 
 // Manifests are written here and not by kopia's manager. That cannot store one under a given ID, loses a deletion
@@ -22,38 +17,6 @@ import (
 
 // deletionMemory is how long merging keeps the word that a manifest was deleted.
 const deletionMemory = 7 * day
-
-// manifestEntry is kopia's form of a manifest or of its deletion. Of entries with one ID, the last modified counts.
-type manifestEntry struct {
-	ID       manifest.ID       `json:"id"`
-	Labels   map[string]string `json:"labels"`
-	Modified time.Time         `json:"modified"`
-	Deleted  bool              `json:"deleted,omitempty"`
-	Data     json.RawMessage   `json:"data"`
-}
-
-// manifestPiece is what one chunk of manifests holds, in gzip.
-type manifestPiece struct {
-	Entries []manifestEntry `json:"entries"`
-}
-
-func (p manifestPiece) encode() ([]byte, error) {
-	var packed bytes.Buffer
-	w := gzip.NewWriter(&packed)
-	w.Comment = rand.Text() // A piece must never deduplicate against one that a merge is deleting.
-	err := errors.Join(json.NewEncoder(w).Encode(p), w.Close())
-	return packed.Bytes(), err
-}
-
-func decodePiece(packed []byte) (p manifestPiece, err error) {
-	text, err := gzip.NewReader(bytes.NewReader(packed))
-	if err == nil {
-		err = json.NewDecoder(text).Decode(&p)
-	}
-	return p, err
-}
-
-func newManifestID() manifest.ID { return manifest.ID(hex.EncodeToString(randomKey()[:16])) }
 
 // manifestChange is applied whole or not at all.
 type manifestChange struct {
@@ -73,107 +36,134 @@ func (m *manifests) apply(ctx context.Context, change manifestChange) error {
 		return err
 	}
 	defer w.end(ctx)
-	w.uploads.recheck = change.recheck
-	return w.commit(ctx, change)
+	return m.applyIn(ctx, w, change)
+}
+
+// applyIn is apply with a Writer that has no chunks. It merges the smallest pieces into its own.
+func (m *manifests) applyIn(ctx context.Context, w *Writer, change manifestChange) error {
+	seen := *m.repo.refreshed.Load()
+	set, err := m.current(ctx)
+	if err != nil {
+		return err
+	}
+	w.session.recheck = change.recheck
+	merged := set.due(alongTheWay)
+	if len(merged) == 0 || !m.repo.now.trusts(seen) {
+		return w.commit(ctx, change, nil)
+	}
+	w.session.recheck = allOf(change.recheck, m.repo.now.whileTrusted(seen))
+	if err := w.commit(ctx, change, merged); !errors.Is(err, errStoodStill) {
+		return err
+	}
+	// It is too late to merge, which need not cost the change.
+	return m.apply(ctx, change)
+}
+
+func allOf(first, second func() error) func() error {
+	return func() error {
+		if first != nil {
+			if err := first(); err != nil {
+				return err
+			}
+		}
+		return second()
+	}
 }
 
 func (m *manifests) delete(ctx context.Context, ids []manifest.ID) error {
 	return m.apply(ctx, manifestChange{remove: ids})
 }
 
-// commit flushes along with a change. kopia writes the index, which makes the manifests visible, after every pack.
-func (w *Writer) commit(ctx context.Context, change manifestChange) error {
+// due returns the pieces that are worth merging.
+func (s *manifestSet) due(t indexset.Tier) []soundPiece {
+	sizes := make([]int64, len(s.sound))
+	for i, p := range s.sound {
+		sizes[i] = int64(p.PackedLength)
+	}
+	return s.sound[:t.Take(sizes)]
+}
+
+// commit flushes along with a change, in a piece that takes the place of merged. The index, which makes it visible, comes after every pack.
+func (w *Writer) commit(ctx context.Context, change manifestChange, merged []soundPiece) error {
 	entries := slices.Clone(change.add)
 	for i := range entries {
 		entries[i].Modified = w.repo.now().UTC()
 	}
 	for _, id := range change.remove {
-		known, err := w.repo.manifests.view.GetMetadata(ctx, id)
+		known, err := w.repo.manifests.get(ctx, id)
 		if errors.Is(err, manifest.ErrNotFound) {
 			continue
 		}
 		if err != nil {
-			return plainly(err)
+			return err
 		}
-		entries = append(entries, manifestEntry{ID: id, Modified: w.repo.now.after(known.ModTime), Deleted: true})
+		entries = append(entries, manifestEntry{ID: id, Modified: w.repo.now.after(known.Modified), Deleted: true})
 	}
 	if len(entries) == 0 {
 		return nil
 	}
-	return w.commitPiece(ctx, manifestPiece{entries}, nil)
+	latest := latestOf(merged)
+	latest.add(manifestPiece{entries})
+	return w.commitPiece(ctx, latest.piece(), merged)
 }
 
-func (w *Writer) commitPiece(ctx context.Context, piece manifestPiece, replaced []content.ID) error {
+func latestOf(pieces []soundPiece) latestEntries {
+	latest := latestEntries{}
+	for _, p := range pieces {
+		latest.add(p.manifestPiece)
+	}
+	return latest
+}
+
+func (w *Writer) commitPiece(ctx context.Context, piece manifestPiece, replaced []soundPiece) error {
 	packed, err := piece.encode()
 	if err != nil {
 		return err
 	}
-	return w.flushAfter(ctx, func(ctx context.Context) error {
-		_, err := w.writeContent(ctx, packed, manifest.ContentPrefix, content.NoCompression)
-		for i := 0; err == nil && i < len(replaced); i++ {
-			err = w.contents.DeleteContent(ctx, replaced[i])
+	id, err := w.repo.codec.chunkID(manifest.ContentPrefix, packed)
+	if err != nil {
+		return err
+	}
+	marks := make([]content.Info, len(replaced))
+	for i, p := range replaced {
+		marks[i] = p.Info
+	}
+	err = w.flushAfter(ctx, func() error {
+		err := w.session.write(ctx, content.Info{ContentID: id}, packed, content.NoCompression)
+		if err == nil {
+			w.session.mark(marks)
 		}
 		return err
 	})
-}
-
-// pieces returns the chunks that hold the manifests.
-func (m *manifests) pieces(ctx context.Context) (ids []content.ID, err error) {
-	err = m.repo.contents.IterateContents(ctx, content.IterateOptions{Range: index.PrefixRange(manifest.ContentPrefix)},
-		func(info content.Info) error {
-			ids = append(ids, info.ContentID)
-			return nil
-		})
-	return ids, err
-}
-
-// addTo keeps, of the entries of one ID, the one that counts.
-func (p manifestPiece) addTo(latest map[manifest.ID]manifestEntry) {
-	for _, e := range p.Entries {
-		if known, found := latest[e.ID]; !found || e.Modified.After(known.Modified) {
-			latest[e.ID] = e
-		}
+	if err == nil {
+		w.repo.manifests.remember(id, piece)
 	}
+	return err
 }
 
-// readAll returns the entries that count, deletions too, and the sound pieces that they are from. whole says that all pieces are sound.
-func (m *manifests) readAll(ctx context.Context) (latest map[manifest.ID]manifestEntry, sound []content.ID, whole bool, err error) {
-	ids, err := m.pieces(ctx)
-	if err != nil {
-		return nil, nil, false, err
-	}
-	latest = map[manifest.ID]manifestEntry{}
-	for _, id := range ids {
-		packed, err := m.readPiece(ctx, id)
-		if errors.Is(err, ErrCorrupt) || errors.Is(err, content.ErrContentNotFound) {
-			continue
-		}
-		if err != nil {
-			return nil, nil, false, err
-		}
-		piece, err := decodePiece(packed)
-		if err != nil {
-			return nil, nil, false, corruptf("manifest %s: %w", id, err)
-		}
-		sound = append(sound, id)
-		piece.addTo(latest)
-	}
-	return latest, sound, len(sound) == len(ids), nil
-}
-
-// merge puts one piece in place of all the sound ones. It is safe beside any other change or merge.
+// merge puts one piece in place of all the sound ones.
 func (m *manifests) merge(ctx context.Context) error {
+	return m.mergeSome(ctx, func(s *manifestSet) []soundPiece { return s.sound })
+}
+
+// mergeSome puts one piece in place of those that choose returns. It is safe beside any other change or merge.
+func (m *manifests) mergeSome(ctx context.Context, choose func(*manifestSet) []soundPiece) error {
 	if err := m.repo.refreshIfStale(ctx); err != nil {
 		return err
 	}
 	seen := *m.repo.refreshed.Load()
-	latest, merged, whole, err := m.readAll(ctx)
-	if err != nil || len(merged) < 2 {
+	set, err := m.current(ctx)
+	if err != nil {
 		return err
 	}
-	// What a deletion refers to may be in a piece that could not be read.
-	if cutoff := m.repo.now().Add(-deletionMemory); whole {
-		maps.DeleteFunc(latest, func(_ manifest.ID, e manifestEntry) bool { return e.Deleted && e.Modified.Before(cutoff) })
+	merged := choose(set)
+	if len(merged) < 2 {
+		return nil
+	}
+	latest := latestOf(merged)
+	// What a deletion refers to may be in any other piece, also one that could not be read.
+	if cutoff := m.repo.now().Add(-deletionMemory); set.damage == nil && len(merged) == len(set.sound) {
+		maps.DeleteFunc(latest, func(_ manifest.ID, e *manifestEntry) bool { return e.Deleted && e.Modified.Before(cutoff) })
 	}
 	w, err := m.repo.newWriter()
 	if err != nil {
@@ -181,6 +171,6 @@ func (m *manifests) merge(ctx context.Context) error {
 	}
 	defer w.end(ctx)
 	// A piece that arrived after a deletion was forgotten would undo it.
-	w.uploads.recheck = m.repo.now.whileTrusted(seen)
-	return w.commitPiece(ctx, manifestPiece{slices.AppendSeq([]manifestEntry{}, maps.Values(latest))}, merged)
+	w.session.recheck = m.repo.now.whileTrusted(seen)
+	return w.commitPiece(ctx, latest.piece(), merged)
 }

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
-	"sync"
 	"time"
 
 	"github.com/kopia/kopia/repo/blob"
@@ -57,52 +55,6 @@ func (now clock) after(previous time.Time) time.Time {
 		return t
 	}
 	return previous.Add(time.Nanosecond)
-}
-
-// uploads follows one session's packs until the index names them. To a pruner they look like a dead writer's,
-// and an index that named a pack after it was pruned would hide sound copies of its chunks.
-type uploads struct {
-	repo *Repository
-	// recheck, if set, can stop the session just before its index is written, or is tried again.
-	recheck func() error
-
-	mu      sync.Mutex
-	packs   []string
-	first   time.Time
-	session session
-}
-
-// admit is called before each blob is written, and returns what to check before the write is tried again.
-func (u *uploads) admit(ctx context.Context, id string) ([]store.Recheck, error) {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	if isSessionMarker(id) {
-		u.session = session{marker: id}
-	}
-	if isPack(id) {
-		u.session.packs = append(u.session.packs, id)
-		if len(u.packs) == 0 {
-			u.first = u.repo.now()
-		}
-		u.packs = append(u.packs, id)
-	}
-	if !strings.HasPrefix(id, indexPrefix) {
-		return nil, nil
-	}
-	packs, first := u.packs, u.first
-	u.packs, u.session.indexSent = nil, true
-	check := func() error {
-		if u.recheck != nil {
-			if err := u.recheck(); err != nil {
-				return accessError{err} // So that it comes out of kopia as it is.
-			}
-		}
-		if len(packs) == 0 || u.repo.now.trusts(first) {
-			return nil
-		}
-		return u.repo.checkSpared(ctx, packs)
-	}
-	return []store.Recheck{check}, check()
 }
 
 // checkSpared makes sure that packs cannot be deleted within the grace period from now.

@@ -1,6 +1,7 @@
 package repository
 
 import (
+	"cmp"
 	"context"
 	"encoding/hex"
 	"encoding/json"
@@ -121,11 +122,11 @@ func (b *blobs) storeTime(ctx context.Context) (time.Time, error) {
 	if err := b.putAll(ctx, namedBlob{clockBlob, []byte("what time is it?")}); err != nil {
 		return time.Time{}, err
 	}
-	written, err := b.GetMetadata(ctx, clockBlob)
-	if err != nil {
-		return time.Time{}, fmt.Errorf("read the store's clock: %w", err)
+	written, err := b.list(ctx, clockBlob)
+	if err != nil || len(written) == 0 {
+		return time.Time{}, fmt.Errorf("read the store's clock: %w", cmp.Or(err, store.ErrNotFound))
 	}
-	now := written.Timestamp
+	now := written[0].Modified
 	if skew := max(before.Sub(now), now.Sub(b.now())); skew > maxClockSkew {
 		return now, fmt.Errorf("%w: it is %s here and %s at the store; correct the one that is wrong",
 			ErrClockSkew, before.UTC().Format(time.RFC3339), now.UTC().Format(time.RFC3339))

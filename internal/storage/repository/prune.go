@@ -126,7 +126,7 @@ func (p *pruning) preview(ctx context.Context) error {
 
 func (p *pruning) apply(ctx context.Context) error {
 	return inOrder(ctx, p.tidyManifests, p.rescueLost, p.markMissing, p.recount, p.withdrawNotice, p.retire, p.recount, p.deletePacks, p.giveNotice,
-		p.sweep, p.repo.mergeIndexes, p.repo.locks.extend, p.measure, p.conclude)
+		p.sweep, p.pruneIndex, p.repo.locks.extend, p.measure, p.conclude)
 }
 
 // inOrder stops at the first step that fails.
@@ -235,26 +235,22 @@ func (p *pruning) move(ctx context.Context, chunks []content.Info) error {
 	}
 	defer w.end(ctx)
 	before := p.moved.done
-	// kopia writes a chunk again only once it is deleted, and no index may come between the two.
-	w.contents.DisableIndexFlush(ctx)
 	err = p.repo.readChunks(ctx, chunks, func(info content.Info, data []byte) error {
 		if err := w.acquire(ctx); err != nil {
 			return err
 		}
 		defer w.release()
 		defer p.moved.add(int64(info.PackedLength), 0)
-		return w.try(ctx, func(ctx context.Context) error {
-			if err := w.contents.DeleteContent(ctx, info.ContentID); err != nil {
-				return err
-			}
-			_, err := w.writeContent(ctx, data, info.ContentID.Prefix(), info.CompressionHeaderID)
-			return err
-		})
+		// Its entry may be newer by now, and this copy must beat that too.
+		latest, err := w.contents.ContentInfo(ctx, info.ContentID)
+		if err != nil {
+			latest = info
+		}
+		return w.write(ctx, latest, data, info.CompressionHeaderID)
 	})
 	if err != nil {
 		return err
 	}
-	w.contents.EnableIndexFlush(ctx)
 	if err = w.Flush(ctx); err == nil {
 		p.result.RewrittenBytes += p.moved.done - before
 	}
@@ -281,6 +277,7 @@ func (p *pruning) deletePacks(ctx context.Context) error {
 func (p *pruning) forget(deleted []*pack) {
 	for _, k := range deleted {
 		p.result.FreedBytes += k.Size
+		p.gone[blob.ID(k.ID)] = p.waitedFor(p.notice.Packs, k.ID)
 		delete(p.packs, blob.ID(k.ID))
 	}
 }
@@ -310,7 +307,7 @@ func (p *pruning) sweep(ctx context.Context) error {
 	for _, b := range p.others {
 		litter := isSessionMarker(b.ID) || strings.HasPrefix(b.ID, leasePrefix) || strings.HasPrefix(b.ID, witnessPrefix) && !p.recorded[b.ID]
 		if litter && p.now.Sub(b.Modified) > age {
-			if err := p.repo.blobs.DeleteBlob(ctx, blob.ID(b.ID)); err != nil {
+			if err := p.repo.blobs.delete(ctx, b.ID); err != nil {
 				return err
 			}
 		}

@@ -240,7 +240,12 @@ func (p *immediatePrune) free(ctx context.Context) error {
 			return err
 		}
 	}
-	return inOrder(ctx, p.giveNotice, p.repo.mergeIndexes, p.repo.locks.extend)
+	return inOrder(ctx, p.giveNotice, p.pruneIndex, p.deleteCovered, p.repo.locks.extend)
+}
+
+// deleteCovered does not wait. A client whose listing of the index misses something for that is one that the gate makes look again.
+func (p *immediatePrune) deleteCovered(ctx context.Context) error {
+	return p.repo.deleteCovered(ctx, p.repo.indexes.view().Covered())
 }
 
 // remove marks before it looks for other clients. One that comes later sees the marks, and stores those chunks again.

@@ -157,7 +157,7 @@ func (p *prunePlan) sortUnrecorded(ctx context.Context, r *Maintenance, recorded
 		case s.Plain || s.Run.UID == "":
 			plain = append(plain, s)
 		default:
-			ofRun[s.Run], lastSaved[s.Run] = append(ofRun[s.Run], s), stored.ModTime
+			ofRun[s.Run], lastSaved[s.Run] = append(ofRun[s.Run], s), stored.Modified
 		}
 	}
 	for run, snapshots := range ofRun {

@@ -208,7 +208,7 @@ func TestPruneRefusesWhatItCannotJudge(t *testing.T) {
 		"a newer record":      {spoil: func(w *world) { putBlob(w, FormatVersion+1) }, want: ErrNewerFormat},
 		"a damaged record":    {spoil: func(w *world) { flipBit(w.t, putBlob(w, FormatVersion), 30) }, want: ErrCorrupt},
 		"a damaged directory": {spoil: func(w *world) { w.flip("kept", "") }, want: ErrCorrupt},
-		"a damaged index":     {spoil: func(w *world) { flipBit(w.t, blobFiles(w.t, w.config, "x")[0], 30) }, want: ErrCorrupt},
+		"a damaged index":     {spoil: func(w *world) { flipBit(w.t, fileOf(w.t, w.config, w.client().indexes.view().Segments()[0].ID), 30) }, want: ErrCorrupt},
 		"no index":            {spoil: func(w *world) { require.NoError(w.t, os.RemoveAll(filepath.Join(w.config.Location.String(), "x"))) }, want: ErrCorrupt},
 		"a clock ahead":       {spoil: func(*world) {}, skew: 10 * time.Minute, want: ErrClockSkew},
 		"a clock behind":      {spoil: func(*world) {}, skew: -10 * time.Minute, want: ErrClockSkew},
@@ -233,7 +233,7 @@ func TestRecordsKeepTheirDataWhenTheManifestsAreLost(t *testing.T) {
 	t.Parallel()
 	w := sparse(t)
 	w.prune()
-	require.NoError(t, os.Remove(fileOf(t, w.config, string(manifestPieces(t, w.client())[0].PackBlobID))))
+	require.NoError(t, os.Remove(fileOf(t, w.config, string(w.client().indexes.view().Pieces()[0].PackBlobID))))
 	require.Positive(t, w.pruneDaily(3))
 	w.requireWhole()
 

@@ -216,10 +216,9 @@ func TestReadFollowsChunksThatPruningMoved(t *testing.T) {
 	r, pruner := open(t, config), open(t, config)
 	id := save(t, r, Snapshot{Source: volume}, want)
 	old := blobFiles(t, config, "p")[0]
-	contentID, _, _ := entriesOf(t, pruner, id)[0].Object.ContentID()
-	session := pruner.newSession(nil)
-	require.NoError(t, session.RewriteContent(t.Context(), contentID))
-	require.NoError(t, session.Flush(t.Context()))
+	w := newWriter(t, pruner)
+	require.NoError(t, w.write(t.Context(), infoOf(t, pruner, entriesOf(t, pruner, id)[0].Object), want["a"], content.NoCompression))
+	require.NoError(t, w.Flush(t.Context()))
 	require.NoError(t, os.Remove(old))
 	requireHolds(t, r, id, want)
 }

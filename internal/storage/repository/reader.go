@@ -24,7 +24,7 @@ const (
 // reader reads metadata through one view of the index: the repository's, or a Writer's, which includes what it has not flushed.
 type reader struct {
 	repo     *Repository
-	contents *content.WriteManager
+	contents contents
 }
 
 // Chunk is a stretch of a file that is stored as a unit.
@@ -123,13 +123,17 @@ func (r reader) readMetadata(ctx context.Context, id ObjectID) (string, error) {
 }
 
 func (r reader) readContent(ctx context.Context, id content.ID) ([]byte, error) {
-	data, err := r.getContent(ctx, id)
+	return r.readContentBy(ctx, id, blockReads)
+}
+
+func (r reader) readContentBy(ctx context.Context, id content.ID, mode readMode) ([]byte, error) {
+	data, err := r.getContent(ctx, id, mode)
 	if isMissing(err) {
 		// Pruning may have moved it to another pack.
 		if err := r.repo.refreshAfterMiss(ctx); err != nil {
 			return nil, err
 		}
-		data, err = r.getContent(ctx, id)
+		data, err = r.getContent(ctx, id, mode)
 	}
 	failure := contentError(ctx, id, err)
 	if errors.Is(failure, ErrCorrupt) {
@@ -139,10 +143,10 @@ func (r reader) readContent(ctx context.Context, id content.ID) ([]byte, error) 
 }
 
 // getContent reads again what looks damaged, as that may have happened on the way.
-func (r reader) getContent(ctx context.Context, id content.ID) ([]byte, error) {
-	data, err := r.contents.GetContent(ctx, id)
+func (r reader) getContent(ctx context.Context, id content.ID, mode readMode) ([]byte, error) {
+	data, err := r.contents.read(ctx, id, mode)
 	if !isMissing(err) && errors.Is(contentError(ctx, id, err), ErrCorrupt) {
-		return r.contents.GetContent(withReads(ctx, steadyReads), id)
+		return r.contents.read(ctx, id, steadyReads)
 	}
 	return data, err
 }
@@ -159,7 +163,7 @@ func contentError(ctx context.Context, id content.ID, err error) error {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
 	case isAccessError(err):
-		return plainly(err)
+		return err
 	default:
 		return corruptf("chunk %s: %w", id, err)
 	}

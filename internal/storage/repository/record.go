@@ -11,8 +11,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/google/uuid"
 	"github.com/kopia/kopia/repo/blob"
 	"github.com/kopia/kopia/repo/manifest"
+	"github.com/tidwall/gjson"
 	"golang.org/x/sync/errgroup"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
@@ -64,14 +66,14 @@ type record struct {
 	// witnessed says that its manifest has labelWitness.
 	witnessed bool
 	// text is the record as its manifest has it.
-	text   json.RawMessage
+	text   jsonText
 	damage error
 }
 
 func parseRecord(text []byte) (record, error) {
 	var rec record
-	if err := json.Unmarshal(text, &rec.recordHeader); err != nil || rec.FormatVersion > FormatVersion {
-		return rec, err
+	if gjson.GetBytes(text, "formatVersion").Int() > FormatVersion {
+		return rec, json.Unmarshal(text, &rec.recordHeader)
 	}
 	return rec, json.Unmarshal(text, &rec)
 }
@@ -90,10 +92,15 @@ func (c *catalog) namePrefix(kind recordKind, name string) string {
 	return fmt.Sprintf("%s%x_", kind.blobPrefix, c.codec.hash([]byte(kind.manifestType+"/"+name)))
 }
 
+// namePrefix is that of the record's name, which a damaged record does not tell.
+func (rec record) namePrefix() string {
+	return rec.blobs[0][:strings.LastIndexByte(rec.blobs[0], '_')+1]
+}
+
 // sealedRecord is a record ready to be stored.
 type sealedRecord struct {
 	blob   string
-	text   json.RawMessage
+	text   jsonText
 	sealed []byte
 }
 
@@ -110,7 +117,7 @@ func (c *catalog) sealRecord(kind recordKind, rec record) (sealedRecord, error) 
 	}
 	hash := c.codec.hash(text)
 	sealed, err := c.codec.seal(text, hash)
-	return sealedRecord{c.namePrefix(kind, rec.Name) + hex.EncodeToString(hash), text, sealed}, err
+	return sealedRecord{c.namePrefix(kind, rec.Name) + hex.EncodeToString(hash), jsonText(text), sealed}, err
 }
 
 // readRecordBlob returns damage as a record, so that it hides no other. It returns nil if the blob is gone.
@@ -154,18 +161,64 @@ func (c *catalog) records(ctx context.Context, kind recordKind) ([]record, error
 
 // readRecords also returns the records that were deleted, and whose manifests are still there.
 func (c *catalog) readRecords(ctx context.Context, kind recordKind) (live, deleted []record, err error) {
+	return c.readRecordsUnder(ctx, kind, kind.blobPrefix)
+}
+
+// named is records for one name. Its cost does not grow with the number of other records.
+func (c *catalog) named(ctx context.Context, kind recordKind, name string) ([]record, error) {
+	live, _, err := c.readRecordsUnder(ctx, kind, c.namePrefix(kind, name))
+	return live, err
+}
+
+// around returns records among which findRecord finds nameOrUID if it exists, with all others of that record's name.
+// Only a miss, or a UID that the manifests do not have, takes a listing of all.
+func (c *catalog) around(ctx context.Context, kind recordKind, nameOrUID string) ([]record, error) {
+	name := nameOrUID
+	var records []record
+	var reading errgroup.Group
+	if uuid.Validate(nameOrUID) != nil { // It is most likely a name, and then the manifests need not be waited for.
+		reading.Go(func() (err error) {
+			records, err = c.named(ctx, kind, nameOrUID)
+			return err
+		})
+	}
+	found, err := c.manifests.find(ctx, map[string]string{manifest.TypeLabelKey: kind.manifestType})
+	if err := cmp.Or(reading.Wait(), err); err != nil {
+		return nil, err
+	}
+	for _, e := range found {
+		if gjson.Get(string(e.Data), "uid").Str == nameOrUID {
+			name = gjson.Get(string(e.Data), "name").Str
+		}
+	}
+	if name != nameOrUID {
+		if records, err = c.named(ctx, kind, name); err != nil {
+			return nil, err
+		}
+	}
+	if _, err := c.findRecord(records, kind, nameOrUID); err == nil {
+		return records, nil
+	}
+	return c.records(ctx, kind)
+}
+
+// readRecordsUnder takes the start of the IDs of the records' blobs.
+func (c *catalog) readRecordsUnder(ctx context.Context, kind recordKind, prefix string) (live, deleted []record, err error) {
 	var listed []store.Blob
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() error { return c.repo.Refresh(groupCtx) })
-	group.Go(func() error { return c.manifests.readAhead(groupCtx) })
+	group.Go(func() error { // Most pieces will still count after the refresh.
+		_, err := c.manifests.current(groupCtx)
+		return err
+	})
 	group.Go(func() (err error) {
-		listed, err = c.blobs.list(groupCtx, kind.blobPrefix)
+		listed, err = c.blobs.list(groupCtx, prefix)
 		return err
 	})
 	if err := group.Wait(); err != nil {
 		return nil, nil, err
 	}
-	records, err := c.recordsInManifests(ctx, kind)
+	records, err := c.recordsInManifests(ctx, kind, prefix)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -190,18 +243,23 @@ func (c *catalog) readRecords(ctx context.Context, kind recordKind) (live, delet
 	return c.witnesses.separateDeleted(ctx, kind, latestVersions(records), listed)
 }
 
-func (c *catalog) recordsInManifests(ctx context.Context, kind recordKind) ([]record, error) {
+func (c *catalog) recordsInManifests(ctx context.Context, kind recordKind, prefix string) ([]record, error) {
 	found, err := c.manifests.find(ctx, map[string]string{manifest.TypeLabelKey: kind.manifestType})
-	var records []record
-	for _, stored := range found {
-		// One that cannot be parsed leaves its blob to speak for it.
-		if rec, err := parseRecord(stored.payload); err == nil && strings.HasPrefix(stored.Labels[labelBlob], kind.blobPrefix) {
-			rec.blobs, rec.manifests = []string{stored.Labels[labelBlob]}, []manifest.ID{stored.ID}
-			rec.witnessed, rec.text = stored.Labels[labelWitness] != "", stored.payload
-			records = append(records, rec)
-		}
+	if err != nil {
+		return nil, err
 	}
-	return records, err
+	found = slices.DeleteFunc(found, func(e *manifestEntry) bool { return !strings.HasPrefix(e.Labels[labelBlob], prefix) })
+	records := make([]record, len(found))
+	err = forEach(ctx, c.config.Workers(), len(found), func(_ context.Context, i int) error {
+		// One that cannot be parsed leaves its blob to speak for it.
+		if rec, err := parseRecord([]byte(found[i].Data)); err == nil {
+			rec.blobs, rec.manifests = []string{found[i].Labels[labelBlob]}, []manifest.ID{found[i].ID}
+			rec.witnessed, rec.text = found[i].Labels[labelWitness] != "", found[i].Data
+			records[i] = rec
+		}
+		return nil
+	})
+	return slices.DeleteFunc(records, func(rec record) bool { return rec.blobs == nil }), err
 }
 
 func latestVersions(records []record) []record {

@@ -1,7 +1,7 @@
 // Package repository keeps backups in kopia's format: deduplicated, compressed and encrypted.
 //
-// It puts kopia's format, content and manifest managers together itself, because kopia's own way of
-// opening a repository needs files on disk, and stops at the first damaged manifest.
+// It uses kopia's keys, ciphers and encoding of indexes, and does the reading and writing itself. kopia's own needs
+// files on disk, holds all of the index in memory, waits for the store often, and stops at the first damaged manifest.
 package repository
 
 import (
@@ -9,6 +9,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"math"
 	"runtime/debug"
 	"sync"
 	"sync/atomic"
@@ -50,10 +51,12 @@ type Repository struct {
 	direct      store.Store
 	keys        keys
 	blobs       *blobs
-	shared      *content.SharedManager
+	indexes     *indexes
 	codec       *codec
 	gear        *chunker.Table
 	compression compression.HeaderID
+	// chunkFormat is the version that kopia puts in each entry of the index.
+	chunkFormat byte
 	manifests   *manifests
 	relay       *relay.Server
 	damage      *damageLog
@@ -108,16 +111,14 @@ func newRepository(config Config, s store.Store) *Repository {
 // openWith takes over s, and closes it on failure.
 func openWith(ctx context.Context, config Config, s store.Store, known keys) (_ *Repository, err error) {
 	r := newRepository(config, s)
-	early := startPrefetch(ctx, s)
-	r.blobs.early.Store(early)
+	early := startPrefetch(ctx, r.blobs)
 	if r.keys, err = findKeys(ctx, s, config.Password, known); err == nil {
 		if config.KeptOpen {
 			// kopia pools buffers of 8 MiB for ever. Cut from what scrypt has used, they would be zeroed, and so resident.
 			debug.FreeOSMemory()
 		}
-		err = r.load(ctx)
+		err = r.load(ctx, early)
 	}
-	r.blobs.early.Store(nil)
 	if errors.Is(err, blob.ErrBlobNotFound) {
 		// GCS says that the bucket is missing only when it is listed.
 		if _, listErr := s.List(ctx, format.KopiaRepositoryBlobID); errors.Is(listErr, ErrNoBucket) {
@@ -131,7 +132,7 @@ func openWith(ctx context.Context, config Config, s store.Store, known keys) (_ 
 	return r, nil
 }
 
-func (r *Repository) load(ctx context.Context) error {
+func (r *Repository) load(ctx context.Context, early *prefetch) error {
 	started, f := r.now(), r.keys.format
 	r.identified.Store(&started)
 	if err := r.checkFormat(ctx, f); err != nil {
@@ -149,19 +150,20 @@ func (r *Repository) load(ctx context.Context) error {
 	r.fetcher = &fetcher{config: &r.config, blobs: r.blobs, codec: r.codec, damage: r.damage, fetching: make(chan struct{}, r.config.fetchers())}
 	r.leases = &leases{blobs: r.blobs, codec: r.codec, direct: r.direct, writable: r.config.writesLeases()}
 	r.witnesses, r.notices, r.locks = witnesses{r.blobs, r.codec}, notices{r.blobs, r.codec}, locks{r.blobs, r.codec, r.direct}
-	err = r.loadIndex(ctx, func(ctx context.Context) (err error) {
-		r.shared, err = content.NewSharedManager(ctx, r.blobs, f, nil, &content.ManagerOptions{TimeNow: r.now}, nil, nil)
-		return err
-	})
-	if err != nil {
+	r.chunkFormat = byte(f.GetCachedMutableParameters().Version)
+	r.indexes = &indexes{repo: r, memory: r.config.indexMemory()}
+	if r.inspecting {
+		r.indexes.memory = math.MaxInt64 // It goes through all of the index, several times.
+	}
+	r.reader = reader{repo: r, contents: contents{repo: r}}
+	r.index = r.reader
+	r.manifests = &manifests{repo: r, read: map[content.ID]manifestPiece{}}
+	r.catalog = &catalog{repo: r, config: &r.config, now: r.now, blobs: r.blobs, codec: r.codec, manifests: r.manifests, witnesses: r.witnesses, locks: r.locks}
+	if err := r.indexes.refresh(ctx, early); err != nil {
 		return err
 	}
-	r.refreshed.Store(&started)
-	r.reader = reader{repo: r, contents: r.newSession(nil)}
-	r.index = r.reader
-	r.manifests, err = newManifests(ctx, r)
-	r.catalog = &catalog{repo: r, config: &r.config, now: r.now, blobs: r.blobs, codec: r.codec, manifests: r.manifests, witnesses: r.witnesses, locks: r.locks}
-	return err
+	r.refreshed.Store(&r.indexes.current.Load().listed)
+	return nil
 }
 
 // checkFormat refuses what kopia's own opening would refuse or handle, and we do not.
@@ -213,16 +215,6 @@ func explainOpen(ctx context.Context, config Config, err error) error {
 	}
 }
 
-// newSession returns a view of the index to which writes can be added. It names no user or host.
-func (r *Repository) newSession(onUpload func(int64)) *content.WriteManager {
-	session := content.NewWriteManager(context.Background(), r.shared, content.SessionOptions{
-		SessionUser: kopiaUser, SessionHost: kopiaUser, OnUpload: onUpload,
-	}, "")
-	// kopia would refresh in the middle of a lookup, where a failure cannot be guarded.
-	session.DisableIndexRefresh()
-	return session
-}
-
 // Config returns what the repository was opened with.
 func (r *Repository) Config() Config { return r.config }
 
@@ -237,16 +229,11 @@ func (r *Repository) Refresh(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := r.loadIndex(ctx, r.refreshIndex); err != nil {
+	if err := r.indexes.refresh(ctx, nil); err != nil {
 		return err
 	}
 	r.refreshed.Store(&started)
-	r.manifests.forgetMerged(ctx)
 	return nil
-}
-
-func (r *Repository) refreshIndex(ctx context.Context) error {
-	return r.shared.Refresh(withOneListing(ctx))
 }
 
 // refreshIfStale keeps a long run's view of the index well within the hours that pruning allows for.
@@ -267,7 +254,7 @@ func (r *Repository) refreshAfterMiss(ctx context.Context) error {
 }
 
 // Close releases the store and removes this process's share of the disk cache.
-func (r *Repository) Close(ctx context.Context) (err error) {
-	r.closing.Do(func() { err = errors.Join(r.shared.CloseShared(ctx), r.store.Close()) })
+func (r *Repository) Close(context.Context) (err error) {
+	r.closing.Do(func() { err = r.store.Close() })
 	return err
 }

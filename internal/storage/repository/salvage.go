@@ -60,7 +60,7 @@ type unindexed struct {
 	chunks []content.Info
 	// pieces hold manifests. entries are those of them that are newer than what the index leads to.
 	pieces  []content.Info
-	entries map[manifest.ID]manifestEntry
+	entries latestEntries
 	// withRecords are the pieces that hold a record.
 	withRecords []content.Info
 	// lost are the records among the entries that are neither listed nor known to be deleted, oldest first.
@@ -87,7 +87,7 @@ func (u *unindexed) loss() error {
 }
 
 func (r *Maintenance) readUnindexed(ctx context.Context, packs []*pack) (*unindexed, error) {
-	u := &unindexed{repo: r, entries: map[manifest.ID]manifestEntry{}}
+	u := &unindexed{repo: r, entries: latestEntries{}}
 	if len(packs) == 0 {
 		return u, nil
 	}
@@ -136,13 +136,18 @@ func (u *unindexed) readEntries(ctx context.Context) error {
 		return err
 	}
 	for i, piece := range pieces {
-		if piece.addTo(u.entries); slices.ContainsFunc(piece.Entries, func(e manifestEntry) bool { return e.Labels[labelBlob] != "" }) {
+		if u.entries.add(piece); slices.ContainsFunc(piece.Entries, func(e manifestEntry) bool { return e.Labels[labelBlob] != "" }) {
 			u.withRecords = append(u.withRecords, u.pieces[i])
 		}
 	}
-	known, _, _, err := r.manifests.readAll(ctx)
-	maps.DeleteFunc(u.entries, func(id manifest.ID, e manifestEntry) bool { return !e.Modified.After(known[id].Modified) })
-	return err
+	set, err := r.manifests.current(ctx)
+	if err != nil {
+		return err
+	}
+	maps.DeleteFunc(u.entries, func(id manifest.ID, e *manifestEntry) bool {
+		return set.latest[id] != nil && !e.Modified.After(set.latest[id].Modified)
+	})
+	return nil
 }
 
 func (u *unindexed) findRecords(ctx context.Context) error {
@@ -160,7 +165,7 @@ func (u *unindexed) findRecords(ctx context.Context) error {
 			if e.Deleted || e.Labels[manifest.TypeLabelKey] != kind.manifestType {
 				continue
 			}
-			if rec, err := parseRecord(e.Data); err != nil || known[rec.UID] {
+			if rec, err := parseRecord([]byte(e.Data)); err != nil || known[rec.UID] {
 				delete(u.entries, id)
 			} else {
 				lost = append(lost, rec)
@@ -198,7 +203,7 @@ func (u *unindexed) bringBack(ctx context.Context) error {
 			return err
 		}
 		defer w.end(ctx)
-		if err := w.commitPiece(ctx, manifestPiece{slices.Collect(maps.Values(u.entries))}, nil); err != nil {
+		if err := w.commitPiece(ctx, u.entries.piece(), nil); err != nil {
 			return err
 		}
 	}

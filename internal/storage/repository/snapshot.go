@@ -127,12 +127,12 @@ func (s Snapshot) manifest() (labels map[string]string, m snapshotManifest) {
 func (s Snapshot) manifestEntry() (manifestEntry, error) {
 	labels, m := s.manifest()
 	data, err := json.Marshal(m)
-	return manifestEntry{ID: manifest.ID(s.ID), Labels: labels, Data: data}, err
+	return manifestEntry{ID: manifest.ID(s.ID), Labels: labels, Data: jsonText(data)}, err
 }
 
-func parseSnapshot(stored storedManifest) (Snapshot, error) {
+func parseSnapshot(stored *manifestEntry) (Snapshot, error) {
 	var m snapshotManifest
-	if err := json.Unmarshal(stored.payload, &m); err != nil {
+	if err := json.Unmarshal([]byte(stored.Data), &m); err != nil {
 		return Snapshot{}, corruptf("snapshot %s: %w", stored.ID, err)
 	}
 	return Snapshot{
@@ -169,7 +169,7 @@ func (w *Writer) Save(ctx context.Context, s Snapshot) (SnapshotID, error) {
 			return "", fmt.Errorf("check the snapshot: %w", err)
 		}
 	}
-	if err := w.commit(ctx, manifestChange{add: []manifestEntry{entry}}); err != nil {
+	if err := w.commit(ctx, manifestChange{add: []manifestEntry{entry}}, nil); err != nil {
 		return "", err
 	}
 	// A pruner that began before the snapshot was visible may have acted by now. Any that begins later sees it.

@@ -16,27 +16,32 @@ type packSurvey struct {
 
 	mu     sync.Mutex
 	listed map[blob.ID]bool
-	// shard is how many characters of a pack's ID one listing covers, or zero before the first.
-	shard int
 }
 
 func (r *Repository) startSurvey() { r.survey.Store(&packSurvey{listed: map[blob.ID]bool{}}) }
 
-// shardLength keeps a listing to a few requests, so that a small backup does not list all of a large repository.
-func (r *Repository) shardLength(ctx context.Context) (length int, err error) {
-	const indexBytesPerListing = 1 << 20 // Some 30,000 chunks, in up to 2,000 packs.
-	err = guarded(ctx, func(ctx context.Context) error {
-		indexes, err := r.shared.IndexBlobs(ctx, false)
-		var size int64
-		for _, index := range indexes {
-			size += index.Length
-		}
-		for length = 1; size > indexBytesPerListing && length < 3; length++ {
-			size /= 16
-		}
-		return err
-	})
-	return length, err
+// vouchFor notes a pack of this client's own, which it may not have sent yet. A nil survey needs no note.
+func (s *packSurvey) vouchFor(pack blob.ID) {
+	if s != nil {
+		s.sizes.LoadOrStore(pack, int64(math.MaxInt64))
+	}
+}
+
+// shardOf returns the prefix to list for a pack. It keeps a listing to a few requests, and a small backup from listing all of a large repository.
+func (s *packSurvey) shardOf(pack blob.ID, indexSize int64) blob.ID {
+	const (
+		indexBytesPerPage    = 64 << 10 // It can name a thousand packs.
+		indexBytesPerListing = 1 << 20  // Some 30,000 chunks, in up to 2,000 packs.
+		singly               = 4
+	)
+	if indexSize > indexBytesPerPage && len(s.listed) < singly {
+		return pack
+	}
+	length := 1
+	for ; indexSize > indexBytesPerListing && length < 3; length++ {
+		indexSize /= 16
+	}
+	return pack[:min(length, len(pack))]
 }
 
 // isLost reports whether a chunk's stored copy is known to be damaged or, once a Writer was made, is not in the store.
@@ -58,22 +63,16 @@ func (r *Repository) isLost(ctx context.Context, info content.Info) (bool, error
 
 func endOf(info content.Info) int64 { return int64(info.PackOffset) + int64(info.PackedLength) }
 
-func (s *packSurvey) lookFor(ctx context.Context, r *Repository, info content.Info) (err error) {
+func (s *packSurvey) lookFor(ctx context.Context, r *Repository, info content.Info) error {
 	pack := info.PackBlobID
 	if stored, err := r.contents.ContentInfo(ctx, info.ContentID); err != nil || stored.PackBlobID != pack {
-		s.sizes.LoadOrStore(pack, int64(math.MaxInt64)) // A Writer's own, which it may not have sent yet.
-		return nil                                      //nolint:nilerr // That is what the error says.
+		s.vouchFor(pack) // It was begun before this survey.
+		return nil       //nolint:nilerr // That is what the error says.
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.shard == 0 {
-		if s.shard, err = r.shardLength(ctx); err != nil {
-			s.shard = 0
-			return err
-		}
-	}
 	// A pack that its shard's listing lacks may be newer than that.
-	for _, prefix := range []blob.ID{pack[:min(s.shard, len(pack))], pack} {
+	for _, prefix := range []blob.ID{s.shardOf(pack, r.indexes.view().Size()), pack} {
 		if _, known := s.sizes.Load(pack); known || s.listed[prefix] {
 			continue
 		}

@@ -3,10 +3,8 @@ package repository
 import (
 	"cmp"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -196,7 +194,32 @@ func (v *verification) checkIndex(ctx context.Context) error {
 		v.problem(rebuilt.id, "index %s is damaged", rebuilt.id)
 		v.rewrite(rebuilt, "the packs")
 	}
+	if err := v.checkCoveredIndexes(ctx); err != nil {
+		return err
+	}
 	return v.repair(ctx)
+}
+
+// checkCoveredIndexes reads those that only kopia would, until they are deleted.
+func (v *verification) checkCoveredIndexes(ctx context.Context) error {
+	covered := v.repo.indexes.view().Covered()
+	damaged := make([]bool, len(covered))
+	err := forEach(ctx, v.repo.config.requests(), len(covered), func(ctx context.Context, i int) error {
+		_, err := v.repo.readIndexBlob(ctx, covered[i], nil)
+		if damaged[i] = errors.Is(err, ErrCorrupt); damaged[i] || errors.Is(err, blob.ErrBlobNotFound) {
+			return nil
+		}
+		return err
+	})
+	for i, id := range covered {
+		if damaged[i] {
+			v.problem(id, "index %s is damaged, and no longer needed", id)
+			v.repairs = append(v.repairs, func(ctx context.Context) (string, error) {
+				return "deleted " + id, v.repo.deleteCovered(ctx, []string{id})
+			})
+		}
+	}
+	return err
 }
 
 func (v *verification) checkTrees(ctx context.Context) (err error) {
@@ -243,19 +266,6 @@ func (v *verification) checkPackEnds(ctx context.Context) error {
 		}
 		return blobError("read", blob.ID(p.ID), err)
 	})
-}
-
-// endsAsPack checks kopia's trailer: some fields, their CRC-32, and the length of both in one byte.
-func endsAsPack(end []byte) bool {
-	if len(end) == 0 {
-		return false
-	}
-	end, length := end[:len(end)-1], int(end[len(end)-1])
-	if length <= crc32.Size || length > len(end) {
-		return false
-	}
-	fields, sum := end[len(end)-length:len(end)-crc32.Size], end[len(end)-crc32.Size:]
-	return crc32.ChecksumIEEE(fields) == binary.BigEndian.Uint32(sum)
 }
 
 // readData always reads the needed chunks that are marked, as an earlier check may have found them damaged.
@@ -353,7 +363,7 @@ func (v *verification) markChunks(ctx context.Context) (string, error) {
 			return false
 		}
 		// A marked manifest is never read again, so it gets a last chance.
-		_, err := v.repo.readContent(withReads(ctx, exactReads), info.ContentID)
+		_, err := v.repo.readContentBy(ctx, info.ContentID, exactReads)
 		return errors.Is(err, ErrCorrupt)
 	})
 	if err != nil || len(chunks) == 0 {

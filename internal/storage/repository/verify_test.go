@@ -9,6 +9,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/api/resource"
+
+	"cofferdam.dev/cofferdam/internal/storage/repository/indexset"
 )
 
 // twoBackups share no data.
@@ -142,18 +144,12 @@ func TestVerifyMendsWhatHasASecondCopy(t *testing.T) {
 func TestAMergedIndexIsRebuiltFromThePacks(t *testing.T) {
 	t.Parallel()
 	w := twoBackups(t)
-	var merged []string
-	for i := 0; len(merged) == 0; i++ {
-		require.Less(t, i, 50)
-		r := w.client()
-		require.NoError(t, w.tryBackUp(r, "passing", noise(1, 5)))
-		w.delete("passing")
-		w.pruneDaily(1)
-		var err error
-		merged, err = filepath.Glob(filepath.Join(w.config.Location.String(), "x", "s*", "*.f"))
-		require.NoError(t, err)
-	}
-	flipBit(t, merged[0], 30)
+	require.NoError(t, w.tryBackUp(w.client(), "passing", noise(1, 5)))
+	w.delete("passing")
+	w.pruneDaily(4)
+	merged := w.client().indexes.view().Segments()[0].ID
+	require.True(t, indexset.IsMerged(merged))
+	flipBit(t, fileOf(t, w.config, merged), 30)
 	w.requireWhole()
 	require.NotEmpty(t, w.verify(VerifyOptions{}).Problems)
 	w.verify(VerifyOptions{})

@@ -16,6 +16,7 @@ import (
 
 	"github.com/kopia/kopia/repo"
 	"github.com/kopia/kopia/repo/blob/filesystem"
+	"github.com/kopia/kopia/repo/content"
 	"github.com/kopia/kopia/repo/manifest"
 	"github.com/kopia/kopia/snapshot"
 	"github.com/stretchr/testify/require"
@@ -197,9 +198,7 @@ func TestSaveChecksWhatItRefersTo(t *testing.T) {
 		return exists
 	}
 
-	pruning := r.newSession(nil)
-	require.NoError(t, pruning.DeleteContent(ctx, infoOf(t, r, entries[0].Object).ContentID))
-	require.NoError(t, pruning.Flush(ctx))
+	require.NoError(t, r.Maintenance().mark(ctx, []content.Info{infoOf(t, r, entries[0].Object)}))
 	require.False(t, exists())
 	id, err := saveEntries()
 	require.NoError(t, err)

@@ -20,8 +20,12 @@ const (
 	chunkListPrefix content.IDPrefix = "x"
 )
 
-// indexEvery bounds the index entries that kopia holds in their bulky, unwritten form.
-const indexEvery = 100_000
+const (
+	// indexEvery bounds the index entries that a session holds in their bulky, unwritten form.
+	indexEvery = 100_000
+	// flushEvery bounds the work that a kill wastes, and the time that a pack goes unindexed.
+	flushEvery = 10 * time.Minute
+)
 
 var errWriterClosed = errors.New("the writer is closed")
 
@@ -30,10 +34,9 @@ var errWriterClosed = errors.New("the writer is closed")
 type Writer struct {
 	reader
 
-	uploaded atomic.Int64
-	written  atomic.Int64
-	flushed  atomic.Pointer[time.Time]
-	uploads  uploads
+	written atomic.Int64
+	flushed atomic.Pointer[time.Time]
+	session *session
 	// mu is shared by writes and exclusive for flushes, so that no flush overlooks a pack that is about to fail.
 	mu      sync.RWMutex
 	failure atomic.Pointer[error]
@@ -69,14 +72,14 @@ func (r *Repository) newWriter() (*Writer, error) {
 	if r.config.ReadOnly {
 		return nil, ErrReadOnly
 	}
-	w := &Writer{uploads: uploads{repo: r}}
-	w.reader = reader{repo: r, contents: r.newSession(func(n int64) { w.uploaded.Add(n) })}
+	w := &Writer{session: newSession(r)}
+	w.reader = reader{repo: r, contents: contents{r, w.session}}
 	w.flushed.Store(new(r.now()))
 	return w, nil
 }
 
 // UploadedBytes returns how much was sent to the store so far.
-func (w *Writer) UploadedBytes() int64 { return w.uploaded.Load() }
+func (w *Writer) UploadedBytes() int64 { return w.session.uploaded.Load() }
 
 // Concurrency is how many goroutines it takes to keep both the cores and the network busy with WriteBytes.
 func (w *Writer) Concurrency() int { return cap(w.repo.writing) }
@@ -91,37 +94,37 @@ func (w *Writer) end(ctx context.Context) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.failure.CompareAndSwap(nil, &errWriterClosed)
-	w.uploads.discard(ctx, *w.failure.Load())
+	w.session.discard(ctx, *w.failure.Load())
 }
 
 // Flush makes what was written so far durable, so that a later run need not upload it again.
 // Unless a snapshot comes to refer to it, pruning will remove it.
 func (w *Writer) Flush(ctx context.Context) error {
-	return w.flushAfter(ctx, func(context.Context) error { return nil })
+	return w.flushAfter(ctx, func() error { return nil })
 }
 
 // flushAfter makes last's writes visible together with the index of all before them.
-func (w *Writer) flushAfter(ctx context.Context, last func(context.Context) error) error {
+func (w *Writer) flushAfter(ctx context.Context, last func() error) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.flushed.Store(new(w.repo.now()))
-	return w.try(ctx, func(ctx context.Context) error {
-		if err := last(ctx); err != nil {
+	return w.try(ctx, func() error {
+		if err := last(); err != nil {
 			return err
 		}
-		return w.contents.Flush(withOneListing(ctx))
+		return w.session.commit(ctx)
 	})
 }
 
 // try runs a call that may store a pack. A pack holds the chunks of many callers, so its failure is everyone's.
-func (w *Writer) try(ctx context.Context, call func(context.Context) error) error {
+func (w *Writer) try(ctx context.Context, call func() error) error {
 	if failure := w.failure.Load(); failure != nil {
 		return *failure
 	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	err := guarded(withUploads(ctx, &w.uploads), call)
+	err := call()
 	if err != nil {
 		w.failure.CompareAndSwap(nil, new(err))
 	}
@@ -146,27 +149,32 @@ func (w *Writer) store(ctx context.Context, data []byte, prefix content.IDPrefix
 	return w.storeAs(ctx, data, prefix, w.compressionFor(data, prefix))
 }
 
-func (w *Writer) writeContent(ctx context.Context, data []byte, prefix content.IDPrefix, header compression.HeaderID) (content.ID, error) {
-	in := newInput(w.repo.codec.format.HashFunc())
-	in.Slices = [][]byte{data}
-	return w.contents.WriteContent(ctx, in, prefix, header)
-}
-
-func (w *Writer) storeAs(ctx context.Context, data []byte, prefix content.IDPrefix, header compression.HeaderID) (id content.ID, err error) {
-	write := func(ctx context.Context) (err error) {
-		id, err = w.writeContent(ctx, data, prefix, header)
-		return err
+func (w *Writer) storeAs(ctx context.Context, data []byte, prefix content.IDPrefix, header compression.HeaderID) (content.ID, error) {
+	id, err := w.repo.codec.chunkID(prefix, data)
+	if err != nil {
+		return id, err
 	}
-	w.mu.RLock()
-	err = w.try(ctx, write)
-	w.mu.RUnlock()
-	if err == nil {
-		err = w.replaceIfLost(ctx, id, write)
+	previous, reusable, err := w.reusable(ctx, id)
+	switch {
+	case err != nil:
+		return id, err
+	case reusable:
+		return id, w.try(ctx, func() error { return nil })
 	}
-	if err == nil && w.written.Add(1)%indexEvery == 0 {
+	if err := w.write(ctx, previous, data, header); err != nil {
+		return id, err
+	}
+	if w.written.Add(1)%indexEvery == 0 || !w.repo.now.within(flushEvery, *w.flushed.Load()) {
 		err = w.Flush(ctx)
 	}
 	return id, err
+}
+
+// write stores a chunk in place of the copy that previous leads to, if there is one.
+func (w *Writer) write(ctx context.Context, previous content.Info, data []byte, header compression.HeaderID) error {
+	w.mu.RLock()
+	defer w.mu.RUnlock()
+	return w.try(ctx, func() error { return w.session.write(ctx, previous, data, header) })
 }
 
 func (w *Writer) compressionFor(data []byte, prefix content.IDPrefix) compression.HeaderID {

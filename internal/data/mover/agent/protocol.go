@@ -35,6 +35,7 @@ const (
 	TaskFile      = "task.json"
 	VolumePath    = "/volume"
 	CacheDir      = "/cache"
+	IndexDir      = "/index"
 	ScratchDir    = "/scratch"
 	CgroupDir     = "/cgroup"
 	PauseDir      = "/pause"

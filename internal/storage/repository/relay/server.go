@@ -109,7 +109,7 @@ func (c *connection) answer(ctx context.Context, req request, payload io.Reader)
 	case req.Op == opDelete && anything:
 		return nil, c.Store.Delete(ctx, req.ID)
 	case req.Op == opDelete && sessionMarker.MatchString(req.ID):
-		return nil, nil // kopia deletes its marker at every flush. Those of this stream go when it ends.
+		return nil, nil // A session deletes its marker at every commit. Those of this stream go when it ends.
 	case req.Op == opExtend && anything:
 		return nil, store.Extend(ctx, c.Store, req.ID, req.Retention)
 	case req.Op == opList && (req.ID == "" || readable.MatchString(req.ID)):
