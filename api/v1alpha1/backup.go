@@ -119,6 +119,8 @@ type BackupStatus struct {
 	ClusterUID string `json:"clusterUID,omitempty"`
 	// RecordUID is the backup's UID in the repository, which an object mirrored from it cannot have.
 	RecordUID string `json:"recordUID,omitempty"`
+	// BaseSnapshots counts the CSI snapshots that the backup left for the next one to find changed blocks by.
+	BaseSnapshots int32 `json:"baseSnapshots,omitempty"`
 	// ImportedFrom is "velero" for a backup that Velero took.
 	ImportedFrom string `json:"importedFrom,omitempty"`
 }

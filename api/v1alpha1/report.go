@@ -153,6 +153,8 @@ type VolumeResult struct {
 	Database Database      `json:"database,omitempty"`
 	Kept     *KeptSnapshot `json:"kept,omitempty"`
 	Block    bool          `json:"block,omitempty"`
+	// Blocks says how a backup read a block volume.
+	Blocks *BlockRead `json:"blocks,omitempty"`
 	// Snapshot is the ID of the kopia snapshot that holds the data. A failed volume has
 	// one if only some of its files could not be read.
 	Snapshot string `json:"snapshot,omitempty"`

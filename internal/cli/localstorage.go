@@ -33,6 +33,7 @@ func (g daemonCommands) storageNodeCommand() *cobra.Command {
 	flags.Var(flagvalue.Word("NAME", &config.Node), "node", "this node's name")
 	flags.Var(flagvalue.Word("DIR", &config.Directory), "dir", "the directory that holds the driver's folder")
 	flags.Var(flagvalue.Word("DIR", &kubeletDir), "kubelet-dir", "the kubelet's directory")
+	flags.Var(flagvalue.Word("IP:PORT", &config.MetadataAddress), "metadata-address", "where to answer the controller about snapshots' blocks")
 	cmd.RunE = g.daemon([]string{"driver-name", "node", "dir", "kubelet-dir"}, func(ctx context.Context, cluster *kube.Cluster) error {
 		config.REST, config.Namespace = cluster.REST, g.settings.env().Namespace
 		return localvolume.Serve(ctx, config, kubeletDir, currentVersion().Version)
@@ -48,8 +49,9 @@ func (g daemonCommands) storageControllerCommand() *cobra.Command {
 	}
 	cmd.Flags().Var(flagvalue.Word("NAME", &config.DriverName), "driver-name", "the driver's name")
 	cmd.Flags().BoolVar(&config.Snapshots, "snapshots", false, "look after snapshots too")
+	cmd.Flags().Var(flagvalue.Word("IP:PORT", &config.MetadataAddress), "metadata-address", "where to serve the SnapshotMetadata API")
 	cmd.RunE = g.daemon([]string{"driver-name"}, func(ctx context.Context, cluster *kube.Cluster) error {
-		config.REST = cluster.REST
+		config.REST, config.Namespace = cluster.REST, g.settings.env().Namespace
 		return localvolume.RunCentral(ctx, config)
 	})
 	return cmd

@@ -59,6 +59,11 @@ func (g installCommands) uninstall(ctx context.Context, options uninstall.Option
 			return err
 		}
 	}
+	if plan.Direct {
+		if err := plan.RemoveTracking(ctx); err != nil {
+			return service.ResumableError{Err: err}
+		}
+	}
 	if plan.LocalStorage {
 		return g.uninstallStorage(ctx, cluster, options)
 	}

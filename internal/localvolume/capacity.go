@@ -3,6 +3,7 @@ package localvolume
 import (
 	"context"
 	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
@@ -67,8 +68,8 @@ func (n *node) publishCapacity(ctx context.Context, key string) error {
 		switch {
 		case now == nil:
 			errs = append(errs, kube.IgnoreNotFound(capacities.Delete(ctx, old.Name, metav1.DeleteOptions{})))
-		case !equality.Semantic.DeepEqual(old.Capacity, now.Capacity):
-			errs = append(errs, amend(ctx, capacities.Patch, &old, kube.Fields{"capacity": now.Capacity}))
+		case !equality.Semantic.DeepEqual(old.Capacity, now.Capacity), old.Annotations[endpointAnnotation] != now.Annotations[endpointAnnotation]:
+			errs = append(errs, amend(ctx, capacities.Patch, &old, kube.Fields{"capacity": now.Capacity, "metadata": kube.Fields{"annotations": now.Annotations}}))
 		}
 	}
 	for _, capacity := range wanted {
@@ -83,8 +84,13 @@ func (n *node) capacityLabels() labels.Set {
 
 func (n *node) newCapacity(class string, left int64) *storagev1.CSIStorageCapacity {
 	sum := sha256.Sum256([]byte(n.DriverName + "/" + n.Node + "/" + class))
+	var annotations map[string]string
+	if n.endpoint != nil {
+		text, _ := json.Marshal(n.endpoint.Service) // Strings and bytes always can be.
+		annotations = map[string]string{endpointAnnotation: string(text)}
+	}
 	return &storagev1.CSIStorageCapacity{
-		ObjectMeta:       metav1.ObjectMeta{Name: fmt.Sprintf("cofferdam-local-%x", sum[:10]), Labels: n.capacityLabels()},
+		ObjectMeta:       metav1.ObjectMeta{Name: fmt.Sprintf("cofferdam-local-%x", sum[:10]), Labels: n.capacityLabels(), Annotations: annotations},
 		StorageClassName: class,
 		NodeTopology:     &metav1.LabelSelector{MatchLabels: map[string]string{nodelocal.NodeLabel: n.home.Label}},
 		Capacity:         resource.NewQuantity(left, resource.BinarySI),

@@ -25,6 +25,10 @@ type CentralConfig struct {
 	DriverName string
 	// Snapshots says that csi-snapshotter runs on the nodes.
 	Snapshots bool
+	// Namespace is that of the nodes' NodeConfig.
+	Namespace string
+	// MetadataAddress, if set, is the IP address and port of the driver's SnapshotMetadata service.
+	MetadataAddress string
 }
 
 // central does what no node can. Each of its writes is conditional, so two at once do no harm.
@@ -62,7 +66,7 @@ func RunCentral(ctx context.Context, config CentralConfig) (err error) {
 		return awaits(claim, c.DriverName) && claim.Annotations[kube.SelectedNodeAnnotation] != ""
 	})
 	err = errors.Join(c.nodes.SetTransform(nodeNameOnly), c.volumes.AddTypedIndexers(cache.TypedIndexers[*corev1.PersistentVolume]{handleIndex: volumeHandle}),
-		tend(c, "volume", c.volumes, c.tendVolume), tend(c, "claim", c.claims, c.tendClaim), c.tendSnapshots())
+		tend(c, "volume", c.volumes, c.tendVolume), tend(c, "claim", c.claims, c.tendClaim), c.tendSnapshots(), c.offerMetadata(ctx))
 	if err != nil {
 		return err
 	}

@@ -32,6 +32,9 @@ type NodeConfig struct {
 	Namespace string
 	// Directory is recorded on each volume.
 	Directory string
+	// MetadataAddress, if set, is the IP address and port at which Metadata is served to the central controller.
+	MetadataAddress string
+	Metadata        csi.SnapshotMetadataServer
 	// Register, if set, has the kubelet register the driver anew.
 	Register func()
 }
@@ -44,6 +47,8 @@ type node struct {
 	client  kubernetes.Interface
 	dynamic dynamic.Interface
 	events  record.EventRecorder
+	// endpoint is nil without a MetadataAddress.
+	endpoint *endpoint
 
 	volumes view[*corev1.PersistentVolume]
 	claims  view[*corev1.PersistentVolumeClaim]
@@ -59,6 +64,11 @@ func RunNode(ctx context.Context, config NodeConfig) (err error) {
 	n := &node{NodeConfig: config, home: nodelocal.HomeOn(config.Node)}
 	if n.client, n.dynamic, err = connect(config.REST); err != nil {
 		return err
+	}
+	if n.MetadataAddress != "" {
+		if n.endpoint, err = listen(ctx, n.MetadataAddress); err != nil {
+			return err
+		}
 	}
 	n.events = newRecorder(ctx, n.client, corev1.EventSource{Component: n.DriverName, Host: n.Node})
 	labelled := func(options *metav1.ListOptions) { options.LabelSelector = nodelocal.NodeLabel + "=" + n.home.Label }
@@ -88,7 +98,7 @@ func RunNode(ctx context.Context, config NodeConfig) (err error) {
 		controller.FailedProvisionThreshold(0), controller.FailedDeleteThreshold(0),
 		controller.RateLimiter(newBackoff()), controller.CreateProvisionedPVLimiter(newBackoff()))
 	runAll(ctx, []cache.SharedIndexInformer{n.volumes, n.claims, n.classes, n.self},
-		provisioner.Run, n.bids.run, n.expansions.run, n.capacity.run, n.presence.run, n.registration.run)
+		provisioner.Run, n.bids.run, n.expansions.run, n.capacity.run, n.presence.run, n.registration.run, n.serveMetadata)
 	return nil
 }
 

@@ -25,7 +25,7 @@ func Serve(ctx context.Context, config NodeConfig, kubeletDir, version string) e
 	if err != nil {
 		return err
 	}
-	config.Storage, config.Register = storage, storage.RegisterAgain
+	config.Storage, config.Metadata, config.Register = storage, storage, storage.RegisterAgain
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return storage.Serve(ctx) })
 	group.Go(func() error { return RunNode(ctx, config) })

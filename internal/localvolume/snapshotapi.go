@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/discovery"
+
+	"cofferdam.dev/cofferdam/internal/data/snapshotmetadata"
 )
 
 const (
@@ -30,6 +32,8 @@ type SnapshotAPI struct {
 	Snapshots bool
 	// Groups is empty unless group snapshots are served at v1.
 	Groups schema.GroupVersion
+	// Metadata is empty unless SnapshotMetadataServices are served.
+	Metadata schema.GroupVersion
 }
 
 // FindSnapshotAPI asks the cluster.
@@ -40,6 +44,9 @@ func FindSnapshotAPI(client discovery.DiscoveryInterface) (SnapshotAPI, error) {
 	}
 	var api SnapshotAPI
 	for _, group := range groups.Groups {
+		if group.Name == snapshotmetadata.Services.Group {
+			api.Metadata = schema.GroupVersion{Group: group.Name, Version: group.PreferredVersion.Version}
+		}
 		// csi-snapshotter would wait for ever for a version that it knows, and serve nothing.
 		if !slices.ContainsFunc(group.Versions, func(v metav1.GroupVersionForDiscovery) bool { return v.Version == Snapshots.Version }) {
 			continue

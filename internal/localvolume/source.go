@@ -6,7 +6,6 @@ import (
 	"fmt"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
-	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
@@ -76,27 +75,12 @@ func (n *node) claimSource(ctx context.Context, claim *corev1.PersistentVolumeCl
 }
 
 func (n *node) snapshotSource(ctx context.Context, claim *corev1.PersistentVolumeClaim, name string) (source, error) {
-	snapshot, err := decode[snapshotv1.VolumeSnapshot](n.dynamic.Resource(Snapshots).Namespace(claim.Namespace).Get(ctx, name, metav1.GetOptions{}))
+	content, err := readyContent(ctx, n.dynamic, n.DriverName, claim.Namespace, name)
 	if err != nil {
 		return source{}, err
 	}
-	if snapshot.Status == nil || !ptr.Deref(snapshot.Status.ReadyToUse, false) || ptr.Deref(snapshot.Status.BoundVolumeSnapshotContentName, "") == "" {
-		return source{}, errors.New("it is not ready yet")
-	}
-	content, err := decode[snapshotv1.VolumeSnapshotContent](n.dynamic.Resource(SnapshotContents).Get(ctx, *snapshot.Status.BoundVolumeSnapshotContentName, metav1.GetOptions{}))
-	if err != nil {
-		return source{}, err
-	}
-	mode := content.Spec.SourceVolumeMode
-	switch {
-	case content.Spec.VolumeSnapshotRef.UID != snapshot.UID:
-		return source{}, errors.New("its content belongs to another snapshot")
-	case content.Spec.Driver != n.DriverName:
-		return source{}, fmt.Errorf("it was taken by %s, not %s", content.Spec.Driver, n.DriverName)
-	case mode != nil && kube.IsBlock(mode) != kube.IsBlock(claim.Spec.VolumeMode) && content.Annotations[allowModeChangeAnnotation] != "true":
+	if mode := content.Spec.SourceVolumeMode; mode != nil && kube.IsBlock(mode) != kube.IsBlock(claim.Spec.VolumeMode) && content.Annotations[allowModeChangeAnnotation] != "true" {
 		return source{}, fmt.Errorf("it is of a %s volume, and its content lacks the annotation %s", *mode, allowModeChangeAnnotation)
-	case content.Status == nil || content.Status.SnapshotHandle == nil:
-		return source{}, errors.New("it is not ready yet")
 	}
 	found := source{content: &csi.VolumeContentSource{
 		Type: &csi.VolumeContentSource_Snapshot{Snapshot: &csi.VolumeContentSource_SnapshotSource{SnapshotId: *content.Status.SnapshotHandle}},

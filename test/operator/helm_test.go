@@ -136,7 +136,8 @@ func documents(t *testing.T, text string) map[string]string {
 			Metadata struct{ Name string }
 		}
 		require.NoError(t, yaml.Unmarshal([]byte(document), &head))
-		if head.Kind == "" {
+		// Whether this CRD is rendered depends on what other tests have installed.
+		if head.Kind == "" || head.Metadata.Name == "snapshotmetadataservices.cbt.storage.k8s.io" {
 			continue
 		}
 		asJSON, err := yaml.YAMLToJSONStrict([]byte(document + "\n"))

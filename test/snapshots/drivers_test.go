@@ -2,7 +2,6 @@ package snapshots
 
 import (
 	"fmt"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -54,6 +53,8 @@ func TestWithDrivers(t *testing.T) {
 		for name, test := range map[string]func(*testing.T, drivers){
 			"V7 classes":             chooseClasses,
 			"V8 copies":              copySnapshots,
+			"changed blocks":         readChangedBlocks,
+			"changed blocks, group":  readChangedBlocksOfAGroup,
 			"V10 one fails":          failOneSnapshot,
 			"kept":                   keepSnapshots,
 			"kept, contents lost":    loseContents,
@@ -76,8 +77,10 @@ func TestWithDrivers(t *testing.T) {
 	// What the API no longer shows must be gone from the disks too.
 	for _, node := range c.Nodes(t) {
 		for _, one := range []driver{d.a, d.b} {
-			files := c.OnNode(t, node, "find", one.DataDirectory, "-type", "f", "!", "-path", "*/volumes/*", "-size", "+1024k")
-			require.Empty(t, strings.TrimSpace(files), "snapshots on %s", node)
+			// Bases go with their volumes, and those with their namespaces.
+			testenv.Eventually(t, func() error {
+				return testenv.Matches(`^\s*$`, c.OnNode(t, node, "find", one.DataDirectory, "-type", "f", "!", "-path", "*/volumes/*", "-size", "+1024k"))
+			})
 		}
 	}
 }

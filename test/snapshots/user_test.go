@@ -119,11 +119,11 @@ func addHooks(pod *corev1.Pod, pre, post string) *corev1.Pod {
 	return pod
 }
 
-// contents lists the snapshot contents, of both kinds, that refer to some namespaces.
+// contents lists the snapshot contents, of both kinds, that refer to some namespaces and are no bases.
 func (u *user) contents(namespaces ...string) (found []string) {
 	u.t.Helper()
 	const line = `jsonpath={range .items[*]}{.kind}/{.metadata.name} {.spec.volumeSnapshotRef.namespace}{.spec.volumeGroupSnapshotRef.namespace}{"\n"}{end}`
-	for line := range strings.Lines(u.kubectl("get", "volumesnapshotcontents,volumegroupsnapshotcontents", "-o", line)) {
+	for line := range strings.Lines(u.kubectl("get", "volumesnapshotcontents,volumegroupsnapshotcontents", "-l", "app.kubernetes.io/component!=base-snapshot", "-o", line)) {
 		for _, namespace := range namespaces {
 			if name, ours := strings.CutSuffix(strings.TrimSpace(line), " "+namespace); ours {
 				found = append(found, name)

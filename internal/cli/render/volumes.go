@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
@@ -112,6 +113,9 @@ func captureWords(volume v1alpha1.VolumeResult) (words []string) {
 	if volume.SnapshotGroup != "" {
 		words = append(words, "with group "+volume.SnapshotGroup)
 	}
+	if read := volume.Blocks; read != nil && read.Method != v1alpha1.BlocksAll {
+		words = append(words, Bytes(read.Bytes)+" read for its "+strings.ToLower(string(read.Method))+" blocks")
+	}
 	switch {
 	case volume.Consistency == v1alpha1.ConsistencyPaused && volume.Pause != nil:
 		words = append(words, "paused for "+volume.Pause.Round(time.Millisecond).String())
@@ -130,6 +134,9 @@ func captureWords(volume v1alpha1.VolumeResult) (words []string) {
 func detailWords(volume v1alpha1.VolumeResult) (words []string) {
 	if volume.Rule != "" {
 		words = append(words, "by "+volume.Rule)
+	}
+	if read := volume.Blocks; read != nil && read.Cause != "" {
+		words = append(words, "read in full ("+read.Cause+")")
 	}
 	if volume.SnapshotClass != "" {
 		words = append(words, "class "+joined(" by ", volume.SnapshotClass, volume.SnapshotClassRule))

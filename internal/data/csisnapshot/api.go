@@ -168,9 +168,10 @@ func (c client) create(ctx context.Context, r ref, object runtime.Object) (kube.
 // contentPatch is a change to a content of either family. A nil label is removed.
 type contentPatch struct {
 	Metadata struct {
-		Labels      map[string]*string `json:"labels,omitempty"`
-		Annotations map[string]string  `json:"annotations,omitempty"`
-		Finalizers  []string           `json:"finalizers,omitempty"`
+		Labels          map[string]*string      `json:"labels,omitempty"`
+		Annotations     map[string]string       `json:"annotations,omitempty"`
+		Finalizers      []string                `json:"finalizers,omitempty"`
+		OwnerReferences []metav1.OwnerReference `json:"ownerReferences,omitempty"`
 	} `json:"metadata"`
 	Spec struct {
 		DeletionPolicy snapshotv1.DeletionPolicy `json:"deletionPolicy,omitempty"`

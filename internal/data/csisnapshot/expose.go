@@ -26,6 +26,8 @@ import (
 // Exposure brings one volume's snapshot into Cofferdam's namespace. Call Open and Claim, and Remove in any case.
 type Exposure struct {
 	origin *Origin
+	// base is set if the base had to be brought there too.
+	base   *Origin
 	owner  Owner
 	volume Volume
 	kept   v1alpha1.KeptSnapshot
@@ -37,6 +39,7 @@ type Exposure struct {
 func (s *Snapshot) Expose(i int) *Exposure {
 	owner := s.taker.config.Owner
 	e := &Exposure{origin: newOrigin(s.taker.client, owner.Namespace, newName(), s.kept[i]), owner: owner, volume: s.request.Volumes[i], kept: s.kept[i], disks: s.taker.disks}
+	e.origin.metadataClass = e.volume.MetadataClass
 	if !s.family.isGroup() {
 		e.class = s.request.Class
 	}
@@ -145,5 +148,9 @@ func isOriginal(volume, claim kube.Object) bool {
 func (e *Exposure) Remove(ctx context.Context) error {
 	ctx, cancel := outliving(ctx)
 	defer cancel()
-	return errors.Join(e.origin.removeClaim(ctx, e.claim()), e.origin.Remove(ctx))
+	err := errors.Join(e.origin.removeClaim(ctx, e.claim()), e.origin.Remove(ctx))
+	if e.base != nil {
+		err = errors.Join(err, e.base.Remove(ctx))
+	}
+	return err
 }

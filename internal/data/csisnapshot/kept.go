@@ -43,7 +43,7 @@ func DeleteKept(ctx context.Context, cluster *kube.Cluster, kept []v1alpha1.Kept
 	for i, s := range all {
 		group.Go(func() error {
 			err := client{cluster}.deleteStored(ctx, catalog, s)
-			if errors.Is(err, errUnknown) || errors.Is(err, errNotGone) {
+			if errors.Is(err, errUnknown) || errors.Is(err, ErrNotGone) {
 				warnings[i] = fmt.Sprintf("snapshot %s of driver %s may remain in the storage system: %v", s.handle(), s.Driver, err)
 				return nil
 			}

@@ -26,6 +26,8 @@ func (l leftover) runner() string { return l.object.Label(mark.Runner) }
 
 func (l leftover) kept() bool { return l.object.Label(mark.Component) == componentKept }
 
+func (l leftover) isBase() bool { return l.object.Label(mark.Component) == componentBase }
+
 // confirmed says that some repository has, or had, the record of the snapshot's backup.
 func (l leftover) confirmed() bool { return l.kept() && l.object.Label(unrecordedLabel) == "" }
 
@@ -63,7 +65,7 @@ func (t *Taker) findLitter(ctx context.Context, withOwn bool) (litter []leftover
 	for _, l := range all {
 		if l.kept() {
 			t.noteUnrecorded(l)
-		} else if l.runner() != own {
+		} else if l.runner() != own && !l.isBase() {
 			dead[l.runner()] = true
 		}
 	}
@@ -82,7 +84,7 @@ func (t *Taker) findLitter(ctx context.Context, withOwn bool) (litter []leftover
 		all, err = t.leftovers(ctx, t.config.Catalog, home, mark.Runner)
 	}
 	for _, l := range all {
-		if (withOwn && l.runner() == own) || (dead[l.runner()] && !l.kept()) {
+		if !l.isBase() && (withOwn && l.runner() == own || dead[l.runner()] && !l.kept()) {
 			litter = append(litter, l)
 		}
 	}
@@ -90,7 +92,7 @@ func (t *Taker) findLitter(ctx context.Context, withOwn bool) (litter []leftover
 }
 
 // Abandon removes the temporary objects of a run that is over. withKept, for a run that is known to
-// have left no backup, removes the snapshots that it kept and did not confirm too.
+// have left no backup, removes its bases too, and the snapshots that it kept and did not confirm.
 func Abandon(ctx context.Context, cluster *kube.Cluster, owner Owner, withKept bool) error {
 	catalog, err := cluster.Discover(ctx)
 	if err != nil {
@@ -98,7 +100,15 @@ func Abandon(ctx context.Context, cluster *kube.Cluster, owner Owner, withKept b
 	}
 	c := client{cluster}
 	all, err := c.leftovers(ctx, catalog, owner.Namespace, mark.Runner+"="+owner.Labels[mark.Runner])
-	return errors.Join(err, c.removeAll(ctx, slices.DeleteFunc(all, func(l leftover) bool { return l.confirmed() || l.kept() && !withKept })))
+	all = slices.DeleteFunc(all, func(l leftover) bool { return l.isBase() || l.confirmed() || l.kept() && !withKept })
+	if withKept && err == nil {
+		var bases []base
+		bases, err = c.listBases(ctx, catalog, mark.Runner+"="+owner.Labels[mark.Runner])
+		for _, b := range bases {
+			all = append(all, b.leftover)
+		}
+	}
+	return errors.Join(err, c.removeAll(ctx, all))
 }
 
 func (c client) removeAll(ctx context.Context, all []leftover) error {

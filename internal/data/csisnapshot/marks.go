@@ -22,6 +22,9 @@ const (
 	originalAnnotation = "cofferdam.dev/original-storage"
 	// unrecordedLabel is on a kept content until its backup has a record, and names the repository that is to hold that.
 	unrecordedLabel = "cofferdam.dev/unrecorded"
+	// repositoryLabel names, on a base, the repository that has its copy, and baseAnnotation holds its baseRecord.
+	repositoryLabel = "cofferdam.dev/repository"
+	baseAnnotation  = "cofferdam.dev/base"
 )
 
 // Values of mark.Component.
@@ -32,6 +35,8 @@ const (
 	componentAlias = "snapshot-alias"
 	// componentKept is the content of a snapshot that belongs to a finished backup.
 	componentKept = "kept-snapshot"
+	// componentBase is the content of a snapshot that the next backup is compared with.
+	componentBase = "base-snapshot"
 )
 
 // Owner is the run that objects are made for.

@@ -78,6 +78,12 @@ func (c client) markForDeletion(ctx context.Context, f family, r ref, marks meta
 	if err != nil || !content.Exists() {
 		return false, err
 	}
+	content, err = c.amend(ctx, r, deleting(f, content, marks))
+	return content.Exists(), err
+}
+
+// deleting returns a patch with which a content takes its data along, whenever it is deleted and by whom.
+func deleting(f family, content kube.Object, marks metav1.ObjectMeta) contentPatch {
 	patch := marking(marks, snapshotv1.VolumeSnapshotContentDelete)
 	patch.Metadata.Annotations[f.beingDeleted()] = "yes"
 	var finalizers []string
@@ -88,8 +94,7 @@ func (c client) markForDeletion(ctx context.Context, f family, r ref, marks meta
 	if !content.Deleting() && !slices.Contains(finalizers, f.finalizer()) {
 		patch.Metadata.Finalizers = slices.Concat(finalizers, []string{f.finalizer()})
 	}
-	content, err = c.amend(ctx, r, patch)
-	return content.Exists(), err
+	return patch
 }
 
 // destroy removes a content, if there is one, with its data.

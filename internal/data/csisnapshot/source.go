@@ -30,6 +30,8 @@ type Origin struct {
 
 	client
 	snapshot, content ref
+	// metadataClass is for the VolumeSnapshot. A SnapshotMetadata service takes its Secret from that, and fails without a class.
+	metadataClass string
 	// groups is set if a content was made to stand in for that of the snapshot's group.
 	groups family
 }
@@ -122,12 +124,15 @@ func (o *Origin) standInForGroup(ctx context.Context, catalog *kube.Catalog, kep
 // open waits for each object before it makes the next, since controllers are slow to try again.
 func (o *Origin) open(ctx context.Context, kept v1alpha1.KeptSnapshot, class string, owner Owner) error {
 	content := staticSingle(owner.meta(o.content, componentAlias), kept, o.snapshot)
-	if class != "" {
-		content.Spec.VolumeSnapshotClassName = &class // it may name the Secret for listing snapshots
-	}
 	snapshot := &snapshotv1.VolumeSnapshot{ObjectMeta: owner.meta(o.snapshot, componentAlias), Spec: snapshotv1.VolumeSnapshotSpec{
 		Source: snapshotv1.VolumeSnapshotSource{VolumeSnapshotContentName: &o.content.name},
 	}}
+	if class != "" {
+		content.Spec.VolumeSnapshotClassName = &class // it may name the Secret for listing snapshots
+	}
+	if o.metadataClass != "" {
+		snapshot.Spec.VolumeSnapshotClassName = &o.metadataClass
+	}
 	ready, err := o.createReady(ctx, o.content, content)
 	if err != nil {
 		return err

@@ -99,6 +99,8 @@ type Volume struct {
 	PV    *corev1.PersistentVolume
 	// Class is the volume's StorageClass, if that was read.
 	Class *storagev1.StorageClass
+	// MetadataClass is the VolumeSnapshotClass of a block volume, also where that is part of a group.
+	MetadataClass string
 }
 
 // Request asks for one VolumeSnapshot, or one VolumeGroupSnapshot.

@@ -18,8 +18,8 @@ const (
 	removalTimeout    = 90 * time.Second
 )
 
-// errNotGone means that an object's deletion was accepted, and has not ended yet.
-var errNotGone = errors.New("is still being deleted; is its CSI driver running?")
+// ErrNotGone means that an object's deletion was accepted, and has not ended yet.
+var ErrNotGone = errors.New("is still being deleted; is its CSI driver running?")
 
 // stillWorking matches the errors with which a slow or rate-limited driver answers a sidecar that asks again.
 var stillWorking = regexp.MustCompile(`code = (DeadlineExceeded|Aborted|Unavailable|Canceled|ResourceExhausted)`)
@@ -90,7 +90,7 @@ func (c client) awaitGone(ctx context.Context, refs ...ref) error {
 	for _, r := range refs {
 		err := c.Await(bounded, r.collection(r.namespace), r.name, func(obj kube.Object) (bool, error) { return !obj.Exists(), nil })
 		if err != nil && errors.Is(bounded.Err(), context.DeadlineExceeded) {
-			return fmt.Errorf("%s %w", r, errNotGone)
+			return fmt.Errorf("%s %w", r, ErrNotGone)
 		}
 		if err != nil {
 			return fmt.Errorf("wait for %s to go: %w", r, err)

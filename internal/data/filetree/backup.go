@@ -68,7 +68,7 @@ func Backup(ctx context.Context, repo *repository.Repository, path string, optio
 		return Result{}, err
 	}
 	if block {
-		return backUp(ctx, repo, options, source{block: true, produce: func(ctx context.Context, b *backup, q queue) error { return b.walkDevice(ctx, q, path) }})
+		return BackupDevice(ctx, repo, path, options, Tracking{})
 	}
 	return backUp(ctx, repo, options, directorySource(path, osOpener{}))
 }

@@ -5,13 +5,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"slices"
-	"time"
 
-	"cofferdam.dev/cofferdam/api/v1alpha1"
-	"cofferdam.dev/cofferdam/internal/data/filetree/fsat"
 	"cofferdam.dev/cofferdam/internal/data/filetree/sidecar"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
@@ -99,64 +95,6 @@ func (r *reader) stream(ctx context.Context, it *item, fill func(*sparseWriter) 
 	it.record.Object = it.object.String()
 	r.pending.finished(it)
 	return nil
-}
-
-// walkDevice presents a block device as a directory with one file in it.
-func (b *backup) walkDevice(_ context.Context, q queue, path string) error {
-	now := sidecar.Time{Sec: time.Now().Unix()}
-	q.add(&item{record: sidecar.Record{Type: sidecar.Directory, Mode: 0o700, ModTime: now}})
-	q.add(&item{
-		record: sidecar.Record{Path: deviceName, Type: sidecar.Regular, Mode: 0o600, ModTime: now},
-		store:  func(ctx context.Context, r *reader, it *item) error { return r.storeDevice(ctx, path, it) },
-	})
-	return nil
-}
-
-func (r *reader) storeDevice(ctx context.Context, path string, it *item) error {
-	device, err := fsat.OpenDevice(path, false)
-	if err != nil {
-		return err
-	}
-	defer device.Release()
-	size, err := device.DeviceSize()
-	if err != nil {
-		return err
-	}
-	r.meter.total.Store(size)
-	if r.live() {
-		defer r.watchDevice(device)()
-	}
-	return r.stream(ctx, it, func(out *sparseWriter) error {
-		for out.offset < size && ctx.Err() == nil {
-			data := r.buffer()[:min(readSize, size-out.offset)]
-			if _, err := device.ReadAt(data, out.offset); err != nil {
-				return fmt.Errorf("at byte %d: %w", out.offset, err)
-			}
-			if allZero(data) {
-				out.skip(int64(len(data)))
-			} else if err := out.write(data); err != nil {
-				return err
-			}
-		}
-		return ctx.Err()
-	})
-}
-
-// watchDevice returns a function that judges the device by whether it was written to meanwhile.
-func (b *backup) watchDevice(device fsat.File) (conclude func()) {
-	began := time.Now()
-	before, beforeErr := device.DeviceWrites()
-	return func() {
-		after, err := device.DeviceWrites()
-		switch err = cmp.Or(beforeErr, err); {
-		case err != nil:
-			b.problems.warn("", fmt.Errorf("cannot tell whether the device was written to while it was read: %w", err))
-		case before != after:
-			b.stability = Stability{Consistency: v1alpha1.ConsistencyTorn, Cause: "the block device was written to while it was read"}
-		default:
-			b.stability = Stability{Consistency: v1alpha1.ConsistencyStill, Since: began, Until: time.Now()}
-		}
-	}
 }
 
 var zeros [64 << 10]byte

@@ -42,6 +42,8 @@ type Result struct {
 	// Excluded is what a backup left out. Changes is set by a restore with Overwrite into a directory.
 	Excluded v1alpha1.PathList `json:"excluded,omitzero"`
 	Changes  *v1alpha1.Changes `json:"changes,omitempty"`
+	// Blocks is set by the backup of a device.
+	Blocks *v1alpha1.BlockRead `json:"blocks,omitempty"`
 	// Stability is set by a backup.
 	Stability Stability `json:"stability,omitzero"`
 	// Problems holds the first losses, then the first warnings. Lost and Warnings count them all.
@@ -52,7 +54,7 @@ type Result struct {
 
 // Fill copies r into a volume's line of a report, and fails the volume if anything was lost.
 func (r Result) Fill(v *v1alpha1.VolumeResult) {
-	v.Snapshot, v.Block = string(r.Snapshot), r.Block
+	v.Snapshot, v.Block, v.Blocks = string(r.Snapshot), r.Block, r.Blocks
 	v.Files, v.Bytes, v.MovedBytes = r.Files, r.Bytes, r.MovedBytes
 	v.Excluded, v.Changes = r.Excluded, r.Changes
 	for _, p := range r.Problems {

@@ -24,7 +24,7 @@ import (
 )
 
 func TestStockKopiaRestoresASnapshot(t *testing.T) {
-	f, target, ctx := newFixture(t), newTree(t), t.Context()
+	f := newFixture(t)
 	s := f.source
 	s.write("d/big", noise(1, 9<<20))
 	s.text("d/empty", "")
@@ -37,7 +37,19 @@ func TestStockKopiaRestoresASnapshot(t *testing.T) {
 	s.must(unix.Mkfifo(s.at("fifo"), 0o600))
 	s.must(unix.Chmod(s.at("d/big"), 0o4750))
 	result := f.backup()
+	target := f.restoreWithKopia(result)
 
+	for _, path := range []string{"d/big", "d/empty", "link", "symlink", "sparse", "odd\xff", "odd\xfe", strings.Repeat("\xff", 255)} {
+		copied := "data/" + sidecar.StoredName(path)
+		require.True(t, s.read(path) == target.read(copied), "content of %q", path)
+		require.Equal(t, s.stat(path).Mode, target.stat(copied).Mode, "%q", path)
+	}
+	require.Equal(t, s.stat("d/big").Mtim, target.stat("data/d/big").Mtim)
+	require.True(t, strings.HasPrefix(target.read("sidecar/index"), "cofferdam-sidecar 1\n"))
+}
+
+func (f *fixture) restoreWithKopia(result Result) tree {
+	t, ctx, target := f.T, f.Context(), newTree(f.T)
 	storage, err := filesystem.New(ctx, &filesystem.Options{Path: f.config.Location.String()}, false)
 	require.NoError(t, err)
 	config := filepath.Join(t.TempDir(), "kopia.config")
@@ -53,14 +65,7 @@ func TestStockKopiaRestoresASnapshot(t *testing.T) {
 	require.NoError(t, output.Init(ctx))
 	_, err = kopiarestore.Entry(ctx, stock, output, root, kopiarestore.Options{RestoreDirEntryAtDepth: math.MaxInt32})
 	require.NoError(t, err)
-
-	for _, path := range []string{"d/big", "d/empty", "link", "symlink", "sparse", "odd\xff", "odd\xfe", strings.Repeat("\xff", 255)} {
-		copied := "data/" + sidecar.StoredName(path)
-		require.True(t, s.read(path) == target.read(copied), "content of %q", path)
-		require.Equal(t, s.stat(path).Mode, target.stat(copied).Mode, "%q", path)
-	}
-	require.Equal(t, s.stat("d/big").Mtim, target.stat("data/d/big").Mtim)
-	require.True(t, strings.HasPrefix(target.read("sidecar/index"), "cofferdam-sidecar 1\n"))
+	return target
 }
 
 // saveSidecar stores a snapshot that no backup would write.

@@ -20,6 +20,7 @@ import (
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
+	"cofferdam.dev/cofferdam/internal/data/csisnapshot"
 	"cofferdam.dev/cofferdam/internal/data/podlabel"
 	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/progress"
@@ -201,5 +202,5 @@ func CopyTimeout(path v1alpha1.DataPath) time.Duration {
 	if given := path.ItemOperationTimeout; given != nil && given.Duration > 0 {
 		return given.Duration
 	}
-	return 4 * time.Hour
+	return csisnapshot.DefaultReadyTimeout
 }

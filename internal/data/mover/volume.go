@@ -35,6 +35,8 @@ type Volume struct {
 	Exclude []string
 	// CutAt is when the snapshot was cut that a temporary claim was made from.
 	CutAt time.Time
+	// Tracking spares reading all of a temporary block claim.
+	Tracking agent.Tracking `json:"-"`
 	// Fresh refuses a copy that an earlier process of the run began.
 	Fresh bool
 	// Turn, if set, has the slot for the backup's mover.

@@ -55,6 +55,8 @@ type execution struct {
 	// resumable says that the caller chose the UID, and so can come back with it.
 	resumable bool
 	kept      keptSnapshots
+	// served is what the cluster serves.
+	served *kube.Catalog
 	// mayStartAgain says that errOverwritten is answered by another try.
 	mayStartAgain bool
 	// overwritten has a selection.Key for each claim that a restore was seen to write to.
@@ -79,10 +81,11 @@ func Run(ctx context.Context, env run.Env, backup *v1alpha1.Backup) (*v1alpha1.R
 
 func runOnce(ctx context.Context, env run.Env, backup *v1alpha1.Backup, start int) (*v1alpha1.Report, error) {
 	var kept keptSnapshots
+	var served *kube.Catalog
 	report, err := perform(ctx, env, backup, func(r *execution, ctx context.Context) error {
 		r.mayStartAgain, r.progressDiscarded = start < maxStarts, start > 1
 		err := r.captureCluster(ctx)
-		kept = r.kept
+		kept, served = r.kept, r.served
 		if errors.Is(err, errOverwritten) {
 			return cmp.Or(r.discardProgress(ctx), err)
 		}
@@ -97,6 +100,9 @@ func runOnce(ctx context.Context, env run.Env, backup *v1alpha1.Backup, start in
 	// This comes after the record, which drops the other runs of this name.
 	if err := removeOrphans(ctx, env, kept.unrecorded); err != nil {
 		report.Warnings = append(report.Warnings, "the backup is whole, but CSI snapshots that an interrupted run kept may remain: "+err.Error())
+	}
+	if err := tidyBases(ctx, env, served, backup); err != nil {
+		report.Warnings = append(report.Warnings, "the backup is whole, but base snapshots that are no longer needed may remain: "+err.Error())
 	}
 	return report, nil
 }
@@ -215,6 +221,7 @@ func (r *execution) captureCluster(ctx context.Context) error {
 	if err := r.captureVolumes(ctx, p, catalog); err != nil {
 		return err
 	}
+	r.served, r.backup.Status.BaseSnapshots = catalog, int32(len(r.kept.bases))
 	if err := r.standIn(ctx, p, dumps); err != nil {
 		return err
 	}

@@ -70,7 +70,10 @@ func Delete(ctx context.Context, env run.Env, record repository.BackupRecord) (w
 			return warnings, fmt.Errorf("delete the CSI snapshots of backup %q: %w", name, err)
 		}
 	}
-	return warnings, env.Repo.DeleteBackup(ctx, uid)
+	if err := env.Repo.DeleteBackup(ctx, uid); err != nil {
+		return warnings, err
+	}
+	return append(warnings, deleteBases(ctx, env, &record.Backup)...), nil
 }
 
 func deleteKept(ctx context.Context, env run.Env, stored *archive.Backup) (warnings []string, err error) {

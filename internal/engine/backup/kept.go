@@ -18,6 +18,8 @@ import (
 // keptSnapshots are in the cluster and the record is in the repository, so no one write can settle both.
 type keptSnapshots struct {
 	own []*csisnapshot.Snapshot
+	// bases are those that were copied, and stay for the next backup.
+	bases []*csisnapshot.Snapshot
 	// unrecorded are other runs that have kept some, and may have died before their record.
 	unrecorded []repository.Run
 }
@@ -98,10 +100,11 @@ func (r *execution) confirmKept(ctx context.Context) error {
 func (k keptSnapshots) discard(ctx context.Context, repo *repository.Repository, b *v1alpha1.Backup) error {
 	ctx, cancel := run.CleanupContext(ctx)
 	defer cancel()
-	if len(k.own) == 0 || !isUnrecorded(ctx, repo, b) {
+	all := slices.Concat(k.own, k.bases)
+	if len(all) == 0 || !isUnrecorded(ctx, repo, b) {
 		return nil
 	}
-	return tryEach(k.own, func(s *csisnapshot.Snapshot) error { return s.Discard(ctx) })
+	return tryEach(all, func(s *csisnapshot.Snapshot) error { return s.Discard(ctx) })
 }
 
 // removeOrphans removes the kept snapshots of the runs that the repository has dropped without a record.

@@ -175,7 +175,11 @@ func (p *snapshotPlanner) shoot(volumes []*volume, choice csisnapshot.Choice, gr
 		s.request.Group = map[string]string{p.groupLabel: group}
 	}
 	for _, v := range volumes {
-		s.request.Volumes = append(s.request.Volumes, csisnapshot.Volume{Claim: v.claim, PV: v.pv, Class: p.classes[v.pv.Spec.StorageClassName]})
+		source := csisnapshot.Volume{Claim: v.claim, PV: v.pv, Class: p.classes[v.pv.Spec.StorageClassName]}
+		if v.block() {
+			source.MetadataClass = p.chooser.ForClaim(v.claim, v.driver(), v.verdict.SnapshotClass).Class
+		}
+		s.request.Volumes = append(s.request.Volumes, source)
 		v.take(p.method, v.verdict.Rule)
 		v.plannedSnapshot, v.result.SnapshotClass, v.result.SnapshotClassRule, v.result.SnapshotGroup = s, choice.Class, choice.Rule, group
 	}

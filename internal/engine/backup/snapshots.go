@@ -9,6 +9,7 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/data/csisnapshot"
 	"cofferdam.dev/cofferdam/internal/data/mover"
+	"cofferdam.dev/cofferdam/internal/data/mover/agent"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/progress"
 )
@@ -38,7 +39,7 @@ func failAll(ctx context.Context, err error, volumes ...*volume) error {
 	}
 	for _, v := range volumes {
 		v.fail(v1alpha1.ReasonVolumeFailed, err.Error())
-		v.result.Snapshot, v.result.Files, v.result.Bytes = "", 0, 0
+		v.result.Snapshot, v.result.Files, v.result.Bytes, v.result.Blocks = "", 0, 0, nil
 	}
 	return nil
 }
@@ -77,7 +78,11 @@ func (c *volumeCapture) store(ctx context.Context, t *takenSnapshot) error {
 	if t.volumes[0].result.Method == v1alpha1.VolumeMethodKeptSnapshot {
 		return c.detach(ctx, t, kept)
 	}
-	return tryEach(t.volumes, func(v *volume) error { return c.copySnapshot(ctx, v, t) })
+	if err := tryEach(t.volumes, func(v *volume) error { return c.copySnapshot(ctx, v, t) }); err != nil {
+		return err
+	}
+	c.detachBase(ctx, t)
+	return nil
 }
 
 func (c *volumeCapture) copySnapshot(ctx context.Context, v *volume, t *takenSnapshot) error {
@@ -103,6 +108,9 @@ func (c *volumeCapture) copySnapshot(ctx context.Context, v *volume, t *takenSna
 		return failAll(ctx, err, v)
 	}
 	order := mover.Volume{Claim: claim, Node: node, Near: v.pv, CutAt: t.cutAt, Fresh: true, Turn: turn}
+	if v.block() {
+		order.Tracking = agent.Tracking(c.tracker.Ask(ctx, exposure))
+	}
 	for _, user := range v.users(c.pods) {
 		order.Tolerations = user.Spec.Tolerations
 	}

@@ -43,7 +43,9 @@ type volumeCapture struct {
 	// movers and taker are nil if no volume is to be captured.
 	movers *mover.Runner
 	taker  *csisnapshot.Taker
-	homes  csisnapshot.Homes
+	// homes and tracker are set if snapshots are to be copied.
+	homes   csisnapshot.Homes
+	tracker *csisnapshot.Tracker
 	// cannotPause is why a run that only keeps snapshots has no movers for its last rounds.
 	cannotPause error
 	// hookRunner waits until hooks can be run.
@@ -52,9 +54,9 @@ type volumeCapture struct {
 
 	snapshotted, frozen *semaphore.Weighted
 
-	mu sync.Mutex // guards detached, and run's report
-	// detached are the snapshots to keep once all groups are done.
-	detached []*takenSnapshot
+	mu sync.Mutex // guards detached, bases, and run's report
+	// detached are the snapshots to keep once all groups are done, and bases those to keep as bases.
+	detached, bases []*takenSnapshot
 }
 
 // removeEarlierMovers is for an earlier attempt that had volumes to capture. Other runs remove what stays in
@@ -101,6 +103,7 @@ func (r *execution) captureVolumes(ctx context.Context, p *plan, catalog *kube.C
 	if err := c.captureGroups(ctx); err != nil {
 		return err
 	}
+	c.keepBases(ctx)
 	return c.keepSnapshots(ctx)
 }
 
@@ -127,6 +130,7 @@ func (c *volumeCapture) startMovers(ctx context.Context) (err error) {
 		CutTimeout: duration(c.backup.Spec.CSISnapshotTimeout), ReadyTimeout: duration(c.backup.Spec.ItemOperationTimeout),
 	})
 	if copies {
+		c.tracker = c.taker.Track(ctx, c.copiedBlockVolumes(), recordedIn(c.env.Repo))
 		c.homes, err = csisnapshot.FindHomes(ctx, c.env.Cluster)
 	}
 	return err
@@ -181,7 +185,7 @@ func (c *volumeCapture) finish(ctx context.Context, err error) error {
 	}
 	c.progressLog.close(ctx)
 	if err != nil {
-		forEach(c.detached, func(t *takenSnapshot) { c.discard(ctx, t) })
+		forEach(slices.Concat(c.detached, c.bases), func(t *takenSnapshot) { c.discard(ctx, t) })
 	}
 	if c.movers != nil {
 		if closeErr := c.movers.Close(); closeErr != nil {

@@ -94,30 +94,29 @@ type extentMap struct {
 	start, length              uint64
 	flags, mapped, capacity, _ uint32
 	extents                    [512]struct {
-		logical, _, length uint64
-		_                  [2]uint64
-		flags              uint32
-		_                  [3]uint32
+		logical, physical, length uint64
+		_                         [2]uint64
+		flags                     uint32
+		_                         [3]uint32
 	}
 }
 
-func mapExtents(file *os.File) (held holding, err error) {
-	const last, unwritten, shared = 0x1, 0x800, 0x2000
+// eachExtent visits a file's extents in order. flush first gives the file's cached writes their blocks.
+func eachExtent(file *os.File, flush bool, visit func(mapping)) error {
+	const flagSync = 0x1
 	m := new(extentMap)
+	if flush {
+		m.flags = flagSync
+	}
 	for {
 		m.length, m.capacity = math.MaxInt64-m.start, uint32(len(m.extents))
 		if err := ioctl(file, ioctlMapExtents, unsafe.Pointer(m)); err != nil || m.mapped == 0 {
-			return held, err
+			return err
 		}
 		for _, extent := range m.extents[:m.mapped] {
-			if extent.flags&shared == 0 {
-				held.allocated += int64(extent.length)
-			}
-			if extent.flags&(shared|unwritten) == 0 {
-				held.written += int64(extent.length)
-			}
-			if extent.flags&last != 0 {
-				return held, nil
+			visit(mapping{Extent{int64(extent.logical), int64(extent.length)}, extent.physical, extent.flags})
+			if extent.flags&extentLast != 0 {
+				return nil
 			}
 			m.start = extent.logical + extent.length
 		}

@@ -81,7 +81,15 @@ func (p *Pool) measure(id string) (size int64, held holding, err error) {
 }
 
 func (p *Pool) holding(image *os.File) (holding, error) {
-	held, err := mapExtents(image)
+	var held holding
+	err := eachExtent(image, false, func(m mapping) {
+		if m.flags&extentShared == 0 {
+			held.allocated += m.Length
+		}
+		if m.flags&(extentShared|extentUnwritten) == 0 {
+			held.written += m.Length
+		}
+	})
 	if !errors.Is(err, errors.ErrUnsupported) {
 		return held, err
 	}

@@ -19,7 +19,7 @@ func allocate(*os.File, int64) error                        { return errLinuxOnl
 func allocatedBytes(*os.File) (int64, error)                { return 0, errLinuxOnly }
 func dropCache(*os.File) error                              { return errLinuxOnly }
 func nextData(*os.File, int64) (int64, int64, error)        { return 0, 0, errLinuxOnly }
-func mapExtents(*os.File) (holding, error)                  { return holding{}, errLinuxOnly }
+func eachExtent(*os.File, bool, func(mapping)) error        { return errLinuxOnly }
 func findLoops(string) ([]loop, error)                      { return nil, errLinuxOnly }
 func attachLoop(string, bool, bool) (loop, *os.File, error) { return loop{}, nil, errLinuxOnly }
 func mountXFS(loop, string, []string) error                 { return errLinuxOnly }

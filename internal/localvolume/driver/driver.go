@@ -44,12 +44,13 @@ type Options struct {
 	Log        *slog.Logger
 }
 
-// Driver implements CSI's Identity, Controller, GroupController and Node services.
+// Driver implements CSI's Identity, Controller, GroupController, Node and SnapshotMetadata services.
 type Driver struct {
 	csi.UnimplementedIdentityServer
 	csi.UnimplementedControllerServer
 	csi.UnimplementedGroupControllerServer
 	csi.UnimplementedNodeServer
+	csi.UnimplementedSnapshotMetadataServer
 
 	options    Options
 	pool       *disk.Pool
@@ -101,6 +102,7 @@ func (d *Driver) GetPluginCapabilities(context.Context, *csi.GetPluginCapabiliti
 	for _, service := range []csi.PluginCapability_Service_Type{
 		csi.PluginCapability_Service_CONTROLLER_SERVICE,
 		csi.PluginCapability_Service_GROUP_CONTROLLER_SERVICE,
+		csi.PluginCapability_Service_SNAPSHOT_METADATA_SERVICE,
 		csi.PluginCapability_Service_VOLUME_ACCESSIBILITY_CONSTRAINTS,
 	} {
 		capabilities = append(capabilities, &csi.PluginCapability{

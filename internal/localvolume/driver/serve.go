@@ -34,6 +34,7 @@ func (d *Driver) Serve(ctx context.Context) error {
 	csi.RegisterControllerServer(services, d)
 	csi.RegisterGroupControllerServer(services, d)
 	csi.RegisterNodeServer(services, d)
+	csi.RegisterSnapshotMetadataServer(services, d)
 	if err := start(services, SocketPath(d.options.KubeletDir, d.options.Name), failed); err != nil {
 		return err
 	}

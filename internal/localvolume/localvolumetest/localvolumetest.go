@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"cofferdam.dev/cofferdam/internal/data/nodelocal"
+	"cofferdam.dev/cofferdam/internal/data/snapshotmetadata"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/localvolume"
 	"cofferdam.dev/cofferdam/internal/setup/install"
@@ -60,6 +61,10 @@ func Install(t testing.TB, c *testenv.Cluster) *Driver {
 	t.Cleanup(func() { d.remove(t, cluster) })
 	require.NoError(t, plan.Apply(t.Context(), func(string) {}))
 	require.NoError(t, plan.Wait(t.Context(), 3*time.Minute))
+	testenv.Eventually(t, func() error {
+		_, err := c.Dynamic.Resource(snapshotmetadata.Services.WithVersion("v1beta1")).Get(t.Context(), d.Name, metav1.GetOptions{})
+		return err
+	})
 	return d
 }
 

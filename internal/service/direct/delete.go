@@ -72,6 +72,8 @@ func (s *Service) delete(ctx context.Context, env run.Env, b *v1alpha1.Backup) (
 		if env.Cluster, err = s.options.Connect(); err != nil {
 			return err
 		}
+	} else if b.Status.BaseSnapshots > 0 && s.options.HasCluster() {
+		env.Cluster, _ = s.options.Connect() // Without it, the next backup removes them.
 	}
 	warnings, err := backup.Delete(ctx, env, repository.BackupRecord{Backup: *b})
 	service.Warn(s.options.Observer, warnings...)

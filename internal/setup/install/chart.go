@@ -70,7 +70,7 @@ func render(folder, namespace string, values chartValues, snapshots localvolume.
 		return nil, err
 	}
 	scope.Release.Namespace, scope.Release.Revision = namespace, values.revision
-	scope.Capabilities.APIVersions = apiVersions{v1alpha1.APIVersion, snapshots.Groups.String()}
+	scope.Capabilities.APIVersions = apiVersions{v1alpha1.APIVersion, snapshots.Groups.String(), snapshots.Metadata.String()}
 	if snapshots.Snapshots {
 		scope.Capabilities.APIVersions = append(scope.Capabilities.APIVersions, localvolume.Snapshots.GroupVersion().String())
 	}

@@ -62,6 +62,8 @@ func ofKind(kind string) func(manifest) bool {
 	return func(m manifest) bool { return m.GetKind() == kind }
 }
 
+var isCRD = ofKind("CustomResourceDefinition")
+
 func (m manifest) String() string { return path.Join(strings.ToLower(m.GetKind()), m.GetName()) }
 
 func (m manifest) resource() schema.GroupVersionResource {

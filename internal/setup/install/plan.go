@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -71,12 +72,14 @@ func planLocalStorage(ctx context.Context, cluster *kube.Cluster, options Option
 	if p.manifests, err = p.localStorageManifests(); err != nil {
 		return nil, err
 	}
-	for _, m := range p.manifests {
-		live, err := m.live(ctx, p.dynamic)
-		if err != nil {
+	for _, m := range slices.Clone(p.manifests) {
+		switch live, err := m.live(ctx, p.dynamic); {
+		case err != nil:
 			return nil, err
-		}
-		if live != nil && !p.owns(live) {
+		case live == nil || p.owns(live):
+		case isCRD(m): // It is shared with other drivers, and discovery has yet to show it.
+			p.manifests = slices.DeleteFunc(p.manifests, isCRD)
+		default:
 			return nil, badinput.Errorf("%s exists, and was not installed for driver %s: remove it, or choose another %s", m, p.LocalStorage.driver(), option.LocalStorageDriverName)
 		}
 	}

@@ -3,6 +3,7 @@ package install
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"cofferdam.dev/cofferdam/internal/data/csisnapshot"
 	"cofferdam.dev/cofferdam/internal/data/mover/mark"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/localvolume"
@@ -34,7 +36,7 @@ type Removal struct {
 	PodsLeft bool
 }
 
-// Uninstall removes one driver. It leaves every volume, snapshot and claim, the data on the
+// Uninstall removes one driver. It leaves every volume and claim, all snapshots but bases, the data on the
 // nodes, and the namespace. It is safe to run again.
 func Uninstall(ctx context.Context, cluster *kube.Cluster, namespace, driverName string) (removal Removal, err error) {
 	options := Options{LocalStorage: LocalStorage{DriverName: driverName}}
@@ -60,6 +62,10 @@ func Uninstall(ctx context.Context, cluster *kube.Cluster, namespace, driverName
 	if err != nil {
 		return removal, err
 	}
+	// Only a running driver can delete them.
+	if err := RemoveBases(ctx, cluster, csisnapshot.BaseFilter{Driver: p.LocalStorage.driver()}, func(object string) { removal.Removed = append(removal.Removed, object) }); err != nil {
+		return removal, err
+	}
 	csiDriver, rest := manifests[:1], manifests[1:]
 	if err := p.remove(ctx, rest, &removal); err != nil {
 		return removal, err
@@ -72,6 +78,18 @@ func Uninstall(ctx context.Context, cluster *kube.Cluster, namespace, driverName
 	}
 	err = p.remove(ctx, csiDriver, &removal)
 	return removal, err
+}
+
+// RemoveBases removes the snapshots that backups kept only to find changed blocks. It does not wait long for a driver that is down.
+func RemoveBases(ctx context.Context, cluster *kube.Cluster, which csisnapshot.BaseFilter, removed func(object string)) error {
+	bases, err := csisnapshot.RemoveBases(ctx, cluster, which)
+	if err != nil && !errors.Is(err, csisnapshot.ErrNotGone) {
+		return fmt.Errorf("remove the base snapshots: %w", err)
+	}
+	for _, base := range bases {
+		removed(base)
+	}
+	return nil
 }
 
 func (p *Plan) remove(ctx context.Context, manifests []manifest, removal *Removal) error {

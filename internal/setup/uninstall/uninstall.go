@@ -14,6 +14,7 @@ import (
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
+	"cofferdam.dev/cofferdam/internal/data/csisnapshot"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/setup/install"
@@ -45,6 +46,8 @@ type Options struct {
 type Plan struct {
 	// Operator and LocalStorage say which of the two are to go.
 	Operator, LocalStorage bool
+	// Direct says that the cluster has only ever had backups without the operator. RemoveTracking removes what those keep.
+	Direct bool
 
 	options   Options
 	cluster   *kube.Cluster
@@ -93,7 +96,7 @@ func NewPlan(ctx context.Context, cluster *kube.Cluster, options Options) (p *Pl
 		return nil, badinput.Errorf("the operator is not in namespace %s, but is or was in %s: give that with -n, or remove local storage with %s",
 			options.Namespace, badinput.Enumerate(homes), option.LocalStorageOnly)
 	case !extras:
-		p.LocalStorage = true
+		p.LocalStorage, p.Direct = true, true
 		return p, nil
 	}
 	p.Operator = true
@@ -145,7 +148,7 @@ func (p *Plan) RemoveOperator(ctx context.Context) (result Result, err error) {
 		return result, err
 	}
 	// Clean up after the runs before deleting their objects: a second attempt needs those to find what is still frozen.
-	for _, step := range []func(context.Context) error{p.abandonRuns, p.removeLeftovers, p.removeRecords, p.removeExtras} {
+	for _, step := range []func(context.Context) error{p.abandonRuns, p.removeLeftovers, p.RemoveTracking, p.removeRecords, p.removeExtras} {
 		if err := step(ctx); err != nil {
 			return result, err
 		}
@@ -157,6 +160,18 @@ func (p *Plan) RemoveOperator(ctx context.Context) (result Result, err error) {
 	_, err = p.cluster.Typed.CoreV1().Secrets(p.options.Namespace).Get(ctx, install.KeySecret, metav1.GetOptions{})
 	result.Removed, result.Schedules, result.KeyKept = p.removed, len(kept), err == nil
 	return result, kube.IgnoreNotFound(err)
+}
+
+// RemoveTracking removes the base snapshots, and the account that asks drivers what has changed since.
+func (p *Plan) RemoveTracking(ctx context.Context) error {
+	if err := install.RemoveBases(ctx, p.cluster, csisnapshot.BaseFilter{Home: p.options.Namespace}, p.report); err != nil {
+		return err
+	}
+	removed, err := csisnapshot.RemoveReader(ctx, p.cluster, p.options.Namespace)
+	for _, object := range removed {
+		p.report(object)
+	}
+	return err
 }
 
 // removeRecords deletes the Backup, Restore and location objects and the operator's Lease.

@@ -35,7 +35,12 @@ spec:
         - --namespace={{ .Release.Namespace }}
         - {{ include "cofferdam.literal" (print "--dir=" (clean $local.directory)) }}
         - {{ include "cofferdam.literal" (print "--kubelet-dir=" $kubelet) }}
-        env: [{name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}]
+        {{- if $snapshots }}
+        - --metadata-address=[$(POD_IP)]:50051
+        {{- end }}
+        env:
+        - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+        - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
         securityContext: {privileged: true, runAsUser: 0, readOnlyRootFilesystem: true}
         volumeMounts:
         - {name: data, mountPath: {{ toJson $data }}}
@@ -93,7 +98,10 @@ spec:
         - local-storage
         - controller
         - --driver-name={{ $local.driverName }}
+        - --namespace={{ .Release.Namespace }}
         - --snapshots={{ ne $snapshots "" }}
+        - --metadata-address=[$(POD_IP)]:50051
+        env: [{name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}]
         securityContext: {{- include "cofferdam.confined" 65532 | nindent 10 }}
         {{- include "cofferdam.local.container" . | nindent 8 }}
 {{- end }}

@@ -16,7 +16,6 @@ import (
 	"time"
 
 	"cofferdam.dev/cofferdam/internal/data/filetree"
-	"cofferdam.dev/cofferdam/internal/data/filetree/fsat"
 	"cofferdam.dev/cofferdam/internal/data/freezer"
 	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
@@ -185,9 +184,11 @@ func (t Task) transfer(ctx context.Context, repo *repository.Repository, progres
 	}
 	switch t.Operation {
 	case Backup:
-		return filetree.Backup(ctx, repo, VolumePath, filetree.BackupOptions{
-			Source: t.Source, Run: t.Run, Exclude: t.Exclude, CutAt: t.CutAt, Progress: progress, BeforeSave: unchanged,
-		})
+		options := filetree.BackupOptions{Source: t.Source, Run: t.Run, Exclude: t.Exclude, CutAt: t.CutAt, Progress: progress, BeforeSave: unchanged}
+		if t.Block {
+			return filetree.BackupDevice(ctx, repo, VolumePath, options, t.Tracking.open())
+		}
+		return filetree.Backup(ctx, repo, VolumePath, options)
 	case Compare:
 		result, err := filetree.Compare(ctx, repo, t.Snapshot, VolumePath, progress, t.Tolerance)
 		return result, cmp.Or(unchanged(), err)
@@ -254,11 +255,13 @@ func (t Task) checkBlank(ctx context.Context) error {
 }
 
 func isEmpty(path string) (bool, error) {
-	dir, err := fsat.OpenRoot(path)
+	dir, err := os.Open(path)
 	if err != nil {
 		return false, err
 	}
-	defer dir.Release()
-	names, err := dir.Names()
-	return len(names) == 0 && err == nil, err
+	defer func() { _ = dir.Close() }()
+	if _, err = dir.Readdirnames(1); errors.Is(err, io.EOF) {
+		return true, nil
+	}
+	return false, err
 }

@@ -10,6 +10,7 @@ import (
 
 	"cofferdam.dev/cofferdam/internal/data/filetree"
 	"cofferdam.dev/cofferdam/internal/data/freezer"
+	"cofferdam.dev/cofferdam/internal/data/snapshotmetadata"
 	"cofferdam.dev/cofferdam/internal/progress"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
@@ -83,6 +84,8 @@ type Task struct {
 	// CutAt is set if the volume is a snapshot.
 	CutAt time.Time  `json:"cutAt,omitzero"`
 	Round *RoundTask `json:"round,omitempty"`
+	// Tracking is for the backup of a block volume's snapshot.
+	Tracking Tracking `json:"tracking,omitzero"`
 
 	Snapshot repository.SnapshotID `json:"snapshot,omitempty"`
 	// Paths are bytes because JSON strings cannot hold every file name.
@@ -97,6 +100,21 @@ type Task struct {
 	RequireBlank bool `json:"requireBlank,omitempty"`
 
 	freezer *freezer.Freezer
+}
+
+// Tracking is a filetree.Tracking that can be sent to a mover.
+type Tracking struct {
+	Query  *snapshotmetadata.Query `json:"query,omitempty"`
+	Base   repository.SnapshotID   `json:"base,omitempty"`
+	NoBase string                  `json:"noBase,omitempty"`
+}
+
+func (t Tracking) open() filetree.Tracking {
+	tracking := filetree.Tracking{Base: t.Base, NoBase: t.NoBase}
+	if t.Query != nil {
+		tracking.Map = t.Query
+	}
+	return tracking
 }
 
 // EventType says which fields of an Event are set.
