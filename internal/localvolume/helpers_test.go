@@ -92,7 +92,7 @@ func (w *world) background(run func(context.Context) error) (stop func()) {
 
 func (w *world) startCentral(config *rest.Config) {
 	w.background(func(ctx context.Context) error {
-		return localvolume.RunCentral(ctx, localvolume.CentralConfig{REST: config, DriverName: w.driver})
+		return localvolume.RunCentral(ctx, localvolume.CentralConfig{REST: config, DriverName: w.driver, Namespace: w.namespace})
 	})
 }
 
@@ -136,7 +136,7 @@ func (w *world) addNodeNamed(name string, config *rest.Config) *node {
 	require.NoError(w.t, err)
 	w.t.Cleanup(func() { require.NoError(w.t, storage.Close()) })
 	n := &node{ControllerServer: storage, name: name, directory: settings.Directory}
-	settings.Storage = n
+	settings.Storage, settings.Metadata, settings.MetadataAddress = n, storage, "127.0.0.1:0"
 	n.stop = w.background(func(ctx context.Context) error { return localvolume.RunNode(ctx, settings) })
 	return n
 }

@@ -63,7 +63,7 @@ func readChangedBlocks(t *testing.T, d drivers) {
 	u.scribble(pod, "raw", 9, 4)
 	require.LessOrEqual(t, backUp("second", v1alpha1.BlocksChanged).Bytes, int64(4<<20))
 	require.Contains(t, u.Run(0, "backup", "describe", "second").Stdout, "read for its changed blocks")
-	u.Run(0, "backup", "delete", "first")
+	u.Run(0, "backup", "delete", "first", "--confirm")
 	require.Len(t, u.bases(), 1, "the base is the second backup's")
 	u.requireImage(pod, "second", "raw")
 
@@ -74,7 +74,7 @@ func readChangedBlocks(t *testing.T, d drivers) {
 	u.scribble(pod, "raw", 30, 4)
 	require.Contains(t, backUp("third", v1alpha1.BlocksAllocated).Cause, "NotFound")
 
-	u.Run(0, "backup", "delete", "third")
+	u.Run(0, "backup", "delete", "third", "--confirm")
 	require.Empty(t, u.bases())
 	u.requireNoLitter(u.app)
 }

@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/stretchr/testify/require"
-
 	"cofferdam.dev/cofferdam/internal/localvolume/localvolumetest"
 	"cofferdam.dev/cofferdam/test/testenv"
 )
