@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/dynamic"
 	coreinformers "k8s.io/client-go/informers/core/v1"
@@ -43,6 +44,7 @@ type central struct {
 	volumes view[*corev1.PersistentVolume]
 	claims  view[*corev1.PersistentVolumeClaim]
 
+	classes view[*storagev1.StorageClass]
 	// groupClasses is nil where there are no group snapshots.
 	groupClasses dynamic.ResourceInterface
 
@@ -50,7 +52,7 @@ type central struct {
 	tasks     []func(context.Context)
 }
 
-// RunCentral labels volumes and releases those of deleted nodes, until ctx ends.
+// RunCentral labels claims and volumes, and releases the volumes of deleted nodes, until ctx ends.
 func RunCentral(ctx context.Context, config CentralConfig) (err error) {
 	c := &central{CentralConfig: config}
 	if c.client, c.dynamic, err = connect(config.REST); err != nil {
@@ -62,9 +64,9 @@ func RunCentral(ctx context.Context, config CentralConfig) (err error) {
 	c.volumes = newView(coreinformers.NewPersistentVolumeInformer(c.client, resyncPeriod, cache.Indexers{}), func(pv *corev1.PersistentVolume) bool {
 		return pv.Spec.CSI != nil && pv.Spec.CSI.Driver == c.DriverName
 	})
-	c.claims = newView(coreinformers.NewPersistentVolumeClaimInformer(c.client, "", resyncPeriod, cache.Indexers{}), func(claim *corev1.PersistentVolumeClaim) bool {
-		return awaits(claim, c.DriverName) && claim.Annotations[kube.SelectedNodeAnnotation] != ""
-	})
+	c.claims = newView(coreinformers.NewPersistentVolumeClaimInformer(c.client, "", resyncPeriod, cache.Indexers{}), c.mayNeedNode)
+	c.classes = classesOf(c.client, c.DriverName)
+	c.informers, c.tasks = append(c.informers, c.classes), append(c.tasks, c.keepLease)
 	err = errors.Join(c.nodes.SetTransform(nodeNameOnly), c.volumes.AddTypedIndexers(cache.TypedIndexers[*corev1.PersistentVolume]{handleIndex: volumeHandle}),
 		tend(c, "volume", c.volumes, c.tendVolume), tend(c, "claim", c.claims, c.tendClaim), c.tendSnapshots(), c.offerMetadata(ctx))
 	if err != nil {
@@ -149,12 +151,4 @@ func dropFinalizers[T any](ctx context.Context, send patcher[T], obj metav1.Obje
 		return nil
 	}
 	return amend(ctx, send, obj, kube.Fields{"metadata": kube.Fields{"finalizers": kept}})
-}
-
-// tendClaim hands a claim back to the scheduler if its node went before it had a volume.
-func (c *central) tendClaim(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
-	if gone, err := c.gone(ctx, nodelocal.HomeOn(claim.Annotations[kube.SelectedNodeAnnotation])); !gone {
-		return err
-	}
-	return selectNode(ctx, c.client, claim, nil)
 }

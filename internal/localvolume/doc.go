@@ -1,6 +1,6 @@
 // Package localvolume connects the node-local CSI driver to the cluster. Each node provisions,
-// grows and deletes its own volumes, with no leader; one central controller looks after the
-// volumes that no node can see.
+// grows and deletes its own volumes, with no leader; one central controller tells nodes which
+// claims are theirs, and looks after the volumes that no node can see.
 package localvolume
 
 import "time"

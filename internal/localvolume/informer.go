@@ -17,7 +17,7 @@ type view[T object] struct {
 	keep func(T) bool
 }
 
-// newView caches only the names of the objects that keep rejects, since every node watches every claim.
+// newView caches only the names of the objects that keep rejects.
 func newView[E any, T interface {
 	*E
 	object

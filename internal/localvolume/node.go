@@ -28,7 +28,7 @@ type NodeConfig struct {
 	Storage    csi.ControllerServer
 	DriverName string
 	Node       string
-	// Namespace holds the CSIStorageCapacity objects.
+	// Namespace holds the CSIStorageCapacity objects, and the central controller's Lease.
 	Namespace string
 	// Directory is recorded on each volume.
 	Directory string
@@ -74,12 +74,11 @@ func RunNode(ctx context.Context, config NodeConfig) (err error) {
 	labelled := func(options *metav1.ListOptions) { options.LabelSelector = nodelocal.NodeLabel + "=" + n.home.Label }
 	named := func(options *metav1.ListOptions) { options.FieldSelector = metav1.ObjectNameField + "=" + n.Node }
 	n.volumes = newView(coreinformers.NewFilteredPersistentVolumeInformer(n.client, resyncPeriod, cache.Indexers{}, labelled), n.holds)
-	n.claims = newView(coreinformers.NewPersistentVolumeClaimInformer(n.client, "", resyncPeriod, cache.Indexers{}), func(claim *corev1.PersistentVolumeClaim) bool {
+	claims := &claimWatch{node: n}
+	n.claims = newView(claims.informer(), func(claim *corev1.PersistentVolumeClaim) bool {
 		return n.chosenFor(claim) || n.mayBidFor(claim) || outgrown(claim) || claim.Spec.DataSourceRef != nil
 	})
-	n.classes = newView(storageinformers.NewStorageClassInformer(n.client, resyncPeriod, cache.Indexers{}), func(class *storagev1.StorageClass) bool {
-		return class.Provisioner == n.DriverName
-	})
+	n.classes = classesOf(n.client, n.DriverName)
 	n.bids, n.expansions, n.capacity = newLoop("bid", n.bid), newLoop("expand", n.expand), newLoop("publish capacity", n.publishCapacity)
 	n.self = newView(coreinformers.NewFilteredNodeInformer(n.client, resyncPeriod, cache.Indexers{}, named), everything[*corev1.Node])
 	n.presence, n.registration = newLoop("find volume", n.checkPresence), newLoop("register", n.checkRegistration)
@@ -98,8 +97,14 @@ func RunNode(ctx context.Context, config NodeConfig) (err error) {
 		controller.FailedProvisionThreshold(0), controller.FailedDeleteThreshold(0),
 		controller.RateLimiter(newBackoff()), controller.CreateProvisionedPVLimiter(newBackoff()))
 	runAll(ctx, []cache.SharedIndexInformer{n.volumes, n.claims, n.classes, n.self},
-		provisioner.Run, n.bids.run, n.expansions.run, n.capacity.run, n.presence.run, n.registration.run, n.serveMetadata)
+		provisioner.Run, n.bids.run, n.expansions.run, n.capacity.run, n.presence.run, n.registration.run, n.serveMetadata, claims.followLease)
 	return nil
+}
+
+func classesOf(client kubernetes.Interface, driver string) view[*storagev1.StorageClass] {
+	return newView(storageinformers.NewStorageClassInformer(client, resyncPeriod, cache.Indexers{}), func(class *storagev1.StorageClass) bool {
+		return class.Provisioner == driver
+	})
 }
 
 func connect(config *rest.Config) (kubernetes.Interface, dynamic.Interface, error) {

@@ -663,6 +663,11 @@ spec:
                 description: Attempts counts the times that the operator started or
                   resumed the run.
                 type: integer
+              baseSnapshots:
+                description: BaseSnapshots counts the CSI snapshots that the backup
+                  left for the next one to find changed blocks by.
+                format: int32
+                type: integer
               bytes:
                 format: int64
                 type: integer

@@ -18,6 +18,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/data/nodelocal"
 	"cofferdam.dev/cofferdam/internal/data/provision"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/option"
@@ -83,6 +84,9 @@ func (e *Exposure) Claim(ctx context.Context, homes Homes, timeout, copyTimeout 
 	}
 	if node != "" {
 		claim.Annotations[kube.SelectedNodeAnnotation] = node
+	}
+	if home, local := nodelocal.HomeOf(pv); local { // Its node then need not wait for the driver's controller.
+		claim.Labels[nodelocal.ClaimLabel] = home.Label
 	}
 	created, err := e.origin.create(ctx, e.claim(), claim)
 	for began := time.Now(); err == nil; {

@@ -19,6 +19,8 @@ import (
 const (
 	// NodeLabel is the topology key. It is on every node, and on every volume from its creation.
 	NodeLabel = "cofferdam.dev/node"
+	// ClaimLabel is on a claim while a node has to provision or grow it, and holds that node's NodeLabel.
+	ClaimLabel = "cofferdam.dev/served-by"
 	// NodeAttribute holds the node's whole name on a PersistentVolume, since a label may be too short for it.
 	NodeAttribute = "cofferdam.dev/node-name"
 	// DriverLabel holds the driver's name on whatever belongs to one installation.

@@ -15,6 +15,7 @@ import (
 
 	"cofferdam.dev/cofferdam/internal/data/csisnapshot"
 	"cofferdam.dev/cofferdam/internal/data/mover/mark"
+	"cofferdam.dev/cofferdam/internal/data/nodelocal"
 	"cofferdam.dev/cofferdam/internal/data/quiesce"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/objects/selection"
@@ -46,7 +47,7 @@ func withoutTemporaryChanges(resource schema.GroupResource, obj kube.Object) kub
 	for _, key := range []string{transform.UnfilledAnnotation, mark.Replaces, mark.PassedOn, mark.HandedBack} {
 		obj = obj.WithoutAnnotation(key)
 	}
-	return obj.WithoutLabel(mark.Overwriting)
+	return obj.WithoutLabel(mark.Overwriting).WithoutLabel(nodelocal.ClaimLabel)
 }
 
 // withoutRestoreManager drops the field manager of an object that a restore has not finished with. A Service keeps

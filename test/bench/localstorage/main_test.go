@@ -19,6 +19,7 @@ import (
 
 var (
 	clusterSizes   = flag.String("nodes", "10,100", "the numbers of provisioners to try")
+	filters        = flag.String("filters", "server,client", "who drops the claims and volumes of other nodes: the API server, or each node")
 	volumesPerNode = flag.Int("volumes", 20, "volumes on each node")
 	snapshotMiB    = flag.Int("snapshot-mib", 10<<10, "the size of the full volume that is snapshotted")
 )

@@ -55,7 +55,7 @@ func (i instance) run(ctx context.Context, counts *traffic) error {
 	return errors.Join(localvolume.RunNode(ctx, config), storage.Close())
 }
 
-// tap counts traffic. Unfiltered, it takes the selector off, and the node drops foreign volumes itself.
+// tap counts traffic. Unfiltered, it takes the selector off, and the node drops foreign claims and volumes itself.
 type tap struct {
 	next     http.RoundTripper
 	filtered bool

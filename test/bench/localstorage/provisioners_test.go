@@ -21,6 +21,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/cache"
 
+	"cofferdam.dev/cofferdam/internal/localvolume"
 	"cofferdam.dev/cofferdam/test/testenv"
 )
 
@@ -39,7 +40,7 @@ func BenchmarkProvisioners(b *testing.B) {
 	for size := range strings.SplitSeq(*clusterSizes, ",") {
 		nodes, err := strconv.Atoi(size)
 		require.NoError(b, err)
-		for _, filter := range []string{"server", "client"} {
+		for filter := range strings.SplitSeq(*filters, ",") {
 			b.Run(size+"/"+filter, func(b *testing.B) {
 				r, stages := provisionAndDelete(b, nodes, filter == "server")
 				received = append(received, []string{
@@ -87,6 +88,13 @@ func startProvisioners(b *testing.B, plane *testenv.ControlPlane, nodes int, fil
 	}, metav1.CreateOptions{})
 	require.NoError(b, err)
 	var running errgroup.Group
+	running.Go(func() error {
+		return localvolume.RunCentral(b.Context(), localvolume.CentralConfig{REST: plane.REST, DriverName: driverName, Namespace: namespace})
+	})
+	testenv.Eventually(b, func() error {
+		_, err := plane.Client.CoordinationV1().Leases(namespace).Get(b.Context(), driverName, metav1.GetOptions{})
+		return err
+	})
 	for index := range nodes {
 		i := instance{Kubeconfig: plane.Kubeconfig, Node: nodeName(index), Directory: b.TempDir(), Filtered: filtered}
 		_, err := plane.Client.CoreV1().Nodes().Create(b.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: i.Node}}, metav1.CreateOptions{})

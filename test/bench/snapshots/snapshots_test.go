@@ -27,12 +27,14 @@ var (
 )
 
 const (
-	speedTarget  = 3
+	speedTarget  = 12
 	freezeTarget = 2 * time.Second
 	// The nodes' uptime is the finest clock that busybox has: it counts hundredths of a second.
 	preHook  = `["sh", "-c", "cut -d' ' -f1 /proc/uptime >/tmp/frozen; sync"]`
 	postHook = `["sh", "-c", "cut -d' ' -f1 /proc/uptime >/tmp/thawed"]`
 )
+
+var met = map[bool]string{true: "yes", false: "no"}
 
 // shop is the applications, and the cluster that they run in.
 type shop struct {
@@ -130,7 +132,7 @@ func printResults(results []result) {
 	for _, r := range results {
 		fmt.Printf("| %s | %.2f s | %.2f s | %.2f s |\n", r.tool, r.wall.Seconds(), r.frozen[len(r.frozen)/2].Seconds(), slices.Max(r.frozen).Seconds())
 	}
-	met, ours := map[bool]string{true: "yes", false: "no"}, results[0]
+	ours := results[0]
 	fmt.Println("\n| Target | Measured | Met |\n|---|---|---|")
 	longest := slices.Max(ours.frozen)
 	fmt.Printf("| each application frozen for under %s | %.2f s | %s |\n", freezeTarget, longest.Seconds(), met[longest < freezeTarget])

@@ -14,13 +14,13 @@ metadata:
   name: {{ $stem }}-{{ $component }}
   labels: {{- include "cofferdam.local.labels" $ | nindent 4 }}
 rules:
+- {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
 {{- if eq $component "node" }}
 - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, patch, update]}
 - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
-- {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
 {{- if $snapshots }}
 - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [get]}
 - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotclasses], verbs: [get, list, watch]}
@@ -67,8 +67,10 @@ metadata: {{- include "cofferdam.local.meta" (list $ $component) | nindent 2 }}
 rules:
 {{- if eq $component "node" }}
 - {apiGroups: [storage.k8s.io], resources: [csistoragecapacities], verbs: [list, create, patch, delete]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ $driver }}], verbs: [get]}
 {{- else }}
 - {apiGroups: [storage.k8s.io], resources: [csistoragecapacities], verbs: [list]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ $driver }}], verbs: [create, patch]}
 {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

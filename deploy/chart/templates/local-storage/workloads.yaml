@@ -4,6 +4,14 @@
 {{- $snapshots := include "cofferdam.local.snapshots" . }}
 {{- $kubelet := clean .Values.kubeletDir }}
 {{- $data := print $local.directory "/" $local.driverName | clean }}
+# The controller renews it. It is here so that it goes with the installation.
+apiVersion: coordination.k8s.io/v1
+kind: Lease
+metadata:
+  name: {{ toJson $local.driverName }}
+  namespace: {{ toJson .Release.Namespace }}
+  labels: {{- include "cofferdam.local.labels" . | nindent 4 }}
+---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata: {{- include "cofferdam.local.meta" (list . "node") | nindent 2 }}
