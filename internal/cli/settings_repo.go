@@ -42,7 +42,7 @@ func (s *settings) explainReadOnly(err error) error {
 
 // localConfig is this machine's part of a repository's Config: all but its location.
 func (s *settings) localConfig() (config repository.Config, err error) {
-	config = repository.Config{Cache: s.dataPath.Cache, CacheDir: s.cacheDir, Transfer: s.dataPath.Transfer}
+	config = repository.Config{Cache: s.dataPath.Cache, CacheDir: s.cacheDir, Transfer: s.dataPath.Transfer, Brief: true}
 	if config.CABundle, err = readAuthorities("--cacert", s.caFile); err != nil {
 		return config, err
 	}

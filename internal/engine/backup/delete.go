@@ -62,10 +62,10 @@ func Delete(ctx context.Context, env run.Env, record repository.BackupRecord) (w
 	case leased(uid):
 		return nil, fmt.Errorf("backup %q %w by a restore, a drill or an extraction: try again when that has ended, or 20 minutes after it was killed", name, ErrBeingRead)
 	}
-	if err := env.Repo.PrepareDeletion(ctx, uid); err != nil {
-		return nil, err
-	}
 	if !damaged && KeepsSnapshots(&stored.Record.Backup) {
+		if err := env.Repo.PrepareDeletion(ctx, uid); err != nil {
+			return nil, err
+		}
 		if warnings, err = deleteKept(ctx, env, stored); err != nil {
 			return warnings, fmt.Errorf("delete the CSI snapshots of backup %q: %w", name, err)
 		}

@@ -23,13 +23,14 @@ type blobs struct {
 	readOnly bool
 	lock     ObjectLock
 	now      func() time.Time
-	metadata *blockCache
+	// metadata has blocks of the packs of metadata, and heads the starts of the others.
+	metadata, heads *blockCache
 }
 
 func newBlobs(config Config, s store.Store, lock ObjectLock) *blobs {
 	return &blobs{
 		store: s, steady: store.Steady(diskcache.Bypass(s)), readOnly: config.isReadOnly(), lock: lock, now: config.now,
-		metadata: newBlockCache(s, config.Memory()/4),
+		metadata: newBlockCache(s, blockSize, config.Memory()/4), heads: newBlockCache(s, packHeadSize, 8*packHeadSize),
 	}
 }
 

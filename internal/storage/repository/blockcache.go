@@ -12,14 +12,15 @@ import (
 
 const (
 	blockSize     = 1 << 20
+	packHeadSize  = 128 << 10
 	blockOverhead = 256
 )
 
-// blockCache reads metadata packs in large blocks and keeps the latest in memory. Directories that
+// blockCache reads packs in blocks and keeps the latest in memory. Directories that
 // were written together are read together, so requests follow packs rather than directories.
 type blockCache struct {
-	store store.Store
-	limit int64
+	store            store.Store
+	blockSize, limit int64
 
 	mu     sync.Mutex
 	size   int64
@@ -40,14 +41,14 @@ type block struct {
 	place *list.Element
 }
 
-func newBlockCache(s store.Store, limit int64) *blockCache {
-	return &blockCache{store: s, limit: limit, blocks: map[blockKey]*block{}}
+func newBlockCache(s store.Store, blockSize, limit int64) *blockCache {
+	return &blockCache{store: s, blockSize: blockSize, limit: limit, blocks: map[blockKey]*block{}}
 }
 
 // copyRange writes a range of a pack, or as much of it as the pack holds.
 func (c *blockCache) copyRange(ctx context.Context, w io.Writer, pack string, offset, length int64) error {
 	end := offset + length
-	for start := offset - offset%blockSize; start < end; start += blockSize {
+	for start := offset - offset%c.blockSize; start < end; start += c.blockSize {
 		data, err := c.get(ctx, blockKey{pack, start})
 		if err != nil {
 			return err
@@ -98,7 +99,7 @@ func (c *blockCache) claim(key blockKey) (b *block, isNew bool) {
 
 func (c *blockCache) fill(ctx context.Context, b *block) {
 	defer close(b.ready)
-	if b.data, b.err = c.store.Get(ctx, b.key.pack, b.key.offset, blockSize, nil); cap(b.data) > 2*len(b.data) {
+	if b.data, b.err = c.store.Get(ctx, b.key.pack, b.key.offset, c.blockSize, nil); cap(b.data) > 2*len(b.data) {
 		b.data = bytes.Clone(b.data)
 	}
 	c.mu.Lock()

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"regexp"
 	"slices"
@@ -55,12 +56,14 @@ type census struct {
 	trees *treeWalk
 
 	packs map[blob.ID]*pack
-	// gone are the packs that the index names and the store lacks. The value is true of one that has waited in a notice.
+	// gone are the packs that the index names and the store lacks.
 	gone map[blob.ID]bool
 	// writing holds the sessions that may still add to the index.
 	writing map[content.SessionID]bool
 	// others are the blobs that are not packs.
-	others      []store.Blob
+	others []store.Blob
+	// found counts the chunks of the trees that the index has.
+	found       int
 	blobs       int
 	storedBytes int64
 }
@@ -88,7 +91,7 @@ func takeCensus(ctx context.Context, trees *treeWalk) (*census, error) {
 		if p := c.packs[info.PackBlobID]; p != nil {
 			size = p.Size
 		} else {
-			c.gone[info.PackBlobID] = false
+			c.gone[info.PackBlobID] = true
 		}
 		if c.matters(info) && size < endOf(info) {
 			c.repo.damage.noteEnd(info.PackBlobID, size)
@@ -112,10 +115,16 @@ func (c *census) recount(ctx context.Context) error {
 	for _, p := range c.packs {
 		p.packUse = packUse{}
 	}
-	return c.repo.eachIndexed(ctx, func(info content.Info) error {
+	before := c.found
+	c.found = 0
+	err := c.repo.eachIndexed(ctx, func(info content.Info) error {
 		c.count(info)
 		return nil
 	})
+	if err == nil && c.found < before { // Their packs would look idle.
+		return fmt.Errorf("%w: the index now lacks %s that it had, so try again", ErrBusy, counted(before-c.found, "chunk"))
+	}
+	return err
 }
 
 func (c *census) needs(info content.Info) bool {
@@ -126,6 +135,10 @@ func (c *census) needs(info content.Info) bool {
 func (c *census) matters(info content.Info) bool { return !info.Deleted || c.needs(info) }
 
 func (c *census) count(info content.Info) {
+	inTree := c.trees.needs(info.ContentID)
+	if inTree {
+		c.found++
+	}
 	p := c.packs[info.PackBlobID]
 	if p == nil {
 		return
@@ -135,7 +148,7 @@ func (c *census) count(info content.Info) {
 		p.live++
 		p.holdsManifest = p.holdsManifest || isManifest(info)
 	}
-	if c.needs(info) {
+	if inTree || c.needs(info) {
 		p.needed++
 		p.neededBytes += int64(info.PackedLength)
 		if info.Deleted {

@@ -70,6 +70,8 @@ type Config struct {
 	Foreign bool `json:"foreign,omitempty"`
 	// KeptOpen is for a process that idles beside the repository for months. Opening takes longer, and holds less memory.
 	KeptOpen bool `json:"-"`
+	// Brief is for a process that does one thing and ends. It need not read again what it has just read.
+	Brief bool `json:"-"`
 	// Lock is for making a repository, by Init or CopyTo. One that exists knows its own.
 	Lock ObjectLock `json:"-"`
 	// Clock, if set, stands in for time.Now. The fault suite gives each client its own, against real servers, where synctest cannot.

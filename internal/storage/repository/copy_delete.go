@@ -53,7 +53,7 @@ func (c *copying) doubtIfDamaged(ctx context.Context) error {
 		return err
 	}
 	found, err := source.findLost(ctx, n)
-	if err == nil && (found.loss() != nil || len(c.from.damage.rebuiltIndexes()) > 0 || c.from.manifests.firstDamage() != nil) {
+	if err == nil && (found.loss() != nil || len(c.from.indexes.view().StandIns()) > 0 || c.from.manifests.firstDamage() != nil) {
 		c.doubt = unsoundSource
 	}
 	return err

@@ -3,9 +3,6 @@ package repository
 import (
 	"context"
 	"errors"
-	"maps"
-	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -22,8 +19,6 @@ type damageLog struct {
 	chunks map[chunkPlace]bool
 	// ends says where packs end that are cut short. A missing one ends at zero.
 	ends map[blob.ID]int64
-	// indexes stand in for those that are damaged.
-	indexes map[string]namedBlob
 }
 
 type chunkPlace struct {
@@ -32,7 +27,7 @@ type chunkPlace struct {
 }
 
 func newDamageLog() *damageLog {
-	return &damageLog{chunks: map[chunkPlace]bool{}, ends: map[blob.ID]int64{}, indexes: map[string]namedBlob{}}
+	return &damageLog{chunks: map[chunkPlace]bool{}, ends: map[blob.ID]int64{}}
 }
 
 func (d *damageLog) noteChunk(pack blob.ID, offset uint32) {
@@ -51,18 +46,6 @@ func (d *damageLog) noteEnd(pack blob.ID, end int64) {
 		d.ends[pack] = end
 		d.findings.Add(1)
 	}
-}
-
-func (d *damageLog) noteIndex(rebuilt namedBlob) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.indexes[rebuilt.id] = rebuilt
-}
-
-func (d *damageLog) rebuiltIndexes() []namedBlob {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return slices.SortedFunc(maps.Values(d.indexes), func(a, b namedBlob) int { return strings.Compare(a.id, b.id) })
 }
 
 func (d *damageLog) isShort(pack blob.ID) bool {

@@ -58,7 +58,8 @@ func (x *indexes) refresh(ctx context.Context, early *prefetch) error {
 		return nil
 	}
 	number, read := x.refreshes.Add(1), map[string]*indexset.Segment{}
-	if known := x.current.Load(); known != nil {
+	known := x.current.Load()
+	if known != nil {
 		read = known.ByID()
 	}
 	const tries = 10
@@ -69,7 +70,11 @@ func (x *indexes) refresh(ctx context.Context, early *prefetch) error {
 		}
 		switch {
 		case err == nil:
-			x.install(listing.View(read), listing.began)
+			next := listing.View(read)
+			if try == 1 && known != nil && !next.Explains(known.View) {
+				continue
+			}
+			x.install(next, listing.began)
 			x.succeeded = number
 			return nil
 		case !errors.Is(err, blob.ErrBlobNotFound): // Otherwise it was covered and deleted meanwhile.
@@ -114,7 +119,7 @@ func (x *indexes) list(ctx context.Context, early *prefetch) (indexListing, erro
 }
 
 // listIndexes repeats a listing that was so slow that it may have missed both a blob and the one that covers it.
-// Where every listing is that slow, it takes the third: a chunk that seems to be missing is looked for again.
+// Where every listing is that slow, it takes the third.
 func listIndexes(ctx context.Context, b *blobs) (indexListing, error) {
 	const tries = 3
 	for try := 1; ; try++ {
@@ -150,11 +155,7 @@ func (x *indexes) readMissing(ctx context.Context, listing indexset.Listing, rea
 				return context.Cause(ctx)
 			}
 			defer room.Release(min(b.Size, indexBytes))
-			plain, err := x.readBlob(ctx, b.ID, early.take(b.ID))
-			if err != nil {
-				return err
-			}
-			s, err := x.open(b.ID, plain, held.Add(b.Size))
+			s, err := x.read(ctx, b.ID, early.take(b.ID), held.Add(b.Size))
 			if err == nil {
 				mu.Lock()
 				defer mu.Unlock()
@@ -168,17 +169,24 @@ func (x *indexes) readMissing(ctx context.Context, listing indexset.Listing, rea
 	}
 }
 
-// readBlob returns the plain text of an index blob or, if it is damaged, of one that stands in for it. sealed may be nil.
-func (x *indexes) readBlob(ctx context.Context, id string, sealed []byte) ([]byte, error) {
+// read returns an index blob or, if it is damaged, a stand-in. sealed may be nil.
+func (x *indexes) read(ctx context.Context, id string, sealed []byte, held int64) (*indexset.Segment, error) {
 	plain, err := x.repo.readIndexBlob(ctx, id, sealed)
-	if !errors.Is(err, ErrCorrupt) {
-		return plain, err
+	damaged := errors.Is(err, ErrCorrupt)
+	if damaged {
+		// Another repository's index would look just as damaged.
+		if err = x.repo.ConfirmIdentity(ctx); err == nil {
+			plain, err = x.repo.rebuildIndex(ctx, id)
+		}
 	}
-	// Another repository's index would look just as damaged.
-	if err := x.repo.ConfirmIdentity(ctx); err != nil {
+	if err != nil {
 		return nil, err
 	}
-	return x.repo.rebuildIndex(ctx, id)
+	s, err := x.open(id, plain, held)
+	if err == nil {
+		s.StandIn = damaged
+	}
+	return s, err
 }
 
 func (r *Repository) readIndexBlob(ctx context.Context, id string, sealed []byte) ([]byte, error) {

@@ -21,7 +21,7 @@ func (r *Maintenance) mergeIndexes(ctx context.Context) error {
 
 // mergeSegments makes no request if choose has nothing to merge.
 func (r *Maintenance) mergeSegments(ctx context.Context, choose func(*indexset.View) indexset.Change) error {
-	if len(choose(r.indexes.view()).Merge) == 0 || len(r.damage.rebuiltIndexes()) > 0 {
+	if len(choose(r.indexes.view()).Merge) == 0 || len(r.indexes.view().StandIns()) > 0 {
 		return nil
 	}
 	w, err := r.newWriter()
@@ -99,7 +99,6 @@ func (p *pruning) spentMarks(ctx context.Context) (func(content.Info) bool, erro
 	}
 	alone := !slices.ContainsFunc(markers, func(b store.Blob) bool { return isSessionMarker(b.ID) && p.now.Sub(b.Modified) < sessionTime })
 	return func(info content.Info) bool {
-		waited, isGone := p.gone[info.PackBlobID]
-		return isGone && (alone || waited) && !p.needs(info)
+		return p.gone[info.PackBlobID] && (alone || p.waitedFor(p.notice.Packs, string(info.PackBlobID))) && !p.needs(info)
 	}, p.repo.Refresh(ctx)
 }

@@ -14,33 +14,44 @@ import (
 	"cofferdam.dev/cofferdam/internal/storage/store"
 )
 
-// rebuildIndex returns the plain text of a blob that stands in for a damaged one, and notes the damage.
+// rebuildIndex returns the plain text of a blob that stands in for a damaged one.
 // It reads the packs that the blob may have named: one session's, or all if it was merged from others.
 func (r *Repository) rebuildIndex(ctx context.Context, id string) ([]byte, error) {
 	stored, err := r.blobs.list(ctx, "")
 	if err != nil {
 		return nil, err
 	}
-	packs := slices.DeleteFunc(stored, func(b store.Blob) bool {
-		return !isPack(b.ID) || !indexset.IsMerged(id) && sessionOf(b.ID) != sessionOf(id)
-	})
+	merged, writing := indexset.IsMerged(id), openSessions(stored)
+	packs := slices.DeleteFunc(stored, func(b store.Blob) bool { return !isPack(b.ID) || !merged && sessionOf(b.ID) != sessionOf(id) })
+	settled := func(b store.Blob) bool {
+		_, open := writing[string(sessionOf(b.ID))]
+		return !merged || !open
+	}
 	entries := index.Builder{}
-	if err := r.readPackIndexes(ctx, packs, entries.Add); err != nil {
-		return nil, err
-	}
-	hash, err := indexset.HashIn(id)
-	if err != nil {
-		return nil, corruptf("index %s: %w", id, err)
-	}
-	plain, err := indexset.StandIn(entries)
-	if err != nil {
-		return nil, err
-	}
-	sealed, err := r.codec.seal(plain, hash)
+	err = r.readPackIndexes(ctx, slices.DeleteFunc(slices.Clone(packs), settled), func(info content.Info) {
+		// A session that is still open may yet discard its packs. So they are only to be read, and only for want of another copy.
+		if !info.Deleted {
+			info.Deleted, info.TimestampSeconds = true, 1
+			entries.Add(info)
+		}
+	})
 	if err == nil {
-		r.damage.noteIndex(namedBlob{id, sealed})
+		err = r.readPackIndexes(ctx, slices.DeleteFunc(packs, func(b store.Blob) bool { return !settled(b) }), entries.Add)
 	}
-	return plain, err
+	if err != nil {
+		return nil, err
+	}
+	return indexset.StandIn(entries)
+}
+
+// replaceDamaged stores stand-ins under a new name, since other clients may know the old ones by what they once held.
+func (r *Maintenance) replaceDamaged(ctx context.Context, standIns []*indexset.Segment) error {
+	if _, err := r.indexes.write(ctx, indexWrite{Change: indexset.Change{Merge: standIns}, session: newSessionID(), mends: true}); err != nil {
+		return err
+	}
+	return r.deleteCovered(ctx, slices.DeleteFunc(r.indexes.view().Covered(), func(id string) bool {
+		return !slices.ContainsFunc(standIns, func(s *indexset.Segment) bool { return s.ID == id })
+	}))
 }
 
 func sessionOf(id string) content.SessionID { return content.SessionIDFromBlobID(blob.ID(id)) }

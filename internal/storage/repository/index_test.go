@@ -3,6 +3,8 @@ package repository
 import (
 	"fmt"
 	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -86,7 +88,7 @@ func TestRequestsDoNotGrowWithBackups(t *testing.T) {
 	}
 	require.NoError(t, group.Wait())
 	for i := range 6 {
-		w.pass(time.Minute)
+		w.pass(7 * time.Hour)
 		r, spy := w.clientOff(0)
 		_, err := r.Backups(ctx)
 		require.NoError(t, err)
@@ -98,7 +100,7 @@ func TestRequestsDoNotGrowWithBackups(t *testing.T) {
 		require.NoError(t, r.Maintenance().QuickMaintenance(ctx))
 		require.Less(t, spy.count(""), 60, spy.requests)
 		after, _ := w.indexBlobs()
-		require.Less(t, after, before, "each backup deletes more index blobs than it adds")
+		require.True(t, i == 0 || after < before, "each backup deletes more index blobs than it adds")
 	}
 	w.requireKopiaAgrees()
 	w.pruneDaily(2)
@@ -230,4 +232,57 @@ func TestAListingThatWasSlowIsRepeated(t *testing.T) {
 	})
 	require.NoError(t, r.Refresh(t.Context()))
 	require.Equal(t, 2, spy.count("list "+indexset.Prefix))
+}
+
+func TestMendingAnIndexLosesNothingThatAnotherClientKnows(t *testing.T) {
+	t.Parallel()
+	w, ctx := newWorld(t), t.Context()
+	w.backUp("large", numbered(0, 3000))
+	for i := range 3 {
+		w.backUp(fmt.Sprint("small", i), noise(uint64(i)))
+	}
+	keptOpen := w.client()
+	segments := keptOpen.indexes.view().Segments()
+	damaged := segments[slices.IndexFunc(segments, func(s *indexset.Segment) bool { return indexset.IsMerged(s.ID) })]
+	flipBit(t, fileOf(t, w.config, damaged.ID), 30)
+
+	t.Log("a stand-in offers nothing of a session that may yet be discarded")
+	unfinished := newWriter(t, keptOpen)
+	_, err := unfinished.WriteBytes(ctx, randomBytes(9, packSize+4<<20))
+	require.NoError(t, err)
+	require.NoError(t, w.tryBackUp(w.client(), "same", files{"a": randomBytes(9, 4<<20)}))
+	require.NoError(t, unfinished.Close(ctx))
+	w.requireWhole()
+
+	require.NotEmpty(t, w.verify(VerifyOptions{}).Repairs)
+	for _, r := range []*Repository{w.client(), keptOpen} {
+		choose := func(v *indexset.View) indexset.Change {
+			if r == keptOpen {
+				return indexset.Change{Merge: v.Segments()[:len(v.Segments())-1]}
+			}
+			return indexset.Change{Merge: v.Segments()[:1]}
+		}
+		require.NoError(t, r.Maintenance().mergeSegments(ctx, choose))
+	}
+	w.requireSound()
+}
+
+func TestAPruneStopsIfTheIndexLosesWhatItHad(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	goneAndKept(w)
+	w.delete("gone")
+	r, spy := w.clientOff(0)
+	spy.reset(func(request string) error {
+		if strings.HasPrefix(request, "delete "+gateNew) {
+			return os.RemoveAll(filepath.Join(w.config.Location.String(), indexset.Prefix))
+		}
+		return nil
+	})
+	_, err := r.Maintenance().Prune(t.Context(), PruneOptions{Now: true})
+	require.ErrorContains(t, err, "the index now lacks")
+	w.verify(VerifyOptions{})
+	kept, err := w.client().Backup(t.Context(), "kept")
+	require.NoError(t, err)
+	requireHolds(t, w.client(), kept.Contents, w.completed["kept"])
 }

@@ -23,6 +23,8 @@ type indexWrite struct {
 	indexset.Change
 
 	session string
+	// mends lets it merge stand-ins.
+	mends bool
 	// recheck, if set, can stop it just before a blob is written, or is tried again.
 	recheck func() error
 }
@@ -44,7 +46,7 @@ func (x *indexes) write(ctx context.Context, w indexWrite) (stored int64, err er
 
 func (x *indexes) tryWrite(ctx context.Context, w indexWrite) (stored int64, err error) {
 	r, seen := x.repo, x.current.Load()
-	if len(r.damage.rebuiltIndexes()) > 0 {
+	if len(seen.StandIns()) > 0 && !w.mends {
 		w.Merge = nil // A stand-in is a guess, which must not take the place of anything.
 	}
 	recheck := func() error {
@@ -55,6 +57,9 @@ func (x *indexes) tryWrite(ctx context.Context, w indexWrite) (stored int64, err
 		}
 		// Each listing that shows the same epoch renews the trust, so that a long merge can end.
 		if latest := x.current.Load(); latest.Epoch != seen.Epoch || !r.now.within(epochTrust, latest.listed) {
+			return errStaleListing
+		}
+		if len(w.Merge) > 0 && !r.now.trusts(seen.listed) { // It could bring back what a prune has dropped.
 			return errStaleListing
 		}
 		return nil

@@ -32,7 +32,7 @@ func (r *Maintenance) afresh(ctx context.Context, use func(*Maintenance) error) 
 }
 
 // QuickMaintenance merges manifests and indexes when there are many, so that opening stays fast. It removes no
-// backup data, needs no lock and uses no disk. When nothing is due it makes no request.
+// backup data and needs no lock. When nothing is due it makes no request.
 func (r *Maintenance) QuickMaintenance(ctx context.Context) error {
 	if r.config.ReadOnly || r.config.Relay != nil {
 		return nil

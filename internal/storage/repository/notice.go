@@ -23,7 +23,7 @@ const (
 // time stands for that of the notice's own blob, which is later than all that its writer had seen.
 type notice struct {
 	FormatVersion int `json:"formatVersion"`
-	// Packs are idle.
+	// Packs are idle, or deleted and still in the index.
 	Packs map[string]time.Time `json:"packs,omitempty"`
 	// Runs are abandoned. Each is named by its last snapshot.
 	Runs map[string]time.Time `json:"runs,omitempty"`

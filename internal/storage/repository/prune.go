@@ -277,7 +277,7 @@ func (p *pruning) deletePacks(ctx context.Context) error {
 func (p *pruning) forget(deleted []*pack) {
 	for _, k := range deleted {
 		p.result.FreedBytes += k.Size
-		p.gone[blob.ID(k.ID)] = p.waitedFor(p.notice.Packs, k.ID)
+		p.gone[blob.ID(k.ID)] = true
 		delete(p.packs, blob.ID(k.ID))
 	}
 }
@@ -288,6 +288,9 @@ func (p *pruning) giveNotice(ctx context.Context) (err error) {
 		if since, noticed := p.notice.Packs[k.ID]; k.idle() && (noticed || p.isRipe(k)) {
 			next.Packs[k.ID] = since
 		}
+	}
+	for id := range p.gone { // Its marks are still in the index.
+		next.Packs[string(id)] = p.notice.Packs[string(id)]
 	}
 	for _, a := range p.abandoned {
 		if !p.releases(a) {

@@ -86,8 +86,8 @@ func (p *prunePlan) walkSnapshots(ctx context.Context, trees *treeWalk) error {
 	if err := r.Refresh(ctx); err != nil {
 		return err
 	}
-	if damaged := r.damage.rebuiltIndexes(); len(damaged) > 0 {
-		return corruptf("index %s cannot be read: `cofferdam repo verify` mends it", damaged[0].id)
+	if damaged := r.indexes.view().StandIns(); len(damaged) > 0 {
+		return corruptf("index %s cannot be read: `cofferdam repo verify` mends it", damaged[0].ID)
 	}
 	plain, unfinished, err := p.sortUnrecorded(ctx, r, kept)
 	if err != nil {

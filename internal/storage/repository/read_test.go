@@ -200,7 +200,7 @@ func TestOutageIsNotDamage(t *testing.T) {
 	id := save(t, r, Snapshot{Source: volume}, files{"a": []byte("a")})
 	outage := errors.New("outage")
 	for _, failing := range []string{"get p", "get q"} {
-		r.blobs.metadata = newBlockCache(spy, blockSize)
+		r.blobs.metadata = newBlockCache(spy, blockSize, blockSize)
 		spy.reset(failOn(failing, outage))
 		_, err := tryLoad(t.Context(), r, id)
 		require.ErrorIs(t, err, outage)

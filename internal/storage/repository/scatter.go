@@ -137,7 +137,7 @@ func (f *fetcher) fetch(ctx context.Context, span *packRange, to receiver) error
 	if span.length > max(int64(cap(buffers.fetched)), maxGap) {
 		buffers.fetched = make([]byte, max(span.length, f.config.rangeSize()))
 	}
-	fetched, err := f.blobs.store.Get(ctx, string(span.pack), span.offset, span.length, buffers.fetched)
+	fetched, err := f.get(ctx, span, buffers.fetched)
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return blobError("read", span.pack, err)
 	}
@@ -156,6 +156,16 @@ func (f *fetcher) fetch(ctx context.Context, span *packRange, to receiver) error
 		f.damage.noteChunk(p.pack, p.offset)
 		return to.excuse(damage, p)
 	})
+}
+
+// get keeps the start of a pack of which no more is wanted. A small backup's objects lie there, and are asked for one file at a time.
+func (f *fetcher) get(ctx context.Context, span *packRange, buf []byte) ([]byte, error) {
+	if !f.config.Brief || span.offset+span.length > packHeadSize {
+		return f.blobs.store.Get(ctx, string(span.pack), span.offset, span.length, buf)
+	}
+	out := bytes.NewBuffer(buf[:0])
+	err := f.blobs.heads.copyRange(ctx, out, string(span.pack), span.offset, span.length)
+	return out.Bytes(), err
 }
 
 var errLooksDamaged = errors.New("a chunk looks damaged")

@@ -213,7 +213,7 @@ func (s *session) commit(ctx context.Context) error {
 // later than the marker. A prune that finds no marker then knows that no merge can bring back what it is dropping.
 func (s *session) end(ctx context.Context, change indexset.Change) error {
 	r := s.repo
-	stored, err := r.indexes.write(ctx, indexWrite{change, s.id, func() (err error) {
+	stored, err := r.indexes.write(ctx, indexWrite{Change: change, session: s.id, recheck: func() (err error) {
 		if s.recheck != nil {
 			err = s.recheck()
 		}

@@ -190,9 +190,14 @@ func (v *verification) checkIndex(ctx context.Context) error {
 	if err := v.repo.Refresh(ctx); err != nil {
 		return err
 	}
-	for _, rebuilt := range v.repo.damage.rebuiltIndexes() {
-		v.problem(rebuilt.id, "index %s is damaged", rebuilt.id)
-		v.rewrite(rebuilt, "the packs")
+	standIns := v.repo.indexes.view().StandIns()
+	for _, s := range standIns {
+		v.problem(s.ID, "index %s is damaged", s.ID)
+	}
+	if len(standIns) > 0 {
+		v.repairs = append(v.repairs, func(ctx context.Context) (string, error) {
+			return fmt.Sprintf("replaced %s, from the packs", counted(len(standIns), "index blob")), v.repo.replaceDamaged(ctx, standIns)
+		})
 	}
 	if err := v.checkCoveredIndexes(ctx); err != nil {
 		return err

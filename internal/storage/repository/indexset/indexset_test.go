@@ -79,7 +79,7 @@ func TestMergesBesideEachOtherLoseNoEntry(t *testing.T) {
 		random, b, want := rand.New(rand.NewPCG(seed, 0)), newBucket(t), index.Builder{}
 		var views []*View
 		for range 60 {
-			b.now = b.now.Add(time.Duration(random.IntN(20)) * time.Second)
+			b.now = b.now.Add(time.Duration(random.IntN(4)) * time.Hour)
 			latest, _ := b.view()
 			views = append(views, latest)
 			v := views[max(0, len(views)-1-random.IntN(4))] // A client may be behind.
@@ -155,7 +155,8 @@ func TestABurstOfWritesLeavesFewBlobsToRead(t *testing.T) {
 	}
 	require.Equal(t, 300, v.Count())
 	require.Empty(t, v.Expired(b.now.Add(CoverTime)))
-	require.Len(t, v.Expired(b.now.Add(CoverTime+time.Second)), 300-len(v.Segments()))
+	require.Len(t, v.Expired(b.now.Add(CoverTime+time.Second)), 300-len(v.Segments())-keptBlobs)
+	require.Len(t, v.Expired(b.now.Add(keptTime+time.Second)), 300-len(v.Segments()))
 }
 
 func TestASpilledSegmentReadsAsKopiaDoes(t *testing.T) {
@@ -218,4 +219,21 @@ func TestAnOversizeBlobIsSplit(t *testing.T) {
 	require.Len(t, v.Segments(), 5)
 	require.Equal(t, 100, v.Count())
 	require.Equal(t, []string{"xn0_b-s2-c1", "xs0_a-s1-c1"}, v.Covered())
+}
+
+func TestKopiasChainOfRangesGoesWhole(t *testing.T) {
+	t.Parallel()
+	b, ranges := newBucket(t), []string{"xr0_7_a-s1-c1", "xr8_15_b-s2-c1"}
+	for _, id := range ranges {
+		plain, err := StandIn(nil)
+		require.NoError(t, err)
+		b.blobs[id], b.plain[id] = store.Blob{ID: id}, plain
+	}
+	for i, want := range [][]string{{}, ranges} {
+		v, _ := b.view()
+		b.write(v, Change{Merge: []*Segment{v.ByID()[ranges[i]]}})
+		v, _ = b.view()
+		require.ElementsMatch(t, want, v.Covered())
+		require.ElementsMatch(t, want, v.Expired(b.now.Add(2*keptTime)))
+	}
 }

@@ -45,8 +45,10 @@ func HashIn(id string) ([]byte, error) {
 // IsMerged reports whether a blob may have entries from more than the session in its name.
 func IsMerged(id string) bool {
 	s := spanOf(id)
-	return s.first < s.last || !strings.HasPrefix(id, Prefix+"n")
+	return s.first < s.last || isKopiasMerge(id)
 }
+
+func isKopiasMerge(id string) bool { return !strings.HasPrefix(id, Prefix+"n") }
 
 // Likely returns those of blobs that no other of them seems to cover. There is at least one, if blobs has any.
 func Likely(blobs []store.Blob) (likely []store.Blob) {

@@ -39,6 +39,8 @@ func readNote(plain []byte) (n note, err error) {
 type Segment struct {
 	ID   string
 	Size int64
+	// StandIn says that the blob is damaged, and that the entries are a guess. Whoever opens it sets this.
+	StandIn bool
 
 	span    span
 	note    note
@@ -52,7 +54,7 @@ type Segment struct {
 // Open reads the plain text of a blob, and keeps it. overhead is the cipher's.
 func Open(id string, plain []byte, overhead func() int) (_ *Segment, err error) {
 	s := &Segment{ID: id, Size: int64(len(plain)), span: spanOf(id)}
-	if s.span != (span{}) {
+	if s.span.first < s.span.last { // What a relay lets a mover add can cover nothing.
 		if s.note, err = readNote(plain); err != nil {
 			return nil, err
 		}

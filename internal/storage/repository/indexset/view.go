@@ -11,9 +11,13 @@ import (
 	"cofferdam.dev/cofferdam/internal/storage/store"
 )
 
-// CoverTime is how long a blob stays after another has covered it. A listing is not taken at one instant,
-// but one that takes less than this cannot miss both.
-const CoverTime = 30 * time.Second
+const (
+	// CoverTime is the least that a blob stays after another has covered it. A listing is not taken at one instant,
+	// but one that takes less than this cannot miss both.
+	CoverTime = 30 * time.Second
+	// The newest keptBlobs stay for keptTime, for a program that lists the store and then takes hours to copy it.
+	keptBlobs, keptTime = 200, 6 * time.Hour
+)
 
 // View is the index as of one listing. It never changes.
 type View struct {
@@ -45,14 +49,14 @@ func (l Listing) covered(read map[string]*Segment) map[string]bool {
 	return covered
 }
 
-// View takes segments of which none is Missing.
+// View takes segments of which none is Missing, or that were all of an earlier view.
 func (l Listing) View(read map[string]*Segment) *View {
 	v, covered := &View{Listing: l, listed: map[string]time.Time{}}, l.covered(read)
 	for _, b := range slices.Concat(l.Blobs, l.superseded) {
 		v.listed[b.ID] = b.Modified
 	}
 	for _, b := range l.Blobs {
-		if s := read[b.ID]; !covered[b.ID] {
+		if s := read[b.ID]; s != nil && !covered[b.ID] {
 			v.segments, v.floor = append(v.segments, s), max(v.floor, s.note.Floor)
 		}
 	}
@@ -81,10 +85,7 @@ func (v *View) Without(ids []string) *View {
 	isGone := func(b store.Blob) bool { return gone[b.ID] }
 	l := v.Listing
 	l.Blobs, l.superseded = slices.DeleteFunc(slices.Clone(l.Blobs), isGone), slices.DeleteFunc(slices.Clone(l.superseded), isGone)
-	if read := v.ByID(); len(l.Missing(read)) == 0 {
-		return l.View(read)
-	}
-	return v
+	return l.View(v.ByID())
 }
 
 // NewSince counts the blobs that an earlier view did not list.
@@ -95,6 +96,21 @@ func (v *View) NewSince(earlier *View) (n int) {
 		}
 	}
 	return n
+}
+
+// Explains reports whether each segment of an earlier view is listed or covered. If not, it was
+// covered long ago, or the listing has missed both it and its cover.
+func (v *View) Explains(earlier *View) bool {
+	covered := v.covered(v.ByID())
+	return !slices.ContainsFunc(earlier.segments, func(s *Segment) bool {
+		_, listed := v.listed[s.ID]
+		return !listed && !covered[s.ID]
+	})
+}
+
+// StandIns returns the segments that stand in for damaged blobs.
+func (v *View) StandIns() []*Segment {
+	return slices.DeleteFunc(slices.Clone(v.segments), func(s *Segment) bool { return !s.StandIn })
 }
 
 // ByID returns the segments that count, in a new map.
@@ -208,13 +224,35 @@ func (v *View) coveredBy(segments []*Segment) map[string]int64 {
 }
 
 // Covered returns the stored blobs that are no longer needed.
-func (v *View) Covered() []string { return slices.Sorted(maps.Keys(v.coveredBy(v.segments))) }
+func (v *View) Covered() []string {
+	return v.released(slices.Sorted(maps.Keys(v.coveredBy(v.segments))))
+}
 
-// Expired returns those of Covered that can be deleted, given the store's time or any earlier one.
-func (v *View) Expired(now time.Time) []string {
-	covered := v.coveredBy(v.segments)
-	maps.DeleteFunc(covered, func(_ string, since int64) bool { return since == 0 || now.Sub(time.Unix(since, 0)) < CoverTime })
-	return slices.Sorted(maps.Keys(covered))
+// Expired returns those of Covered that can be deleted, oldest first, given the store's time or any earlier one.
+func (v *View) Expired(now time.Time) (expired []string) {
+	since := v.coveredBy(v.segments)
+	ids := slices.SortedFunc(maps.Keys(since), func(a, b string) int { return cmp.Compare(since[a], since[b]) })
+	for i, id := range ids {
+		if age := now.Sub(time.Unix(since[id], 0)); since[id] != 0 && (age >= keptTime || age >= CoverTime && i < len(ids)-keptBlobs) {
+			expired = append(expired, id)
+		}
+	}
+	return v.released(expired)
+}
+
+// released holds back the blobs that kopia has merged, until all of them can go. kopia reads
+// those only as whole sets, and its ranges only as a chain from the first epoch on.
+func (v *View) released(ids []string) []string {
+	rest := maps.Clone(v.listed)
+	for _, id := range ids {
+		delete(rest, id)
+	}
+	for id := range rest {
+		if isKopiasMerge(id) {
+			return slices.DeleteFunc(ids, isKopiasMerge)
+		}
+	}
+	return ids
 }
 
 // StoreTime returns a time that the store's clock has passed, unless both it and this machine's, which shows now, are wrong.

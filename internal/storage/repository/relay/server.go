@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/yamux"
 
+	"cofferdam.dev/cofferdam/internal/storage/repository/indexset"
 	"cofferdam.dev/cofferdam/internal/storage/store"
 )
 
@@ -135,7 +137,7 @@ func refusal(req request) error {
 
 func (c *connection) put(ctx context.Context, req request, payload io.Reader, anything bool) error {
 	isMarker := sessionMarker.MatchString(req.ID)
-	if c.ReadOnly || req.Length <= 0 || req.Length > maxData || !anything && !isMarker && !packOrIndex.MatchString(req.ID) {
+	if c.ReadOnly || req.Length <= 0 || req.Length > maxData || !anything && !isMarker && !onlyAdds(req.ID) {
 		return refusal(req)
 	}
 	data, err := store.ReadBody(payload, req.Length, nil)
@@ -162,6 +164,11 @@ func (c *connection) put(ctx context.Context, req request, payload io.Reader, an
 		c.mu.Unlock()
 	}
 	return c.Store.Put(ctx, req.ID, locked)
+}
+
+// onlyAdds is false of a merged index, which would have others deleted.
+func onlyAdds(id string) bool {
+	return packOrIndex.MatchString(id) && !(strings.HasPrefix(id, indexset.Prefix) && indexset.IsMerged(id))
 }
 
 // removeMarkers ends the stream's write sessions, which can write no more.
