@@ -76,13 +76,22 @@ func (s *packSurvey) lookFor(ctx context.Context, r *Repository, info content.In
 		if _, known := s.sizes.Load(pack); known || s.listed[prefix] {
 			continue
 		}
-		found, err := r.blobs.list(ctx, string(prefix))
+		prefixes := []blob.ID{prefix}
+		if len(prefix) == 1 { // Whatever reuses data reuses directories too.
+			prefixes = content.PackBlobIDPrefixes
+		}
+		err := forEach(ctx, len(prefixes), len(prefixes), func(ctx context.Context, i int) error {
+			found, err := r.blobs.list(ctx, string(prefixes[i]))
+			for _, b := range found {
+				s.sizes.Store(blob.ID(b.ID), b.Size)
+			}
+			return err
+		})
 		if err != nil {
 			return err
 		}
-		s.listed[prefix] = true
-		for _, b := range found {
-			s.sizes.Store(blob.ID(b.ID), b.Size)
+		for _, prefix := range prefixes {
+			s.listed[prefix] = true
 		}
 	}
 	s.sizes.LoadOrStore(pack, int64(0))

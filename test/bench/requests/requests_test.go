@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -23,8 +25,9 @@ import (
 
 var (
 	binary = flag.String("cofferdam", "", "the program to measure, if not this tree's")
-	delay  = flag.Duration("delay", 100*time.Millisecond, "what the proxy adds to each request")
-	trace  = flag.Bool("trace", false, "print every request, with its round trip")
+	delay  = flag.Duration("delay", 50*time.Millisecond, "what the proxy adds to each request")
+	trace  = flag.Bool("each", false, "print every request, with its round trip")
+	counts = flag.String("backups", "0,30,290,10000", "how many backups the repositories have")
 )
 
 const password = "a key for the benchmark"
@@ -55,12 +58,13 @@ func newBench(b *testing.B) *bench {
 }
 
 func (u *bench) measure(what string, args ...string) {
+	began := time.Now()
 	requests := u.proxy.Watch(*delay, func() { u.Run(0, args...) })
-	fmt.Printf("| %s | %d | %d |\n", what, len(requests), link.RoundTrips(requests, *trace))
+	fmt.Printf("| %s | %d | %d | %.1f s |\n", what, len(requests), link.RoundTrips(requests, *trace), time.Since(began).Seconds())
 }
 
 func printHeader(title string) {
-	fmt.Printf("\n| %s | Requests | Round trips |\n|---|--:|--:|\n", title)
+	fmt.Printf("\n| %s | Requests | Round trips | Time |\n|---|--:|--:|--:|\n", title)
 }
 
 func BenchmarkTinyRepository(b *testing.B) {
@@ -82,15 +86,19 @@ func BenchmarkTinyRepository(b *testing.B) {
 }
 
 func BenchmarkManyBackups(b *testing.B) {
-	for _, count := range []int{30, 290} {
-		b.Run(fmt.Sprint(count), func(b *testing.B) {
+	for text := range strings.SplitSeq(*counts, ",") {
+		b.Run(text, func(b *testing.B) {
+			count, err := strconv.Atoi(text)
+			require.NoError(b, err)
 			u := newBench(b)
 			u.fill(b, count)
 			printHeader(fmt.Sprintf("With %d backups", count))
 			u.measure("`backup get`", "backup", "get")
 			u.measure("one more backup", "files", "backup", u.files, "--name", "more")
-			u.measure("`repo prune`", "repo", "prune")
-			u.measure("`repo verify`", "repo", "verify")
+			if count <= 1000 { // These read every backup.
+				u.measure("`repo prune`", "repo", "prune")
+				u.measure("`repo verify`", "repo", "verify")
+			}
 		})
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -116,20 +117,17 @@ func (r *roundTrip) backUpAndDrill(ctx context.Context, snapshots bool) (litter 
 	}
 	b := &v1alpha1.Backup{ObjectMeta: metav1.ObjectMeta{Name: "round-trip-" + strings.ToLower(rand.Text()[:8])}}
 	b.Spec.IncludedNamespaces, b.Spec.SnapshotVolumes, b.Spec.DataPath = []string{r.namespace}, &snapshots, r.dataPath
-	b.Spec.LabelSelector = &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{{Key: sampleLabel, Operator: metav1.LabelSelectorOpIn}}}
-	chosen := &b.Spec.LabelSelector.MatchExpressions[0].Values
-	for claim := range trips {
-		*chosen = append(*chosen, claim)
+	chosen := slices.Sorted(maps.Keys(trips))
+	if snapshots && len(chosen) > 0 {
+		chosen = r.withSnapshots(ctx, b.DeepCopy(), chosen)
 	}
-	if snapshots && len(trips) > 0 {
-		*chosen = r.withSnapshots(ctx, b.DeepCopy())
-	}
-	if len(*chosen) == 0 {
+	if len(chosen) == 0 {
 		return nil
 	}
+	b.Spec.LabelSelector = selectSamples(chosen)
 	report, err := backup.Run(ctx, r.env, b)
 	var captured []string
-	for _, claim := range *chosen {
+	for _, claim := range chosen {
 		trip, failure := trips[claim], failureOf(claim, report, err)
 		step := &trip.LiveCopy
 		if snapshots {
@@ -139,28 +137,32 @@ func (r *roundTrip) backUpAndDrill(ctx context.Context, snapshots bool) (litter 
 			captured = append(captured, claim)
 		}
 	}
-	if *chosen = captured; len(captured) == 0 {
+	if len(captured) == 0 {
 		return nil
 	}
-	result, err := Run(ctx, r.env, b.Name, Options{Selection: v1alpha1.Selection{LabelSelector: b.Spec.LabelSelector}, DataPath: r.dataPath})
+	result, err := Run(ctx, r.env, b.Name, Options{Selection: v1alpha1.Selection{LabelSelector: selectSamples(captured)}, DataPath: r.dataPath})
 	for _, claim := range captured {
 		trips[claim].note(&trips[claim].Restore, failureOf(claim, result.Report, err))
 	}
 	return result.Litter
 }
 
-// withSnapshots returns the claims that a backup would take snapshots of.
-func (r *roundTrip) withSnapshots(ctx context.Context, b *v1alpha1.Backup) (claims []string) {
+func selectSamples(claims []string) *metav1.LabelSelector {
+	return &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{{Key: sampleLabel, Operator: metav1.LabelSelectorOpIn, Values: claims}}}
+}
+
+// withSnapshots returns those of claims that a backup would take snapshots of.
+func (r *roundTrip) withSnapshots(ctx context.Context, b *v1alpha1.Backup, claims []string) []string {
+	b.Spec.LabelSelector = selectSamples(claims)
 	report, err := backup.Preview(ctx, r.env, b)
 	if err != nil {
-		return b.Spec.LabelSelector.MatchExpressions[0].Values // the backup will report it
+		return claims // the backup will report it
 	}
-	for _, v := range report.Volumes {
-		if v.Method == v1alpha1.VolumeMethodSnapshotCopy {
-			claims = append(claims, v.Claim)
-		}
-	}
-	return claims
+	return slices.DeleteFunc(claims, func(claim string) bool {
+		return !slices.ContainsFunc(report.Volumes, func(v v1alpha1.VolumeResult) bool {
+			return v.Claim == claim && v.Method == v1alpha1.VolumeMethodSnapshotCopy
+		})
+	})
 }
 
 // failureOf returns why a run did not move a claim's whole sample.

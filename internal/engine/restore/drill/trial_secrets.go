@@ -2,12 +2,10 @@ package drill
 
 import (
 	"context"
-	"fmt"
-	"slices"
 	"sync"
 
 	storagev1 "k8s.io/api/storage/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
@@ -34,22 +32,22 @@ func (n *driverNeeds) load(ctx context.Context, cluster *kube.Cluster, among vol
 		return nil
 	}
 	secrets, annotations := map[types.NamespacedName]bool{}, map[types.NamespacedName]labels.Set{}
-	var classes *storagev1.StorageClassList
-	for _, v := range among.Where(func(v *volumes.Volume) bool { return v.Fill || v.Clone }) {
-		if classes == nil {
-			var err error
-			if classes, err = cluster.Typed.StorageV1().StorageClasses().List(ctx, metav1.ListOptions{}); err != nil {
-				return fmt.Errorf("list StorageClasses: %w", err)
-			}
+	provisioned := among.Where(func(v *volumes.Volume) bool { return v.Fill || v.Clone })
+	var classes map[string]*storagev1.StorageClass
+	if len(provisioned) > 0 {
+		var err error
+		// Most classes name no Secrets, so a user who may not list them can still drill.
+		if classes, err = csisnapshot.StorageClasses(ctx, cluster); err != nil && !apierrors.IsForbidden(err) {
+			return err
 		}
+	}
+	for _, v := range provisioned {
 		claim := v.ForMover().Claim
-		i := slices.IndexFunc(classes.Items, func(class storagev1.StorageClass) bool {
-			return class.Name == storagehelpers.GetPersistentVolumeClaimClass(claim)
-		})
-		if i < 0 {
+		class := classes[storagehelpers.GetPersistentVolumeClaimClass(claim)]
+		if class == nil {
 			continue
 		}
-		names, keys := csisnapshot.SecretsOf(&classes.Items[i], claim)
+		names, keys := csisnapshot.SecretsOf(class, claim)
 		for _, name := range names {
 			secrets[types.NamespacedName{Namespace: claim.Namespace, Name: name}] = true
 		}
