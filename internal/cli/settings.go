@@ -78,6 +78,7 @@ func (s *settings) addFlags(flags *pflag.FlagSet) {
 
 // complete takes from the environment what no flag gave, and checks the result.
 func (s *settings) complete(cmd *cobra.Command, _ []string) error {
+	memoryBudget.Store(s.dataPath.Transfer.MemoryBudget.Value())
 	s.given = cmd.Flags().Changed
 	if err := s.checkVeleroRepo(cmd); err != nil {
 		return err

@@ -188,7 +188,9 @@ func TestAnInterruptionDoesNotHideAFailedCleanup(t *testing.T) {
 }
 
 func TestMemoryLimitMakesWayForALargeLiveHeap(t *testing.T) {
-	require.EqualValues(t, softMemoryLimit, memoryLimit(10<<20))
+	require.EqualValues(t, 112<<20, memoryLimit(128<<20, 10<<20, 5<<20))
+	require.EqualValues(t, 56<<20, memoryLimit(64<<20, 10<<20, 5<<20), "it follows the budget")
+	require.Less(t, memoryLimit(128<<20, 400<<20, 5<<20), memoryLimit(128<<20, 400<<20, 400<<20), "buffers need less room than objects")
 	percent, limit := debug.SetGCPercent(100), debug.SetMemoryLimit(-1)
 	t.Cleanup(func() {
 		debug.SetGCPercent(percent)

@@ -17,9 +17,9 @@ import (
 // Pages are sized by bytes, since objects range from 200 bytes to over a megabyte.
 const (
 	firstPageItems = 200
-	pageBytes      = 4 << 20
+	pageBytes      = 3 << 20
 	// A page that turns out to be larger than this is dropped, and asked for again with fewer items.
-	maxPageBytes = 3 * pageBytes
+	maxPageBytes = 2 * pageBytes
 	maxPageItems = 5000
 	// After this many expired continue tokens the list is taken in one request, which cannot expire.
 	pagedTries = 3
@@ -117,7 +117,7 @@ func (c *Cluster) listPages(ctx context.Context, collection, selector string, li
 
 // readUpTo returns the beginning of an answer, or all of one that is shorter.
 func (c *Cluster) readUpTo(ctx context.Context, request *rest.Request, maxBytes int64) (string, error) {
-	var body strings.Builder
+	var body pageBuffer
 	err := c.attempt(ctx, request, func(ctx context.Context) error {
 		stream, err := request.Stream(ctx)
 		if err != nil {
@@ -127,6 +127,14 @@ func (c *Cluster) readUpTo(ctx context.Context, request *rest.Request, maxBytes 
 		return errors.Join(err, stream.Close())
 	})
 	return body.String(), err
+}
+
+// pageBuffer doubles as it grows. A strings.Builder grows by a quarter, and leaves four times a page's size as garbage.
+type pageBuffer struct{ strings.Builder }
+
+func (b *pageBuffer) Write(p []byte) (int, error) {
+	b.Grow(len(p))
+	return b.Builder.Write(p)
 }
 
 func parsePage(body string) (objects []Object, token string, err error) {

@@ -66,7 +66,12 @@ func (w *Writer) newFile(ctx context.Context, shape chunker.Shape, prefix conten
 }
 
 // Write implements io.Writer.
-func (f *File) Write(data []byte) (int, error) {
+func (f *File) Write(data []byte) (int, error) { return writeTo(f, data) }
+
+// WriteString implements io.StringWriter.
+func (f *File) WriteString(text string) (int, error) { return writeTo(f, text) }
+
+func writeTo[Data []byte | string](f *File, data Data) (int, error) {
 	for rest := data; len(rest) > 0; {
 		if f.ended {
 			return 0, errFileEnded
@@ -173,11 +178,11 @@ func (f *File) send(chunk *[]byte) error {
 			f.zeroChunk, err = f.storeNow(zeros[:f.shape.Max])
 		}
 		f.record(i, f.zeroChunk, err)
-	} else if err := f.w.acquire(f.ctx); err != nil {
+	} else if err := f.acquire(); err != nil {
 		f.record(i, ObjectID{}, err)
 	} else {
 		f.inFlight.Go(func() {
-			defer f.w.release()
+			defer f.release()
 			id, err := f.w.store(f.ctx, *chunk, f.prefix)
 			f.recycle(chunk)
 			f.record(i, object.DirectObjectID(id), err)
@@ -188,11 +193,34 @@ func (f *File) send(chunk *[]byte) error {
 	return f.err
 }
 
+func (f *File) isStream() bool { return f.shape == chunker.Fine && f.prefix == "" }
+
+// acquire takes the slots that storing one chunk needs.
+func (f *File) acquire() error {
+	if !f.isStream() {
+		return f.w.acquire(f.ctx)
+	}
+	if err := acquire(f.ctx, f.w.streaming); err != nil {
+		return err
+	}
+	err := f.w.acquire(f.ctx)
+	if err != nil {
+		<-f.w.streaming
+	}
+	return err
+}
+
+func (f *File) release() {
+	if f.w.release(); f.isStream() {
+		<-f.w.streaming
+	}
+}
+
 func (f *File) storeNow(data []byte) (ObjectID, error) {
-	if err := f.w.acquire(f.ctx); err != nil {
+	if err := f.acquire(); err != nil {
 		return ObjectID{}, err
 	}
-	defer f.w.release()
+	defer f.release()
 	id, err := f.w.store(f.ctx, data, f.prefix)
 	if err != nil {
 		return ObjectID{}, err
@@ -267,7 +295,7 @@ func (f *File) writeChunkList(chunks []object.IndirectObjectEntry) (ObjectID, er
 		return f.w.writeWhole(f.ctx, text, chunker.Fine, cmp.Or(f.prefix, chunkListPrefix))
 	}
 	var id ObjectID
-	if f.shape == chunker.Fine && f.prefix == "" { // Streams are few, and nobody writes one twice.
+	if f.isStream() { // Streams are few, and nobody writes one twice.
 		id, err = f.w.readBack(f.ctx, write)
 	} else {
 		id, err = write()

@@ -11,6 +11,9 @@ import (
 // counted, so that a nested call never waits for the one that it is nested in.
 const smallWindow = 512 << 10
 
+// firstWindow is enough for a reader that is slower than the store. Windows double each time that a reader has to wait.
+const firstWindow = 2 << 20
+
 // ReadEach calls visit for each file in order, and fetches what comes next meanwhile. A reader is valid only
 // during its call, and need not be read to the end. Concurrent and nested calls are fine.
 func (r *Repository) ReadEach(ctx context.Context, files []Entry, visit func(i int, contents io.Reader) error) error {
@@ -19,7 +22,7 @@ func (r *Repository) ReadEach(ctx context.Context, files []Entry, visit func(i i
 		return err
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	s := &sequence{ctx: ctx, repo: r, unplanned: slices.Concat(lists...)}
+	s := &sequence{ctx: ctx, repo: r, unplanned: slices.Concat(lists...), windowSize: firstWindow}
 	defer s.close()
 	defer cancel()
 	for i, list := range lists {
@@ -43,6 +46,7 @@ type sequence struct {
 	unplanned     []Chunk
 	current, next *window
 	spare         []byte
+	windowSize    int64
 	// skip is how many bytes visitors left unread.
 	skip int64
 	err  error
@@ -53,6 +57,15 @@ type window struct {
 	reserved    int64
 	ready       chan struct{}
 	err         error
+}
+
+func (w *window) isReady() bool {
+	select {
+	case <-w.ready:
+		return true
+	default:
+		return false
+	}
 }
 
 func (s *sequence) Read(p []byte) (int, error) {
@@ -75,6 +88,8 @@ func (s *sequence) advance() {
 	s.drop(s.current)
 	if s.next == nil {
 		s.next = s.start()
+	} else if !s.next.isReady() {
+		s.windowSize = min(2*s.windowSize, s.repo.config.Memory()/16)
 	}
 	if s.current, s.next = s.next, nil; s.current == nil {
 		s.err = io.ErrUnexpectedEOF
@@ -91,15 +106,23 @@ func (s *sequence) start() *window {
 		return nil
 	}
 	w := &window{ready: make(chan struct{})}
-	offsets, size := s.fit(s.repo.config.Memory() / 8)
+	limit := s.windowSize
+	offsets, size := s.fit(limit)
 	if s.repo.readAhead.TryAcquire(size) {
 		w.reserved = size
 	} else {
-		offsets, size = s.fit(smallWindow)
+		limit = smallWindow
+		offsets, size = s.fit(limit)
 	}
 	chunks := s.unplanned[:len(offsets)]
 	s.unplanned = s.unplanned[len(offsets):]
-	buf := slices.Grow(s.spare[:0], int(size))[:size]
+	if int64(cap(s.spare)) < size {
+		if len(s.unplanned) == 0 { // Otherwise it will be used again, for a window that may be a little larger.
+			limit = size
+		}
+		s.spare = make([]byte, max(size, limit))
+	}
+	buf := s.spare[:size]
 	w.buf, w.unread, s.spare = buf, buf, nil
 	go func() {
 		defer close(w.ready)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"math/bits"
 	"slices"
 	"sync"
 
@@ -135,7 +136,8 @@ func (f *fetcher) fetch(ctx context.Context, span *packRange, to receiver) error
 	}
 	defer f.ranges.Put(buffers)
 	if span.length > max(int64(cap(buffers.fetched)), maxGap) {
-		buffers.fetched = make([]byte, max(span.length, f.config.rangeSize()))
+		// A power of two will also do for the next ranges of about this length.
+		buffers.fetched = make([]byte, max(span.length, min(1<<bits.Len64(uint64(span.length-1)), f.config.rangeSize())))
 	}
 	fetched, err := f.get(ctx, span, buffers.fetched)
 	if err != nil && !errors.Is(err, store.ErrNotFound) {

@@ -37,6 +37,8 @@ type Writer struct {
 	written atomic.Int64
 	flushed atomic.Pointer[time.Time]
 	session *session
+	// streaming has a slot for each chunk of a stream that is on its way into a pack.
+	streaming chan struct{}
 	// mu is shared by writes and exclusive for flushes, so that no flush overlooks a pack that is about to fail.
 	mu      sync.RWMutex
 	failure atomic.Pointer[error]
@@ -48,6 +50,9 @@ func (c Config) writers() int {
 	const uploads = 3
 	return max(1, min(c.Workers()+uploads, int(c.Memory()/packSize)-1))
 }
+
+// streamWriters is writers for streams. They get a quarter of the budget, since their sources have buffers too.
+func (c Config) streamWriters() int { return max(1, int(c.Memory()/4/packSize)) }
 
 // NewWriter starts a write session.
 func (r *Repository) NewWriter(ctx context.Context) (*Writer, error) {
@@ -72,7 +77,7 @@ func (r *Repository) newWriter() (*Writer, error) {
 	if r.config.ReadOnly {
 		return nil, ErrReadOnly
 	}
-	w := &Writer{session: newSession(r)}
+	w := &Writer{session: newSession(r), streaming: make(chan struct{}, r.config.streamWriters())}
 	w.reader = reader{repo: r, contents: contents{r, w.session}}
 	w.flushed.Store(new(r.now()))
 	return w, nil
