@@ -49,7 +49,9 @@ type execution struct {
 	journal *run.Journal
 	// archive is nil in a dry run.
 	archive *archive.Writer
-	report  v1alpha1.Report
+	// awaitRepository must succeed before anything but the listing of objects. Only then is env.Repo sure to be set.
+	awaitRepository func() error
+	report          v1alpha1.Report
 	// captured counts objects, which the archive lists and the report need not.
 	captured int
 	// resumable says that the caller chose the UID, and so can come back with it.
@@ -69,9 +71,14 @@ type execution struct {
 // that were captured. After an error the repository has no backup of that name. Run again with
 // the same UID, it does not copy the volumes that it had finished.
 func Run(ctx context.Context, env run.Env, backup *v1alpha1.Backup) (*v1alpha1.Report, error) {
+	return runWith(ctx, env, backup, nil)
+}
+
+// runWith uses open if env has no repository.
+func runWith(ctx context.Context, env run.Env, backup *v1alpha1.Backup, open opener) (*v1alpha1.Report, error) {
 	env.Journal = env.OpenJournal()
 	for start := 1; ; start++ {
-		report, err := runOnce(ctx, env, backup, start)
+		report, err := runOnce(ctx, env, backup, open, start)
 		if !errors.Is(err, errOverwritten) || start == maxStarts {
 			return report, err
 		}
@@ -79,13 +86,13 @@ func Run(ctx context.Context, env run.Env, backup *v1alpha1.Backup) (*v1alpha1.R
 	}
 }
 
-func runOnce(ctx context.Context, env run.Env, backup *v1alpha1.Backup, start int) (*v1alpha1.Report, error) {
+func runOnce(ctx context.Context, env run.Env, backup *v1alpha1.Backup, open opener, start int) (*v1alpha1.Report, error) {
 	var kept keptSnapshots
 	var served *kube.Catalog
-	report, err := perform(ctx, env, backup, func(r *execution, ctx context.Context) error {
+	report, err := perform(ctx, env, backup, open, func(r *execution, ctx context.Context) error {
 		r.mayStartAgain, r.progressDiscarded = start < maxStarts, start > 1
 		err := r.captureCluster(ctx)
-		kept, served = r.kept, r.served
+		kept, served, env.Repo = r.kept, r.served, r.env.Repo
 		if errors.Is(err, errOverwritten) {
 			return cmp.Or(r.discardProgress(ctx), err)
 		}
@@ -110,10 +117,14 @@ func runOnce(ctx context.Context, env run.Env, backup *v1alpha1.Backup, start in
 // Preview reports what Run would do, and fills in backup's status likewise. It writes nothing,
 // and env.Repo may be nil.
 func Preview(ctx context.Context, env run.Env, backup *v1alpha1.Backup) (*v1alpha1.Report, error) {
-	if err := admit(ctx, env, backup); err != nil {
+	err := Validate(backup)
+	if err == nil && env.Repo != nil {
+		err = checkNameIsFree(ctx, env.Repo, backup.Name)
+	}
+	if err != nil {
 		return nil, err
 	}
-	r := &execution{env: env, backup: backup, journal: env.OpenJournal()}
+	r := &execution{env: env, backup: backup, journal: env.OpenJournal(), awaitRepository: func() error { return nil }}
 	r.begin()
 	p, _, err := r.captureObjects(ctx)
 	if err != nil {
@@ -126,35 +137,39 @@ func Preview(ctx context.Context, env run.Env, backup *v1alpha1.Backup) (*v1alph
 	return &r.report, nil
 }
 
-// admit refuses a backup that is invalid, or whose name is taken.
-func admit(ctx context.Context, env run.Env, backup *v1alpha1.Backup) error {
-	if err := Validate(backup); err != nil || env.Repo == nil {
-		return err
-	}
-	taken, err := env.Repo.HasBackup(ctx, backup.Name)
+func checkNameIsFree(ctx context.Context, repo *repository.Repository, name string) error {
+	taken, err := repo.HasBackup(ctx, name)
 	if taken {
-		return badinput.Errorf("a backup named %q exists: choose another name, or delete it first", backup.Name)
+		return badinput.Errorf("a backup named %q exists: choose another name, or delete it first", name)
 	}
 	return err
 }
 
 // perform wraps a capture in what every backup needs: a free name first, a record last.
-func perform(ctx context.Context, env run.Env, backup *v1alpha1.Backup, capture func(*execution, context.Context) error) (*v1alpha1.Report, error) {
-	if err := admit(ctx, env, backup); err != nil {
+func perform(ctx context.Context, env run.Env, backup *v1alpha1.Backup, open opener, capture func(*execution, context.Context) error) (*v1alpha1.Report, error) {
+	if err := Validate(backup); err != nil {
 		return nil, err
 	}
-	writer, err := archive.NewWriter(ctx, env.Repo)
-	if err != nil {
-		return nil, err
+	r := &execution{env: env, backup: backup, journal: env.OpenJournal(), archive: archive.NewDetachedWriter(), resumable: backup.UID != ""}
+	defer r.archive.Close(ctx)
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	r.awaitRepository = r.attach(ctx, open, fail)
+	// A run that carries on has its earlier progress to look after.
+	if env.Repo != nil || r.resumable {
+		if err := r.awaitRepository(); err != nil {
+			return nil, err
+		}
 	}
-	defer writer.Close(ctx)
-
-	r := &execution{env: env, backup: backup, journal: env.OpenJournal(), archive: writer, resumable: backup.UID != ""}
 	if backup.UID == "" {
 		backup.UID, backup.CreationTimestamp = uuid.NewUUID(), metav1.Now()
 	}
 	r.begin()
-	if err = capture(r, ctx); err == nil {
+	err := capture(r, ctx)
+	if refused := r.awaitRepository(); refused != nil {
+		return nil, refused
+	}
+	if err == nil {
 		err = r.commit(ctx)
 	}
 	if err != nil {
@@ -165,7 +180,7 @@ func perform(ctx context.Context, env run.Env, backup *v1alpha1.Backup, capture 
 		}
 		return nil, err
 	}
-	if err := env.Repo.Maintenance().QuickMaintenance(ctx); err != nil {
+	if err := r.env.Repo.Maintenance().QuickMaintenance(ctx); err != nil {
 		r.report.Warnings = append(r.report.Warnings, "the backup is whole, but tidying the repository afterwards failed: "+err.Error())
 	}
 	return &r.report, nil
@@ -203,6 +218,9 @@ func (r *execution) captureObjects(ctx context.Context) (*plan, *kube.Catalog, e
 		}
 	}
 	if err := objects.captureAll(ctx); err != nil {
+		return nil, nil, err
+	}
+	if err := r.awaitRepository(); err != nil {
 		return nil, nil, err
 	}
 	p, err := objects.planVolumes(ctx)

@@ -22,7 +22,7 @@ func Files(ctx context.Context, env run.Env, backup *v1alpha1.Backup, dir string
 	if err != nil {
 		return nil, badinput.Mark(err)
 	}
-	return perform(ctx, env, backup, func(r *execution, ctx context.Context) error {
+	return perform(ctx, env, backup, nil, func(r *execution, ctx context.Context) error {
 		backup.Status.Directory = dir
 		if here, err := repository.ParseLocation(dir); err == nil && here.Holds(env.Repo.Config().Location) {
 			r.report.Warnings = append(r.report.Warnings, "the repository lies in this directory, so each backup stores it again: move it elsewhere")

@@ -13,7 +13,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"k8s.io/apimachinery/pkg/types"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
@@ -41,13 +40,7 @@ func store(t *testing.T, repo *repository.Repository, name string, objects ...st
 		require.NoError(t, streams.Add(kube.ParseObject(object)))
 	}
 	require.NoError(t, streams.Finish())
-	record := repository.BackupRecord{}
-	record.Backup.Name, record.Backup.UID = name, types.UID(name)
-	record.Contents, err = writer.Save(t.Context(), repository.Source{Kind: repository.SourceBackup, Name: name},
-		repository.Run{Kind: v1alpha1.BackupKind, UID: name, Name: name}, &v1alpha1.Report{}, []byte("a line\n"))
-	require.NoError(t, err)
-	require.NoError(t, repo.PutBackup(t.Context(), record, nil))
-	return open(t, repo, name)
+	return record(t, repo, writer, name, &v1alpha1.Report{})
 }
 
 func open(t *testing.T, repo *repository.Repository, name string) *archive.Backup {

@@ -1,16 +1,17 @@
 package archive
 
 import (
-	"bytes"
+	"bufio"
 	"context"
 	"encoding/json"
-	"fmt"
 	"io"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/kube"
@@ -19,31 +20,110 @@ import (
 
 // Writer builds one run's snapshot. It is safe for concurrent use.
 type Writer struct {
-	store *repository.Writer
-	start time.Time
+	// store is set before attached is closed.
+	store    *repository.Writer
+	attached chan struct{}
+	start    time.Time
+	// heldBytes counts the objects that were added before that.
+	heldBytes atomic.Int64
 
 	mu        sync.Mutex
 	resources map[string]*storedResource
+	// postponed are the lists that were finished before that.
+	postponed []*Streams
 }
 
 type storedResource struct {
 	// kube.Resource lists only the versions that were stored.
 	kube.Resource
-	streams []repository.Entry
+	lists []*Streams
 }
+
+// These bound what is kept for a repository that is being opened, which itself takes 64 MiB. Large objects
+// would fill it at once, while their pages take memory too.
+const (
+	maxHeldBytes  = 20 << 20
+	maxHeldObject = 64 << 10
+)
 
 // NewWriter starts a snapshot. Close it when done.
 func NewWriter(ctx context.Context, repo *repository.Repository) (*Writer, error) {
-	store, err := repo.NewWriter(ctx)
-	if err != nil {
+	w := NewDetachedWriter()
+	if err := w.Attach(ctx, repo); err != nil {
 		return nil, err
 	}
-	return &Writer{store: store, start: time.Now(), resources: map[string]*storedResource{}}, nil
+	return w, nil
+}
+
+// NewDetachedWriter starts a snapshot whose repository is still being opened. Until Attach has returned, only
+// Streams may be used. They keep their first objects in memory, and then wait.
+func NewDetachedWriter() *Writer {
+	return &Writer{attached: make(chan struct{}), start: time.Now(), resources: map[string]*storedResource{}}
+}
+
+// Attach gives a detached writer its repository, and stores the lists that were finished meanwhile.
+func (w *Writer) Attach(ctx context.Context, repo *repository.Repository) (err error) {
+	if w.store, err = repo.NewWriter(ctx); err != nil {
+		return err
+	}
+	w.mu.Lock()
+	close(w.attached)
+	postponed := w.postponed
+	w.mu.Unlock()
+	var group errgroup.Group
+	group.SetLimit(repo.Config().Workers())
+	for _, s := range postponed {
+		s.ctx = ctx // Its own may have ended with its list.
+		group.Go(func() error {
+			defer s.Abort()
+			return s.flush()
+		})
+	}
+	return group.Wait()
+}
+
+func (w *Writer) isAttached() bool {
+	select {
+	case <-w.attached:
+		return true
+	default:
+		return false
+	}
+}
+
+// mayHold reports whether an object of some size is to be kept in memory for now.
+func (w *Writer) mayHold(size int) bool {
+	return !w.isAttached() && size <= maxHeldObject && w.heldBytes.Add(int64(size)) <= maxHeldBytes
+}
+
+// postpone leaves a finished list to Attach, unless it is too late for that.
+func (w *Writer) postpone(s *Streams) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.isAttached() {
+		return false
+	}
+	w.postponed = append(w.postponed, s)
+	w.add(s)
+	return true
+}
+
+// add makes a list part of the snapshot. The caller holds mu.
+func (w *Writer) add(s *Streams) {
+	name := s.resource.String()
+	if w.resources[name] == nil {
+		w.resources[name] = &storedResource{Resource: s.resource}
+		w.resources[name].Versions = nil
+	}
+	stored := w.resources[name]
+	stored.Versions, stored.lists = append(stored.Versions, s.version), append(stored.lists, s)
 }
 
 // Close drops whatever was not saved.
 func (w *Writer) Close(ctx context.Context) {
-	_ = w.store.Close(ctx) // Save has reported all that matters
+	if w.isAttached() {
+		_ = w.store.Close(ctx) // Save has reported all that matters
+	}
 }
 
 // files maps each file's name to the function that writes its content.
@@ -52,9 +132,38 @@ type files map[string]func(io.Writer) error
 // Save stores the snapshot, with the streams finished so far.
 func (w *Writer) Save(ctx context.Context, source repository.Source, run repository.Run, report *v1alpha1.Report, log []byte) (repository.SnapshotID, error) {
 	return w.save(ctx, repository.Snapshot{Source: source, Run: run}, files{
-		reportFile: func(out io.Writer) error { return json.NewEncoder(out).Encode(report) },
+		reportFile: func(out io.Writer) error { return writeReport(out, *report) },
 		logFile:    func(out io.Writer) error { _, err := out.Write(log); return err },
 	})
+}
+
+// writeReport encodes the objects one at a time, since a restore's report has a line for each.
+func writeReport(out io.Writer, report v1alpha1.Report) error {
+	objects := report.Objects
+	report.Objects = nil
+	rest, err := json.Marshal(report)
+	if err != nil {
+		return err
+	}
+	text := bufio.NewWriter(out) // It keeps the first failure for Flush.
+	if len(objects) > 0 {
+		before := `{"objects":[`
+		for i := range objects {
+			object, err := json.Marshal(&objects[i])
+			if err != nil {
+				return err
+			}
+			_, _ = text.WriteString(before)
+			_, _ = text.Write(object)
+			before = ","
+		}
+		if rest[0] = ','; len(rest) == len("{}") {
+			rest = rest[1:]
+		}
+		_ = text.WriteByte(']')
+	}
+	_, _ = text.Write(append(rest, '\n'))
+	return text.Flush()
 }
 
 // Checkpoint keeps the streams finished so far from being pruned before Save.
@@ -69,7 +178,11 @@ func (w *Writer) save(ctx context.Context, snapshot repository.Snapshot, files f
 	var resources []kube.Resource
 	var resourceDirs []repository.Entry
 	for _, name := range slices.Sorted(maps.Keys(w.resources)) {
-		dir, err := w.dir(ctx, name, w.resources[name].streams)
+		var streams []repository.Entry
+		for _, list := range w.resources[name].lists {
+			streams = append(streams, list.entries...)
+		}
+		dir, err := w.dir(ctx, name, streams)
 		if err != nil {
 			return "", err
 		}
@@ -116,84 +229,4 @@ func (w *Writer) dir(ctx context.Context, name string, entries []repository.Entr
 func finishFile(name string, file *repository.File) (repository.Entry, error) {
 	id, size, err := file.Finish()
 	return repository.Entry{Name: name, Type: repository.EntryFile, Mode: 0o600, ModTime: entryTime, Size: size, Object: id}, err
-}
-
-// Streams stores the objects of one resource at one version, in a JSON Lines file for each namespace.
-type Streams struct {
-	ctx      context.Context
-	writer   *Writer
-	resource kube.Resource
-	version  string
-	// typeMeta replaces the opening brace of an object that was listed without its apiVersion and kind.
-	typeMeta string
-
-	file      *repository.File
-	namespace string
-	line      bytes.Buffer
-	parts     map[string]int
-	entries   []repository.Entry
-}
-
-// Streams starts a list. The first version to be finished is the resource's preferred one.
-func (w *Writer) Streams(ctx context.Context, resource kube.Resource, version string) *Streams {
-	return &Streams{
-		ctx: ctx, writer: w, resource: resource, version: version, parts: map[string]int{},
-		typeMeta: fmt.Sprintf(`{"kind":%q,"apiVersion":%q,`, resource.Kind, resource.APIVersion(version)),
-	}
-}
-
-// Add stores one object. Add a namespace's objects consecutively: each change of namespace starts a new file.
-func (s *Streams) Add(obj kube.Object) error {
-	if s.file == nil || obj.Namespace != s.namespace {
-		if err := s.endFile(); err != nil {
-			return err
-		}
-		s.file, s.namespace = s.writer.store.NewStream(s.ctx), obj.Namespace
-	}
-	s.line.Reset()
-	body := strings.TrimSpace(obj.JSON)
-	if !obj.Get("kind").Exists() {
-		s.line.WriteString(s.typeMeta)
-		body = strings.TrimPrefix(body, "{")
-	}
-	// Valid JSON has line breaks only between tokens, so removing them is safe.
-	s.line.WriteString(strings.ReplaceAll(body, "\n", ""))
-	s.line.WriteByte('\n')
-	_, err := s.file.Write(s.line.Bytes())
-	return err
-}
-
-func (s *Streams) endFile() error {
-	if s.file == nil {
-		return nil
-	}
-	s.parts[s.namespace]++
-	entry, err := finishFile(streamName(s.version, s.namespace, s.parts[s.namespace]), s.file)
-	s.file, s.entries = nil, append(s.entries, entry)
-	return err
-}
-
-// Finish makes the list part of the snapshot.
-func (s *Streams) Finish() error {
-	if err := s.endFile(); err != nil || len(s.entries) == 0 {
-		return err
-	}
-	w, name := s.writer, s.resource.String()
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.resources[name] == nil {
-		w.resources[name] = &storedResource{Resource: s.resource}
-		w.resources[name].Versions = nil
-	}
-	stored := w.resources[name]
-	stored.Versions, stored.streams = append(stored.Versions, s.version), append(stored.streams, s.entries...)
-	return nil
-}
-
-// Abort leaves the list out of the snapshot.
-func (s *Streams) Abort() {
-	if s.file != nil {
-		s.file.Abort()
-	}
-	s.file, s.entries = nil, nil
 }

@@ -11,15 +11,24 @@ import (
 	"cofferdam.dev/cofferdam/internal/engine/run"
 	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/service"
+	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
 
 // CreateBackup implements service.Backups.
-func (s *Service) CreateBackup(ctx context.Context, b *v1alpha1.Backup, _ service.RunOptions) (service.Result, error) {
-	env, err := s.openWithCluster(ctx, service.AddBackups)
-	if err != nil {
+func (s *Service) CreateBackup(ctx context.Context, b *v1alpha1.Backup, _ service.RunOptions) (_ service.Result, err error) {
+	// The kubeconfig comes first, so that a mistake in it makes no repository.
+	env := s.options.Env
+	if env.Cluster, err = s.options.Connect(); err != nil {
 		return service.Result{}, err
 	}
-	report, err := backup.Run(ctx, env, b)
+	var openErr error
+	report, err := backup.RunWhileOpening(ctx, env, b, func() (repo *repository.Repository, _ error) {
+		repo, openErr = s.open(ctx, service.AddBackups, "")
+		return repo, openErr
+	})
+	if openErr != nil {
+		return service.Result{}, openErr
+	}
 	return s.resultOf(b, report, err)
 }
 
