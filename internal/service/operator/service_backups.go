@@ -22,14 +22,15 @@ func (s *Service) CreateBackup(ctx context.Context, b *v1alpha1.Backup, options 
 	if options.NeedsReport && !options.Wait {
 		return service.Result{}, service.ErrNotAwaited
 	}
-	if _, err := s.locationForBackup(ctx, b.Spec); err != nil {
+	l, err := s.locationForBackup(ctx, b.Spec)
+	if err != nil {
 		return service.Result{}, err
 	}
 	b, joined, err := s.client.Backups.Submit(ctx, b)
 	if err != nil {
 		return service.Result{}, err
 	}
-	return submitted[*v1alpha1.Backup]{s.client.Backups, b, joined, func() (*v1alpha1.Report, error) {
+	return submitted[*v1alpha1.Backup]{s.client.Backups, b, joined, l, func() (*v1alpha1.Report, error) {
 		found := s.lookUpBackup(ctx, b.Name)
 		if err := found.Err(); err != nil {
 			return nil, err

@@ -23,14 +23,15 @@ func (s *Service) CreateRestore(ctx context.Context, r *v1alpha1.Restore, option
 	if options.NeedsReport && !options.Wait {
 		return service.Result{}, service.ErrNotAwaited
 	}
-	if _, _, err := s.sourceOfRestore(ctx, r.Spec); err != nil {
+	l, _, err := s.sourceOfRestore(ctx, r.Spec)
+	if err != nil {
 		return service.Result{}, err
 	}
 	r, joined, err := s.submitRestore(ctx, r)
 	if err != nil {
 		return service.Result{}, err
 	}
-	return submitted[*v1alpha1.Restore]{s.client.Restores, r, joined, func() (*v1alpha1.Report, error) {
+	return submitted[*v1alpha1.Restore]{s.client.Restores, r, joined, l, func() (*v1alpha1.Report, error) {
 		found := lookUp(ctx, s, s.client.Restores, r.Name, direct.OpenRestore)
 		if err := found.Err(); err != nil {
 			return nil, err

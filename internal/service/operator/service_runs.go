@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -121,7 +122,9 @@ type submitted[T client.Object] struct {
 	runs   Runs[T]
 	object T
 	joined bool
-	report func() (*v1alpha1.Report, error)
+	// location is where its report will be.
+	location *v1alpha1.BackupStorageLocation
+	report   func() (*v1alpha1.Report, error)
 }
 
 // conclude follows the run to its end if wait is set. Its result stands whatever becomes of reading its report.
@@ -133,7 +136,9 @@ func (r submitted[T]) conclude(ctx context.Context, s *Service, wait bool) (serv
 	if s.warnIfDown(ctx); !wait {
 		return result, nil
 	}
+	settle := s.openMeanwhile(ctx, r.location)
 	ended, err := r.runs.Follow(ctx, r.object, s.options.Observer)
+	settle(err == nil && r.runs.RecordUID(ended) != "")
 	if err != nil {
 		return result, service.DetachedError{Err: err, Hint: fmt.Sprintf("The %s goes on; cofferdam %[1]s cancel %s stops it.", r.runs.Noun, result.Name)}
 	}
@@ -144,6 +149,27 @@ func (r submitted[T]) conclude(ctx context.Context, s *Service, wait bool) (serv
 		s.noticef("Warning: only counts are shown, as the report cannot be read: %v", err)
 	}
 	return result, nil
+}
+
+// openMeanwhile opens a location's repository while a run goes on, since deriving the key takes longer than a small run.
+// Until settle has returned, nothing else may open one. After a long run it is closed again, as its connections may have died.
+func (s *Service) openMeanwhile(ctx context.Context, l *v1alpha1.BackupStorageLocation) (settle func(needed bool)) {
+	const shortRun = time.Minute
+	opening, cancel := context.WithCancel(ctx)
+	began, opened := time.Now(), make(chan *repository.Repository, 1)
+	go func() {
+		repo, _ := s.open(opening, l, service.ReadOnly) // Reading the report tries again, and says why it cannot.
+		opened <- repo
+	}()
+	return func(needed bool) {
+		if needed = needed && time.Since(began) < shortRun; !needed {
+			cancel()
+		}
+		if repo := <-opened; !needed || repo == nil || repo.Refresh(ctx) != nil {
+			s.repos.Close(ctx)
+			cancel()
+		}
+	}
 }
 
 // cancelRuns asks for all before it waits for any, so that none starts in the place of another.
