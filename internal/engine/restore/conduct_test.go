@@ -257,3 +257,22 @@ func TestNamespaceThatIsBeingDeletedIsWaitedFor(t *testing.T) {
 	s.source.restore().expect("configmaps/$ns/settings", created, "")
 	s.source.await("namespaces/$ns", func(namespace kube.Object) bool { return namespace.UID() != old && !namespace.Deleting() })
 }
+
+func TestARepeatedRestoreStopsTryingToCreateWhatExists(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	s.source.manyConfigMaps(60)
+	s.backup()
+	s.target.restore()
+	require.NoError(t, s.target.Delete(t.Context(), s.target.path("configmaps/$ns/c-0059")))
+	var creates atomic.Int64
+	again := s.target.through(func(request *http.Request, next http.RoundTripper) (*http.Response, error) {
+		if isWrite(request) && strings.HasSuffix(request.URL.Path, "/configmaps") {
+			creates.Add(1)
+		}
+		return next.RoundTrip(request)
+	}).restore(oneAtATime)
+	again.expect("configmaps/$ns/c-0058", v1alpha1.OutcomeUnchanged, "")
+	again.expect("configmaps/$ns/c-0059", created, "")
+	require.EqualValues(t, 32+1, creates.Load())
+}

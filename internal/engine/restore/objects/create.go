@@ -47,6 +47,9 @@ func (r *Restorer) restoreObject(ctx context.Context, it *Item, saved kube.Objec
 		it.Skip(transform.Skip{Reason: v1alpha1.ReasonRebuiltByController, Message: "its controller exists, and keeps its own history"})
 		return nil
 	}
+	if live, found := r.lookFirst(ctx, it); found {
+		return r.meetExisting(ctx, it, d, live)
+	}
 	obj, warnings, err := r.ForCreation(ctx, it, d)
 	if err != nil {
 		return err
@@ -54,12 +57,14 @@ func (r *Restorer) restoreObject(ctx context.Context, it *Item, saved kube.Objec
 	for first := true; ; first = false {
 		refusal := r.create(ctx, it, d, obj)
 		if refusal == nil || errors.Is(refusal, errUnfinished) || kube.Fatal(ctx, refusal) {
+			it.Kind.existingInARow.Store(0)
 			it.Result.Warnings = append(it.Result.Warnings, warnings...)
 			return refusal
 		}
 		// Admission and allocation come before the check for a duplicate, and can hide one.
 		if first || apierrors.IsAlreadyExists(refusal) {
 			if live, err := r.Cluster.Get(ctx, it.Path()); err == nil {
+				it.Kind.existingInARow.Add(1)
 				return r.meetExisting(ctx, it, d, live)
 			}
 		}
@@ -74,6 +79,16 @@ func (r *Restorer) restoreObject(ctx context.Context, it *Item, saved kube.Objec
 		}
 		warnings = append(warnings, concession)
 	}
+}
+
+// lookFirst spares a create that would be refused, where the target seems to have most of a kind, as when a restore is run again.
+func (r *Restorer) lookFirst(ctx context.Context, it *Item) (live kube.Object, found bool) {
+	const enough = 32
+	if it.Kind.existingInARow.Load() < enough {
+		return kube.Object{}, false
+	}
+	live, err := r.Cluster.Get(ctx, it.Path())
+	return live, err == nil
 }
 
 func (r *Restorer) create(ctx context.Context, it *Item, d *Desired, obj *unstructured.Unstructured) error {

@@ -32,6 +32,8 @@ type kind struct {
 	// stored is the version that needs no call to the kind's conversion webhook, if it has one.
 	stored   string
 	creation creationVersion
+	// existingInARow counts the latest objects that the target turned out to have.
+	existingInARow atomic.Int32
 }
 
 func definitionKey(k *kind) selection.Key { return selection.Key{Name: k.Name.String()} }

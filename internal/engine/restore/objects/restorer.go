@@ -161,12 +161,12 @@ func (r *Restorer) tryEach(ctx context.Context, items []*Item) error {
 // Each calls visit, in parallel, with the body of each item. An item whose body is missing
 // at the version to be restored fails.
 func (r *Restorer) Each(ctx context.Context, items []*Item, visit func(context.Context, *Item, kube.Object) error) error {
-	wanted := map[*kind]map[selection.Key]*Item{}
+	wanted := map[*kind]map[*Item]bool{}
 	for _, it := range items {
 		if wanted[it.Kind] == nil {
-			wanted[it.Kind] = map[selection.Key]*Item{}
+			wanted[it.Kind] = map[*Item]bool{}
 		}
-		wanted[it.Kind][it.Key] = it
+		wanted[it.Kind][it] = true
 	}
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(r.Workers)
@@ -208,19 +208,18 @@ func (r *Restorer) inParallel(ctx context.Context, items []*Item, visit func(con
 	return group.Wait()
 }
 
-func (r *Restorer) read(ctx context.Context, k *kind, wanted map[selection.Key]*Item, found func(*Item, kube.Object)) error {
+func (r *Restorer) read(ctx context.Context, k *kind, wanted map[*Item]bool, found func(*Item, kube.Object)) error {
 	namespaces := map[string]bool{}
-	for key := range wanted {
-		namespaces[key.Namespace] = true
+	for it := range wanted {
+		namespaces[it.Key.Namespace] = true
 	}
 	version := k.version
 	if version == "" {
 		version = k.Captured.Versions[0]
 	}
 	err := r.Backup.Read(ctx, k.Captured, version, func(namespace string) bool { return namespaces[namespace] }, func(saved kube.Object) error {
-		key := selection.KeyOf(saved)
-		if it := wanted[key]; it != nil {
-			delete(wanted, key)
+		if it := k.Items[selection.KeyOf(saved)]; wanted[it] {
+			delete(wanted, it)
 			found(it, saved)
 		}
 		return ctx.Err()
@@ -228,7 +227,7 @@ func (r *Restorer) read(ctx context.Context, k *kind, wanted map[selection.Key]*
 	if err != nil {
 		return fmt.Errorf("read %s from the backup: %w", k.Name, err)
 	}
-	for _, it := range wanted {
+	for it := range wanted {
 		it.Fail(v1alpha1.ReasonNotServed, "the cluster needs it at version %s, at which it was not captured", version)
 	}
 	return nil

@@ -91,6 +91,9 @@ func (r *Restorer) scan(ctx context.Context, resources []kube.Resource, filter *
 }
 
 func (s *scanner) add(k *kind, label string, obj kube.Object) {
+	if n := len(s.items); n > 0 && s.items[n-1].Key.Namespace == obj.Namespace {
+		obj.Namespace = s.items[n-1].Key.Namespace // One copy will do for all.
+	}
 	it := &Item{Kind: k, Key: selection.KeyOf(obj), Stage: stageOf(k, obj, s.edits)}
 	it.Result.ObjectRef = v1alpha1.ObjectRef{Resource: label, Namespace: s.edits.Namespace(obj.Namespace), Name: obj.Name}
 	if k.Name == kube.Namespaces {
