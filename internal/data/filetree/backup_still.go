@@ -79,7 +79,7 @@ func (b *backup) look(ctx context.Context, root fsat.Dir, earlier stamps) (look,
 	l, stored := look{began: time.Now()}, &b.visited.stamps
 	slices.Sort(stored.sure)
 	count := 0
-	err := b.exclusions.scan(ctx, root, func(s *scanned) error {
+	err := b.exclusions.scanUnordered(ctx, root, func(s *scanned) error {
 		if s.excluded {
 			return nil
 		}
@@ -94,13 +94,14 @@ func (b *backup) look(ctx context.Context, root fsat.Dir, earlier stamps) (look,
 			return nil
 		}
 		l.changed, l.unsure = l.changed || !unsure, l.unsure || unsure
+		first := l.database == "" || sidecar.Compare(s.path, l.path) < 0
 		if s.stat.Format() == syscall.S_IFREG {
 			l.changedBytes += min(s.stat.Size, s.stat.Allocated)
-			if l.database == "" && s.database == "" {
+			if first && s.database == "" {
 				s.database = databaseFile(s.in, s.name)
 			}
 		}
-		if l.database == "" && s.database != "" {
+		if first && s.database != "" {
 			l.database, l.path = s.database, s.path
 		}
 		return nil

@@ -90,6 +90,7 @@ type walker struct {
 	size int64
 	// waited says that the walk has waited for the clock to move on.
 	waited bool
+	ahead  readAhead
 }
 
 func (b *backup) walkDirectory(ctx context.Context, q queue, path string) error {
@@ -107,7 +108,7 @@ func (b *backup) walkDirectory(ctx context.Context, q queue, path string) error 
 		defer measuring.Wait()
 		defer cancel()
 	}
-	w := &walker{backup: b, queue: q, parents: parents, groups: linkGroups{}, listed: new(listedDir)}
+	w := &walker{backup: b, queue: q, parents: parents, groups: linkGroups{}, listed: new(listedDir), ahead: readAhead{local: root.StampedByThisKernel()}}
 	dir, err := root.OpenDir(".")
 	if err == nil {
 		err = w.directory(ctx, dir, "", 0)
@@ -178,6 +179,7 @@ func (w *walker) entry(ctx context.Context, dir fsat.Dir, path string, depth int
 			w.meter.done.Add(it.record.Size)
 		} else {
 			w.awaitTick(it.stat)
+			w.ahead.start(it)
 			it.store = storeEntry
 		}
 	}
@@ -189,6 +191,33 @@ func (w *walker) awaitTick(stat fsat.Stat) {
 	if !w.waited && w.live() && !settled(stat.ChangeTime, time.Now()) {
 		w.waited = true
 		time.Sleep(tickOf(stat.ChangeTime))
+	}
+}
+
+// readAhead has the disk fetch files while they wait in the queue. The few workers would each wait for one small read at a time.
+type readAhead struct {
+	// local is false on a file server, where opening a file once more would hold up the walk.
+	local bool
+	// skip is how many files to pass over, since the last was in the page cache.
+	skip int
+}
+
+func (a *readAhead) start(it *item) {
+	const maxBytes, skipIfCached = 128 << 10, 64
+	if !a.local || it.record.Type != sidecar.Regular || it.stat.Size == 0 {
+		return
+	}
+	if a.skip > 0 {
+		a.skip--
+		return
+	}
+	f, _, err := it.dir.OpenFile(it.record.Name(), false)
+	if err != nil {
+		return // The worker reports it.
+	}
+	defer f.Release()
+	if cached := f.ReadAhead(min(it.stat.Size, maxBytes)); cached {
+		a.skip = skipIfCached
 	}
 }
 

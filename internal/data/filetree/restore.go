@@ -197,13 +197,23 @@ func (r *restore) fill(ctx context.Context, marker string) (*sidecar.Record, err
 		defer close(batches)
 		p.run(ctx, fail)
 	}()
+	written := false
 	for b := range batches {
+		if written && ctx.Err() == nil {
+			if err := r.sync.begin(r.root); err != nil {
+				fail(err)
+			}
+		}
 		if ctx.Err() == nil {
 			if err := r.apply(ctx, b); err != nil {
 				fail(err)
 			}
 		}
 		b.release()
+		written = !r.dryRun && r.written.Load() > 0
+	}
+	if err := r.sync.awaitEarly(); err != nil {
+		fail(err)
 	}
 	return p.top, context.Cause(ctx)
 }

@@ -29,6 +29,8 @@ type job struct {
 	open, failed bool
 	// missing counts the chunks that have not been written.
 	missing int
+	// cached is how much was written since the file's pages were last dropped.
+	cached int
 }
 
 // patch says how an existing file differs, apart from its chunks.
@@ -143,12 +145,22 @@ func (r *restore) deliver(ctx context.Context, j *job, offset int64, data []byte
 	if err == nil {
 		// File systems let one writer at a time extend a file, so the lock costs nothing.
 		err = r.put(j.file, j.record, offset, data, j.patch == nil)
+		j.limitCache(len(data))
 	}
 	if j.missing--; err == nil && j.missing == 0 {
 		err = r.finishFile(j)
 	}
 	j.failed = err != nil
 	return r.trouble(j.record.Path, err)
+}
+
+// limitCache keeps a large file from pushing the node's other files out of the page cache. Pages that were just freed are also the cheapest to fill.
+func (j *job) limitCache(written int) {
+	const maxCached = 32 << 20
+	if j.cached += written; j.cached >= maxCached {
+		j.cached = 0
+		j.file.DropCache()
+	}
 }
 
 func (r *restore) openFile(ctx context.Context, j *job) (err error) {

@@ -18,6 +18,8 @@ type syncer struct {
 	// forced means that syncing the file system is not enough.
 	forced      bool
 	directories int
+	// early has the outcome of a sync that began during the restore. It is nil if none has.
+	early chan error
 }
 
 func newSyncer(root fsat.Dir, files int64) syncer {
@@ -43,6 +45,28 @@ func (s *syncer) directory(dir *targetDir) error {
 		return nil
 	}
 	return syncDirectory(dir.Dir)
+}
+
+// begin has the disk write what is there so far, while the restore goes on. The kernel would leave it all to the end.
+func (s *syncer) begin(root fsat.Dir) error {
+	if !s.all || s.each || s.early != nil && len(s.early) == 0 {
+		return nil
+	}
+	if err := s.awaitEarly(); err != nil {
+		return err
+	}
+	early := make(chan error, 1)
+	s.early = early
+	go func() { early <- root.SyncAll() }()
+	return nil
+}
+
+// awaitEarly must be called before root is closed. A failed write is reported only once, so its error counts.
+func (s *syncer) awaitEarly() (err error) {
+	if s.early != nil {
+		err, s.early = <-s.early, nil
+	}
+	return err
 }
 
 func (s *syncer) finish(root fsat.Dir) error {

@@ -4,7 +4,10 @@ import (
 	"cmp"
 	"context"
 	"hash/maphash"
+	"sync"
 	"syscall"
+
+	"golang.org/x/sync/errgroup"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/data/filetree/fsat"
@@ -26,18 +29,47 @@ type scanned struct {
 
 // scan visits a tree in the sidecar's order, and reads no file. It passes over the names that vanish.
 func (e exclusions) scan(ctx context.Context, root fsat.Dir, visit func(*scanned) error) error {
-	return e.scanName(ctx, &scanned{in: root, name: "."}, 0, visit)
+	return (&scanner{exclusions: e, visit: visit}).name(ctx, &scanned{in: root, name: "."}, 0)
 }
 
-func (e exclusions) scanName(ctx context.Context, s *scanned, depth int, visit func(*scanned) error) error {
-	if s.excluded = depth > 0 && e.covers(s.in, s.path); s.excluded {
+// scanHelpers wait for a disk or a file server as much as they compute.
+const scanHelpers = 4
+
+// scanUnordered is scan with several directories at once. The visits still come one at a time.
+func (e exclusions) scanUnordered(ctx context.Context, root fsat.Dir, visit func(*scanned) error) error {
+	helpers, ctx := errgroup.WithContext(ctx)
+	helpers.SetLimit(scanHelpers)
+	var mu sync.Mutex
+	c := &scanner{exclusions: e, helpers: helpers, visit: func(s *scanned) error {
+		mu.Lock()
+		defer mu.Unlock()
 		return visit(s)
+	}}
+	helpers.Go(func() error { return c.name(ctx, &scanned{in: root, name: "."}, 0) })
+	return helpers.Wait()
+}
+
+type scanner struct {
+	exclusions
+	visit func(*scanned) error
+	// helpers, if set, take over directories.
+	helpers *errgroup.Group
+}
+
+func (c *scanner) name(ctx context.Context, s *scanned, depth int) error {
+	if s.excluded = depth > 0 && c.covers(s.in, s.path); s.excluded {
+		return c.visit(s)
 	}
 	var dir fsat.Dir
 	var names []string
+	handedOver := false
 	if s.stat, s.err = s.in.At(s.name).FreshStat(); s.err == nil && s.stat.Format() == syscall.S_IFDIR {
 		if dir, s.err = s.in.OpenDir(s.name); s.err == nil {
-			defer dir.Release()
+			defer func() {
+				if !handedOver {
+					dir.Release()
+				}
+			}()
 			names, s.err = dir.Names()
 		}
 		if depth == sidecar.MaxDepth && len(names) > 0 {
@@ -48,13 +80,29 @@ func (e exclusions) scanName(ctx context.Context, s *scanned, depth int, visit f
 	if s.err != nil && vanished(s.err) {
 		return nil
 	}
-	if err := cmp.Or(ctx.Err(), visit(s)); err != nil || len(names) == 0 {
+	if err := cmp.Or(ctx.Err(), c.visit(s)); err != nil || len(names) == 0 {
 		return err
 	}
+	handedOver = c.handOver(ctx, dir, *s, names, depth)
+	if handedOver {
+		return nil
+	}
+	return c.children(ctx, dir, *s, names, depth)
+}
+
+// handOver reports whether a helper was free to scan dir, and then to release it.
+func (c *scanner) handOver(ctx context.Context, dir fsat.Dir, s scanned, names []string, depth int) bool {
+	return c.helpers != nil && c.helpers.TryGo(func() error {
+		defer dir.Release()
+		return c.children(ctx, dir, s, names, depth)
+	})
+}
+
+func (c *scanner) children(ctx context.Context, dir fsat.Dir, s scanned, names []string, depth int) error {
 	child := new(scanned)
 	for _, name := range names {
 		*child = scanned{in: dir, name: name, path: sidecar.Join(s.path, name), database: s.database}
-		if err := e.scanName(ctx, child, depth+1, visit); err != nil {
+		if err := c.name(ctx, child, depth+1); err != nil {
 			return err
 		}
 	}
@@ -78,7 +126,7 @@ func stampOf(path string, stat fsat.Stat) stamp {
 
 // sum returns the sum of a tree's stamps.
 func (e exclusions) sum(ctx context.Context, root fsat.Dir) (sum stamp, err error) {
-	err = e.scan(ctx, root, func(s *scanned) error {
+	err = e.scanUnordered(ctx, root, func(s *scanned) error {
 		if !s.excluded {
 			sum += stampOf(s.path, s.stat)
 		}

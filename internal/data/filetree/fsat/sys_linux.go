@@ -127,6 +127,19 @@ func (f File) StartWriteback(offset, length int64) {
 	_ = unix.SyncFileRange(f.fd, offset, length, unix.SYNC_FILE_RANGE_WRITE)
 }
 
+// ReadAhead asks for the first bytes to be fetched, without waiting. It reports whether they were known to be in memory.
+func (f File) ReadAhead(length int64) (cached bool) {
+	var pages unix.Cachestat_t
+	if unix.Cachestat(uint(f.fd), &unix.CachestatRange{Len: 1}, &pages, 0) == nil && pages.Cache > 0 { //nolint:gosec // a descriptor is not negative
+		return true
+	}
+	_ = unix.Fadvise(f.fd, 0, length, unix.FADV_WILLNEED)
+	return false
+}
+
+// DropCache frees the file's pages that are on the disk already. It is only a hint.
+func (f File) DropCache() { _ = unix.Fadvise(f.fd, 0, 0, unix.FADV_DONTNEED) }
+
 // SyncAll waits until d's whole file system is on stable storage.
 func (d Dir) SyncAll() error { return retry("syncfs", func() error { return unix.Syncfs(d.fd) }) }
 

@@ -52,6 +52,12 @@ func (File) deallocate(int64, int64) bool { return false }
 // StartWriteback does nothing here.
 func (File) StartWriteback(int64, int64) {}
 
+// ReadAhead does nothing here.
+func (File) ReadAhead(int64) (cached bool) { return true }
+
+// DropCache does nothing here.
+func (File) DropCache() {}
+
 // NeedsFileSync reports whether SyncAll may miss files here, so that each needs its own Sync.
 func (Dir) NeedsFileSync() bool { return true }
 
