@@ -84,7 +84,7 @@ bench: bench-commands bench-objects bench-volumes bench-localstorage bench-snaps
 
 bench-commands: build
 	$(LAB) install cluster
-	$(IN_LAB) go test -run '^$$' -bench . -benchtime=1x -timeout=1h ./test/bench/commands -cofferdam "$(CURDIR)/bin/cofferdam" $(COMMANDS_FLAGS)
+	$(IN_LAB) go test -run '^$$' -bench . -benchtime=1x -timeout=1h ./test/bench/commands -args -cofferdam "$(CURDIR)/bin/cofferdam" $(COMMANDS_FLAGS)
 
 bench-objects: build
 	$(LAB) install cluster
@@ -116,7 +116,7 @@ bench-confined: build
 
 bench-large: build
 	$(LAB) install cluster
-	$(IN_LAB) go test -v -run '^$$' -bench . -benchtime=1x -timeout=1h ./test/bench/large $(LARGE_FLAGS)
+	$(IN_LAB) go test -run '^$$' -bench . -benchtime=1x -timeout=1h ./test/bench/large -args -cofferdam "$(CURDIR)/bin/cofferdam" $(LARGE_FLAGS)
 
 bench-requests: build
 	$(LAB) install cluster

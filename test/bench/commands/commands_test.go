@@ -60,7 +60,7 @@ func BenchmarkCommands(b *testing.B) {
 	}
 	cluster := testenv.NewControlPlaneWith(b, testenv.ControlPlaneOptions{WithoutControllers: true}).Cluster
 	cluster.InstallCRDs(b)
-	inputs := []*input{{name: "small", objects: 10, files: 10}, {name: "large", objects: 2000, files: 5000, backups: 30}}
+	inputs := []*input{{name: "small", objects: 10, files: 10}, {name: "large", objects: 2000, files: 5000, backups: 10}}
 	for _, in := range inputs {
 		in.make(b, cluster)
 	}

@@ -46,7 +46,11 @@ func timeProcess(c *cluster, cmd *exec.Cmd) (measurement, error) {
 		if _, err := output(cmd); err != nil {
 			return measurement{}, err
 		}
-		return measurement{wall: time.Since(start), peakRSS: int64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) << 10}, nil //nolint:unconvert // Maxrss has 32 bits on some systems
+		state := cmd.ProcessState
+		return measurement{
+			wall: time.Since(start), processor: state.UserTime() + state.SystemTime(),
+			peakRSS: int64(state.SysUsage().(*syscall.Rusage).Maxrss) << 10, //nolint:unconvert // Maxrss has 32 bits on some systems
+		}, nil
 	})
 }
 

@@ -34,7 +34,7 @@ func (j job) String() string { return fmt.Sprintf("%s of %s", j.operation, j.wor
 
 // measurement is what one run cost. A size of zero was not measured.
 type measurement struct {
-	wall            time.Duration
+	wall, processor time.Duration
 	requests        int
 	peakRSS, stored int64
 }
@@ -83,10 +83,14 @@ func size(bytes int64) string {
 }
 
 func markdown(o options, rs results) string {
-	lines := []string{"| Workload | Tool | Time | Peak RSS | API requests | Stored |", "|---|---|--:|--:|--:|--:|"}
+	lines := []string{"| Workload | Tool | Time | Processor time | Peak RSS | API requests | Stored |", "|---|---|--:|--:|--:|--:|--:|"}
 	for _, group := range rs.byJob() {
 		for _, r := range group {
-			lines = append(lines, fmt.Sprintf("| %s | %s | %s | %s | %d | %s |", r.job, r.who, seconds(r.wall), size(r.peakRSS), r.requests, size(r.stored)))
+			processor := ""
+			if r.processor > 0 {
+				processor = seconds(r.processor)
+			}
+			lines = append(lines, fmt.Sprintf("| %s | %s | %s | %s | %s | %d | %s |", r.job, r.who, seconds(r.wall), processor, size(r.peakRSS), r.requests, size(r.stored)))
 		}
 	}
 	lines = append(lines, "", "| Workload | Target | Measured | Met |", "|---|---|---|---|")

@@ -28,7 +28,7 @@ func TestVerdictsCoverWhatWasMeasured(t *testing.T) {
 		{job{backup, mixed(100)}, "10x as fast as Velero", "5.00x", false},
 		{job{backup, namespaces(500)}, "no more requests than for namespaces 50, but for 9 more pages", "510 against 60", false},
 		{job{backup, mixed(1000)}, "at most 11x the time of mixed 100", "10.00x", true},
-		{job{backup, mixed(1000)}, "under 256 MiB", "300.0 MiB", false},
+		{job{backup, mixed(1000)}, "under 200 MiB", "300.0 MiB", false},
 		{job{unchangedBackup, mixed(100)}, "stores under 5% of the first", "5.0%", false},
 	}, verdicts(options{objects: 100, namespaces: 500}, sample()))
 }

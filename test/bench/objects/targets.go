@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	memoryTarget    = 256 << 20
+	memoryTarget    = 200 << 20
 	pvcpodsRequests = 150
 	// pageSize is the usual size of a LIST page. More objects may take more pages, but nothing else may grow.
 	pageSize = 500
@@ -29,7 +29,11 @@ type judge struct {
 func verdicts(o options, rs results) []verdict {
 	j := &judge{results: rs}
 	base, large := mixed(o.objects), mixed(o.objects*scaleFactor)
-	j.speed(job{backup, base}, "LIST", 2, 10)
+	overList := 1.3
+	if o.objects < 10_000 { // Deriving the key alone takes longer than their lists.
+		overList = 2
+	}
+	j.speed(job{backup, base}, "LIST", overList, 10)
 	j.speed(job{restore, base}, "create", 1.3, 6)
 	j.requests(namespaces(o.namespaces/scaleFactor), namespaces(o.namespaces))
 	j.scale(backup, base, large)
@@ -104,6 +108,6 @@ func (j *judge) scale(op operation, base, large workload) {
 		return slowdown(ours, theirs, scaleFactor+1, "the time of "+base.String())
 	})
 	j.compare(job{op, large}, job{op, base}, cofferdam, func(ours, _ measurement) verdict {
-		return verdict{target: "under 256 MiB", measured: size(ours.peakRSS), met: ours.peakRSS < memoryTarget}
+		return verdict{target: "under 200 MiB", measured: size(ours.peakRSS), met: ours.peakRSS < memoryTarget}
 	})
 }

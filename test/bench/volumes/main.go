@@ -40,9 +40,9 @@ type bench struct {
 }
 
 var (
-	rowNames = []string{"small", "big", "million", "fragmented"}
+	rowNames = []string{"small", "big", "million", "cold", "fragmented"}
 	rows     = map[string]func(*bench, context.Context) error{
-		"small": (*bench).small, "big": (*bench).big, "million": (*bench).million, "fragmented": (*bench).fragmented,
+		"small": (*bench).small, "big": (*bench).big, "million": (*bench).million, "cold": (*bench).cold, "fragmented": (*bench).fragmented,
 	}
 )
 

@@ -15,6 +15,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"cofferdam.dev/cofferdam/internal/data/filetree/fsat"
 )
 
 // sample is one run of one command. Times are in seconds and sizes in bytes.
@@ -87,6 +89,22 @@ func peakSize(ctx context.Context, dir string) (peak int64) {
 		case <-time.After(max(50*time.Millisecond, 100*time.Since(start))):
 		}
 	}
+}
+
+// evict takes a tree's data out of the page cache. Its inodes may stay.
+func evict(dir string) error {
+	syscall.Sync()
+	return filepath.WalkDir(dir, func(path string, d fs.DirEntry, err error) error {
+		if err != nil || d.IsDir() {
+			return err
+		}
+		f, err := fsat.OpenDevice(path, false) // It opens any path.
+		if err == nil {
+			f.DropCache()
+			f.Release()
+		}
+		return err
+	})
 }
 
 // digest hashes the names and contents of a tree.

@@ -128,18 +128,23 @@ func (r results) targets(s *series) (all []target) {
 	}
 	peer := func(tool string) *series { return r.find(cell{s.workload, s.operation, s.link, tool}) }
 	if p := peer(restic); p != nil && s.operation != opUnchanged {
-		all = append(all, target{"speed / restic's", p.median(wall) / s.median(wall), 1.5, true})
+		bound := 1.5
+		if s.operation == opRestore {
+			bound = map[string]float64{"small": 2.5, "big": 2}[s.workload]
+		}
+		all = append(all, target{"speed / restic's", p.median(wall) / s.median(wall), bound, true})
 		if s.operation == opBackup {
 			all = append(all, target{"stored / restic's", s.median(stored) / p.median(stored), 1.1, false})
 		}
 	}
 	if p := peer(kopia); p != nil && s.operation != opBackup {
-		bound := map[string]float64{opUnchanged: 1, opRestore: 15}[s.operation]
+		bound := map[string]float64{opUnchanged: 2, opRestore: 15}[s.operation]
 		all = append(all, target{"speed / kopia's", p.median(wall) / s.median(wall), bound, true})
 	}
-	if p := peer(copyFloor); p != nil && s.workload == "small" {
-		all = append(all, target{"time / cp -r's", s.median(wall) / p.median(wall), 1.5, false})
-		if s.highest(requests) > 0 {
+	if p := peer(copyFloor); p != nil {
+		bound := map[string]float64{"small": 1, "big": 1.15}[s.workload]
+		all = append(all, target{"time / cp -r's", s.median(wall) / p.median(wall), bound, false})
+		if s.workload == "small" && s.highest(requests) > 0 {
 			all = append(all, target{"requests", s.highest(requests), 200, false})
 		}
 	}
@@ -155,7 +160,7 @@ func (r results) growthTargets(s *series, kind string) []target {
 	for _, smaller := range r {
 		if strings.HasPrefix(smaller.workload, kind+",") && smaller.operation == s.operation && smaller.files < s.files {
 			growth := s.median(wall) / float64(s.files) / (smaller.median(wall) / float64(smaller.files))
-			return []target{{"time a file / that at a quarter of the size", growth, 1.25, false}, {"RSS MiB", s.highest(rss), 512, false}}
+			return []target{{"time a file / that at a quarter of the size", growth, 1.2, false}, {"RSS MiB", s.highest(rss), 512, false}}
 		}
 	}
 	return nil

@@ -14,6 +14,7 @@ import (
 
 const (
 	opBackup    = "backup"
+	opCold      = "backup, not cached"
 	opUnchanged = "unchanged backup"
 	opRestore   = "restore"
 	opScattered = "restore after 30 backups"
@@ -35,9 +36,6 @@ func (b *bench) withWorkload(name string, files int, write func(dir string) erro
 	root := filepath.Join(b.dir, "workload")
 	w := &workload{bench: b, name: name, files: files, root: root, source: filepath.Join(root, "source")}
 	err := write(w.source)
-	if err == nil {
-		w.digest, err = digest(w.source)
-	}
 	if err == nil {
 		err = measure(w)
 	}
@@ -91,7 +89,10 @@ func (w *workload) restore(ctx context.Context, c *client, operation, tool strin
 }
 
 // compare has the tools take turns, and lets another go first in each run.
-func (w *workload) compare(ctx context.Context, tools []string) error {
+func (w *workload) compare(ctx context.Context, tools []string) (err error) {
+	if w.digest, err = digest(w.source); err != nil {
+		return err
+	}
 	for run := range w.runs {
 		for _, l := range w.routes {
 			first := run % len(tools)
@@ -156,7 +157,7 @@ func (b *bench) big(ctx context.Context) error {
 }
 
 // growing measures cofferdam once at a quarter of a size and once at the whole, through the last route.
-func (b *bench) growing(ctx context.Context, name string, whole gendata.Files, more func(*workload, *client, gendata.Files) error) error {
+func (b *bench) growing(ctx context.Context, name string, whole gendata.Files, measure func(*workload, *client, gendata.Files) error) error {
 	quarter := whole
 	quarter.Count = max(3, whole.Count/4)
 	for _, files := range []gendata.Files{quarter, whole} {
@@ -165,13 +166,7 @@ func (b *bench) growing(ctx context.Context, name string, whole gendata.Files, m
 			if err != nil {
 				return err
 			}
-			if err := w.backUp(ctx, c, opBackup); err != nil {
-				return err
-			}
-			if err := w.restore(ctx, c, opRestore, cofferdam); err != nil {
-				return err
-			}
-			return errors.Join(more(w, c, files), c.remove(ctx))
+			return errors.Join(measure(w, c, files), c.remove(ctx))
 		})
 		if err != nil {
 			return err
@@ -180,8 +175,31 @@ func (b *bench) growing(ctx context.Context, name string, whole gendata.Files, m
 	return nil
 }
 
+func (w *workload) backUpAndRestore(ctx context.Context, c *client) (err error) {
+	if w.digest, err = digest(w.source); err != nil {
+		return err
+	}
+	if err := w.backUp(ctx, c, opBackup); err != nil {
+		return err
+	}
+	return w.restore(ctx, c, opRestore, cofferdam)
+}
+
+// cold backs up tiny files whose data is not in the page cache.
+func (b *bench) cold(ctx context.Context) error {
+	return b.growing(ctx, "tiny", gendata.Tiny(b.scaled(1_000_000)), func(w *workload, c *client, _ gendata.Files) error {
+		if err := evict(w.source); err != nil {
+			return err
+		}
+		return w.backUp(ctx, c, opCold)
+	})
+}
+
 func (b *bench) million(ctx context.Context) error {
 	return b.growing(ctx, "tiny", gendata.Tiny(b.scaled(1_000_000)), func(w *workload, c *client, _ gendata.Files) error {
+		if err := w.backUpAndRestore(ctx, c); err != nil {
+			return err
+		}
 		return w.backUp(ctx, c, opUnchanged)
 	})
 }
@@ -189,6 +207,9 @@ func (b *bench) million(ctx context.Context) error {
 // fragmented rewrites 3% of the files before each of its backups.
 func (b *bench) fragmented(ctx context.Context) error {
 	return b.growing(ctx, "fragmented", gendata.Small(b.scaled(50_000)), func(w *workload, c *client, files gendata.Files) (err error) {
+		if err := w.backUpAndRestore(ctx, c); err != nil {
+			return err
+		}
 		for round := range increments {
 			if err := files.Change(w.source, round, 0.03); err != nil {
 				return err
