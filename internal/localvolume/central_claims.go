@@ -2,10 +2,12 @@ package localvolume
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
@@ -40,6 +42,20 @@ func (c *central) tendClaim(ctx context.Context, claim *corev1.PersistentVolumeC
 			return err
 		}
 	}
+	// A node that saw a pod's plain claim before its copy would not wait to see where that goes.
+	if claim.Labels[nodelocal.ClaimLabel] == "" && awaits(claim, c.DriverName) && !isUnboundCopy(claim) {
+		for _, other := range c.claims.all() {
+			if other.Namespace == claim.Namespace && isUnboundCopy(other) && other.Labels[nodelocal.ClaimLabel] == "" {
+				if err := c.label(ctx, other); apierrors.IsConflict(err) {
+					return errNotYet
+				}
+			}
+		}
+	}
+	return c.label(ctx, claim)
+}
+
+func (c *central) label(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
 	wanted, err := c.labelFor(claim)
 	if err != nil || wanted == claim.Labels[nodelocal.ClaimLabel] {
 		return err
@@ -88,19 +104,36 @@ func passedLately(claim *corev1.PersistentVolumeClaim) bool {
 	return err == nil && time.Since(at) < passingMemory
 }
 
-// keepLease tells the nodes that claims are being labelled.
+// keepLease tells the nodes that claims are being labelled. It lapses while one stays without its label, as admission may refuse that.
 func (c *central) keepLease(ctx context.Context) {
+	var before []types.UID
 	for {
-		lease := kube.Fields{
-			"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": kube.Fields{"name": c.DriverName, "labels": kube.Fields{nodelocal.DriverLabel: c.DriverName}},
-			"spec": kube.Fields{"renewTime": metav1.NowMicro(), "leaseDurationSeconds": int(leaseLife.Seconds())},
-		}
-		_, err := c.client.CoordinationV1().Leases(c.Namespace).Patch(ctx, c.DriverName, types.ApplyPatchType, lease.JSON(), metav1.PatchOptions{FieldManager: fieldManager, Force: new(true)})
-		if err != nil && ctx.Err() == nil {
+		now := c.unlabelled()
+		if slices.ContainsFunc(now, func(uid types.UID) bool { return slices.Contains(before, uid) }) {
+			klog.FromContext(ctx).Info("A claim is still without its label, so nodes will watch every claim")
+		} else if err := c.renewLease(ctx); err != nil && ctx.Err() == nil {
 			klog.FromContext(ctx).Error(err, "Cannot renew the Lease, so nodes will watch every claim")
 		}
-		if kube.Sleep(ctx, leasePeriod) != nil {
+		if before = now; kube.Sleep(ctx, leasePeriod) != nil {
 			return
 		}
 	}
+}
+
+func (c *central) unlabelled() (claims []types.UID) {
+	for _, claim := range c.claims.all() {
+		if wanted, _ := c.labelFor(claim); wanted != "" && wanted != claim.Labels[nodelocal.ClaimLabel] {
+			claims = append(claims, claim.UID)
+		}
+	}
+	return claims
+}
+
+func (c *central) renewLease(ctx context.Context) error {
+	lease := kube.Fields{
+		"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": kube.Fields{"name": c.DriverName, "labels": kube.Fields{nodelocal.DriverLabel: c.DriverName}},
+		"spec": kube.Fields{"renewTime": metav1.NowMicro(), "leaseDurationSeconds": int(leaseLife.Seconds())},
+	}
+	_, err := c.client.CoordinationV1().Leases(c.Namespace).Patch(ctx, c.DriverName, types.ApplyPatchType, lease.JSON(), metav1.PatchOptions{FieldManager: fieldManager, Force: new(true)})
+	return err
 }

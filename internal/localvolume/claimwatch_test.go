@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"path"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -31,12 +32,11 @@ func TestANodeWatchesOnlyItsOwnClaimsWhileTheControllerRuns(t *testing.T) {
 		return nil
 	}))
 	testenv.Eventually(t, func() error {
-		if now := selector.Load(); now == nil || *now == "" {
-			return errors.New("the node watches every claim")
+		if now := selector.Load(); now == nil || !strings.Contains(*now, n.name) {
+			return errors.New("the node does not watch only its own claims")
 		}
 		return nil
 	})
-	require.Contains(t, *selector.Load(), n.name)
 
 	placed, unplaced := w.claim(n), w.claim(nil)
 	for _, claim := range []*corev1.PersistentVolumeClaim{placed, unplaced} {
@@ -53,4 +53,22 @@ func TestANodeWatchesOnlyItsOwnClaimsWhileTheControllerRuns(t *testing.T) {
 	// A renewal may still land, and then the Lease runs out by itself.
 	require.NoError(t, w.Client.CoordinationV1().Leases(w.namespace).Delete(t.Context(), w.driver, metav1.DeleteOptions{}))
 	localvolumetest.Volume(t, w.Cluster, w.claim(n))
+}
+
+func TestAClaimThatCannotBeLabelledStillGetsItsVolume(t *testing.T) {
+	w := newWorld(t)
+	refusing := w.intercepted(func(request *http.Request) *http.Response {
+		if request.Method == http.MethodPatch && strings.Contains(request.URL.Path, "/persistentvolumeclaims/") {
+			return &http.Response{StatusCode: http.StatusForbidden, Body: http.NoBody}
+		}
+		return nil
+	})
+	w.background(func(ctx context.Context) error {
+		return localvolume.RunCentral(ctx, localvolume.CentralConfig{REST: refusing, DriverName: w.driver, Namespace: w.namespace})
+	})
+	testenv.Eventually(t, func() error {
+		_, err := w.Client.CoordinationV1().Leases(w.namespace).Get(t.Context(), w.driver, metav1.GetOptions{})
+		return err
+	})
+	localvolumetest.Volume(t, w.Cluster, w.claim(w.addNodeNamed(testenv.Name("node"), w.REST)))
 }

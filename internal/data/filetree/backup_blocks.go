@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"sort"
 
@@ -29,6 +30,8 @@ type Tracking struct {
 	NoBase string
 }
 
+var errUnreported = errors.New("its driver has not reported")
+
 // knownBlocks are the parts of a device that need not be read.
 type knownBlocks struct {
 	// chunks are stored already.
@@ -50,7 +53,9 @@ func (d *deviceBackup) survey(ctx context.Context, r *reader) knownBlocks {
 			d.read.Method = v1alpha1.BlocksChanged
 			return known
 		}
-		d.read.Cause = shown(err.Error())
+		if d.read.Cause = shown(err.Error()); errors.Is(err, errUnreported) {
+			return knownBlocks{}
+		}
 	}
 	holes, err := d.unallocated(ctx, r.buffer())
 	if err != nil {
@@ -73,11 +78,26 @@ func (d *deviceBackup) unchanged(ctx context.Context, r *reader) (knownBlocks, e
 	if err != nil {
 		return knownBlocks{}, err
 	}
-	return knownBlocks{
-		chunks:    slices.DeleteFunc(chunks, func(chunk repository.Chunk) bool { return overlaps(changed, chunk.Offset, chunk.Length) }),
-		holes:     d.blocksOutside(changed, base.Holes...),
-		moreHoles: base.MoreHoles,
-	}, nil
+	chunks = slices.DeleteFunc(chunks, func(chunk repository.Chunk) bool { return overlaps(changed, chunk.Offset, chunk.Length) })
+	return knownBlocks{chunks: chunks, holes: d.blocksOutside(changed, base.Holes...), moreHoles: base.MoreHoles}, d.checkSample(r.repo, chunks)
+}
+
+// checkSample compares some unchanged chunks with the device. A wrong answer of the driver's would otherwise be inherited by
+// every later backup. Each backup takes another sample, so in time it finds a small error too.
+func (d *deviceBackup) checkSample(repo *repository.Repository, unchanged []repository.Chunk) error {
+	const oneIn = 200
+	var data []byte
+	for range len(unchanged) / oneIn {
+		chunk := unchanged[rand.IntN(len(unchanged))]
+		data = slices.Grow(data[:0], int(chunk.Length))[:chunk.Length]
+		if err := d.readAt(data, chunk.Offset); err != nil {
+			return err
+		}
+		if !repo.Matches(chunk, data) {
+			return fmt.Errorf("the device has changed near byte %d, which %w", chunk.Offset, errUnreported)
+		}
+	}
+	return nil
 }
 
 // readBase returns the record and the chunks of a device's backup, all of which are still stored.

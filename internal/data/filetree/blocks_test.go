@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -16,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/data/filetree/fsat"
 	"cofferdam.dev/cofferdam/internal/data/filetree/sidecar"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
@@ -141,4 +143,19 @@ func TestDoubtAboutTheBaseMeansAFullRead(t *testing.T) {
 	require.Equal(t, v1alpha1.BlockRead{Method: v1alpha1.BlocksAll, Bytes: 4 << 20, Cause: "no service"}, *d.backUp(Tracking{Map: d, Base: good}).Blocks)
 	d.hidden = true
 	require.Contains(t, d.backUp(Tracking{Map: d}).Blocks.Cause, "calls unallocated")
+}
+
+func TestASampleOfTheUnchangedBlocksIsChecked(t *testing.T) {
+	d := &trackedDisk{fixture: newFixture(t), now: noise(1, 256<<10)}
+	_, chunks, err := readBase(t.Context(), d.repo, d.backUp(Tracking{}).Snapshot, testSource)
+	require.NoError(t, err)
+	check := func() error {
+		device, err := fsat.OpenDevice(d.source.at("image"), false)
+		require.NoError(t, err)
+		defer device.Release()
+		return (&deviceBackup{device: device}).checkSample(d.repo, slices.Repeat(chunks, 200))
+	}
+	require.NoError(t, check())
+	d.source.write("image", noise(2, len(d.now)))
+	require.ErrorIs(t, check(), errUnreported)
 }

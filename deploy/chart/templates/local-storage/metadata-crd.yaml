@@ -16,7 +16,7 @@ spec:
   - name: v1beta1
     served: true
     storage: true
-    schema:
+    schema: &schema
       openAPIV3Schema:
         type: object
         required: [spec]
@@ -28,4 +28,6 @@ spec:
               address: {type: string}
               audience: {type: string}
               caCert: {type: string, format: byte}
+  # Drivers that came before v1beta1 register by this.
+  - {name: v1alpha1, served: true, storage: false, schema: *schema}
 {{- end }}

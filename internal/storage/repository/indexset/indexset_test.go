@@ -179,7 +179,7 @@ func TestASpilledSegmentReadsAsKopiaDoes(t *testing.T) {
 		require.NoError(t, err)
 		require.False(t, s.InMemory())
 		for i := 0; i < c.entries+100; i += 1 + c.entries/2000 {
-			got, found, err := s.lookUp(chunk(t, i))
+			got, found, err := s.lookUp(chunk(t, i), keyOf(chunk(t, i)))
 			require.NoError(t, err)
 			require.Equal(t, i < c.entries, found)
 			require.Equal(t, entries[chunk(t, i)], got)

@@ -159,7 +159,7 @@ func (m *merge) keeps(from *Segment, info index.Info) (bool, error) {
 	}
 	// Without its mark, an entry that it beats would count again.
 	for _, s := range m.view.segments {
-		if _, found, err := s.lookUp(info.ContentID); err != nil || found && !slices.Contains(m.Merge, s) {
+		if _, found, err := s.lookUp(info.ContentID, keyOf(info.ContentID)); err != nil || found && !slices.Contains(m.Merge, s) {
 			return true, err
 		}
 	}

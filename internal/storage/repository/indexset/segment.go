@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"errors"
-	"slices"
 
 	"github.com/kopia/kopia/repo/content/index"
 	"github.com/kopia/kopia/repo/manifest"
@@ -45,8 +44,8 @@ type Segment struct {
 	span    span
 	note    note
 	entries index.Index
-	// keys has the first bytes of each entry's ID, in order. Searching them is quicker than searching the entries.
-	keys []uint32
+	// keys is nil for the first version of the index.
+	keys *keys
 	// pieces are the entries of the chunks that hold manifests.
 	pieces []index.Info
 }
@@ -74,16 +73,10 @@ func Open(id string, plain []byte, overhead func() int) (_ *Segment, err error) 
 // StandIn returns the plain text of a blob that takes the place of a damaged one.
 func StandIn(entries index.Builder) ([]byte, error) { return Draft{entries: entries}.Encode() }
 
-func keyOf(id index.ID) uint32 {
-	var key [4]byte
-	copy(key[:1], id.Prefix())
-	copy(key[1:], id.Hash())
-	return binary.BigEndian.Uint32(key[:])
-}
-
-func (s *Segment) lookUp(id index.ID) (info index.Info, found bool, err error) {
+// lookUp takes the keyOf id.
+func (s *Segment) lookUp(id index.ID, key uint32) (info index.Info, found bool, err error) {
 	if s.keys != nil {
-		if _, found = slices.BinarySearch(s.keys, keyOf(id)); !found {
+		if _, found = s.keys.find(key); !found {
 			return index.Info{}, false, nil
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"os"
-	"slices"
 
 	"github.com/kopia/kopia/repo/blob"
 	"github.com/kopia/kopia/repo/compression"
@@ -39,12 +38,12 @@ func layoutOf(plain []byte) (l layout, ok bool) {
 	return l, true
 }
 
-func (l layout) keys(plain []byte) []uint32 {
-	keys := make([]uint32, l.count)
+func (l layout) keys(plain []byte) *keys {
+	all := make([]uint32, l.count)
 	for i := range l.count {
-		keys[i] = binary.BigEndian.Uint32(plain[headerSize+i*l.stride:])
+		all[i] = binary.BigEndian.Uint32(plain[headerSize+i*l.stride:])
 	}
-	return keys
+	return newKeys(all)
 }
 
 // Spilled returns s with its entries in a file under dir, which has no name and so ends with the process.
@@ -80,11 +79,11 @@ type fileIndex struct {
 	file    *os.File
 	size    int64
 	layout  layout
-	keys    []uint32
+	keys    *keys
 	formats []byte
 }
 
-func (f *fileIndex) ApproximateCount() int { return len(f.keys) }
+func (f *fileIndex) ApproximateCount() int { return len(f.keys.all) }
 
 func (f *fileIndex) Close() error { return f.file.Close() }
 
@@ -103,7 +102,7 @@ func (f *fileIndex) Iterate(r index.IDRange, visit func(index.Info) error) error
 func (f *fileIndex) GetInfo(id index.ID, info *index.Info) (bool, error) {
 	l, key := f.layout, keyOf(id)
 	entry := make([]byte, l.keySize+longestEntry)
-	for i, _ := slices.BinarySearch(f.keys, key); i < len(f.keys) && f.keys[i] == key; i++ {
+	for i, _ := f.keys.find(key); i < len(f.keys.all) && f.keys.all[i] == key; i++ {
 		if _, err := f.file.ReadAt(entry[:l.stride], headerSize+int64(i)*l.stride); err != nil {
 			return false, err
 		}

@@ -157,8 +157,9 @@ func (v *View) hides(info index.Info) bool {
 
 // winner also returns the newest of the segments that have that entry.
 func (v *View) winner(id index.ID) (best index.Info, holder *Segment, err error) {
+	key := keyOf(id)
 	for _, s := range v.segments {
-		info, found, err := s.lookUp(id)
+		info, found, err := s.lookUp(id, key)
 		if err != nil {
 			return index.Info{}, nil, err
 		}
