@@ -56,7 +56,7 @@ func TestATemporaryClaimSuitsItsDriver(t *testing.T) {
 			disks: &provision.Volumes{Cluster: cluster}, origin: newOrigin(client{cluster}, home, newName(), kept), owner: Owner{Namespace: home}, kept: kept,
 			volume: Volume{Claim: testenv.Claim("app", "data", "class"), PV: pv, Class: &storagev1.StorageClass{VolumeBindingMode: &mode}},
 		}
-		claim, err := e.Claim(t.Context(), homes, time.Minute, time.Minute)
+		claim, err := e.Claim(t.Context(), homes, Wait{Timeout: time.Minute})
 		require.NoError(t, err)
 		return claim
 	}

@@ -34,6 +34,8 @@ type Exposure struct {
 	kept   v1alpha1.KeptSnapshot
 	class  string
 	disks  *provision.Volumes
+	// bound says that the claim was seen to have its volume.
+	bound bool
 }
 
 // Expose prepares to read the snapshot, which must be Ready, of the request's i-th volume. It makes no request.
@@ -54,9 +56,16 @@ func (e *Exposure) Open(ctx context.Context) error {
 
 func (e *Exposure) claim() ref { return claims.named(e.owner.Namespace, e.origin.snapshot.name) }
 
+// Wait is how Claim waits for its claim to be bound.
+type Wait struct {
+	// UntilBound asks for that even if nothing else does.
+	UntilBound bool
+	// CopyTimeout takes the place of Timeout while the driver says that it is copying.
+	Timeout, CopyTimeout time.Duration
+}
+
 // Claim makes a claim like the original from the snapshot, where the original can be reached. The claim may not be bound yet.
-// If it must be, Claim waits for up to timeout, or for copyTimeout while the driver says that it is copying.
-func (e *Exposure) Claim(ctx context.Context, homes Homes, timeout, copyTimeout time.Duration) (*corev1.PersistentVolumeClaim, error) {
+func (e *Exposure) Claim(ctx context.Context, homes Homes, wait Wait) (*corev1.PersistentVolumeClaim, error) {
 	claim, err := e.describeClaim()
 	if err != nil {
 		return nil, err
@@ -77,7 +86,7 @@ func (e *Exposure) Claim(ctx context.Context, homes Homes, timeout, copyTimeout 
 		maps.Copy(claim.Annotations, provision.Demand(e.kept.Driver))
 	}
 	// A provisioner takes the zone from the selected node, or else at random. The scheduler selects one for a class that waits.
-	node, mustBind := homes.Of(pv), ownClass || spare != ""
+	node, mustBind := homes.Of(pv), wait.UntilBound || ownClass || spare != ""
 	immediate := class != nil && ptr.Deref(class.VolumeBindingMode, storagev1.VolumeBindingImmediate) == storagev1.VolumeBindingImmediate
 	if mustBind || immediate && pv.Spec.NodeAffinity != nil {
 		node = cmp.Or(node, homes.anyFor(pv))
@@ -93,12 +102,12 @@ func (e *Exposure) Claim(ctx context.Context, homes Homes, timeout, copyTimeout 
 		if claim, err = kube.Decode[corev1.PersistentVolumeClaim](created); err != nil || !mustBind || claim.Status.Phase == corev1.ClaimBound {
 			break
 		}
-		if waited := time.Since(began); waited > timeout {
-			if complaint := provision.LastComplaint(ctx, e.origin.Typed, claim); !complaint.Copying() || waited > copyTimeout {
+		if waited := time.Since(began); waited > wait.Timeout {
+			if complaint := provision.LastComplaint(ctx, e.origin.Typed, claim); !complaint.Copying() || waited > wait.CopyTimeout {
 				return nil, fmt.Errorf("driver %s made no volume for %s in %s (%s): %s", e.kept.Driver, e.claim(), waited.Round(time.Second), option.MoverStartTimeout, complaint)
 			}
 		}
-		if err = cmp.Or(e.disks.Bind(ctx, created), kube.Sleep(ctx, min(time.Second/4+time.Since(began)/10, 5*time.Second))); err == nil {
+		if err = cmp.Or(e.disks.Bind(ctx, created), kube.Sleep(ctx, min(time.Second/16+time.Since(began)/10, 5*time.Second))); err == nil {
 			created, err = e.origin.Get(ctx, e.claim().path())
 		}
 	}
@@ -133,6 +142,7 @@ func (e *Exposure) Verify(ctx context.Context) error {
 	if name == "" {
 		return fmt.Errorf("%s has no volume", e.claim())
 	}
+	e.bound = true
 	volume, err := e.origin.find(ctx, volumes.named("", name))
 	if err == nil && isOriginal(volume, claim) {
 		return fmt.Errorf("its StorageClass gave %s the storage of the original: copy this claim live", e.claim())
@@ -152,9 +162,16 @@ func isOriginal(volume, claim kube.Object) bool {
 func (e *Exposure) Remove(ctx context.Context) error {
 	ctx, cancel := outliving(ctx)
 	defer cancel()
-	err := errors.Join(e.origin.removeClaim(ctx, e.claim()), e.origin.Remove(ctx))
+	claimErr := make(chan error, 1)
+	removeClaim := func() { claimErr <- e.origin.removeClaim(ctx, e.claim()) }
+	if e.bound { // It needs the VolumeSnapshot no more, and has to wait for the mover's pod.
+		go removeClaim()
+	} else {
+		removeClaim()
+	}
+	err := e.origin.Remove(ctx)
 	if e.base != nil {
 		err = errors.Join(err, e.base.Remove(ctx))
 	}
-	return err
+	return errors.Join(err, <-claimErr)
 }

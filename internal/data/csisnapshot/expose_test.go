@@ -41,7 +41,7 @@ func TestASpareVolumeThatAppearsLateIsGivenBack(t *testing.T) {
 		volume: Volume{Claim: testenv.Claim("app", "data", class), PV: spare()},
 	}
 	e.volume.PV.Spec.Local.Path = "/the/original"
-	claim, err := e.Claim(ctx, Homes{}, time.Minute, time.Minute)
+	claim, err := e.Claim(ctx, Homes{}, Wait{Timeout: time.Minute})
 	require.NoError(t, err)
 	require.Equal(t, name, c.VolumeOf(t, home, claim.Name).Name)
 

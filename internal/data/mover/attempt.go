@@ -108,7 +108,11 @@ func (c *control) supervise(ctx context.Context, o order) (finished agent.Event,
 		}
 	}
 	if finished, err = c.follow(ctx, o, task); err == nil {
-		task.Update(finished.Result.Bytes, finished.Result.Bytes)
+		bytes := finished.Result.Bytes
+		for _, result := range finished.Batch {
+			bytes += result.Bytes
+		}
+		task.Update(bytes, bytes)
 	}
 	task.Finish(err)
 	return finished, err

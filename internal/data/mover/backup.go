@@ -22,6 +22,9 @@ const startingPodWait = 20 * time.Second
 // order too. The error is for a fault that fails every volume; one volume's trouble is in its Outcome.
 // Calls may be concurrent, and share the run's limits.
 func (r *Runner) Backup(ctx context.Context, volumes []Volume, pods *podindex.Index) ([]Outcome, error) {
+	if len(volumes) == 1 && volumes[0].Share != nil {
+		return volumes[0].Share.backUp(ctx, volumes[0])
+	}
 	return r.read(ctx, agent.Backup, volumes, pods)
 }
 

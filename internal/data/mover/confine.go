@@ -90,11 +90,9 @@ func (r *Runner) askAdmission(ctx context.Context, o order) (_ Confinement, refu
 		if err != nil {
 			return o.confinement, err
 		}
-		pod := podlabel.PodOf(job)
-		if refusal = r.labels.Fit(ctx, pod, nil); refusal != nil {
+		if refusal = r.labels.TryJob(ctx, job); refusal != nil {
 			continue
 		}
-		r.labels.FitJob(ctx, job)
 		if _, refusal = r.jobs().Create(ctx, job, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); !podlabel.IsRefusal(refusal) {
 			return o.confinement, nil
 		}

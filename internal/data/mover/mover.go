@@ -53,6 +53,7 @@ type Runner struct {
 	inherited []*inheritedMover
 
 	scheduler scheduler
+	batcher   batcher
 	holders   *semaphore.Weighted
 	// A holder that lacks quota waits for those that were made, and one that lacks a node
 	// for those that are mounted.

@@ -43,7 +43,8 @@ func EnsureNamespace(ctx context.Context, client kubernetes.Interface, name stri
 	namespaces := client.CoreV1().Namespaces()
 	err := wait.PollUntilContextTimeout(ctx, pollInterval, time.Minute, true, func(ctx context.Context) (bool, error) {
 		namespace, err := namespaces.Get(ctx, name, metav1.GetOptions{})
-		if apierrors.IsNotFound(err) {
+		isNew := apierrors.IsNotFound(err)
+		if isNew {
 			namespace, err = createNamespace(ctx, client, name)
 		}
 		switch {
@@ -53,8 +54,10 @@ func EnsureNamespace(ctx context.Context, client kubernetes.Interface, name stri
 			return false, fmt.Errorf("make namespace %s: %w", name, err)
 		case namespace.DeletionTimestamp != nil, checkOurs(namespace) != nil:
 			return false, checkOurs(namespace)
-		default:
+		case isNew || namespace.Annotations[uidRangeAnnotation] != "":
 			return true, ensureConstraints(ctx, client, namespace)
+		default:
+			return true, nil
 		}
 	})
 	if wait.Interrupted(err) && ctx.Err() == nil {

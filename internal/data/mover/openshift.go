@@ -10,6 +10,9 @@ import (
 	"k8s.io/client-go/kubernetes"
 )
 
+// uidRangeAnnotation is on every namespace of OpenShift, from a moment after its creation.
+const uidRangeAnnotation = "openshift.io/sa.scc.uid-range"
+
 //go:embed scc.yaml
 var constraintsTemplate string
 

@@ -24,6 +24,9 @@ func TestTheConstraintsAreMadeOnceAndCoverEveryMover(t *testing.T) {
 	c.Kubectl(t, "", "wait", "--for=condition=Established", "crd", "--all", "--timeout=2m")
 	client := kubernetes.NewForConfigOrDie(c.REST)
 	require.NoError(t, EnsureNamespace(t.Context(), client, "backups"))
+	c.Kubectl(t, "", "delete", "securitycontextconstraints", "cofferdam-backups")
+	c.Kubectl(t, "", "annotate", "namespace", "backups", uidRangeAnnotation+"=1000680000/10000")
+	require.NoError(t, EnsureNamespace(t.Context(), client, "backups"))
 	c.Kubectl(t, "", "patch", "securitycontextconstraints", "cofferdam-backups", "--type=merge", "-p", `{"allowHostDirVolumePlugin": false}`)
 	require.NoError(t, EnsureNamespace(t.Context(), client, "backups"))
 	allowed := testenv.Decode[struct {

@@ -25,6 +25,8 @@ type order struct {
 	account *corev1.ServiceAccount
 	// turn is the ID of the volume's Turn, if it has one.
 	turn string
+	// batchPlaces are for a backup of several temporary claims, whose place has only the node.
+	batchPlaces []place
 	// roundPlaces and cut are for a last round, whose place has only the node.
 	roundPlaces []place
 	cut         func(context.Context) error

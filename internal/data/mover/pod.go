@@ -2,6 +2,7 @@ package mover
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strconv"
 
@@ -44,6 +45,9 @@ func (r *Runner) moverPod(job string, o order) corev1.PodSpec {
 		requireNode(&spec, o.place.node)
 	}
 	o.place.mountAt(&spec, corev1.VolumeMount{Name: "volume", MountPath: agent.VolumePath, ReadOnly: !o.writes()}, o.confinement, aliasName(job, 0))
+	for i, at := range o.batchPlaces {
+		at.mountAt(&spec, corev1.VolumeMount{Name: fmt.Sprint("volume-", i), MountPath: agent.RoundPath(i), ReadOnly: true}, o.confinement, "")
+	}
 	r.addCache(&spec, *r.cacheFor(o))
 	// Without this directory, a mover keeps all of the index in memory.
 	if o.store != nil && o.store.repo.HasLargeIndex() {

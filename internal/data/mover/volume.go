@@ -41,6 +41,8 @@ type Volume struct {
 	Fresh bool
 	// Turn, if set, has the slot for the backup's mover.
 	Turn Turn
+	// Share, if set, takes the place of Turn for a temporary claim. That must be bound, or it could hold up the others.
+	Share *Share `json:"-"`
 
 	// Snapshot, Paths and Overwrite are for a restore. A Volume without a Snapshot is only
 	// mounted, so that it is placed with the rest of its Group, and has no Outcome.

@@ -84,9 +84,31 @@ func Hint(refusal string) string {
 func (f *Fitter) Fit(ctx context.Context, pod *corev1.Pod, own map[string]string) error {
 	pod.Labels = labels.Merge(f.Given, pod.Labels)
 	borrowed, err := f.borrow(ctx, pod, own)
-	if pod.Labels = labels.Merge(borrowed, pod.Labels); IsRefusal(err) {
+	pod.Labels = labels.Merge(borrowed, pod.Labels)
+	return onlyRefusal(err)
+}
+
+func onlyRefusal(err error) error {
+	if IsRefusal(err) {
 		return fmt.Errorf("%w%s", err, Hint(err.Error()))
 	}
+	return nil
+}
+
+// TryJob is FitJob for a Job that may be of another shape than those before it. It returns the refusal of its pod.
+func (f *Fitter) TryJob(ctx context.Context, job *batchv1.Job) error {
+	pod := PodOf(job)
+	pod.Labels = labels.Merge(f.Given, pod.Labels)
+	borrowed, err := f.borrow(ctx, pod, nil)
+	if IsRefusal(err) {
+		return onlyRefusal(err)
+	}
+	f.mu.Lock()
+	if err == nil && f.ofJobs == nil {
+		f.ofJobs = labels.Merge(borrowed, nil)
+	}
+	f.mu.Unlock()
+	f.FitJob(ctx, job)
 	return nil
 }
 

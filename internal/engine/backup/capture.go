@@ -33,6 +33,7 @@ func (c *volumeCapture) captureGroup(ctx context.Context, g *group, thawed func(
 		for _, s := range plannedSnapshots {
 			t, together := &takenSnapshot{plannedSnapshot: s, Snapshot: c.taker.New(s.request)}, s.volumes[0].consistencyGroup
 			snapshots, together.snapshots = append(snapshots, t), append(together.snapshots, t)
+			defer c.announce(t)()
 		}
 	}
 	var hooks []v1alpha1.HookResult
@@ -53,6 +54,7 @@ func (c *volumeCapture) captureGroup(ctx context.Context, g *group, thawed func(
 		if c.discardAll(ctx, t, t.superseded...); !t.detached {
 			c.discard(ctx, t)
 		}
+		t.removals.Wait()
 	})
 	return err
 }

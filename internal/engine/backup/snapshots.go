@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/data/csisnapshot"
 	"cofferdam.dev/cofferdam/internal/data/mover"
 	"cofferdam.dev/cofferdam/internal/data/mover/agent"
+	"cofferdam.dev/cofferdam/internal/data/nodelocal"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/progress"
 )
@@ -20,6 +22,10 @@ type takenSnapshot struct {
 	*csisnapshot.Snapshot
 	cut, detached bool
 	cutAt         time.Time
+	// shares has those of the volumes that may share a mover.
+	shares map[*volume]*mover.Share
+	// removals are those of its copies that are still under way.
+	removals sync.WaitGroup
 	// superseded have failed, or were not cut at the instant of the pod's other volumes.
 	superseded []*csisnapshot.Snapshot
 }
@@ -42,6 +48,21 @@ func failAll(ctx context.Context, err error, volumes ...*volume) error {
 		v.result.Snapshot, v.result.Files, v.result.Bytes, v.result.Blocks = "", 0, 0, nil
 	}
 	return nil
+}
+
+// announce tells the movers of the copies that will follow a snapshot.
+func (c *volumeCapture) announce(t *takenSnapshot) (withdraw func()) {
+	t.shares = map[*volume]*mover.Share{}
+	for _, v := range t.volumes {
+		if v.result.Method == v1alpha1.VolumeMethodSnapshotCopy {
+			t.shares[v] = c.movers.Share(c.homes.Of(v.pv), v.pv)
+		}
+	}
+	return func() {
+		for _, share := range t.shares {
+			share.Leave()
+		}
+	}
 }
 
 // take cuts the snapshot, anew if need be. An earlier one is discarded later, since the writers may be paused now.
@@ -87,27 +108,35 @@ func (c *volumeCapture) store(ctx context.Context, t *takenSnapshot) error {
 
 func (c *volumeCapture) copySnapshot(ctx context.Context, v *volume, t *takenSnapshot) error {
 	exposure := t.Expose(slices.Index(t.volumes, v))
-	defer func() {
+	remove := func() {
 		if err := exposure.Remove(ctx); err != nil {
 			c.warnf("the copy of the snapshot of %s is left for the next backup to remove: %v", v.result, err)
 		}
-	}()
+	}
+	// The claim goes only after the mover's pod. Other drivers may need the snapshot until then, and ours does not.
+	if _, ours := nodelocal.HomeOf(v.pv); ours {
+		defer t.removals.Go(remove)
+	} else {
+		defer remove()
+	}
 	c.journal.Info("copying a snapshot", "of", v.result.String())
 	if err := exposure.Open(ctx); err != nil {
 		return failAll(ctx, err, v)
 	}
 	// The claim may take as much space as the volume, so it is made only when a mover can read it.
-	node := c.homes.Of(v.pv)
-	turn, release, err := c.movers.AwaitSlot(ctx, node)
+	order := mover.Volume{Node: c.homes.Of(v.pv), Near: v.pv, CutAt: t.cutAt, Fresh: true, Share: t.shares[v]}
+	release, err := c.awaitMover(ctx, &order)
 	if err != nil {
 		return err
 	}
 	defer release()
-	claim, err := exposure.Claim(ctx, c.homes, cmp.Or(c.backup.Spec.Mover.StartTimeout.Duration, mover.DefaultStartTimeout), mover.CopyTimeout(c.backup.Spec.DataPath))
-	if err != nil {
+	wait := csisnapshot.Wait{
+		UntilBound: order.Share != nil,
+		Timeout:    cmp.Or(c.backup.Spec.Mover.StartTimeout.Duration, mover.DefaultStartTimeout), CopyTimeout: mover.CopyTimeout(c.backup.Spec.DataPath),
+	}
+	if order.Claim, err = exposure.Claim(ctx, c.homes, wait); err != nil {
 		return failAll(ctx, err, v)
 	}
-	order := mover.Volume{Claim: claim, Node: node, Near: v.pv, CutAt: t.cutAt, Fresh: true, Turn: turn}
 	if v.block() {
 		order.Tracking = agent.Tracking(c.tracker.Ask(ctx, exposure))
 	}
@@ -118,6 +147,14 @@ func (c *volumeCapture) copySnapshot(ctx context.Context, v *volume, t *takenSna
 		return err
 	}
 	return failAll(ctx, exposure.Verify(ctx), v)
+}
+
+func (c *volumeCapture) awaitMover(ctx context.Context, order *mover.Volume) (release func(), err error) {
+	if order.Share != nil {
+		return order.Share.Leave, order.Share.Await(ctx)
+	}
+	order.Turn, release, err = c.movers.AwaitSlot(ctx, order.Node)
+	return release, err
 }
 
 func (c *volumeCapture) discard(ctx context.Context, t *takenSnapshot) {

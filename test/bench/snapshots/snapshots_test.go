@@ -22,6 +22,7 @@ import (
 
 var (
 	claims     = flag.Int("claims", 10, "the number of applications, each with a claim of 1 MiB")
+	trace      = flag.Bool("timeline", false, "print when each object of Cofferdam's backup appeared, changed and went")
 	withVelero = flag.Bool("velero", true, "measure Velero too, if it is on PATH")
 	tuned      = flag.Bool("velero-tuned", false, "give Velero 8 workers, 4 movers a node and frequent polling for snapshots")
 )
@@ -102,6 +103,9 @@ func (s *shop) measure(tool string, backUp func(name string, flags ...string)) r
 func (s *shop) cofferdam() result {
 	user := testenv.NewUser(s.b)
 	r := s.measure("Cofferdam", func(name string, flags ...string) {
+		if *trace && name == "measured" {
+			defer s.trace(user.Home)()
+		}
 		user.Run(0, slices.Concat([]string{"backup", "create", name}, flags)...)
 	})
 	report := user.Report(0, "backup", "describe", "measured")

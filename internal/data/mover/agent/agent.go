@@ -124,12 +124,16 @@ func (t Task) do(ctx context.Context, out *reporter) (Event, error) {
 	repo, err := t.open(ctx, out, cancel)
 	if err == nil {
 		out.send(Event{Type: Opened})
-		if t.Operation == LastRound {
+		progress := func(done, total int64) { out.progress(Event{Done: done, Total: total, Cache: repo.CacheUse()}) }
+		switch {
+		case t.Operation == LastRound:
 			finished.Round, err = t.lastRound(ctx, repo, out)
-		} else {
-			finished.Result, err = t.transfer(ctx, repo, func(done, total int64) {
-				out.progress(Event{Done: done, Total: total, Cache: repo.CacheUse()})
-			})
+		case t.Batch != nil:
+			finished.Batch, err = t.backUpBatch(ctx, repo, progress)
+		case t.Operation == Backup:
+			finished.Result, err = t.backUp(ctx, repo, VolumePath, progress)
+		default:
+			finished.Result, err = t.transfer(ctx, repo, progress)
 		}
 		finished.Cache = repo.CacheUse()
 		err = errors.Join(err, repo.Close(ctx))
@@ -174,6 +178,18 @@ func mayPass(err error) bool {
 	}, func(lasting error) bool { return errors.Is(err, lasting) })
 }
 
+func (t Task) backUp(ctx context.Context, repo *repository.Repository, path string, progress filetree.Progress) (filetree.Result, error) {
+	unchanged, err := t.checkVolume(path)
+	if err != nil {
+		return filetree.Result{}, err
+	}
+	options := filetree.BackupOptions{Source: t.Source, Run: t.Run, Exclude: t.Exclude, CutAt: t.CutAt, Progress: progress, BeforeSave: unchanged}
+	if t.Block {
+		return filetree.BackupDevice(ctx, repo, path, options, t.Tracking.open())
+	}
+	return filetree.Backup(ctx, repo, path, options)
+}
+
 func (t Task) transfer(ctx context.Context, repo *repository.Repository, progress filetree.Progress) (filetree.Result, error) {
 	if t.Operation == Probe {
 		return filetree.Result{}, nil
@@ -183,12 +199,6 @@ func (t Task) transfer(ctx context.Context, repo *repository.Repository, progres
 		return filetree.Result{}, err
 	}
 	switch t.Operation {
-	case Backup:
-		options := filetree.BackupOptions{Source: t.Source, Run: t.Run, Exclude: t.Exclude, CutAt: t.CutAt, Progress: progress, BeforeSave: unchanged}
-		if t.Block {
-			return filetree.BackupDevice(ctx, repo, VolumePath, options, t.Tracking.open())
-		}
-		return filetree.Backup(ctx, repo, VolumePath, options)
 	case Compare:
 		result, err := filetree.Compare(ctx, repo, t.Snapshot, VolumePath, progress, t.Tolerance)
 		return result, cmp.Or(unchanged(), err)

@@ -46,7 +46,7 @@ type RoundResult struct {
 	Results []filetree.Result `json:"results,omitempty"`
 }
 
-// RoundPath is where the mover of a LastRound has a volume.
+// RoundPath is where the mover of a LastRound or a Batch has a volume.
 func RoundPath(i int) string { return path.Join("/volumes", strconv.Itoa(i)) }
 
 // roundTree is an open RoundVolume. delta is nil if it is only watched.

@@ -84,6 +84,8 @@ type Task struct {
 	// CutAt is set if the volume is a snapshot.
 	CutAt time.Time  `json:"cutAt,omitzero"`
 	Round *RoundTask `json:"round,omitempty"`
+	// Batch takes the place of the volume in a Backup of several. They are mounted at RoundPath.
+	Batch []BatchVolume `json:"batch,omitempty"`
 	// Tracking is for the backup of a block volume's snapshot.
 	Tracking Tracking `json:"tracking,omitzero"`
 
@@ -145,12 +147,13 @@ type Event struct {
 	Pulse int64 `json:"pulse,omitempty"`
 	// Cache is set on Progress and Finished, if the mover has one.
 	Cache progress.CacheUse `json:"cache,omitzero"`
-	// Result, Round, Empty, Storage and Failure are set on Finished.
-	Result  filetree.Result `json:"result,omitzero"`
-	Round   RoundResult     `json:"round,omitzero"`
-	Empty   bool            `json:"empty,omitempty"`
-	Storage Storage         `json:"storage,omitzero"`
-	Failure *Failure        `json:"failure,omitempty"`
+	// Result, Batch, Round, Empty, Storage and Failure are set on Finished.
+	Result  filetree.Result   `json:"result,omitzero"`
+	Batch   []filetree.Result `json:"batch,omitempty"`
+	Round   RoundResult       `json:"round,omitzero"`
+	Empty   bool              `json:"empty,omitempty"`
+	Storage Storage           `json:"storage,omitzero"`
+	Failure *Failure          `json:"failure,omitempty"`
 }
 
 // Errors that callers outside the pod can test for.
