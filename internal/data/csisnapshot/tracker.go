@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -30,15 +29,19 @@ type Tracker struct {
 // Track finds the bases of some volumes. Call it before their snapshots are cut, since a base must be the older of the two.
 func (t *Taker) Track(ctx context.Context, wanted []Volume, recorded Recorded) *Tracker {
 	tracker := &Tracker{taker: t, bases: map[volumeIdentity]baseVolume{}}
-	if _, served := t.config.Catalog.Find(snapshotmetadata.Services); !served || len(wanted) == 0 {
-		return tracker
+	if _, served := t.config.Catalog.Find(snapshotmetadata.Services); served && len(wanted) > 0 {
+		tracker.findBases(ctx, wanted, recorded)
 	}
+	return tracker
+}
+
+func (t *Tracker) findBases(ctx context.Context, wanted []Volume, recorded Recorded) {
 	lacking := map[volumeIdentity]bool{}
 	for _, v := range wanted {
 		lacking[v.identity()] = true
 	}
 	var bases []base
-	bases, tracker.noBases = t.listBases(ctx, t.config.Catalog, repositoryLabel+"="+t.config.Repository)
+	bases, t.noBases = t.taker.listBases(ctx, t.taker.config.Catalog, repositoryLabel+"="+t.taker.config.Repository)
 	recorded = recorded.once()
 	for _, b := range bases {
 		for _, v := range b.Volumes {
@@ -46,11 +49,10 @@ func (t *Taker) Track(ctx context.Context, wanted []Volume, recorded Recorded) *
 				continue
 			}
 			if isRecorded, _ := recorded(ctx, b.Run); isRecorded {
-				tracker.bases[v.volumeIdentity], lacking[v.volumeIdentity] = v, false
+				t.bases[v.volumeIdentity], lacking[v.volumeIdentity] = v, false
 			}
 		}
 	}
-	return tracker
 }
 
 // Question is what a mover needs to learn which blocks to read.
@@ -121,7 +123,7 @@ func (t *Tracker) query(ctx context.Context, e *Exposure) (query *snapshotmetada
 	if err := json.Unmarshal([]byte(object.Get("spec").Raw), &query.Service); err != nil {
 		return nil, "", fmt.Errorf("read SnapshotMetadataService %s: %w", object.Name, err)
 	}
-	if slices.Contains([]string{query.Service.Address, query.Service.Audience}, "") {
+	if query.Service.Address == "" || query.Service.Audience == "" {
 		return nil, "", fmt.Errorf("SnapshotMetadataService %s lacks an address or an audience", object.Name)
 	}
 	t.accountMu.Lock()
