@@ -138,6 +138,9 @@ func TidyBases(ctx context.Context, cluster *kube.Cluster, catalog *kube.Catalog
 	var others []base
 	served := map[types.UID]bool{}
 	for _, b := range bases {
+		if b.object.Deleting() { // Its driver may be down, and no backup should wait for that.
+			continue
+		}
 		isRecorded := b.Run == finished
 		if !slices.ContainsFunc(b.Volumes, func(v baseVolume) bool { return !served[v.Claim] }) {
 			useless = append(useless, b.leftover)
@@ -149,7 +152,7 @@ func TidyBases(ctx context.Context, cluster *kube.Cluster, catalog *kube.Catalog
 			}
 		}
 		switch {
-		case !isRecorded && b.Run.Name != finished.Name && time.Since(b.KeptAt) < unrecordedGrace, b.object.Deleting():
+		case !isRecorded && b.Run.Name != finished.Name && time.Since(b.KeptAt) < unrecordedGrace:
 		case !isRecorded:
 			useless = append(useless, b.leftover)
 		default:
@@ -205,6 +208,13 @@ type BaseFilter struct {
 	// Repository is that of a Config.
 	Repository string
 	Driver     string
+	// Claims picks the bases that have a snapshot of one of them.
+	Claims []types.UID
+}
+
+func (f BaseFilter) picks(b base) bool {
+	return (f.Driver == "" || b.object.Get("spec.driver").Str == f.Driver) &&
+		(f.Claims == nil || slices.ContainsFunc(b.Volumes, func(v baseVolume) bool { return slices.Contains(f.Claims, v.Claim) }))
 }
 
 // RemoveBases removes bases with their data, and names them. A driver that is down deletes its own when it is back.
@@ -226,7 +236,7 @@ func RemoveBases(ctx context.Context, cluster *kube.Cluster, filter BaseFilter) 
 	}
 	var chosen []leftover
 	for _, b := range bases {
-		if filter.Driver == "" || b.object.Get("spec.driver").Str == filter.Driver {
+		if filter.picks(b) {
 			chosen, removed = append(chosen, b.leftover), append(removed, strings.ToLower(b.Kind)+"/"+b.name)
 		}
 	}

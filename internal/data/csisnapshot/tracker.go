@@ -66,8 +66,8 @@ type Question struct {
 
 var errTurnedOff = errors.New(v1alpha1.ChangedBlocksAnnotation + " turns tracking off")
 
-// turnedOff gives the claim's annotation the last word.
-func (v Volume) turnedOff() bool {
+// RefusesTracking reports whether an annotation turns tracking off. It gives the claim's annotation the last word.
+func (v Volume) RefusesTracking() bool {
 	text, given := v.Claim.Annotations[v1alpha1.ChangedBlocksAnnotation]
 	if !given && v.Class != nil {
 		text = v.Class.Annotations[v1alpha1.ChangedBlocksAnnotation]
@@ -106,7 +106,7 @@ func (t *Tracker) Ask(ctx context.Context, e *Exposure) Question {
 
 // query also returns the version of the service's object.
 func (t *Tracker) query(ctx context.Context, e *Exposure) (query *snapshotmetadata.Query, version string, err error) {
-	if e.volume.turnedOff() {
+	if e.volume.RefusesTracking() {
 		return nil, "", errTurnedOff
 	}
 	var object kube.Object

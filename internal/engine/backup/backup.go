@@ -59,7 +59,7 @@ type execution struct {
 	kept      keptSnapshots
 	// served is what the cluster serves.
 	served *kube.Catalog
-	// mayStartAgain says that errOverwritten is answered by another try.
+	// mayStartAgain says that errOverwritten and errBaseInTheWay are answered by another try.
 	mayStartAgain bool
 	// overwritten has a selection.Key for each claim that a restore was seen to write to.
 	overwritten sync.Map
@@ -79,7 +79,7 @@ func runWith(ctx context.Context, env run.Env, backup *v1alpha1.Backup, open ope
 	env.Journal = env.OpenJournal()
 	for start := 1; ; start++ {
 		report, err := runOnce(ctx, env, backup, open, start)
-		if !errors.Is(err, errOverwritten) || start == maxStarts {
+		if !errors.Is(err, errOverwritten) && !errors.Is(err, errBaseInTheWay) || start == maxStarts {
 			return report, err
 		}
 		env.Journal.Info("starting again", "cause", err.Error())
@@ -239,7 +239,10 @@ func (r *execution) captureCluster(ctx context.Context) error {
 	if err := r.captureVolumes(ctx, p, catalog); err != nil {
 		return err
 	}
-	r.served, r.backup.Status.BaseSnapshots = catalog, int32(len(r.kept.bases))
+	if err := r.dropBases(ctx, p, catalog); err != nil {
+		return err
+	}
+	r.served, r.backup.Status.BaseSnapshots = catalog, r.countBases(p)
 	if err := r.standIn(ctx, p, dumps); err != nil {
 		return err
 	}

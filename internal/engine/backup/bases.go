@@ -7,6 +7,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/data/csisnapshot"
@@ -31,20 +32,72 @@ func recordedIn(repo *repository.Repository) csisnapshot.Recorded {
 }
 
 // copiedBlockVolumes are those whose snapshots are to be copied.
-func (p *plan) copiedBlockVolumes() (found []csisnapshot.Volume) {
+func (p *plan) copiedBlockVolumes() map[*volume]csisnapshot.Volume {
+	found := map[*volume]csisnapshot.Volume{}
 	for _, v := range p.volumes {
 		if s := v.plannedSnapshot; s != nil && v.block() && v.result.Method == v1alpha1.VolumeMethodSnapshotCopy {
-			found = append(found, s.request.Volumes[slices.Index(s.volumes, v)])
+			found[v] = s.request.Volumes[slices.Index(s.volumes, v)]
 		}
 	}
 	return found
 }
 
-// trackedCopies returns the copy of each volume whose driver has answered about its blocks, and "" for the others.
+// errBaseInTheWay is answered by another try.
+var errBaseInTheWay = errors.New("a volume failed that had a base snapshot, which may have taken the room that it needed")
+
+// dropBases removes the bases of the claims that no longer want one, and of those that have failed.
+// A lack of room, or of quota, can show in any step and in any words.
+func (r *execution) dropBases(ctx context.Context, p *plan, catalog *kube.Catalog) error {
+	var refusing, failed []types.UID
+	for v, source := range p.copiedBlockVolumes() {
+		if source.RefusesTracking() {
+			refusing = append(refusing, source.Claim.UID)
+		}
+		if v.result.Reason == v1alpha1.ReasonVolumeFailed {
+			failed = append(failed, source.Claim.UID)
+		}
+	}
+	drop := func(claims []types.UID) bool {
+		if _, served := catalog.Find(snapshotmetadata.Services); !served || len(claims) == 0 {
+			return false
+		}
+		removed, err := csisnapshot.RemoveBases(ctx, r.env.Cluster, csisnapshot.BaseFilter{Repository: placeOf(r.env.Repo), Claims: claims})
+		if err != nil {
+			r.journal.Warn("cannot remove base snapshots", "cause", err)
+		}
+		return len(removed) > 0 && err == nil
+	}
+	if drop(failed) && r.mayStartAgain {
+		return errBaseInTheWay
+	}
+	drop(refusing)
+	return nil
+}
+
+// countBases includes those that an earlier attempt has kept, of volumes that were not copied again.
+func (r *execution) countBases(p *plan) int32 {
+	if len(r.kept.bases) > 0 {
+		return int32(len(r.kept.bases))
+	}
+	var n int32
+	for _, v := range p.volumes {
+		if v.isTracked() {
+			n++
+		}
+	}
+	return n
+}
+
+// isTracked reports whether the volume's driver has answered about its blocks.
+func (v *volume) isTracked() bool {
+	return v.result.Blocks != nil && v.result.Blocks.Method != v1alpha1.BlocksAll && v.result.Snapshot != ""
+}
+
+// trackedCopies returns the copy of each tracked volume, and "" for the others.
 func (t *takenSnapshot) trackedCopies() (copies []repository.SnapshotID, some bool) {
 	copies = make([]repository.SnapshotID, len(t.volumes))
 	for i, v := range t.volumes {
-		if read := v.result.Blocks; read != nil && read.Method != v1alpha1.BlocksAll && v.result.Snapshot != "" {
+		if v.isTracked() {
 			copies[i], some = repository.SnapshotID(v.result.Snapshot), true
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -130,7 +131,7 @@ func (c *volumeCapture) startMovers(ctx context.Context) (err error) {
 		CutTimeout: duration(c.backup.Spec.CSISnapshotTimeout), ReadyTimeout: duration(c.backup.Spec.ItemOperationTimeout),
 	})
 	if copies {
-		c.tracker = c.taker.Track(ctx, c.copiedBlockVolumes(), recordedIn(c.env.Repo))
+		c.tracker = c.taker.Track(ctx, slices.Collect(maps.Values(c.copiedBlockVolumes())), recordedIn(c.env.Repo))
 		c.homes, err = csisnapshot.FindHomes(ctx, c.env.Cluster)
 	}
 	return err
