@@ -17,7 +17,7 @@ import (
 // Pages are sized by bytes, since objects range from 200 bytes to over a megabyte.
 const (
 	firstPageItems = 200
-	pageBytes      = 3 << 20
+	pageBytes      = 2 << 20
 	// A page that turns out to be larger than this is dropped, and asked for again with fewer items.
 	maxPageBytes = 2 * pageBytes
 	maxPageItems = 5000
