@@ -104,7 +104,7 @@ func TestABackupOfChangedBlocksEqualsAFullRead(t *testing.T) {
 }
 
 func TestOnlyChangedBlocksAreRead(t *testing.T) {
-	d := &trackedDisk{fixture: newFixture(t), now: append(noise(1, 16<<20), make([]byte, 16<<20)...)}
+	d := &trackedDisk{fixture: newFixture(t), now: slices.Concat(noise(1, 14<<20), make([]byte, 16<<20), noise(2, 2<<20))}
 	first := d.backUp(Tracking{Map: d})
 	require.Less(t, first.Blocks.Bytes, int64(17<<20))
 
