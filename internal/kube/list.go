@@ -110,7 +110,8 @@ func (c *Cluster) listPages(ctx context.Context, collection, selector string, li
 			return err
 		}
 		if len(objects) > 0 { // under a selector a page may be empty
-			limit = min(max(pageBytes*len(objects)/len(body), 1), maxPageItems)
+			// Rounding down would take objects of just over 1 MiB one at a time.
+			limit = min(max((pageBytes*len(objects)+len(body)/2)/len(body), 1), maxPageItems)
 		}
 	}
 }
