@@ -39,9 +39,9 @@ func BenchmarkLargeIndex(b *testing.B) {
 	}
 
 	fmt.Printf("\n| With %d chunks | Time | Peak memory |\n|---|--:|--:|\n", *chunks)
-	for _, args := range [][]string{{"backup", "get"}, {"files", "backup", source, "--name", "b"}, {"files", "restore", "b", "--to", b.TempDir()}} {
+	for _, args := range [][]string{{"backup", "get"}, {"files", "backup", source, "--name", "b"}, {"files", "restore", "b", b.TempDir()}} {
 		began, command := time.Now(), u.Start(args...)
-		peak := peakMiB(command.Process.Pid)
+		peak, _ := watchMiB(command.Process.Pid)
 		command.Exits(0)
 		fmt.Printf("| `%s %s` | %.1f s | %d MiB |\n", args[0], args[1], time.Since(began).Seconds(), peak)
 	}

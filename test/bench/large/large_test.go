@@ -20,11 +20,11 @@ import (
 )
 
 var (
-	binary = flag.String("cofferdam", "", "the program to measure, if not this tree's")
-	count  = flag.Int("objects", 500, "how many objects there are")
-	size   = flag.Int("kib", 1023, "the size of each")
-	spread = flag.Int("resources", 1, "over how many resources they are spread, which a backup lists side by side; ConfigMaps come first")
-	delay  = flag.Duration("delay", 500*time.Millisecond, "what the proxy adds to each request to the slow store")
+	program = flag.String("cofferdam", "", "the program to measure, if not this tree's")
+	count   = flag.Int("objects", 500, "how many objects there are")
+	size    = flag.Int("kib", 1023, "the size of each")
+	spread  = flag.Int("resources", 1, "over how many resources they are spread, which a backup lists side by side; ConfigMaps come first")
+	delay   = flag.Duration("delay", 500*time.Millisecond, "what the proxy adds to each request to the slow store")
 )
 
 const podTemplate = `{"metadata": {"labels": {"a": "b"}}, "spec": {"containers": [{"name": "c", "image": "i", "args": [%q]}]}}`
@@ -54,7 +54,7 @@ func BenchmarkLargeObjects(b *testing.B) {
 	require.NoError(b, err)
 	defer slow.Close()
 	bare := testenv.NewBareUser(b, c.Cluster, "").With("COFFERDAM_PASSWORD=key")
-	bare.Binary = cmp.Or(*binary, bare.Binary)
+	bare.Binary = cmp.Or(*program, bare.Binary)
 	// Each backup has a new repository, so that it stores everything.
 	newRepository := func(endpoint string) *testenv.User {
 		bucket := testenv.NewBucket(b)
