@@ -3,12 +3,6 @@ package snapshots
 import (
 	"crypto/md5"
 	"fmt"
-	"io"
-	"log"
-	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -17,7 +11,6 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	"k8s.io/client-go/rest"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/test/testenv"
@@ -51,27 +44,6 @@ func (u *user) smallDevice(name, class string, labels map[string]string) *corev1
 	return u.CreateClaim(u.t, claim)
 }
 
-// withRoomForOneSnapshot is the user behind a proxy that refuses a new snapshot while there is a base, as a quota would.
-func (u *user) withRoomForOneSnapshot() *testenv.User {
-	config := rest.CopyConfig(u.REST)
-	config.NextProtos = []string{"http/1.1"} // for exec
-	server, err := url.Parse(config.Host)
-	require.NoError(u.t, err)
-	forward := httputil.NewSingleHostReverseProxy(server)
-	forward.Transport, err = rest.TransportFor(config)
-	require.NoError(u.t, err)
-	forward.FlushInterval, forward.ErrorLog = -1, log.New(io.Discard, "", 0)
-	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.Method == http.MethodPost && strings.HasSuffix(r.URL.Path, "/"+u.app+"/volumesnapshots") && len(u.bases()) > 0 {
-			http.Error(w, "exceeded quota", http.StatusForbidden)
-			return
-		}
-		forward.ServeHTTP(w, r)
-	}))
-	u.t.Cleanup(proxy.Close)
-	return u.Through(proxy.URL)
-}
-
 func readChangedBlocks(t *testing.T, d drivers) {
 	u := newUser(t)
 	pod := u.StartPod(t, u.pod(u.smallDevice("raw", d.b.Class, nil)))
@@ -103,7 +75,7 @@ func readChangedBlocks(t *testing.T, d drivers) {
 	require.Contains(t, backUp("third", v1alpha1.BlocksAllocated).Cause, "NotFound")
 
 	t.Log("the base leaves no room for another snapshot")
-	u.withRoomForOneSnapshot().Run(0, u.create("crowded")...)
+	u.overQuota("/"+u.app+"/volumesnapshots", func() bool { return len(u.bases()) > 0 }).Run(0, u.create("crowded")...)
 	require.Contains(t, u.Run(0, "backup", "logs", "crowded").Stdout, "starting again")
 	require.Len(t, u.bases(), 1)
 

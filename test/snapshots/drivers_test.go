@@ -53,6 +53,7 @@ func TestWithDrivers(t *testing.T) {
 			"V8 copies":              copySnapshots,
 			"changed blocks":         readChangedBlocks,
 			"changed blocks, group":  readChangedBlocksOfAGroup,
+			"no room to share":       copyWithoutRoomToShare,
 			"V10 one fails":          failOneSnapshot,
 			"kept":                   keepSnapshots,
 			"kept, contents lost":    loseContents,

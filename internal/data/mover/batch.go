@@ -21,9 +21,10 @@ const (
 	maxSharedVolume = 4 << 30
 	maxBatchBytes   = 16 << 30
 	maxBatchSize    = 16
-	// batchDelay is how long a claim that could be read waits for others that are on their way.
-	batchDelay = 2 * time.Second
 )
+
+// batchDelay is how long a claim that could be read waits for others that are on their way. Tests lengthen it.
+var batchDelay = 2 * time.Second
 
 // batcher forms the batches of one run. The zero value is ready to use.
 type batcher struct {
@@ -31,7 +32,9 @@ type batcher struct {
 	// expected counts, by node, the Shares that have yet to join a batch. open has the batch that they would join.
 	expected map[string]int
 	open     map[string]*batch
-	changed  signal
+	// joined counts the members of all batches.
+	joined  int
+	changed signal
 }
 
 // batch is some Shares, and the one slot that they have among them. The batcher's lock guards its counts and its next load.
@@ -92,6 +95,7 @@ func (s *Share) Await(ctx context.Context) error {
 			s.batch = &batch{ticket: ticket, turn: Turn{slots: ticket.share()}}
 			b.open[s.node] = s.batch
 		}
+		b.joined++
 		s.batch.members++
 		s.batch.coming++
 		s.batch.bytes += s.bytes
@@ -116,12 +120,24 @@ func (s *Share) Leave() {
 			if !s.brought {
 				s.batch.coming--
 			}
+			b.joined--
 			if s.batch.members--; s.batch.members == 0 {
 				s.closeBatch(b)
 				s.batch.ticket.release()
 			}
 		}
 		s.left = true
+	})
+}
+
+// StepAside is Leave for a volume whose claim could not be made. It returns once no batch's claims take up room.
+func (s *Share) StepAside(ctx context.Context) error {
+	s.Leave()
+	b := &s.runner.batcher
+	return b.changed.until(ctx, func() (bool, error) {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		return b.joined == 0, nil
 	})
 }
 
@@ -157,6 +173,10 @@ func (s *Share) backUp(ctx context.Context, v Volume) ([]Outcome, error) {
 	if i < len(l.results) && l.results[i].Snapshot != "" {
 		return []Outcome{v.outcome(l.results[i], nil)}, nil
 	}
+	if len(l.volumes) > 1 { // They would otherwise take turns in one slot, behind any that hangs.
+		s.Leave()
+		v.Turn = Turn{}
+	}
 	return r.read(ctx, agent.Backup, []Volume{v}, nil)
 }
 
@@ -190,7 +210,9 @@ func (r *Runner) readTogether(ctx context.Context, volumes []Volume) []filetree.
 		place: place{node: first.Node},
 	}
 	for _, v := range volumes {
-		r.awaitInherited(ctx, v.workFor(agent.Backup), true) // ends them
+		if r.awaitInherited(ctx, v.workFor(agent.Backup), true).settled { // An earlier mover of it does not end.
+			return nil
+		}
 		at := place{claim: v.Claim, block: kube.IsBlock(v.Claim.Spec.VolumeMode)}
 		o.batchPlaces = append(o.batchPlaces, at)
 		o.task.Batch = append(o.task.Batch, agent.BatchVolume{Block: at.block, Source: v.Source, Exclude: v.Exclude, CutAt: v.CutAt, Tracking: v.Tracking})

@@ -38,12 +38,12 @@ func (e refusedError) Unwrap() error { return e.error }
 
 // moverKind groups the movers whose pods ask the same of admission.
 type moverKind struct {
-	operation       agent.Operation
-	hostPath, block bool
+	operation              agent.Operation
+	hostPath, block, batch bool
 }
 
 func (o order) kind() moverKind {
-	return moverKind{o.task.Operation, o.place.path != "" || o.task.Operation == agent.LastRound, o.place.block}
+	return moverKind{o.task.Operation, o.place.path != "" || o.task.Operation == agent.LastRound, o.place.block, len(o.task.Batch) > 0}
 }
 
 // admission is what a run has learnt about one kind of mover.

@@ -3,6 +3,8 @@ package backup
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -106,7 +108,23 @@ func (c *volumeCapture) store(ctx context.Context, t *takenSnapshot) error {
 	return nil
 }
 
+// errNoSharedClaim may only mean that there is no room, or no quota, for so many claims at once.
+var errNoSharedClaim = errors.New("its claim could not be made beside the others that share a mover")
+
 func (c *volumeCapture) copySnapshot(ctx context.Context, v *volume, t *takenSnapshot) error {
+	err := c.copyThroughClaim(ctx, v, t, t.shares[v])
+	if !errors.Is(err, errNoSharedClaim) {
+		return err
+	}
+	c.journal.Info("giving a volume a mover of its own", "volume", v.result.String(), "cause", err.Error())
+	if err := t.shares[v].StepAside(ctx); err != nil {
+		return err
+	}
+	return c.copyThroughClaim(ctx, v, t, nil)
+}
+
+// copyThroughClaim takes a share that may be nil.
+func (c *volumeCapture) copyThroughClaim(ctx context.Context, v *volume, t *takenSnapshot, share *mover.Share) error {
 	exposure := t.Expose(slices.Index(t.volumes, v))
 	remove := func() {
 		if err := exposure.Remove(ctx); err != nil {
@@ -124,17 +142,22 @@ func (c *volumeCapture) copySnapshot(ctx context.Context, v *volume, t *takenSna
 		return failAll(ctx, err, v)
 	}
 	// The claim may take as much space as the volume, so it is made only when a mover can read it.
-	order := mover.Volume{Node: c.homes.Of(v.pv), Near: v.pv, CutAt: t.cutAt, Fresh: true, Share: t.shares[v]}
+	order := mover.Volume{Node: c.homes.Of(v.pv), Near: v.pv, CutAt: t.cutAt, Fresh: true, Share: share}
 	release, err := c.awaitMover(ctx, &order)
 	if err != nil {
 		return err
 	}
 	defer release()
 	wait := csisnapshot.Wait{
-		UntilBound: order.Share != nil,
-		Timeout:    cmp.Or(c.backup.Spec.Mover.StartTimeout.Duration, mover.DefaultStartTimeout), CopyTimeout: mover.CopyTimeout(c.backup.Spec.DataPath),
+		Timeout: cmp.Or(c.backup.Spec.Mover.StartTimeout.Duration, mover.DefaultStartTimeout), CopyTimeout: mover.CopyTimeout(c.backup.Spec.DataPath),
 	}
-	if order.Claim, err = exposure.Claim(ctx, c.homes, wait); err != nil {
+	if share != nil {
+		wait.UntilBound, wait.Timeout = true, min(wait.Timeout, time.Minute)
+	}
+	switch order.Claim, err = exposure.Claim(ctx, c.homes, wait); {
+	case err != nil && share != nil && !kube.Fatal(ctx, err):
+		return fmt.Errorf("%w: %w", errNoSharedClaim, err)
+	case err != nil:
 		return failAll(ctx, err, v)
 	}
 	if v.block() {
