@@ -70,7 +70,7 @@ func (r *restore) locate(ctx context.Context, all []*job) error {
 // locateAlone is the slow way, which tells damaged files from sound ones.
 func (r *restore) locateAlone(ctx context.Context, j *job, object repository.ObjectID) (err error) {
 	// Asking first spares reading the index anew for each missing file.
-	if r.repo.KnownLost(ctx, object) {
+	if r.repo.KnownLost(object) {
 		err = fmt.Errorf("%w: object %s is missing", repository.ErrCorrupt, object)
 	} else {
 		j.chunks, err = r.chunksOf(ctx, j.record)

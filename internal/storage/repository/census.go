@@ -232,7 +232,7 @@ func (c *census) rescue(ctx context.Context, damaged []content.Info) (int, error
 		if bad, isLost := lost[info.ContentID]; isLost && bad.PackBlobID != info.PackBlobID {
 			info.TimestampSeconds = bad.TimestampSeconds
 			copies = append(copies, info)
-		} else if _, err := c.repo.contents.ContentInfo(ctx, info.ContentID); err != nil && len(c.trees.unindexed) > 0 {
+		} else if _, err := c.repo.contents.entry(info.ContentID); err != nil && len(c.trees.unindexed) > 0 {
 			forgotten = append(forgotten, info) // All of them, as a directory that the index lacks hides what else is needed.
 		}
 	})

@@ -151,7 +151,7 @@ func (r *Repository) canReuse(ctx context.Context, id content.ID) (bool, error) 
 
 // reusable also returns the chunk's entry, which has only the ID if the index has none.
 func (r reader) reusable(ctx context.Context, id content.ID) (content.Info, bool, error) {
-	info, err := r.contents.ContentInfo(ctx, id)
+	info, err := r.contents.entry(id)
 	if errors.Is(err, content.ErrContentNotFound) {
 		return content.Info{ContentID: id}, false, nil
 	}

@@ -26,8 +26,8 @@ const (
 	steadyReads
 )
 
-// ContentInfo returns a chunk's entry, or content.ErrContentNotFound.
-func (c contents) ContentInfo(_ context.Context, id content.ID) (content.Info, error) {
+// entry returns a chunk's entry, or content.ErrContentNotFound.
+func (c contents) entry(id content.ID) (content.Info, error) {
 	if info, found := c.session.pending(id); found {
 		return info, nil
 	}
@@ -42,7 +42,7 @@ func (c contents) ContentInfo(_ context.Context, id content.ID) (content.Info, e
 }
 
 func (c contents) read(ctx context.Context, id content.ID, mode readMode) ([]byte, error) {
-	info, err := c.ContentInfo(ctx, id)
+	info, err := c.entry(id)
 	if err != nil {
 		return nil, err
 	}

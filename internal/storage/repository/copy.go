@@ -321,7 +321,7 @@ func (c *copying) send(ctx context.Context, w *Writer, chunks []content.Info) er
 		return w.Flush(ctx)
 	})
 	for i := 0; err == nil && i < len(chunks); i++ {
-		if c.from.damage.covers(chunks[i]) || c.from.isDamaged(ctx, chunks[i].ContentID) {
+		if c.from.damage.covers(chunks[i]) || c.from.isDamaged(chunks[i].ContentID) {
 			err = corruptf("chunk %s in pack %s of the source cannot be read", chunks[i].ContentID, chunks[i].PackBlobID)
 		}
 	}

@@ -77,8 +77,8 @@ func (d *damageLog) covers(info content.Info) bool {
 func (r *Repository) DamageFound() int64 { return r.damage.findings.Load() }
 
 // noteUnreadable records why a chunk could not be read.
-func (r reader) noteUnreadable(ctx context.Context, id content.ID, cause error) {
-	info, err := r.contents.ContentInfo(ctx, id)
+func (r reader) noteUnreadable(id content.ID, cause error) {
+	info, err := r.contents.entry(id)
 	switch {
 	case err != nil: // Nothing deduplicates against what the index lacks.
 	case errors.Is(cause, blob.ErrBlobNotFound):
@@ -88,11 +88,11 @@ func (r reader) noteUnreadable(ctx context.Context, id content.ID, cause error) 
 	}
 }
 
-func (r reader) isDamaged(ctx context.Context, id content.ID) bool {
+func (r reader) isDamaged(id content.ID) bool {
 	if r.repo.DamageFound() == 0 {
 		return false
 	}
-	info, err := r.contents.ContentInfo(ctx, id)
+	info, err := r.contents.entry(id)
 	return err == nil && r.repo.damage.covers(info)
 }
 

@@ -242,7 +242,7 @@ func (p *pruning) move(ctx context.Context, chunks []content.Info) error {
 		defer w.release()
 		defer p.moved.add(int64(info.PackedLength), 0)
 		// Its entry may be newer by now, and this copy must beat that too.
-		latest, err := w.contents.ContentInfo(ctx, info.ContentID)
+		latest, err := w.contents.entry(info.ContentID)
 		if err != nil {
 			latest = info
 		}

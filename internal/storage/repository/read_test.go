@@ -189,7 +189,7 @@ func TestDamageIsNeverData(t *testing.T) {
 func infoOf(t *testing.T, r *Repository, id ObjectID) content.Info {
 	t.Helper()
 	contentID, _, _ := id.ContentID()
-	info, err := r.contents.ContentInfo(t.Context(), contentID)
+	info, err := r.contents.entry(contentID)
 	require.NoError(t, err)
 	return info
 }
@@ -266,14 +266,14 @@ func TestAMarkedChunkIsNotKnownLost(t *testing.T) {
 	w := newWriter(t, r)
 	id, err := w.WriteBytes(t.Context(), []byte("data"))
 	require.NoError(t, err)
-	require.True(t, r.KnownLost(t.Context(), id))
+	require.True(t, r.KnownLost(id))
 	require.NoError(t, w.Flush(t.Context()))
 	chunk, _, _ := id.ContentID()
 	info, err := r.lookUp(t.Context(), chunk)
 	require.NoError(t, err)
 
 	require.NoError(t, r.Maintenance().mark(t.Context(), []content.Info{info}))
-	require.False(t, r.KnownLost(t.Context(), id))
+	require.False(t, r.KnownLost(id))
 	r.damage.noteEnd(info.PackBlobID, 0)
-	require.True(t, r.KnownLost(t.Context(), id))
+	require.True(t, r.KnownLost(id))
 }

@@ -64,12 +64,12 @@ func (r *Repository) Chunks(ctx context.Context, files []Entry) ([][]Chunk, erro
 }
 
 // KnownLost reports whether an object is sure to be unreadable, by what is known without a request.
-func (r *Repository) KnownLost(ctx context.Context, id ObjectID) bool {
+func (r *Repository) KnownLost(id ObjectID) bool {
 	if list, indirect := id.IndexObjectID(); indirect {
-		return r.KnownLost(ctx, list)
+		return r.KnownLost(list)
 	}
 	first, _, _ := id.ContentID()
-	info, err := r.contents.ContentInfo(ctx, first)
+	info, err := r.contents.entry(first)
 	return errors.Is(err, content.ErrContentNotFound) || err == nil && r.damage.covers(info)
 }
 
@@ -137,7 +137,7 @@ func (r reader) readContentBy(ctx context.Context, id content.ID, mode readMode)
 	}
 	failure := contentError(ctx, id, err)
 	if errors.Is(failure, ErrCorrupt) {
-		r.noteUnreadable(ctx, id, err)
+		r.noteUnreadable(id, err)
 	}
 	return data, failure
 }
@@ -171,12 +171,12 @@ func contentError(ctx context.Context, id content.ID, err error) error {
 
 // lookUp finds a chunk in the index, which it refreshes if another client may have added it.
 func (r reader) lookUp(ctx context.Context, id content.ID) (content.Info, error) {
-	info, err := r.contents.ContentInfo(ctx, id)
+	info, err := r.contents.entry(id)
 	if errors.Is(err, content.ErrContentNotFound) {
 		if err := r.repo.refreshAfterMiss(ctx); err != nil {
 			return content.Info{}, err
 		}
-		info, err = r.contents.ContentInfo(ctx, id)
+		info, err = r.contents.entry(id)
 	}
 	return info, contentError(ctx, id, err)
 }

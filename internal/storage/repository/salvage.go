@@ -100,7 +100,7 @@ func (r *Maintenance) readUnindexed(ctx context.Context, packs []*pack) (*uninde
 		stored[i] = k.Blob
 	}
 	err := r.readPackIndexes(ctx, stored, func(info content.Info) {
-		switch _, err := r.contents.ContentInfo(ctx, info.ContentID); {
+		switch _, err := r.contents.entry(info.ContentID); {
 		case info.Deleted, err == nil:
 		case isManifest(info):
 			u.pieces = append(u.pieces, info)

@@ -91,7 +91,7 @@ func (f *fetcher) plan(ctx context.Context, chunks []placement, to receiver) ([]
 	slices.SortFunc(chunks, func(a, b placement) int { return bytes.Compare(a.id.Hash(), b.id.Hash()) })
 	found, refreshed := chunks[:0], false
 	for _, p := range chunks {
-		info, err := f.index.contents.ContentInfo(ctx, p.id)
+		info, err := f.index.contents.entry(p.id)
 		if err = contentError(ctx, p.id, err); err != nil && !refreshed {
 			info, err = f.index.lookUp(ctx, p.id)
 			refreshed = true

@@ -65,7 +65,7 @@ func endOf(info content.Info) int64 { return int64(info.PackOffset) + int64(info
 
 func (s *packSurvey) lookFor(ctx context.Context, r *Repository, info content.Info) error {
 	pack := info.PackBlobID
-	if stored, err := r.contents.ContentInfo(ctx, info.ContentID); err != nil || stored.PackBlobID != pack {
+	if stored, err := r.contents.entry(info.ContentID); err != nil || stored.PackBlobID != pack {
 		s.vouchFor(pack) // It was begun before this survey.
 		return nil       //nolint:nilerr // That is what the error says.
 	}

@@ -69,7 +69,7 @@ func (s *lossSearch) visit(ctx context.Context, e Entry, at string) (sound bool,
 	}
 	sound = true
 	err = s.repo.eachChunk(ctx, e.Object, func(id content.ID) {
-		info, err := s.repo.contents.ContentInfo(ctx, id)
+		info, err := s.repo.contents.entry(id)
 		sound = sound && err == nil && !s.repo.damage.covers(info)
 	})
 	lost := !sound

@@ -90,7 +90,7 @@ func (t *treeWalk) add(ctx context.Context, snapshots ...Snapshot) error {
 // meet takes a file of one chunk as it is, and adds to next anything else that is new.
 func (t *treeWalk) meet(ctx context.Context, e Entry, next *[]node) {
 	if id, _, direct := e.Object.ContentID(); direct && e.Type != EntryDir {
-		t.take(ctx, id)
+		t.take(id)
 		return
 	}
 	t.mu.Lock()
@@ -102,7 +102,7 @@ func (t *treeWalk) meet(ctx context.Context, e Entry, next *[]node) {
 }
 
 func (t *treeWalk) open(ctx context.Context, n node, next *[]node) error {
-	if err := t.repo.eachChunk(ctx, n.object, func(id content.ID) { t.take(ctx, id) }); err != nil || !n.isDir {
+	if err := t.repo.eachChunk(ctx, n.object, func(id content.ID) { t.take(id) }); err != nil || !n.isDir {
 		return err
 	}
 	return t.repo.eachEntry(ctx, Entry{Name: n.object.String(), Type: EntryDir, Object: n.object}, func(e Entry) error {
@@ -111,14 +111,14 @@ func (t *treeWalk) open(ctx context.Context, n node, next *[]node) error {
 	})
 }
 
-func (t *treeWalk) take(ctx context.Context, id content.ID) {
+func (t *treeWalk) take(id content.ID) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.needs(id) {
 		return
 	}
 	t.chunks[keyOf(id)] = struct{}{}
-	if info, err := t.repo.contents.ContentInfo(ctx, id); err != nil {
+	if info, err := t.repo.contents.entry(id); err != nil {
 		t.unindexed[id] = true
 	} else if t.found != nil {
 		t.found(info)
