@@ -11,7 +11,11 @@ import (
 	"github.com/kopia/kopia/repo/content"
 )
 
-const defaultCheckpointBytes = 1 << 30
+const (
+	defaultCheckpointBytes = 1 << 30
+	// copiedTogether is how many records share their waits for a distant store.
+	copiedTogether = 16
+)
 
 // CopyOptions steer CopyTo.
 type CopyOptions struct {
@@ -136,13 +140,17 @@ func (c *copying) copyRecords(ctx context.Context, kind recordKind) error {
 		}
 	}
 	var nameTaken []record
-	for _, rec := range ours {
-		previous := present[rec.UID]
-		delete(present, rec.UID)
-		err := c.copyRecord(ctx, kind, rec, previous)
-		if c.Delete && errors.Is(err, ErrNameTaken) {
-			nameTaken = append(nameTaken, rec)
-		} else if err := c.excuse(ctx, kind, rec, previous, err); err != nil {
+	for group := range slices.Chunk(ours, copiedTogether) {
+		for i, err := range c.copyGroup(ctx, kind, group, present) {
+			rec, previous := group[i], present[group[i].UID]
+			delete(present, rec.UID)
+			if c.Delete && errors.Is(err, ErrNameTaken) {
+				nameTaken = append(nameTaken, rec)
+			} else if err := c.excuse(ctx, kind, rec, previous, err); err != nil {
+				return err
+			}
+		}
+		if err := c.to.QuickMaintenance(ctx); err != nil {
 			return err
 		}
 	}
@@ -150,16 +158,20 @@ func (c *copying) copyRecords(ctx context.Context, kind recordKind) error {
 		return err
 	}
 	for _, rec := range nameTaken {
-		if err := c.excuse(ctx, kind, rec, record{}, c.copyRecord(ctx, kind, rec, record{})); err != nil {
+		if err := c.excuse(ctx, kind, rec, record{}, c.copyGroup(ctx, kind, []record{rec}, nil)[0]); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+func concernsOneRecord(err error) bool {
+	return errors.Is(err, ErrCorrupt) || errors.Is(err, ErrNameTaken) || errors.Is(err, ErrNewerFormat)
+}
+
 // excuse notes a failure that concerns only one record, and returns any other.
 func (c *copying) excuse(ctx context.Context, kind recordKind, rec, previous record, err error) error {
-	if !errors.Is(err, ErrCorrupt) && !errors.Is(err, ErrNameTaken) && !errors.Is(err, ErrNewerFormat) {
+	if !concernsOneRecord(err) {
 		return err
 	}
 	text := fmt.Sprintf("%s %q: %v", strings.ToLower(kind.run), cmp.Or(rec.Name, rec.UID), err)
@@ -203,148 +215,4 @@ func (c *copying) count(kind recordKind, n *int) {
 	if kind == backupRecords {
 		*n++
 	}
-}
-
-// copyRecord stores packs, then their index, then the record.
-func (c *copying) copyRecord(ctx context.Context, kind recordKind, rec, previous record) error {
-	isNew := previous.UID == ""
-	if err := rec.readable(kind); err != nil {
-		return err
-	}
-	if listed, err := c.copyDataBesidePrune(ctx, kind, rec, isNew); err != nil || !listed {
-		return err
-	}
-	if !isNew && !rec.Written.After(previous.Written) {
-		c.count(kind, &c.result.Present)
-		return nil
-	}
-	if err := c.to.importRecord(ctx, kind, rec); err != nil {
-		return err
-	}
-	if isNew {
-		c.count(kind, &c.result.Copied)
-	} else {
-		c.count(kind, &c.result.Present)
-	}
-	return c.to.QuickMaintenance(ctx)
-}
-
-// copyDataBesidePrune looks again when it meets new damage: a prune may have moved the data, or removed it with its backup.
-func (c *copying) copyDataBesidePrune(ctx context.Context, kind recordKind, rec record, isNew bool) (listed bool, err error) {
-	for {
-		known := c.from.DamageFound()
-		failure := c.copyData(ctx, rec, isNew)
-		if failure == nil {
-			return true, nil
-		}
-		c.startWalk() // Later backups must not take for granted what they share with this one.
-		if !errors.Is(failure, ErrCorrupt) {
-			return true, failure
-		}
-		// This also reads the index again.
-		switch _, err := c.from.record(ctx, kind, rec.UID); {
-		case errors.Is(err, ErrNotFound):
-			return false, nil
-		case err != nil, c.from.DamageFound() == known:
-			return true, cmp.Or(err, failure)
-		}
-	}
-}
-
-func (c *copying) copyData(ctx context.Context, rec record, isNew bool) error {
-	c.found = nil
-	if err := c.trees.add(ctx, rec.Snapshots...); err != nil {
-		return err
-	}
-	if gap := c.trees.gap(); gap != nil {
-		return gap
-	}
-	var metadata, data []content.Info
-	var size int64
-	for _, info := range c.found {
-		has, err := c.to.canReuse(ctx, info.ContentID)
-		switch {
-		case err != nil:
-			return err
-		case has:
-			continue
-		case info.ContentID.HasPrefix():
-			metadata = append(metadata, info)
-		default:
-			data = append(data, info)
-		}
-		size += int64(info.PackedLength)
-	}
-	if size == 0 {
-		return nil
-	}
-	c.sent.add(0, size)
-	w, err := c.to.newWriter()
-	if err != nil {
-		return err
-	}
-	defer w.end(ctx)
-	defer func() { c.result.SentBytes += w.UploadedBytes() }()
-	if !isNew || size < cmp.Or(c.CheckpointBytes, defaultCheckpointBytes) {
-		return c.send(ctx, w, append(metadata, data...))
-	}
-	if err := c.send(ctx, w, metadata); err != nil {
-		return err
-	}
-	for _, s := range rec.Snapshots {
-		s.Checkpoint = true
-		if _, err := w.Save(ctx, s); err != nil {
-			return err
-		}
-	}
-	return c.send(ctx, w, data)
-}
-
-// send decrypts and checks every chunk on its way, so that no damage is passed on.
-func (c *copying) send(ctx context.Context, w *Writer, chunks []content.Info) error {
-	slices.SortFunc(chunks, func(a, b content.Info) int {
-		return cmp.Or(cmp.Compare(a.PackBlobID, b.PackBlobID), cmp.Compare(a.PackOffset, b.PackOffset))
-	})
-	err := inPortions(chunks, func(portion []content.Info) error {
-		err := c.from.readChunks(ctx, portion, func(info content.Info, data []byte) error {
-			if err := w.acquire(ctx); err != nil {
-				return err
-			}
-			defer w.release()
-			defer c.sent.add(int64(info.PackedLength), 0)
-			_, err := w.storeAs(ctx, data, info.ContentID.Prefix(), info.CompressionHeaderID)
-			return err
-		})
-		if err != nil {
-			return err
-		}
-		return w.Flush(ctx)
-	})
-	for i := 0; err == nil && i < len(chunks); i++ {
-		if c.from.damage.covers(chunks[i]) || c.from.isDamaged(chunks[i].ContentID) {
-			err = corruptf("chunk %s in pack %s of the source cannot be read", chunks[i].ContentID, chunks[i].PackBlobID)
-		}
-	}
-	return err
-}
-
-// importRecord stores another repository's record, with its snapshots under the IDs that they have there.
-func (r *Maintenance) importRecord(ctx context.Context, kind recordKind, rec record) error {
-	w, others, err := r.prepareRecord(ctx, kind, rec)
-	if err != nil || !rec.Written.After(w.previous.Written) {
-		return err
-	}
-	if rec.Copied, err = r.arrivesAsCopy(kind, rec, w.previous, others); err != nil {
-		return err
-	}
-	if err := r.checkSnapshots(ctx, rec.Snapshots...); err != nil {
-		return err
-	}
-	if w.change.add, err = r.absentManifests(ctx, rec.Snapshots); err != nil {
-		return err
-	}
-	if w.change.remove, err = r.litter(ctx, kind, rec, others); err != nil {
-		return err
-	}
-	return r.storeRecord(ctx, w, rec)
 }

@@ -25,14 +25,7 @@ func TestAMirrorDeletesNothingWhileItIsCopiedBack(t *testing.T) {
 	mirror("no backup at all")
 
 	target, spy := primary.clientOff(0)
-	spy.reset(func(request string) error {
-		if strings.HasPrefix(request, "put p") {
-			if arrived, err := primary.client().Backups(t.Context()); err != nil || len(arrived) > 0 {
-				return errKilled
-			}
-		}
-		return nil
-	})
+	spy.reset(failOn("put "+target.namePrefix(backupRecords, "spared"), errKilled))
 	_, err := offsite.client().Maintenance().copyInto(t.Context(), target, CopyOptions{})
 	require.ErrorIs(t, err, errKilled)
 	mirror("has not finished")
