@@ -1,6 +1,6 @@
 package v1alpha1
 
-// ChangedBlocksAnnotation, set to "false" on a claim or its StorageClass, has a block volume read whole, and no base snapshot kept for it.
+// ChangedBlocksAnnotation with the value "false", on a claim or its StorageClass, has a block volume read whole, and no base snapshot kept for it.
 const ChangedBlocksAnnotation = Group + "/changed-blocks"
 
 // BlockMethod is which blocks of a volume were read. Whichever it is, the backup holds the whole volume.

@@ -65,7 +65,7 @@ type node struct {
 func (t *treeWalk) add(ctx context.Context, snapshots ...Snapshot) error {
 	var level []node
 	for _, s := range snapshots {
-		t.meet(ctx, s.Root, &level)
+		t.meet(s.Root, &level)
 	}
 	for len(level) > 0 {
 		var next []node
@@ -88,7 +88,7 @@ func (t *treeWalk) add(ctx context.Context, snapshots ...Snapshot) error {
 }
 
 // meet takes a file of one chunk as it is, and adds to next anything else that is new.
-func (t *treeWalk) meet(ctx context.Context, e Entry, next *[]node) {
+func (t *treeWalk) meet(e Entry, next *[]node) {
 	if id, _, direct := e.Object.ContentID(); direct && e.Type != EntryDir {
 		t.take(id)
 		return
@@ -106,7 +106,7 @@ func (t *treeWalk) open(ctx context.Context, n node, next *[]node) error {
 		return err
 	}
 	return t.repo.eachEntry(ctx, Entry{Name: n.object.String(), Type: EntryDir, Object: n.object}, func(e Entry) error {
-		t.meet(ctx, e, next)
+		t.meet(e, next)
 		return nil
 	})
 }

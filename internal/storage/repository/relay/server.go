@@ -168,7 +168,7 @@ func (c *connection) put(ctx context.Context, req request, payload io.Reader, an
 
 // onlyAdds is false of a merged index, which would have others deleted.
 func onlyAdds(id string) bool {
-	return packOrIndex.MatchString(id) && !(strings.HasPrefix(id, indexset.Prefix) && indexset.IsMerged(id))
+	return packOrIndex.MatchString(id) && (!strings.HasPrefix(id, indexset.Prefix) || !indexset.IsMerged(id))
 }
 
 // removeMarkers ends the stream's write sessions, which can write no more.
