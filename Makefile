@@ -120,7 +120,7 @@ bench-large: build
 
 bench-requests: build
 	$(LAB) install cluster
-	$(IN_LAB) go test -v -run '^$$' -bench . -benchtime=1x -timeout=1h ./test/bench/requests $(REQUESTS_FLAGS)
+	$(IN_LAB) go test -v -run '^$$' -bench . -benchtime=1x -timeout=1h ./test/bench/requests -args $(REQUESTS_FLAGS)
 
 bench-podindex:
 	go test -run '^$$' -bench Lookup -benchtime=1x ./internal/kube/podindex

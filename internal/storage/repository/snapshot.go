@@ -224,10 +224,14 @@ func (r *Repository) savedSnapshot(ctx context.Context, id SnapshotID) (Snapshot
 	return parseSnapshot(stored)
 }
 
+func (r *Repository) snapshotManifests(ctx context.Context, tags map[string]string) ([]*manifestEntry, error) {
+	tags[manifest.TypeLabelKey] = snapshot.ManifestType
+	return r.manifests.find(ctx, tags)
+}
+
 // snapshots returns those that have tags, oldest first.
 func (r *Repository) snapshots(ctx context.Context, tags map[string]string) ([]Snapshot, error) {
-	tags[manifest.TypeLabelKey] = snapshot.ManifestType
-	found, err := r.manifests.find(ctx, tags)
+	found, err := r.snapshotManifests(ctx, tags)
 	if err != nil {
 		return nil, err
 	}
@@ -254,12 +258,16 @@ func (r *Repository) Parents(ctx context.Context, source Source) ([]Snapshot, er
 	if err := r.refreshIfStale(ctx); err != nil {
 		return nil, err
 	}
-	snapshots, err := r.snapshots(ctx, source.tags())
+	found, err := r.snapshotManifests(ctx, source.tags())
 	if err != nil {
 		return nil, err
 	}
 	var parents []Snapshot
-	for _, s := range slices.Backward(snapshots) {
+	for _, stored := range slices.Backward(found) {
+		s, err := parseSnapshot(stored)
+		if err != nil {
+			return nil, err
+		}
 		if !s.Checkpoint {
 			return append(parents, s), nil
 		}

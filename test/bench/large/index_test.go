@@ -20,7 +20,7 @@ var chunks = flag.Int("chunks", 10_000_000, "how many chunks the repository has"
 // The commands on files open a repository as a mover does. The chunks are tiny, since only their number matters to the index.
 func BenchmarkLargeIndex(b *testing.B) {
 	dir, source := filepath.Join(b.TempDir(), "repository"), b.TempDir()
-	u := testenv.NewBareUser(b, testenv.Shared(b), "cofferdam").With("COFFERDAM_PASSWORD=key", "COFFERDAM_REPO="+dir)
+	u := testenv.NewBareUser(b, nil, "").With("COFFERDAM_PASSWORD=key", "COFFERDAM_REPO="+dir)
 	u.Run(0, "repo", "init")
 	location, err := repository.ParseLocation(dir)
 	require.NoError(b, err)

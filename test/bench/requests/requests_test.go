@@ -3,6 +3,7 @@ package requests
 
 import (
 	"cmp"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -13,12 +14,14 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/engine/backup"
 	"cofferdam.dev/cofferdam/internal/engine/run"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
+	"cofferdam.dev/cofferdam/internal/storage/store"
 	"cofferdam.dev/cofferdam/test/bench/link"
 	"cofferdam.dev/cofferdam/test/testenv"
 )
@@ -28,6 +31,7 @@ var (
 	delay  = flag.Duration("delay", 50*time.Millisecond, "what the proxy adds to each request")
 	trace  = flag.Bool("each", false, "print every request, with its round trip")
 	counts = flag.String("backups", "0,30,290,10000", "how many backups the repositories have")
+	keep   = flag.String("keep", "", "a directory that keeps those repositories for the next run")
 )
 
 const password = "a key for the benchmark"
@@ -52,7 +56,6 @@ func newBench(b *testing.B) *bench {
 	proxied.Endpoint = u.proxy.URL
 	u.User = testenv.NewBareUser(b, cluster, cluster.NamespaceName(b)).WithBucket(&proxied).With("COFFERDAM_PASSWORD=" + password)
 	u.Binary = cmp.Or(*binary, u.Binary)
-	u.Run(0, "repo", "init")
 	require.NoError(b, os.WriteFile(filepath.Join(u.files, "file"), []byte("small"), 0o600))
 	return u
 }
@@ -69,6 +72,7 @@ func printHeader(title string) {
 
 func BenchmarkTinyRepository(b *testing.B) {
 	u := newBench(b)
+	u.Run(0, "repo", "init")
 	namespace := u.Namespace(b)
 	u.Kubectl(b, "", "create", "configmap", "settings", "-n", namespace, "--from-literal", "a=b")
 	objects := []string{"--include-namespaces", namespace, "--include-resources", "configmaps"}
@@ -90,8 +94,9 @@ func BenchmarkManyBackups(b *testing.B) {
 		b.Run(text, func(b *testing.B) {
 			count, err := strconv.Atoi(text)
 			require.NoError(b, err)
+			filled := fill(b, filepath.Join(cmp.Or(*keep, b.TempDir()), text), count)
 			u := newBench(b)
-			u.fill(b, count)
+			u.upload(b, filled)
 			printHeader(fmt.Sprintf("With %d backups", count))
 			u.measure("`backup get`", "backup", "get")
 			u.measure("one more backup", "files", "backup", u.files, "--name", "more")
@@ -103,19 +108,49 @@ func BenchmarkManyBackups(b *testing.B) {
 	}
 }
 
-// fill makes backups in this process, which spares deriving the key for each.
-func (u *bench) fill(b *testing.B, count int) {
-	location, err := repository.ParseLocation(u.bucket.URL())
+// fill makes a repository with backups of one small file, as fast as it can: in a directory, and in this process.
+func fill(b *testing.B, dir string, count int) repository.Location {
+	location, err := repository.ParseLocation(dir)
 	require.NoError(b, err)
-	repo, err := repository.Open(b.Context(), repository.Config{
-		Location: location, Password: password,
-		Credentials: repository.Credentials{S3: repository.S3Credentials{AccessKeyID: u.bucket.AccessKey, SecretAccessKey: u.bucket.SecretKey}},
-	})
+	config, files := repository.Config{Location: location, Password: password}, b.TempDir()
+	err = repository.Init(b.Context(), config)
+	if errors.Is(err, repository.ErrAlreadyInitialized) {
+		return location
+	}
+	require.NoError(b, errors.Join(err, os.WriteFile(filepath.Join(files, "file"), []byte("small"), 0o600)))
+	repo, err := repository.Open(b.Context(), config)
 	require.NoError(b, err)
 	for i := range count {
 		made := &v1alpha1.Backup{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("backup", i)}}
-		_, err := backup.Files(b.Context(), run.Env{Repo: repo, ClusterName: "default"}, made, u.files)
+		_, err := backup.Files(b.Context(), run.Env{Repo: repo, ClusterName: "default"}, made, files)
 		require.NoError(b, err)
 	}
 	require.NoError(b, repo.Close(b.Context()))
+	return location
+}
+
+// upload puts a repository's blobs in the bucket as they are.
+func (u *bench) upload(b *testing.B, from repository.Location) {
+	to, err := store.ParseLocation(u.bucket.URL())
+	require.NoError(b, err)
+	source, err := store.Open(b.Context(), from, store.Access{})
+	require.NoError(b, err)
+	target, err := store.Open(b.Context(), to, store.Access{
+		Credentials: store.Credentials{S3: store.S3Credentials{AccessKeyID: u.bucket.AccessKey, SecretAccessKey: u.bucket.SecretKey}},
+	})
+	require.NoError(b, err)
+	blobs, err := source.List(b.Context(), "")
+	require.NoError(b, err)
+	var uploads errgroup.Group
+	uploads.SetLimit(16)
+	for _, blob := range blobs {
+		uploads.Go(func() error {
+			data, err := source.Get(b.Context(), blob.ID, 0, store.Whole, nil)
+			if err != nil {
+				return err
+			}
+			return target.Put(b.Context(), blob.ID, store.Bytes(data))
+		})
+	}
+	require.NoError(b, errors.Join(uploads.Wait(), source.Close(), target.Close()))
 }

@@ -3,7 +3,10 @@
 package indexset
 
 import (
+	"cmp"
 	"fmt"
+	"regexp"
+	"strconv"
 	"strings"
 	"time"
 
@@ -34,14 +37,18 @@ type epochs struct {
 	first, last int
 }
 
+var indexName = regexp.MustCompile(`^x(?:r(\d{1,9})_|[ns])(\d{1,9})_`)
+
 func epochsOf(id string) (e epochs, ok bool) {
-	if _, err := fmt.Sscanf(id, "xr%d_%d_", &e.first, &e.last); err == nil {
-		e.kind = 'r'
-		return e, true
+	found := indexName.FindStringSubmatch(id)
+	if found == nil {
+		return e, false
 	}
-	_, err := fmt.Sscanf(id, "x%c%d_", &e.kind, &e.first)
-	e.last = e.first
-	return e, err == nil && (e.kind == 'n' || e.kind == 's')
+	// Nine digits always fit.
+	e.first, _ = strconv.Atoi(cmp.Or(found[1], found[2]))
+	e.last, _ = strconv.Atoi(found[2])
+	e.kind = id[1]
+	return e, true
 }
 
 // ParseListing sorts out the blobs under Prefix.
