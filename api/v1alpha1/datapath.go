@@ -40,7 +40,7 @@ type Transfer struct {
 	// Parallelism is the number of workers.
 	// +kubebuilder:validation:Minimum=0
 	Parallelism int `json:"parallelism,omitempty"`
-	// MemoryBudget bounds buffers and plans, but not the repository's index.
+	// MemoryBudget bounds buffers and plans. A mover keeps a further quarter of it of the repository's index, and the rest on disk.
 	MemoryBudget resource.Quantity `json:"memoryBudget,omitzero"`
 	// Bandwidth is in bytes a second, each way. Zero is no limit, whatever a run's location has.
 	Bandwidth *resource.Quantity `json:"bandwidth,omitempty"`

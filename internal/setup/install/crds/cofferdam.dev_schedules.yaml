@@ -670,8 +670,9 @@ spec:
                         anyOf:
                         - type: integer
                         - type: string
-                        description: MemoryBudget bounds buffers and plans, but not
-                          the repository's index.
+                        description: MemoryBudget bounds buffers and plans. A mover
+                          keeps a further quarter of it of the repository's index,
+                          and the rest on disk.
                         pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                         x-kubernetes-int-or-string: true
                       parallelism:
