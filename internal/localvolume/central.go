@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -43,6 +44,9 @@ type central struct {
 	nodes   view[*corev1.Node]
 	volumes view[*corev1.PersistentVolume]
 	claims  view[*corev1.PersistentVolumeClaim]
+
+	// refused has the keys of the claims whose label the API server did not take.
+	refused sync.Map
 
 	classes view[*storagev1.StorageClass]
 	// groupClasses is nil where there are no group snapshots.

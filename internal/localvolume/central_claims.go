@@ -2,7 +2,6 @@ package localvolume
 
 import (
 	"context"
-	"slices"
 	"strings"
 	"time"
 
@@ -64,7 +63,11 @@ func (c *central) label(ctx context.Context, claim *corev1.PersistentVolumeClaim
 	if wanted != "" {
 		value = &wanted
 	}
-	return amend(ctx, c.client.CoreV1().PersistentVolumeClaims(claim.Namespace).Patch, claim, kube.Fields{"metadata": kube.Fields{"labels": kube.Fields{nodelocal.ClaimLabel: value}}})
+	err = amend(ctx, c.client.CoreV1().PersistentVolumeClaims(claim.Namespace).Patch, claim, kube.Fields{"metadata": kube.Fields{"labels": kube.Fields{nodelocal.ClaimLabel: value}}})
+	if err != nil && !apierrors.IsConflict(err) && !apierrors.IsTooManyRequests(err) {
+		c.refused.Store(keyOf(claim), true)
+	}
+	return err
 }
 
 // labelFor returns "" for a claim that needs no node, and the present label for one of another driver.
@@ -104,29 +107,36 @@ func passedLately(claim *corev1.PersistentVolumeClaim) bool {
 	return err == nil && time.Since(at) < passingMemory
 }
 
-// keepLease tells the nodes that claims are being labelled. It lapses while one stays without its label, as admission may refuse that.
+// keepLease tells the nodes that claims are being labelled. It lapses while one's label is refused, as admission may do.
+// It does not for a backlog, which every node watching every claim would only make worse.
 func (c *central) keepLease(ctx context.Context) {
-	var before []types.UID
 	for {
-		now := c.unlabelled()
-		if slices.ContainsFunc(now, func(uid types.UID) bool { return slices.Contains(before, uid) }) {
-			klog.FromContext(ctx).Info("A claim is still without its label, so nodes will watch every claim")
+		if c.isRefused() {
+			klog.FromContext(ctx).Info("A claim cannot be labelled, so nodes will watch every claim")
 		} else if err := c.renewLease(ctx); err != nil && ctx.Err() == nil {
 			klog.FromContext(ctx).Error(err, "Cannot renew the Lease, so nodes will watch every claim")
 		}
-		if before = now; kube.Sleep(ctx, leasePeriod) != nil {
+		if kube.Sleep(ctx, leasePeriod) != nil {
 			return
 		}
 	}
 }
 
-func (c *central) unlabelled() (claims []types.UID) {
-	for _, claim := range c.claims.all() {
-		if wanted, _ := c.labelFor(claim); wanted != "" && wanted != claim.Labels[nodelocal.ClaimLabel] {
-			claims = append(claims, claim.UID)
+// isRefused forgets the claims that no longer wait for a label.
+func (c *central) isRefused() (refused bool) {
+	for key := range c.refused.Range {
+		var wanted string
+		claim, exists := c.claims.get(key.(string))
+		if exists {
+			wanted, _ = c.labelFor(claim)
+		}
+		if wanted != "" && wanted != claim.Labels[nodelocal.ClaimLabel] {
+			refused = true
+		} else {
+			c.refused.Delete(key)
 		}
 	}
-	return claims
+	return refused
 }
 
 func (c *central) renewLease(ctx context.Context) error {

@@ -28,18 +28,14 @@ func (s *packSurvey) vouchFor(pack blob.ID) {
 }
 
 // shardOf returns the prefix to list for a pack. It keeps a listing to a few requests, and a small backup from listing all of a large repository.
-func (s *packSurvey) shardOf(pack blob.ID, indexSize int64) blob.ID {
-	const (
-		indexBytesPerPage    = 64 << 10 // It can name a thousand packs.
-		indexBytesPerListing = 1 << 20  // Some 30,000 chunks, in up to 2,000 packs.
-		singly               = 4
-	)
-	if indexSize > indexBytesPerPage && len(s.listed) < singly {
+func (s *packSurvey) shardOf(pack blob.ID, packs int) blob.ID {
+	const perListing, singly = 2000, 4
+	if packs > perListing && len(s.listed) < singly {
 		return pack
 	}
 	length := 1
-	for ; indexSize > indexBytesPerListing && length < 3; length++ {
-		indexSize /= 16
+	for ; packs > perListing && length < 3; length++ {
+		packs /= 16
 	}
 	return pack[:min(length, len(pack))]
 }
@@ -72,7 +68,7 @@ func (s *packSurvey) lookFor(ctx context.Context, r *Repository, info content.In
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// A pack that its shard's listing lacks may be newer than that.
-	for _, prefix := range []blob.ID{s.shardOf(pack, r.indexes.view().Size()), pack} {
+	for _, prefix := range []blob.ID{s.shardOf(pack, r.indexes.view().Packs()), pack} {
 		if _, known := s.sizes.Load(pack); known || s.listed[prefix] {
 			continue
 		}

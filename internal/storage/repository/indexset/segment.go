@@ -46,6 +46,8 @@ type Segment struct {
 	entries index.Index
 	// keys is nil for the first version of the index.
 	keys *keys
+	// packs is how many it names, at most.
+	packs int
 	// pieces are the entries of the chunks that hold manifests.
 	pieces []index.Info
 }
@@ -61,8 +63,9 @@ func Open(id string, plain []byte, overhead func() int) (_ *Segment, err error) 
 	if s.entries, err = index.Open(plain, nil, overhead); err != nil {
 		return nil, err
 	}
+	s.packs = s.entries.ApproximateCount()
 	if l, ok := layoutOf(plain); ok {
-		s.keys = l.keys(plain)
+		s.keys, s.packs = l.keys(plain), int((l.formats-l.packs)/packSize)
 	}
 	return s, s.entries.Iterate(index.PrefixRange(manifest.ContentPrefix), func(info index.Info) error {
 		s.pieces = append(s.pieces, info)

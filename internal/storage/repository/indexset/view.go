@@ -141,6 +141,14 @@ func (v *View) Count() (n int) {
 	return n
 }
 
+// Packs is how many the index names, at most.
+func (v *View) Packs() (n int) {
+	for _, s := range v.segments {
+		n += s.packs
+	}
+	return n
+}
+
 // Floor is the time after which a new entry must be dated. An entry that was dropped can come back, with
 // a merge that ran beside the one that dropped it, and must not then hide a newer copy whose writer's clock was behind.
 func (v *View) Floor() int64 { return v.floor }
