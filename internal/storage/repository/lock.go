@@ -70,7 +70,7 @@ func (l ObjectLock) from(now time.Time) store.Retention {
 
 // needsLock is false for the blobs that no restore reads, and for those that are not ours.
 func needsLock(id string) bool {
-	prefixes := []string{indexset.Prefix, "kopia.", "cofferdam_f_", backupRecords.blobPrefix, restoreRecords.blobPrefix}
+	prefixes := []string{indexset.Prefix, "kopia.", "cofferdam_f_", backupRecords.blobPrefix, restoreRecords.blobPrefix, configurationRecords.blobPrefix}
 	return isPack(id) || slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(id, prefix) })
 }
 

@@ -119,7 +119,7 @@ func (p *prunePlan) readRecords(ctx context.Context, r *Maintenance) (snapshots 
 			})
 		}
 		for _, rec := range records {
-			if err := rec.readable(kind); err != nil {
+			if err := rec.readable(kind); err != nil && (kind != configurationRecords || rec.damage == nil) { // A configuration needs no data.
 				return nil, fmt.Errorf("what a record needs is not known: %w", err)
 			}
 			snapshots = append(snapshots, rec.Snapshots...)

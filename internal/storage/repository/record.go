@@ -31,7 +31,9 @@ type recordKind struct{ run, manifestType, blobPrefix string }
 var (
 	backupRecords  = recordKind{v1alpha1.BackupKind, "cofferdam-backup", "cofferdam_b_"}
 	restoreRecords = recordKind{v1alpha1.RestoreKind, "cofferdam-restore", "cofferdam_r_"}
-	recordKinds    = []recordKind{backupRecords, restoreRecords}
+	// configurationRecords belong to no run, and have no snapshots.
+	configurationRecords = recordKind{"Configuration", "cofferdam-configuration", "cofferdam_c_"}
+	recordKinds          = []recordKind{backupRecords, restoreRecords, configurationRecords}
 )
 
 // labelBlob, on a record's manifest, names its blob.
@@ -48,7 +50,7 @@ type recordHeader struct {
 type record struct {
 	recordHeader
 
-	// Object is the Backup or Restore.
+	// Object is the Backup, the Restore or the configuration.
 	Object   json.RawMessage `json:"object"`
 	Contents SnapshotID      `json:"contents,omitempty"`
 	// Snapshots are copies of the manifests of Contents and of the volumes.

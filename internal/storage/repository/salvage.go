@@ -43,9 +43,10 @@ func (r *Maintenance) Salvage(ctx context.Context) (result SalvageResult, err er
 		}
 		result.Chunks, result.Warnings = len(found.chunks), found.warnings
 		for _, rec := range found.lost {
-			if rec.kind == backupRecords {
+			switch rec.kind {
+			case backupRecords:
 				result.Backups = append(result.Backups, rec.Name)
-			} else {
+			case restoreRecords:
 				result.Restores = append(result.Restores, rec.Name)
 			}
 		}
