@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -66,6 +67,18 @@ func TestOrphaningDeleteNeitherDoublesTheTransferNorLeaksThePod(t *testing.T) {
 	})
 	require.EqualValues(t, 6_000_000, f.succeeded(wait()).Bytes)
 	require.Equal(t, tally{total: 1, peak: 1}, count())
+}
+
+// The owner is no Job, so the Job controller leaves the finalizer as it does when it has lost track of it.
+func TestAPodGoesThoughTheJobControllerKeepsItsFinalizer(t *testing.T) {
+	f := newFixture(t)
+	runner := f.start()
+	owner, err := f.Client.CoreV1().Namespaces().Get(t.Context(), f.config.Namespace, metav1.GetOptions{})
+	require.NoError(t, err)
+	pod := testenv.IdlePod(f.config.Namespace, "forgotten")
+	pod.Finalizers = []string{batchv1.JobTrackingFinalizer}
+	pod.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(owner, corev1.SchemeGroupVersion.WithKind("Namespace"))}
+	require.NoError(t, runner.removePod(t.Context(), f.StartPod(t, pod)))
 }
 
 func TestLostMoverIsReplacedOnlyOnceItHasEnded(t *testing.T) {

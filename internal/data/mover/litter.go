@@ -7,9 +7,11 @@ import (
 	"log/slog"
 	"slices"
 
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
@@ -129,10 +131,17 @@ func (r *Runner) removePods(ctx context.Context, namespace string, which metav1.
 			return false, err
 		}
 		for i := range left.Items {
-			if pod := &left.Items[i]; pod.DeletionTimestamp == nil {
-				if err := kube.IgnoreNotFound(pods.Delete(ctx, pod.Name, metav1.DeleteOptions{})); err != nil {
-					return false, err
-				}
+			switch pod := &left.Items[i]; {
+			case pod.DeletionTimestamp == nil:
+				err = pods.Delete(ctx, pod.Name, metav1.DeleteOptions{})
+			case slices.Contains(pod.Finalizers, batchv1.JobTrackingFinalizer):
+				// The Job controller can forget this on a pod that a new Job of the same name has adopted.
+				// The kubelet still keeps the pod listed until it has ended.
+				patch := kube.MergePatch([]string{batchv1.JobTrackingFinalizer}, "metadata", "$deleteFromPrimitiveList/finalizers")
+				_, err = pods.Patch(ctx, pod.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{})
+			}
+			if kube.IgnoreNotFound(err) != nil {
+				return false, err
 			}
 		}
 		return len(left.Items) == 0, nil
