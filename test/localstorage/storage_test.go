@@ -121,12 +121,15 @@ func TestDataOutlivesRestartUpgradeAndUninstall(t *testing.T) {
 	u := testenv.NewBareUser(t, c, own).WithImage()
 	installs := []string{"install", "--local-storage-only", "--local-storage-driver-name", name, "--wait"}
 	uninstalls := []string{"uninstall", "--local-storage-driver-name", name}
-	// A directory without reflinks, and no sidecar.
+	// No reflinks and no sidecar. The kubelet's disk is the machine's, which may lack the share that the driver keeps free.
 	settings := install.LocalStorage{DriverName: name, Directory: "/var/lib/" + testenv.Name("plain")}
+	for _, node := range nodes {
+		c.OnNode(t, node, "sh", "-ec", `mkdir "$0"; mount -t tmpfs -o size=256m plain "$0"`, settings.Directory)
+	}
 	t.Cleanup(func() {
 		u.Run(0, uninstalls...)
 		for _, node := range nodes {
-			_, err := c.TryOnNode(context.WithoutCancel(t.Context()), node, "rm", "-rf", settings.Directory)
+			_, err := c.TryOnNode(context.WithoutCancel(t.Context()), node, "sh", "-ec", `umount --lazy "$0"; rmdir "$0"`, settings.Directory)
 			require.NoError(t, err)
 		}
 	})
