@@ -83,6 +83,30 @@ type BackupStorageLocationSpec struct {
 	VolumeCapture `json:",inline"`
 
 	Maintenance Maintenance `json:"maintenance,omitzero"`
+	// MoveTo has the operator bring every backup to a new repository, while runs go on. It then writes that
+	// repository's store and Secrets into this spec, and removes this field.
+	MoveTo *LocationMove `json:"moveTo,omitempty"`
+}
+
+// LocationMove is where a location's backups are to go. The first five fields are as in the location's spec.
+type LocationMove struct {
+	// +required
+	Provider Provider `json:"provider"`
+	// +required
+	ObjectStorage ObjectStorage `json:"objectStorage"`
+	Config        StoreConfig   `json:"config,omitzero"`
+	Credential    *SecretKey    `json:"credential,omitempty"`
+	// +required
+	EncryptionKey SecretKey `json:"encryptionKey"`
+	// RotateKey says that the old key is not to be trusted. Copies then take no more backups until they are rotated too.
+	RotateKey bool `json:"rotateKey,omitempty"`
+	// LockMode and LockPeriod give the new repository S3 object lock. Unset, it gets the old one's, unless NoLock is set.
+	// +kubebuilder:validation:Enum=GOVERNANCE;COMPLIANCE
+	LockMode string `json:"lockMode,omitempty"`
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:Pattern=`^(0|([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3})$`
+	LockPeriod metav1.Duration `json:"lockPeriod,omitzero"`
+	NoLock     bool            `json:"noLock,omitempty"`
 }
 
 // ObjectStorage is a bucket or container.
@@ -178,6 +202,7 @@ type BackupStorageLocationStatus struct {
 	Verify Chore `json:"verify,omitzero"`
 	Copy   Chore `json:"copy,omitzero"`
 	Drill  Chore `json:"drill,omitzero"`
+	Move   Chore `json:"move,omitzero"`
 }
 
 // Chore is the record of one kind of maintenance.

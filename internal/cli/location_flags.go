@@ -25,6 +25,7 @@ type locationFlags struct {
 	secretFile    string
 	noSecret      bool
 	noCopy        bool
+	noMove        bool
 }
 
 func (s *settings) addLocationFlags(flags *pflag.FlagSet) *locationFlags {

@@ -32,10 +32,11 @@ func (g locationCommands) setCommand() *cobra.Command {
 	f := g.settings.addLocationFlags(cmd.Flags())
 	inSection(cmd.Flags(), sectionMaintenance, func(s *pflag.FlagSet) {
 		s.BoolVar(&f.noCopy, "no-copy", false, "undo --copy-to; the copy becomes a location like any other")
+		s.BoolVar(&f.noMove, "no-move", false, "call off a move or a rotation of the key that has not ended")
 	})
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		err := g.settings.refuse("a location stays with its bucket; create another, or change the store's address with --config", "repo")
+		err := g.settings.refuse("a location stays with its bucket; create another, use repo move, or change the store's address with --config", "repo")
 		if err := cmp.Or(err, checkMetadata(meta)); err != nil {
 			return err
 		}
@@ -54,7 +55,7 @@ func (g locationCommands) setLocation(ctx context.Context, name string, flags *p
 	}
 	g.forgetEnvironment()
 	change := service.LocationChange{
-		Settings: f.spec, Labels: meta.Labels, Annotations: meta.Annotations, NoCopy: f.noCopy, Wait: wait,
+		Settings: f.spec, Labels: meta.Labels, Annotations: meta.Annotations, NoCopy: f.noCopy, NoMove: f.noMove, Wait: wait,
 		Amend: func(spec *v1alpha1.BackupStorageLocationSpec) (service.Secrets, error) {
 			return g.amend(spec, flags, f)
 		},

@@ -27,7 +27,7 @@ func (g repoCommands) command() *cobra.Command {
 		Example: `  cofferdam repo init --repo s3://backups/prod --password-file key.txt
   cofferdam repo verify --read-data`,
 	}, g.initCommand(), g.infoCommand(), g.verifyCommand(), g.pruneCommand(), g.salvageCommand(),
-		g.copyCommand(), g.changePasswordCommand())
+		g.copyCommand(), g.moveCommand(), g.rotateKeyCommand(), g.changePasswordCommand())
 }
 
 func (g repoCommands) initCommand() *cobra.Command {

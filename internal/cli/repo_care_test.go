@@ -100,12 +100,37 @@ func TestCopyPruneAndChangePassword(t *testing.T) {
 	require.True(t, pruned.ReclaimableAt.After(time.Now().Add(12*time.Hour)))
 
 	for range 2 { // The second is as after an interruption.
-		require.Contains(t, s.ok("repo", "change-password", "--new-password-file", newKey), "does not revoke")
+		require.Contains(t, s.ok("repo", "change-password", "--new-password-file", newKey), "cofferdam repo rotate-key")
 	}
 	s.refuses("wrong key", "repo", "info")
 	s.refuses("keeps its own", "repo", "copy", "--to", second, "--password-file", newKey)
 	s.ok("repo", "copy", "--to", second, "--password-file", newKey, "--to-password-file", tempFile(t, "open sesame"))
 	require.Contains(t, s.ok("backup", "get", "--repo", second), "monday")
+}
+
+func TestRotatingTheKey(t *testing.T) {
+	t.Parallel()
+	s, files := newShell(t), tempTree(t, map[string]string{"note": "hello"})
+	s.env["COFFERDAM_REPO"], s.env[passwordVariable] = t.TempDir(), "leaked"
+	copied, rotated, moved, newKey := t.TempDir(), t.TempDir(), t.TempDir(), tempFile(t, "\ufeffsafe\r\n")
+	s.ok("repo", "init")
+	s.ok("files", "backup", files, "--name", "monday")
+	s.ok("repo", "copy", "--to", copied)
+
+	s.refuses("--new-password-file", "repo", "rotate-key", "--to", rotated)
+	s.refuses("--to URL", "repo", "rotate-key", "--new-password-file", newKey)
+	s.refuses("the repository itself", "repo", "rotate-key", "--to", s.env["COFFERDAM_REPO"], "--new-password-file", newKey)
+	s.refuses("not empty", "repo", "rotate-key", "--to", files, "--new-password-file", newKey)
+	require.Contains(t, s.ok("repo", "rotate-key", "--to", rotated, "--new-password-file", newKey), "has 1 backup, under a new master key")
+	require.Contains(t, s.ok("repo", "info"), "has moved to "+rotated)
+	s.refuses("has moved to "+rotated, "repo", "move", "--to", moved)
+
+	s.env["COFFERDAM_REPO"] = rotated
+	s.refuses("wrong key", "backup", "get")
+	s.env[passwordVariable] = "safe"
+	s.refuses("before the key was rotated", "repo", "copy", "--to", copied, "--to-password-file", tempFile(t, "leaked"))
+	require.Equal(t, 1, decode[repository.MoveResult](t, s.ok("repo", "move", "--to", moved, "-o", "json")).Backups)
+	s.ok("backup", "verify", "monday", "--read-data", "--repo", moved)
 }
 
 func TestTheDefaultRepositoryFollowsItsNewKey(t *testing.T) {

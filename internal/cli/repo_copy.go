@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
@@ -13,27 +14,32 @@ import (
 	"cofferdam.dev/cofferdam/internal/userfile"
 )
 
-// copyTarget holds the flags that say where a copy goes.
+// copyTarget holds the flags that say where a copy or a move goes.
 type copyTarget struct {
-	url, passwordFile, credentialsFile, caFile string
-	lock                                       *repository.ObjectLock
+	noun, url, passwordFile, credentialsFile, caFile string
+	lock                                             *repository.ObjectLock
+}
+
+func addTargetFlags(flags *pflag.FlagSet, noun string) *copyTarget {
+	to := &copyTarget{noun: noun, lock: addLockFlags(flags)}
+	flags.Var(flagvalue.Word("URL", &to.url), "to", "where the "+noun+" is, written as for --repo")
+	flags.Var(flagvalue.Path("FILE", &to.credentialsFile), "to-credentials-file", "credentials for the "+noun+"'s store, in its provider's format")
+	flags.Var(flagvalue.Path("FILE", &to.caFile), "to-cacert", "certificate authorities to trust for the "+noun+"'s store, in place of --cacert")
+	return to
 }
 
 func (g repoCommands) copyCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "copy --to URL",
 		Short: "Keep a second copy of every backup",
-		Long: `Send the backups that another place lacks. The first run makes a repository there, which restores alone.
+		Long: `Send the backups that another place lacks. The first run makes a repository there, which restores alone and has its own master key.
 Backups that were deleted here stay there, unless --delete is given. It is safe to interrupt.`,
 		Example: `  cofferdam repo copy --to /mnt/usb/backups
   cofferdam repo copy --to 's3://offsite/prod?region=eu-north-1' --to-credentials-file offsite.ini`,
 		Args: takes(0, 0),
 	}
-	format, flags, to := addFormatFlag(cmd), cmd.Flags(), copyTarget{lock: addLockFlags(cmd.Flags())}
-	flags.Var(flagvalue.Word("URL", &to.url), "to", "where the copy is, written as for --repo")
+	format, flags, to := addFormatFlag(cmd), cmd.Flags(), addTargetFlags(cmd.Flags(), "copy")
 	flags.Var(flagvalue.Path("FILE", &to.passwordFile), "to-password-file", "the copy's key, if it is not this repository's")
-	flags.Var(flagvalue.Path("FILE", &to.credentialsFile), "to-credentials-file", "credentials for the copy's store, in its provider's format")
-	flags.Var(flagvalue.Path("FILE", &to.caFile), "to-cacert", "certificate authorities to trust for the copy's store, in place of --cacert")
 	mirror := flags.Bool("delete", false, "also delete from the copy the backups that this repository lacks, but for those made there or on hold")
 	g.settings.addLimitFlags(flags)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -58,9 +64,9 @@ Backups that were deleted here stay there, unless --delete is given. It is safe 
 	return cmd
 }
 
-func (t copyTarget) config() (config repository.Config, err error) {
+func (t *copyTarget) config() (config repository.Config, err error) {
 	if t.url == "" {
-		return config, badinput.Errorf("say where the copy goes, with --to URL")
+		return config, badinput.Errorf("say where the %s goes, with --to URL", t.noun)
 	}
 	if config.Location, err = repository.ParseLocation(t.url); err != nil {
 		return config, badinput.Errorf("--to: %w", err)

@@ -9,17 +9,15 @@ import (
 	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
 )
 
-const notRevoked = `This does not revoke access: the data is still encrypted with the same master key. Whoever has opened the
-repository before, or has the old key and an old kopia.repository (from a copy, or from a bucket that keeps versions),
-can decrypt every backup, future ones too. To shut them out, change the store's credentials, or start a new repository.
-Copies keep the key that they have.`
+const notRevoked = `This does not revoke access: whoever had the old key can still decrypt every backup, future ones too, since the
+master key stays the same. To shut them out, run: cofferdam repo rotate-key --to URL --new-password-file FILE`
 
 func (g repoCommands) changePasswordCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "change-password --new-password-file FILE",
-		Short: "Give the repository a new key",
+		Short: "Give the repository a new key, and revoke nothing; see rotate-key",
 		Long: `Encrypt the repository's master key with a new key. Runs that are under way carry on.
-If it is interrupted, run it again.
+If it is interrupted, run it again. Copies keep the key that they have.
 
 ` + notRevoked,
 		Example: "  cofferdam repo change-password --password-file old.txt --new-password-file new.txt",
@@ -31,13 +29,21 @@ If it is interrupted, run it again.
 	return cmd
 }
 
-func (g repoCommands) changePassword(ctx context.Context, file string) error {
+func readNewKey(file string) (string, error) {
 	if file == "" {
-		return badinput.Errorf("give the new key with --new-password-file FILE")
+		return "", badinput.Errorf("give the new key with --new-password-file FILE")
 	}
 	key, err := readKey(file)
 	if err != nil {
-		return badinput.Errorf("--new-password-file: %w", err)
+		return "", badinput.Errorf("--new-password-file: %w", err)
+	}
+	return key, nil
+}
+
+func (g repoCommands) changePassword(ctx context.Context, file string) error {
+	key, err := readNewKey(file)
+	if err != nil {
+		return err
 	}
 	chosen, err := g.services.forWriting(ctx)
 	if err != nil {

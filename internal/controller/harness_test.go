@@ -222,6 +222,7 @@ type store struct {
 
 	t        *testing.T
 	proxyURL string
+	key      string
 	repo     *repository.Repository
 
 	away, holdingWrites   atomic.Bool
@@ -230,7 +231,7 @@ type store struct {
 
 func newStore(t *testing.T) *store {
 	t.Helper()
-	s := &store{Bucket: testenv.NewBucket(t), t: t}
+	s := &store{Bucket: testenv.NewBucket(t), t: t, key: testKey}
 	target, err := url.Parse(s.Endpoint)
 	require.NoError(t, err)
 	proxy := httputil.NewSingleHostReverseProxy(target)
@@ -279,7 +280,7 @@ func (s *store) awaitHeld() {
 func (s *store) config() repository.Config {
 	at, err := repository.ParseLocation(s.URL())
 	require.NoError(s.t, err)
-	return repository.Config{Location: at, Password: testKey, Credentials: repository.Credentials{
+	return repository.Config{Location: at, Password: s.key, Credentials: repository.Credentials{
 		S3: repository.S3Credentials{AccessKeyID: s.AccessKey, SecretAccessKey: s.SecretKey},
 	}}
 }

@@ -41,6 +41,8 @@ type LocationChange struct {
 	Default *bool
 	// NoCopy stops the copying to another location.
 	NoCopy bool
+	// NoMove calls off a move.
+	NoMove bool
 	// Amend, if set, is given the merged spec, for what Settings cannot say, such as a zero. It returns any new secrets.
 	Amend func(*v1alpha1.BackupStorageLocationSpec) (Secrets, error)
 	// Wait is as in LocationOptions.
@@ -78,6 +80,9 @@ func (c LocationChange) merge(spec *v1alpha1.BackupStorageLocationSpec) error {
 	}
 	if c.NoCopy {
 		spec.Maintenance.CopyTo = ""
+	}
+	if c.NoMove {
+		spec.MoveTo = nil
 	}
 	if c.Default != nil {
 		spec.Default = *c.Default

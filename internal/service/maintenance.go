@@ -85,11 +85,7 @@ func (m Maintenance) CopyRepository(ctx context.Context, target repository.Confi
 	if err != nil {
 		return nil, err
 	}
-	source := env.Repo.Config()
-	target.Password, target.Transfer = cmp.Or(target.Password, source.Password), source.Transfer
-	if target.CABundle == nil {
-		target.CABundle = source.CABundle
-	}
+	target = completeTarget(target, env.Repo.Config())
 	task := &lazyTask{reporter: env.Progress, name: "Copying"}
 	options.Progress = task.update
 	result, err := env.Repo.Maintenance().CopyTo(ctx, target, options)
@@ -100,6 +96,14 @@ func (m Maintenance) CopyRepository(ctx context.Context, target repository.Confi
 		return nil, err
 	}
 	return nil, ResumableError{Err: MarkOpenError(fmt.Errorf("copy to %s: %w", target.Location, err))}
+}
+
+func completeTarget(target, source repository.Config) repository.Config {
+	target.Password, target.Transfer = cmp.Or(target.Password, source.Password), source.Transfer
+	if target.CABundle == nil {
+		target.CABundle = source.CABundle
+	}
+	return target
 }
 
 func writeUnless(onlyRead bool) Access {

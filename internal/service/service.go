@@ -84,6 +84,8 @@ type Repositories interface {
 	// CopyRepository takes the key and the certificates that target lacks from the source, but never its
 	// credentials. A result comes with an error if some backups were skipped.
 	CopyRepository(ctx context.Context, target repository.Config, options repository.CopyOptions) (*repository.CopyResult, error)
+	// MoveRepository brings every backup under a new master key, in a place that is used from then on. It can be asked again after an interruption.
+	MoveRepository(ctx context.Context, move Move) (repository.MoveResult, error)
 }
 
 // Schedules is served only by the operator.

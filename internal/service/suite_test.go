@@ -50,7 +50,7 @@ func TestEveryService(t *testing.T) {
 			}{
 				{"back up", (*site).backUp}, {"list", (*site).list}, {"read", (*site).read}, {"restore", (*site).restore},
 				{"hold and delete", (*site).holdAndDelete}, {"maintain", (*site).maintain}, {"change the location", (*site).changeLocation},
-				{"repository", (*site).repository},
+				{"repository", (*site).repository}, {"rotate the key", (*site).rotateKey},
 			} {
 				if !t.Run(step.name, func(t *testing.T) { step.run(s, t) }) {
 					return
@@ -268,6 +268,26 @@ func (s *site) repository(t *testing.T) {
 	backups, err := env.Repo.Backups(ctx)
 	require.NoError(t, err)
 	require.Len(t, backups, 1)
+}
+
+func (s *site) rotateKey(t *testing.T) {
+	ctx, target := t.Context(), s.config
+	var err error
+	target.Location, err = repository.ParseLocation(testenv.NewBucket(t).URL())
+	require.NoError(t, err)
+	target.Password = "a third key"
+	for range 2 { // The second is as after an interruption.
+		moved, err := s.MoveRepository(ctx, service.Move{Target: target, RotateKey: true})
+		require.NoError(t, err)
+		require.Equal(t, 1, moved.Backups)
+	}
+	rotated, err := repository.Open(ctx, target)
+	require.NoError(t, err)
+	_, err = rotated.Backup(ctx, "tuesday")
+	require.NoError(t, errors.Join(err, rotated.Close(ctx)))
+	old, err := repository.Open(ctx, s.config)
+	require.NoError(t, err)
+	require.ErrorIs(t, errors.Join(old.CheckOpen(ctx), old.Close(ctx)), repository.ErrMoved)
 }
 
 func (s *site) maintain(t *testing.T) {

@@ -47,6 +47,7 @@ type locationState struct {
 	// nextVisit tells a visit that the clock brings from one that news brings.
 	nextVisit time.Time
 	lastRead  time.Time
+	moveTried time.Time
 	// chore is the maintenance that is going on, if any.
 	chore      atomic.Pointer[runningTask]
 	unreadable atomic.Int64
@@ -130,7 +131,7 @@ func (c *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	chore.stopUnlessFor(l)
 
 	found := c.visit(ctx, l, state)
-	if c.Life.Err() != nil {
+	if c.Life.Err() != nil || errors.Is(found.err, repository.ErrMoved) { // The end of the move brings another visit.
 		return reconcile.Result{}, nil
 	}
 	if l, err = c.report(ctx, l, found); err != nil {
@@ -142,7 +143,7 @@ func (c *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	} else if !shared.IsLasting(found.err) {
 		pause = min(pause, outagePeriod)
 	}
-	if found.err == nil && chore == nil {
+	if found.err == nil && chore == nil && !c.startMove(ctx, l, state) {
 		pause = min(pause, c.maintain(ctx, l, state))
 	}
 	pause = max(pause, time.Second/2)
@@ -176,6 +177,9 @@ func (c *Reconciler) visit(ctx context.Context, l *v1alpha1.BackupStorageLocatio
 		state.lastRead = now
 		state.unreadable.Store(int64(len(found.listing.unreadable)))
 		found.trouble = errors.Join(found.listing.describeUnreadable(), found.listing.mirror(ctx), found.listing.expire(ctx))
+		if l.Spec.MoveTo == nil {
+			found.trouble = errors.Join(repo.CheckOpen(ctx), found.trouble)
+		}
 		return nil
 	})
 	if errors.Is(found.err, repository.ErrNotInitialized) && l.Spec.AccessMode != v1alpha1.AccessReadOnly {
@@ -191,11 +195,12 @@ func (c *Reconciler) report(ctx context.Context, visited *v1alpha1.BackupStorage
 	now := metav1.Now()
 	l, err := shared.EditStatus(ctx, c.Operator, visited, func(l *v1alpha1.BackupStorageLocation) {
 		status := &l.Status
-		isNew := found.repositoryID != status.RepositoryID && (found.repositoryID != "" || !shared.IsAbout(status, visited))
+		isNew := !repository.Related(found.repositoryID, status.RepositoryID) && (found.repositoryID != "" || !shared.IsAbout(status, visited))
 		if isNew {
 			// What was known was of another repository.
-			*status = v1alpha1.BackupStorageLocationStatus{RepositoryID: found.repositoryID}
+			*status = v1alpha1.BackupStorageLocationStatus{}
 		}
+		status.RepositoryID = cmp.Or(found.repositoryID, status.RepositoryID)
 		conditions := shared.Observe(visited, &status.Observed)
 		status.Phase, status.Message, status.LastValidationTime = v1alpha1.LocationAvailable, "", &now
 		status.ClusterUID, status.ClusterName = c.ClusterUID, c.Env.ClusterName

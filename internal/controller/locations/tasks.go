@@ -28,7 +28,6 @@ const (
 	taskRetry = 6 * time.Hour
 
 	ReasonInvalidSchedule = "InvalidSchedule"
-	inProgress            = "in progress"
 )
 
 // MaintenanceTask is one kind of maintenance of one location.
@@ -118,15 +117,19 @@ func (c *Reconciler) maintain(ctx context.Context, l *v1alpha1.BackupStorageLoca
 	if wait := time.Until(soonest); wait > 0 {
 		return wait
 	}
-	choreCtx, cancel := context.WithCancel(c.Life)
+	c.start(l, state, next)
+	return sweepPeriod
+}
+
+func (c *Reconciler) start(l *v1alpha1.BackupStorageLocation, state *locationState, ch MaintenanceTask) {
+	ctx, cancel := context.WithCancel(c.Life)
 	state.chore.Store(&runningTask{l, cancel})
 	c.Background(func() {
 		defer cancel()
-		c.perform(choreCtx, l, next)
+		c.perform(ctx, l, ch)
 		state.chore.Store(nil)
 		c.Wake(l.Name)
 	})
-	return sweepPeriod
 }
 
 func isMarkedInvalid(l *v1alpha1.BackupStorageLocation, ch MaintenanceTask) bool {
@@ -171,10 +174,10 @@ func (c *Reconciler) perform(ctx context.Context, l *v1alpha1.BackupStorageLocat
 	started, log := metav1.Now(), c.Log.With("location", l.Name, "task", ch.task)
 	before, kind := ch.task.Record(&l.Status)
 	if edit(func(record *v1alpha1.Chore, conditions shared.Conditions) {
-		if before.Message == inProgress { // A chore that never ends would otherwise keep its last good verdict for ever.
+		if before.Message == location.InProgress { // A chore that never ends would otherwise keep its last good verdict for ever.
 			conditions.Set(kind, false, "Killed", "the operator stopped during the last try: see whether its pod runs out of memory")
 		}
-		record.LastAttempt, record.Message = &started, inProgress
+		record.LastAttempt, record.Message = &started, location.InProgress
 	}) != nil {
 		return
 	}

@@ -38,13 +38,13 @@ func IsLasting(err error) bool {
 		slices.ContainsFunc(mendedByPeople, func(known error) bool { return errors.Is(err, known) })
 }
 
-// isOutage reports whether the store or the API server is away.
+// isOutage reports whether the store or the API server is away, or the location is about to name another store.
 func isOutage(err error) bool {
 	var status apierrors.APIStatus
 	if errors.As(err, &status) {
 		return status.Status().Code >= 500 || apierrors.IsTooManyRequests(err) || apierrors.IsUnauthorized(err)
 	}
-	return repository.IsPassing(err) || errors.Is(err, kube.ErrUnreachable) || errors.As(err, &unreachableError{}) || errors.As(err, new(*net.OpError))
+	return repository.IsPassing(err) || errors.Is(err, repository.ErrMoved) || errors.Is(err, kube.ErrUnreachable) || errors.As(err, &unreachableError{}) || errors.As(err, new(*net.OpError))
 }
 
 // AttemptsFor returns how often a run is tried, if it keeps ending in err.

@@ -42,6 +42,8 @@ type OpenRepository struct {
 
 	config repository.Config
 	users  atomic.Int32
+	// reserved keeps new users out. It is guarded by repositories.mu.
+	reserved bool
 }
 
 // Release ends one use of the repository.
@@ -127,8 +129,8 @@ func (p *repositories) openOrShare(ctx context.Context, l *v1alpha1.BackupStorag
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
-	if shared := p.share(s, config); shared != nil {
-		return shared, nil
+	if shared, err := p.share(s, config); shared != nil || err != nil {
+		return shared, err
 	}
 	p.Forget(l.Name)
 	defer p.Garbage.Notify()
@@ -145,14 +147,29 @@ func (p *repositories) openOrShare(ctx context.Context, l *v1alpha1.BackupStorag
 	return repo, nil
 }
 
-func (p *repositories) share(s *slot, config repository.Config) *OpenRepository {
+func (p *repositories) share(s *slot, config repository.Config) (*OpenRepository, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if s.current == nil || !reflect.DeepEqual(s.current.config, config) {
-		return nil
+	switch {
+	case s.current == nil || !reflect.DeepEqual(s.current.config, config):
+		return nil, nil
+	case s.current.reserved:
+		return nil, fmt.Errorf("%w, and the location is about to follow", repository.ErrMoved)
 	}
 	s.current.users.Add(1)
-	return s.current
+	return s.current, nil
+}
+
+// Reserve reports whether the caller is the only user of a location's repository. If so, others get ErrMoved until Forget is called.
+func (p *repositories) Reserve(name string) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	s := p.slots[name]
+	if s == nil || s.current == nil {
+		return true
+	}
+	s.current.reserved = s.current.users.Load() <= 2 // the slot and the caller
+	return s.current.reserved
 }
 
 // open makes the repository of a new location. One that has vanished is not made anew, which would hide the loss.

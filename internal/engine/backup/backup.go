@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"sync"
 
+	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
 
@@ -119,7 +120,7 @@ func runOnce(ctx context.Context, env run.Env, backup *v1alpha1.Backup, open ope
 func Preview(ctx context.Context, env run.Env, backup *v1alpha1.Backup) (*v1alpha1.Report, error) {
 	err := Validate(backup)
 	if err == nil && env.Repo != nil {
-		err = checkNameIsFree(ctx, env.Repo, backup.Name)
+		err = checkCanRecord(ctx, env.Repo, backup.Name)
 	}
 	if err != nil {
 		return nil, err
@@ -137,8 +138,14 @@ func Preview(ctx context.Context, env run.Env, backup *v1alpha1.Backup) (*v1alph
 	return &r.report, nil
 }
 
-func checkNameIsFree(ctx context.Context, repo *repository.Repository, name string) error {
+// checkCanRecord finds out early what would refuse the record.
+func checkCanRecord(ctx context.Context, repo *repository.Repository, name string) error {
+	var open errgroup.Group
+	open.Go(func() error { return repo.CheckOpen(ctx) })
 	taken, err := repo.HasBackup(ctx, name)
+	if err := open.Wait(); err != nil {
+		return err
+	}
 	if taken {
 		return badinput.Errorf("a backup named %q exists: choose another name, or delete it first", name)
 	}

@@ -150,14 +150,18 @@ func tidyBases(ctx context.Context, env run.Env, catalog *kube.Catalog, b *v1alp
 }
 
 // deleteBases follows the deletion of a backup. The next backup removes what stays.
-func deleteBases(ctx context.Context, env run.Env, b *v1alpha1.Backup) (warnings []string) {
+func deleteBases(ctx context.Context, env run.Env, b *v1alpha1.Backup, moved bool) (warnings []string) {
 	const timeout = 30 * time.Second
 	if b.Status.BaseSnapshots == 0 || env.Cluster == nil {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	if _, err := csisnapshot.RemoveBases(ctx, env.Cluster, csisnapshot.BaseFilter{Runner: lease.RunID(runOf(b)), Repository: placeOf(env.Repo)}); err != nil {
+	which := csisnapshot.BaseFilter{Runner: lease.RunID(runOf(b)), Repository: placeOf(env.Repo)}
+	if moved {
+		which.Repository = "" // They are marked with a repository that will never tidy them.
+	}
+	if _, err := csisnapshot.RemoveBases(ctx, env.Cluster, which); err != nil {
 		return []string{"the backup is deleted, and any base snapshots of it are left for the next backup to remove: " + err.Error()}
 	}
 	return nil

@@ -73,7 +73,7 @@ func Delete(ctx context.Context, env run.Env, record repository.BackupRecord) (w
 	if err := env.Repo.DeleteBackup(ctx, uid); err != nil {
 		return warnings, err
 	}
-	return append(warnings, deleteBases(ctx, env, &record.Backup)...), nil
+	return append(warnings, deleteBases(ctx, env, &record.Backup, !damaged && stored.Record.Moved && !stored.Record.Copied)...), nil
 }
 
 func deleteKept(ctx context.Context, env run.Env, stored *archive.Backup) (warnings []string, err error) {

@@ -24,7 +24,7 @@ type keptSnapshots struct {
 	unrecorded []repository.Run
 }
 
-// placeOf tells a repository even from its copies, which have its ID and may lack its newest records.
+// placeOf tells a repository even from its copies, which may have its ID and lack its newest records.
 func placeOf(repo *repository.Repository) string {
 	return fmt.Sprintf("%.16x", sha256.Sum256([]byte(repo.ID()+repo.Config().Location.String())))
 }

@@ -28,7 +28,7 @@ func (r *execution) attach(ctx context.Context, open opener, fail func(error)) (
 			repo, err = open()
 		}
 		if err == nil {
-			err = checkNameIsFree(ctx, repo, name)
+			err = checkCanRecord(ctx, repo, name)
 		}
 		if err == nil {
 			err = r.archive.Attach(ctx, repo)

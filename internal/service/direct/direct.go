@@ -104,6 +104,15 @@ func (s *Service) ChangeKey(ctx context.Context, key string) (repository.Locatio
 	return repo.Config().Location, repo.Maintenance().ChangePassword(ctx, key)
 }
 
+// MoveRepository implements service.Repositories.
+func (s *Service) MoveRepository(ctx context.Context, move service.Move) (repository.MoveResult, error) {
+	env, err := s.OpenRepository(ctx, service.WriteIfAble)
+	if err != nil {
+		return repository.MoveResult{}, err
+	}
+	return move.Run(ctx, env.Repo, s.options.Observer)
+}
+
 func refuseCancel(noun string) error {
 	return badinput.Errorf("without the operator a %s runs inside the command that made it: press Ctrl-C there, or send that process SIGTERM", noun)
 }

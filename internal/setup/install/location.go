@@ -158,15 +158,7 @@ func (p *OperatorPlan) point(spec *v1alpha1.BackupStorageLocationSpec, config re
 		return err
 	}
 	if p.onInstalledServer(&given) {
-		old := &p.installedLocation.Spec
-		given.Config.S3URL, given.Config.Endpoint, given.Config.PublicURL = old.Config.S3URL, old.Config.Endpoint, old.Config.PublicURL
-		given.Config.Region, given.Config.Profile = cmp.Or(given.Config.Region, old.Config.Region), old.Config.Profile
-		given.Config.Addressing = cmp.Or(given.Config.Addressing, old.Config.Addressing)
-		given.Config.ActiveDirectoryAuthorityURI = cmp.Or(given.Config.ActiveDirectoryAuthorityURI, old.Config.ActiveDirectoryAuthorityURI)
-		if given.ObjectStorage.Bucket == old.ObjectStorage.Bucket && given.Config.ServerSideEncryption+given.Config.KMSKeyID == "" {
-			given.Config.ServerSideEncryption, given.Config.KMSKeyID = old.Config.ServerSideEncryption, old.Config.KMSKeyID
-		}
-		given.ObjectStorage.CACert, given.ObjectStorage.CACertRef = old.ObjectStorage.CACert, old.ObjectStorage.CACertRef
+		location.KeepServer(&given, p.installedLocation.Spec)
 	}
 	if config.CABundle != nil {
 		given.ObjectStorage.CACert = config.CABundle

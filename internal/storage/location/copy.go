@@ -7,6 +7,7 @@ import (
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
+	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
 
 // CheckCopy returns a usage error if target is known to be unfit as a copy of source.
@@ -16,7 +17,7 @@ func CheckCopy(source, target *v1alpha1.BackupStorageLocation) error {
 	switch {
 	case target.Name == source.Name || target.Spec.Maintenance.CopyTo == source.Name:
 		return badinput.Errorf("location %s would be copied onto itself", source.Name)
-	case used && ours != "" && theirs != ours:
+	case used && ours != "" && !repository.Related(ours, theirs):
 		return badinput.Errorf("location %s holds another repository than %s", target.Name, source.Name)
 	}
 	return nil

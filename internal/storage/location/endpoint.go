@@ -37,3 +37,15 @@ func Place(spec v1alpha1.BackupStorageLocationSpec) string {
 	place := path.Join(strings.TrimSpace(store.Bucket), strings.TrimSpace(store.Prefix))
 	return fmt.Sprintf("%s at %s", place, strings.Join(strings.Fields(string(spec.Provider)+" "+spec.Config.StorageAccount+" "+Endpoint(spec)), " "))
 }
+
+// KeepServer gives a spec that is on old's server what old knows of that server.
+func KeepServer(given *v1alpha1.BackupStorageLocationSpec, old v1alpha1.BackupStorageLocationSpec) {
+	given.Config.S3URL, given.Config.Endpoint, given.Config.PublicURL = old.Config.S3URL, old.Config.Endpoint, old.Config.PublicURL
+	given.Config.Region, given.Config.Profile = cmp.Or(given.Config.Region, old.Config.Region), old.Config.Profile
+	given.Config.Addressing = cmp.Or(given.Config.Addressing, old.Config.Addressing)
+	given.Config.ActiveDirectoryAuthorityURI = cmp.Or(given.Config.ActiveDirectoryAuthorityURI, old.Config.ActiveDirectoryAuthorityURI)
+	if given.ObjectStorage.Bucket == old.ObjectStorage.Bucket && given.Config.ServerSideEncryption+given.Config.KMSKeyID == "" {
+		given.Config.ServerSideEncryption, given.Config.KMSKeyID = old.Config.ServerSideEncryption, old.Config.KMSKeyID
+	}
+	given.ObjectStorage.CACert, given.ObjectStorage.CACertRef = old.ObjectStorage.CACert, old.ObjectStorage.CACertRef
+}

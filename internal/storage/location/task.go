@@ -15,10 +15,15 @@ const (
 	Verify Task = "verify"
 	Copy   Task = "copy"
 	Drill  Task = "drill"
+	// Move has no schedule: it is due while the location has moveTo.
+	Move Task = "move"
 )
 
+// InProgress is a task's message while it runs, and after the operator was killed during it.
+const InProgress = "in progress"
+
 // Tasks lists them.
-var Tasks = []Task{Prune, Verify, Copy, Drill}
+var Tasks = []Task{Prune, Verify, Copy, Drill, Move}
 
 // Record returns where a location's status tells of the task, and the type of the condition that says how it last went.
 func (t Task) Record(status *v1alpha1.BackupStorageLocationStatus) (record *v1alpha1.Chore, condition string) {
@@ -29,6 +34,8 @@ func (t Task) Record(status *v1alpha1.BackupStorageLocationStatus) (record *v1al
 		return &status.Verify, v1alpha1.ConditionVerified
 	case Copy:
 		return &status.Copy, "Copied"
+	case Move:
+		return &status.Move, "Moved"
 	default:
 		return &status.Drill, "Drilled"
 	}

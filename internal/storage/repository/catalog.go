@@ -45,10 +45,13 @@ type BackupRecord struct {
 	FormatVersion int             `json:"formatVersion"`
 	Backup        v1alpha1.Backup `json:"backup"`
 	Contents      SnapshotID      `json:"contents"`
-	// Snapshots are those of Contents and of the volumes. PutBackup ignores them, and the next two.
+	// Snapshots are those of Contents and of the volumes. PutBackup ignores them, and the next three.
 	Snapshots []Snapshot `json:"-"`
-	// Copied says that CopyTo brought it here. Origin is the Place of the repository in which it was made, if that is known.
-	Copied bool   `json:"-"`
+	// Copied says that CopyTo brought it here.
+	Copied bool `json:"-"`
+	// Moved says that MoveTo brought it here.
+	Moved bool `json:"-"`
+	// Origin is the Place of the repository in which it was made, if that is known.
 	Origin string `json:"-"`
 	// Err is set in a list, for a record that is newer than this program or damaged. Backup then has at most a name and UID.
 	Err error `json:"-"`
@@ -86,7 +89,7 @@ func decodeObject[T v1alpha1.Backup | v1alpha1.Restore](rec record, kind recordK
 }
 
 func (rec record) backup() BackupRecord {
-	b := BackupRecord{FormatVersion: rec.FormatVersion, Contents: rec.Contents, Snapshots: rec.Snapshots, Copied: rec.Copied, Origin: rec.Origin}
+	b := BackupRecord{FormatVersion: rec.FormatVersion, Contents: rec.Contents, Snapshots: rec.Snapshots, Copied: rec.Copied, Moved: rec.Moved, Origin: rec.Origin}
 	b.Err = decodeObject(rec, backupRecords, &b.Backup, &b.Backup.ObjectMeta)
 	return b
 }

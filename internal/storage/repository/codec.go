@@ -43,8 +43,13 @@ func (c *codec) hash(data []byte) []byte {
 	return hash(make([]byte, 0, hashing.MaxHashSize), in)
 }
 
-func (c *codec) deriveKey(purpose string) ([]byte, error) {
-	return hkdf.Key(sha256.New, c.format.GetMasterKey(), c.format.UniqueID(), purpose, 32)
+// chunkerKey is derived from the master key, unless that carries the one of the repository that it was copied from.
+func (c *codec) chunkerKey() ([]byte, error) {
+	master := c.format.GetMasterKey()
+	if len(master) == 2*keyBytes {
+		return master[keyBytes:], nil
+	}
+	return hkdf.Key(sha256.New, master, c.format.UniqueID(), "cofferdam chunker", keyBytes)
 }
 
 // contextOf returns the part of a hash to which the cipher binds a ciphertext.
@@ -107,6 +112,13 @@ func hashIn(name string) ([]byte, error) {
 		return nil, errors.New("its name does not end in a hash")
 	}
 	return hash, nil
+}
+
+// sealNamed encrypts a blob, and names it after what it holds.
+func (c *codec) sealNamed(prefix string, text []byte) (namedBlob, error) {
+	hash := c.hash(text)
+	sealed, err := c.seal(text, hash)
+	return namedBlob{prefix + hex.EncodeToString(hash), sealed}, err
 }
 
 // openNamed opens a blob that is named after what it holds.

@@ -108,7 +108,7 @@ func (c *catalog) storeRecord(ctx context.Context, w recordWrite, rec record) (e
 		gate.snapshots = rec.Snapshots
 	}
 	defer func() {
-		if err != nil && w.previous.UID == "" && !rec.Copied { // Another copier may be writing the same record.
+		if err != nil && w.previous.UID == "" && !rec.Copied && !rec.Moved { // Another copier may be writing the same record.
 			_ = c.blobs.withdraw(ctx, gate.witness.id) // Pruning removes one that stays.
 		}
 	}()
@@ -206,7 +206,12 @@ func (c *catalog) claimName(ctx context.Context, kind recordKind, name string, s
 	for pause := 50 * time.Millisecond; ; pause *= 2 {
 		rival, err := false, c.blobs.put(ctx, sealed.blob, store.Bytes(sealed.sealed), recheck)
 		if err == nil {
+			var open errgroup.Group
+			if kind != restoreRecords { // Nothing may stop a restore.
+				open.Go(func() error { return c.CheckOpen(ctx) })
+			}
 			rival, err = hasRival()
+			err = cmp.Or(open.Wait(), err)
 		}
 		// One that is being rewritten has the name already.
 		if err == nil && (!rival || len(own) > 0) {

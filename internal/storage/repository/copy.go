@@ -29,6 +29,9 @@ type CopyOptions struct {
 
 	// CheckpointBytes is the size from which a backup's copy may take so long that a prune at the target has to know of it. Zero means 1 GiB.
 	CheckpointBytes int64
+
+	// moving is a pass of MoveTo. With onlyNews it does not look again at the data of records that the target has.
+	moving, onlyNews bool
 }
 
 // CopyResult counts backups. Restores' records are copied too.
@@ -53,17 +56,19 @@ func (c CopyResult) Summary() string {
 }
 
 // CopyTo gives target every backup that it lacks, and any data that it has lost. An empty target becomes a repository
-// with the same ID and master key, and with target's Password and Lock. It has an index of its own, so it can be
+// with a master key of its own, and with target's Password and Lock. It can be
 // pruned and written like any other. A backup that cannot be copied does not stop the rest, and is an error in the end.
 func (r *Maintenance) CopyTo(ctx context.Context, target Config, options CopyOptions) (result CopyResult, err error) {
-	if r.config.Foreign {
-		return result, fmt.Errorf("copy another program's repository: %w", errors.ErrUnsupported)
-	}
-	to, err := r.openCopy(ctx, target, options.ReplaceUnused)
+	to, err := r.openCopy(ctx, target, copyTerms{replaceUnused: options.ReplaceUnused})
 	if err != nil {
 		return result, err
 	}
-	result, err = r.copyInto(ctx, to, options)
+	if err = to.CheckOpen(ctx); err == nil {
+		result, err = r.copyInto(ctx, to, options)
+	}
+	if to.ID() == r.ID() && target.Password != r.config.Password {
+		result.Warnings = append(result.Warnings, "the copy has the source's master key, so the source's key can decrypt it too: `cofferdam repo move` gives it its own")
+	}
 	return result, errors.Join(err, to.Close(ctx))
 }
 
@@ -82,7 +87,7 @@ func (r *Maintenance) copyInto(ctx context.Context, target *Repository, options 
 				return err
 			}
 		}
-		if len(c.result.Skipped) == 0 {
+		if len(c.result.Skipped) == 0 && !c.moving {
 			if err := to.setFilling(ctx, false); err != nil {
 				return err
 			}
@@ -134,11 +139,19 @@ func (c *copying) copyRecords(ctx context.Context, kind recordKind) error {
 	for _, rec := range theirs {
 		present[rec.UID] = rec
 	}
-	if kind == backupRecords && slices.ContainsFunc(ours, func(rec record) bool { return present[rec.UID].UID == "" }) {
+	if kind == backupRecords && !c.moving && slices.ContainsFunc(ours, func(rec record) bool { return present[rec.UID].UID == "" }) {
 		if err := c.to.setFilling(ctx, true); err != nil {
 			return err
 		}
 	}
+	ours = slices.DeleteFunc(ours, func(rec record) bool {
+		known := c.onlyNews && present[rec.UID].UID != "" && !rec.Written.After(present[rec.UID].Written)
+		if known {
+			c.count(kind, &c.result.Present)
+			delete(present, rec.UID)
+		}
+		return known
+	})
 	var nameTaken []record
 	for group := range slices.Chunk(ours, copiedTogether) {
 		for i, err := range c.copyGroup(ctx, kind, group, present) {

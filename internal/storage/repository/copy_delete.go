@@ -16,8 +16,8 @@ const fillingBlob = "cofferdam_filling"
 
 const unsoundSource = "the source is not sound"
 
-func (r *Maintenance) isFilling(ctx context.Context) (bool, error) {
-	found, err := r.blobs.list(ctx, fillingBlob)
+func (c *catalog) isFilling(ctx context.Context) (bool, error) {
+	found, err := c.blobs.list(ctx, fillingBlob)
 	return len(found) > 0, err
 }
 
@@ -72,7 +72,10 @@ func (r *Maintenance) arrivesAsCopy(kind recordKind, rec, previous record, other
 // spareOriginals takes out of records those that were made in the target. It may have been the only repository for a while.
 func (c *copying) spareOriginals(kind recordKind, records map[string]record) {
 	before := len(records)
-	maps.DeleteFunc(records, func(_ string, rec record) bool { return !rec.Copied && rec.readable(kind) == nil })
+	maps.DeleteFunc(records, func(_ string, rec record) bool {
+		brought := c.moving && rec.Moved || !c.moving && rec.Copied
+		return !brought && rec.readable(kind) == nil
+	})
 	if n := before - len(records); n > 0 && kind == backupRecords {
 		c.result.Warnings = append(c.result.Warnings, fmt.Sprintf("the copy keeps %s made in it, which the source lacks", counted(n, "backup")))
 	}

@@ -38,7 +38,7 @@ func (c *copying) copyGroup(ctx context.Context, kind recordKind, group []record
 			imports.Wait()
 		}
 		if due[i] {
-			imports.Go(func() { errs[i] = c.to.importRecord(ctx, kind, rec) })
+			imports.Go(func() { errs[i] = c.importRecord(ctx, kind, rec) })
 		}
 	}
 	imports.Wait()
@@ -169,13 +169,19 @@ func (c *copying) send(ctx context.Context, w *Writer, chunks []content.Info) er
 	return err
 }
 
-// importRecord stores another repository's record, with its snapshots under the IDs that they have there.
-func (r *Maintenance) importRecord(ctx context.Context, kind recordKind, rec record) error {
+// importRecord stores the source's record, with its snapshots under the IDs that they have there.
+func (c *copying) importRecord(ctx context.Context, kind recordKind, rec record) error {
+	r := c.to
 	w, others, err := r.prepareRecord(ctx, kind, rec)
 	if err != nil || !rec.Written.After(w.previous.Written) {
 		return err
 	}
-	if rec.Copied, err = r.arrivesAsCopy(kind, rec, w.previous, others); err != nil {
+	if c.moving {
+		rec, err = c.asMoved(ctx, rec)
+	} else {
+		rec.Copied, err = r.arrivesAsCopy(kind, rec, w.previous, others)
+	}
+	if err != nil {
 		return err
 	}
 	if err := r.checkSnapshots(ctx, rec.Snapshots...); err != nil {

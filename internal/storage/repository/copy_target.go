@@ -15,8 +15,18 @@ import (
 	"cofferdam.dev/cofferdam/internal/storage/store"
 )
 
+// copyTerms say what a copy's place may hold.
+type copyTerms struct {
+	// rotated asks for the generation after the source's.
+	rotated                  bool
+	replaceUnused, mustExist bool
+}
+
 // openCopy opens r's copy at target, and makes it first if need be.
-func (r *Maintenance) openCopy(ctx context.Context, target Config, replaceUnused bool) (*Repository, error) {
+func (r *Maintenance) openCopy(ctx context.Context, target Config, terms copyTerms) (*Repository, error) {
+	if r.config.Foreign {
+		return nil, fmt.Errorf("copy another program's repository: %w", errors.ErrUnsupported)
+	}
 	if err := target.validateForInit(); err != nil {
 		return nil, err
 	}
@@ -27,10 +37,10 @@ func (r *Maintenance) openCopy(ctx context.Context, target Config, replaceUnused
 	if err != nil {
 		return nil, fmt.Errorf("repository %s: %w", target, err)
 	}
-	made, err := r.prepareCopy(ctx, target, root, replaceUnused)
+	made, err := r.prepareCopy(ctx, target, root, terms)
 	var to *Repository
 	if err == nil {
-		to, err = r.openPrepared(ctx, target, root)
+		to, err = r.openPrepared(ctx, target, root, terms)
 	}
 	if err == nil {
 		return to, nil
@@ -42,17 +52,23 @@ func (r *Maintenance) openCopy(ctx context.Context, target Config, replaceUnused
 }
 
 // openPrepared closes root if it fails, which only drops its idle connections.
-func (r *Maintenance) openPrepared(ctx context.Context, target Config, root store.Root) (*Repository, error) {
+func (r *Maintenance) openPrepared(ctx context.Context, target Config, root store.Root, terms copyTerms) (*Repository, error) {
 	to, err := openWith(ctx, target, root, r.keys)
 	if errors.Is(err, ErrWrongKey) {
-		return nil, badinput.Errorf("%w for the copy at %s, which keeps its own when the source's is changed", ErrWrongKey, target)
+		return nil, badinput.Errorf("%w for the repository at %s, which keeps its own when the source's is changed", ErrWrongKey, target)
 	}
 	if err != nil {
 		return nil, err
 	}
-	if target.Lock != (ObjectLock{}) && target.Lock != to.blobs.lock {
-		err = badinput.Errorf("the object lock of the copy at %s was settled when that was made, and cannot be changed", target)
-	} else {
+	// Unlike what prepareCopy read, this ID is authenticated.
+	err = r.checkRelative(ctx, target, root, to.keys.format.UniqueID(), terms)
+	switch {
+	case err != nil:
+	case !bytes.Equal(to.keys.format.GetHmacSecret(), r.keys.format.GetHmacSecret()):
+		err = foreignTarget(target)
+	case target.Lock != (ObjectLock{}) && target.Lock != to.blobs.lock:
+		err = badinput.Errorf("the object lock of the repository at %s was settled when that was made, and cannot be changed", target)
+	default:
 		err = to.Maintenance().mendKeyBlobs(ctx, to.keys)
 	}
 	if err != nil {
@@ -61,16 +77,40 @@ func (r *Maintenance) openPrepared(ctx context.Context, target Config, root stor
 	return to, nil
 }
 
+// checkRelative refuses the source itself, and a copy that a key from before a rotation may open.
+func (r *Maintenance) checkRelative(ctx context.Context, target Config, root store.Root, id []byte, terms copyTerms) error {
+	if bytes.Equal(id, r.keys.format.UniqueID()) {
+		if err := r.checkApart(ctx, target, root); err != nil {
+			return err
+		}
+	}
+	switch wanted := r.keys.relativeID(terms.rotated); {
+	case !related(id, wanted):
+		return foreignTarget(target)
+	case !predates(id, wanted):
+		return nil
+	case terms.rotated:
+		return badinput.Errorf("%s holds a copy under a key from before: choose an empty or new directory or prefix", target)
+	}
+	return badinput.Errorf("the copy at %s was made before the key was rotated, so the old key may open it: "+
+		"rotate it too, with `cofferdam repo rotate-key`, or copy to a new place", target)
+}
+
+func foreignTarget(target Config) error {
+	return badinput.Errorf("%s holds %w: choose an empty or new directory or prefix", target, ErrOtherRepository)
+}
+
 // prepareCopy returns the key blobs of the repository that it began to write, if there was none.
-func (r *Maintenance) prepareCopy(ctx context.Context, target Config, root store.Root, replaceUnused bool) (made keyBlobs, err error) {
-	err = checkIdentity(ctx, root, r.keys.format.UniqueID())
-	replacing := replaceUnused && errors.Is(err, ErrOtherRepository)
+func (r *Maintenance) prepareCopy(ctx context.Context, target Config, root store.Root, terms copyTerms) (made keyBlobs, err error) {
+	id := r.keys.relativeID(terms.rotated)
+	_, err = findID(ctx, root, func(found []byte) bool { return related(found, id) })
+	replacing := terms.replaceUnused && errors.Is(err, ErrOtherRepository)
 	switch {
 	case err == nil:
-		return made, r.checkApart(ctx, target, root)
+		return made, nil
 	case replacing:
 		err = checkUnused(ctx, root)
-	case errors.Is(err, ErrNotInitialized):
+	case errors.Is(err, ErrNotInitialized) && !terms.mustExist:
 		err = checkVacantForCopy(ctx, target, root)
 	}
 	if err == nil {
@@ -80,26 +120,27 @@ func (r *Maintenance) prepareCopy(ctx context.Context, target Config, root store
 		err = removeUnused(ctx, root)
 	}
 	if errors.Is(err, ErrOtherRepository) {
-		return made, badinput.Errorf("%s holds %w: choose an empty or new directory or prefix for the copy", target, err)
+		return made, foreignTarget(target)
 	}
 	if err != nil {
 		return made, err
 	}
-	// The probe took time, in which another client may have made a repository.
-	if key, err := readIfAny(ctx, root, keyBlob.id); err != nil {
-		return made, err
-	} else if key != nil {
-		return r.prepareCopy(ctx, target, root, false)
-	}
-	if made, err = r.keys.rewrap(ctx, target.Password, target.Lock); err != nil {
+	if made, err = r.relativeKeyBlobs(ctx, target, id); err != nil {
 		return keyBlobs{}, err
+	}
+	// Those steps took time, in which another client may have made a repository.
+	if key, err := readIfAny(ctx, root, keyBlob.id); err != nil {
+		return keyBlobs{}, err
+	} else if key != nil {
+		terms.replaceUnused = false
+		return r.prepareCopy(ctx, target, root, terms)
 	}
 	// The copies follow once it is open.
 	return made, explainInit(target, newBlobs(target, root, target.Lock).putAll(ctx, namedBlob{settingsBlob.id, made.settings}, namedBlob{keyBlob.id, made.key}, gateBlob(gateNew)))
 }
 
 func notApart(target Config) error {
-	return badinput.Errorf("%s is the repository itself, or lies in it: choose another place for the copy", target)
+	return badinput.Errorf("%s is the repository itself, or lies in it: choose another place", target)
 }
 
 // checkApart refuses r's own store by another name: another region, profile or endpoint, a link or a mount.
@@ -142,7 +183,7 @@ func checkVacantForCopy(ctx context.Context, target Config, root store.Root) err
 
 // newBlobIDs are the blobs of a repository in which nothing was stored, but for its settings. They are removed in
 // this order: without the key blob, what is left passes for an interrupted copy.
-var newBlobIDs = []string{clockBlob, gateNew, gatePruned, sentinelID, keyBlob.copyID, settingsBlob.copyID, keyBlob.id}
+var newBlobIDs = []string{clockBlob, fillingBlob, gateNew, gatePruned, sentinelID, keyBlob.copyID, settingsBlob.copyID, keyBlob.id}
 
 // checkUnused returns ErrOtherRepository if the store holds more than a new repository does.
 func checkUnused(ctx context.Context, s store.Store) error {

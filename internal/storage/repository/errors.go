@@ -23,6 +23,7 @@ var (
 	ErrNameTaken          = errors.New("the name is taken")
 	ErrNewerFormat        = errors.New("written in a newer format")
 	ErrCorrupt            = errors.New("the repository is damaged")
+	ErrMoved              = errors.New("the repository has moved")
 	ErrReadOnly           = errors.New("the repository is open read-only")
 	ErrSettingsLost       = errors.New("neither copy of the settings can be read, so the repository can only be read")
 )

@@ -59,6 +59,11 @@ func (r *Maintenance) describeKeys(ctx context.Context, info *Info) error {
 	if r.keys.settingsLost && !r.config.Foreign {
 		info.Warnings = append(info.Warnings, settingsLost().Error())
 	}
+	if next, err := r.successor(ctx); err != nil {
+		return err
+	} else if next != nil {
+		info.Warnings = append(info.Warnings, next.refusal().Error())
+	}
 	faults, err := r.currentKeyFaults(ctx)
 	for _, fault := range faults {
 		info.Warnings = append(info.Warnings, fault.String()+": `cofferdam repo verify` mends it")

@@ -22,6 +22,7 @@ const (
 	// keyDerivation is scrypt. Under kopia's build tag "testing" it is one that costs nothing, and protects nothing.
 	keyDerivation = format.DefaultKeyDerivationAlgorithm
 	packSize      = 16 << 20
+	keyBytes      = 32
 	// kopiaSplitter is only for snapshots that kopia itself adds.
 	kopiaSplitter = "DYNAMIC-1M-BUZHASH"
 )
@@ -139,24 +140,24 @@ func notEmpty(config Config, occupant string) error {
 }
 
 func newKeyBlobs(ctx context.Context, config Config) (keyBlobs, error) {
-	parameters := &format.RepositoryConfig{
-		ContentFormat: format.ContentFormat{
-			Hash: hashAlgorithm, Encryption: encryptionAlgorithm, HMACSecret: randomKey(), MasterKey: randomKey(),
-			MutableParameters: format.MutableParameters{Version: format.FormatVersion3, MaxPackSize: packSize},
-		},
-		ObjectFormat: format.ObjectFormat{Splitter: kopiaSplitter},
-	}
+	return sealKeyBlobs(ctx, config, randomKey(), format.ContentFormat{Hash: hashAlgorithm, HMACSecret: randomKey(), MasterKey: randomKey()})
+}
+
+// sealKeyBlobs takes the hash and the two secrets from chunks.
+func sealKeyBlobs(ctx context.Context, config Config, id []byte, chunks format.ContentFormat) (keyBlobs, error) {
+	chunks.Encryption, chunks.Version, chunks.MaxPackSize = encryptionAlgorithm, format.FormatVersion3, packSize
+	parameters := &format.RepositoryConfig{ContentFormat: chunks, ObjectFormat: format.ObjectFormat{Splitter: kopiaSplitter}}
 	if err := parameters.ResolveFormatVersion(); err != nil {
 		return keyBlobs{}, err
 	}
-	header := &format.KopiaRepositoryJSON{Tool: "https://github.com/kopia/kopia", KeyDerivationAlgorithm: keyDerivation}
+	header := &format.KopiaRepositoryJSON{Tool: "https://github.com/kopia/kopia", UniqueID: id, KeyDerivationAlgorithm: keyDerivation}
 	held := &heldBlobs{}
 	err := format.Initialize(ctx, held, header, parameters, config.Lock.settings(), config.Password)
 	return held.keyBlobs, err
 }
 
 func randomKey() []byte {
-	key := make([]byte, 32)
+	key := make([]byte, keyBytes)
 	_, _ = rand.Read(key) // It never fails.
 	return key
 }

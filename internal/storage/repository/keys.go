@@ -176,29 +176,29 @@ func idIn(key []byte) []byte {
 	return nil
 }
 
-// checkIdentity returns ErrNotInitialized or ErrOtherRepository unless s holds the repository with this ID.
-func checkIdentity(ctx context.Context, s store.Store, id []byte) error {
+// findID returns the ID in either of s's key blobs that accept takes, or else ErrNotInitialized or ErrOtherRepository.
+func findID(ctx context.Context, s store.Store, accept func(id []byte) bool) ([]byte, error) {
 	verdict := ErrNotInitialized
 	for _, name := range []string{keyBlob.id, keyBlob.copyID} {
 		key, err := readIfAny(ctx, s, name)
-		if len(key) > 0 && !bytes.Equal(idIn(key), id) {
+		if len(key) > 0 && !accept(idIn(key)) {
 			key, err = readIfAny(ctx, store.Steady(s), name)
 		}
-		if err != nil || bytes.Equal(idIn(key), id) {
-			return err
+		if err != nil || accept(idIn(key)) {
+			return idIn(key), err
 		}
 		if len(key) > 0 {
 			verdict = ErrOtherRepository
 		}
 	}
-	return verdict
+	return nil, verdict
 }
 
 // ConfirmIdentity keeps a process that has been running for long from writing into a store that was emptied or reused.
 // It returns ErrNotInitialized or ErrOtherRepository unless the store still holds the repository that was opened.
 func (r *Repository) ConfirmIdentity(ctx context.Context) error {
 	started := r.now()
-	err := checkIdentity(ctx, r.store, r.keys.format.UniqueID())
+	_, err := findID(ctx, r.store, func(id []byte) bool { return bytes.Equal(id, r.keys.format.UniqueID()) })
 	switch {
 	case err == nil:
 		r.identified.Store(&started)

@@ -85,10 +85,10 @@ type locks struct {
 	direct store.Store
 }
 
-// floorName holds a time and, so that it cannot be forged, a keyed hash of it.
+// floorName holds a time and a hash of it, which only the master key can make.
 func (l locks) floorName(unix int64) string {
 	name := floorPrefix + strconv.FormatInt(unix, 10)
-	return fmt.Sprintf("%s_%x", name, l.codec.hash([]byte(name)))
+	return fmt.Sprintf("%s_%x", name, l.codec.hash(slices.Concat(l.codec.format.GetMasterKey(), []byte(name))))
 }
 
 // floor returns the time until which every blob is locked, and the blobs that say so.

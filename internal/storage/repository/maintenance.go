@@ -8,7 +8,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/storage/repository/indexset"
 )
 
-// Maintenance is the upkeep of a whole repository: verifying, pruning, copying, salvaging and changing the
+// Maintenance is the upkeep of a whole repository: verifying, pruning, copying, moving, salvaging and changing the
 // key. Backups and restores need none of it. It is in this package because it rewrites the index, the
 // records and the key blobs, none of which any other package should be able to touch.
 type Maintenance struct{ *Repository }

@@ -3,7 +3,6 @@ package repository
 import (
 	"cmp"
 	"context"
-	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -103,13 +102,12 @@ func (s notices) replace(ctx context.Context, previous, next notice) (notice, er
 		if err != nil {
 			return next, err
 		}
-		hash := s.codec.hash(text)
-		sealed, err := s.codec.seal(text, hash)
+		sealed, err := s.codec.sealNamed(noticePrefix, text)
 		if err != nil {
 			return next, err
 		}
-		next.blobs = []string{noticePrefix + hex.EncodeToString(hash)}
-		if err := s.blobs.putAll(ctx, namedBlob{next.blobs[0], sealed}); err != nil {
+		next.blobs = []string{sealed.id}
+		if err := s.blobs.putAll(ctx, sealed); err != nil {
 			return next, err
 		}
 	}

@@ -17,13 +17,28 @@ func (c Config) servers() []string {
 	return servers
 }
 
-// IsOriginal reports whether a backup was made in this repository, and not in one of which this is a copy.
-// In doubt it reports false.
+// IsOriginal reports whether a backup was made in this repository or has moved to it for good, so that its kept snapshots
+// are this one's to delete. In doubt it reports false.
 func (c *catalog) IsOriginal(ctx context.Context, uid string) (bool, error) {
 	rec, err := c.record(ctx, backupRecords, uid)
-	switch {
-	case err != nil, rec.Copied, rec.Origin != "" && rec.Origin != c.config.Location.Place():
+	if err != nil {
 		return false, err
+	}
+	if next, err := c.successor(ctx); err != nil || next != nil {
+		return false, err
+	}
+	if rec.Moved {
+		if filling, err := c.isFilling(ctx); err != nil || filling {
+			return false, err
+		}
+	}
+	return c.wasMadeHere(ctx, rec)
+}
+
+func (c *catalog) wasMadeHere(ctx context.Context, rec record) (bool, error) {
+	switch {
+	case rec.Copied, rec.Origin != "" && rec.Origin != c.config.Location.Place(), rec.Origin == "" && rec.Moved:
+		return false, nil
 	case len(rec.Servers) > 0:
 		return slices.ContainsFunc(c.config.servers(), func(server string) bool { return slices.Contains(rec.Servers, server) }), nil
 	}

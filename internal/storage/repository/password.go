@@ -33,7 +33,7 @@ func (r *Maintenance) ChangePassword(ctx context.Context, password string) error
 	if err := r.mendKeyBlobs(ctx, current); err != nil || password == current.password {
 		return err
 	}
-	next, err := current.rewrap(ctx, password, r.blobs.lock)
+	next, err := current.rewrap(ctx, password)
 	if err != nil {
 		return err
 	}
@@ -43,27 +43,13 @@ func (r *Maintenance) ChangePassword(ctx context.Context, password string) error
 		namedBlob{settingsBlob.id, next.settings}, namedBlob{keyBlob.copyID, next.key})
 }
 
-// rewrap returns blobs that hold the same master key, under password and with lock as their settings.
-func (k keys) rewrap(ctx context.Context, password string, lock ObjectLock) (keyBlobs, error) {
-	if password != k.password {
-		var err error
-		if k, err = unlock(ctx, k.held.keyBlobs, k.password); err != nil {
-			return keyBlobs{}, err
-		}
-		if err := k.format.ChangePassword(ctx, password); err != nil {
-			return keyBlobs{}, err
-		}
-	}
-	held := *k.held
-	settings, err := k.format.BlobCfgBlob(ctx)
-	if err != nil || len(held.settings) > 0 && settings == lock.settings() {
-		return held.keyBlobs, err
-	}
-	header, err := format.ParseKopiaRepositoryJSON(held.key)
+// rewrap returns blobs that hold the same master key and settings, under another password.
+func (k keys) rewrap(ctx context.Context, password string) (keyBlobs, error) {
+	k, err := unlock(ctx, k.held.keyBlobs, k.password) // The change must not reach the keys that are in use.
 	if err == nil {
-		err = header.WriteBlobCfgBlob(ctx, &held, lock.settings(), k.format.FormatEncryptionKey())
+		err = k.format.ChangePassword(ctx, password)
 	}
-	return held.keyBlobs, err
+	return k.held.keyBlobs, err
 }
 
 // keyFault is one of the four key blobs that does not hold what it should.

@@ -3,7 +3,6 @@ package repository
 import (
 	"cmp"
 	"context"
-	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -57,6 +56,8 @@ type record struct {
 	Snapshots []Snapshot `json:"snapshots,omitempty"`
 	// Copied says that a copy brought it here. Only such a record may be deleted because a source lacks it.
 	Copied bool `json:"copied,omitempty"`
+	// Moved says that a move brought it here, or to the repository of which this is a copy.
+	Moved bool `json:"moved,omitempty"`
 	// Origin is the Place of the repository in which it was made. It tells a copy that another tool made.
 	Origin string `json:"origin,omitempty"`
 	// Servers are the addresses by which its writer knew Origin's store.
@@ -117,9 +118,8 @@ func (c *catalog) sealRecord(kind recordKind, rec record) (sealedRecord, error) 
 	if err != nil {
 		return sealedRecord{}, err
 	}
-	hash := c.codec.hash(text)
-	sealed, err := c.codec.seal(text, hash)
-	return sealedRecord{c.namePrefix(kind, rec.Name) + hex.EncodeToString(hash), jsonText(text), sealed}, err
+	sealed, err := c.codec.sealNamed(c.namePrefix(kind, rec.Name), text)
+	return sealedRecord{sealed.id, jsonText(text), sealed.data}, err
 }
 
 // readRecordBlob returns damage as a record, so that it hides no other. It returns nil if the blob is gone.

@@ -139,7 +139,7 @@ func (r *Repository) load(ctx context.Context, early *prefetch) error {
 		return err
 	}
 	r.codec = newCodec(f)
-	key, err := r.codec.deriveKey("cofferdam chunker")
+	key, err := r.codec.chunkerKey()
 	if err != nil {
 		return err
 	}
@@ -218,7 +218,7 @@ func explainOpen(ctx context.Context, config Config, err error) error {
 // Config returns what the repository was opened with.
 func (r *Repository) Config() Config { return r.config }
 
-// ID tells repositories apart. A copy has the ID of its source.
+// ID tells repositories apart. Related tells their copies.
 func (r *Repository) ID() string { return hex.EncodeToString(r.codec.format.UniqueID()) }
 
 // Refresh makes visible what other clients have written since the repository was opened.

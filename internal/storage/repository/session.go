@@ -69,13 +69,12 @@ func (s *session) begin(ctx context.Context) (id string, err error) {
 	if err != nil {
 		return "", err
 	}
-	hash := r.codec.hash(text)
-	sealed, err := r.codec.seal(text, hash)
+	sealed, err := r.codec.sealNamed(string(content.BlobIDPrefixSession), text)
 	if err != nil {
 		return "", err
 	}
-	s.marker = fmt.Sprintf("%s%x-%s", content.BlobIDPrefixSession, hash, id)
-	if err := r.blobs.putAll(ctx, namedBlob{s.marker, sealed}); err != nil {
+	s.marker = sealed.id + "-" + id
+	if err := r.blobs.putAll(ctx, namedBlob{s.marker, sealed.data}); err != nil {
 		return "", err
 	}
 	s.id = id

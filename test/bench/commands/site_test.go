@@ -62,7 +62,8 @@ func newSite(b *testing.B, cluster *testenv.Cluster, m mode, in *input, delay ti
 	s.variables = map[string]string{
 		"OBJECTS": in.namespace, "FILES": in.dir, "DIR": s.user.Dir, "VELERO": velero, "IMAGE": "registry.example/cofferdam:1",
 		"CLONE": testenv.Name("clone"), "INSTALLED": testenv.Name("installed"), "NEW_KEY": s.user.File(newKey),
-		"REPO": under("main"), "OTHER": under("other"), "COPY": under("copy"), "CREDENTIALS": s.user.File(s.credentials()),
+		"REPO": under("main"), "OTHER": under("other"), "COPY": under("copy"), "ROTATED": under("rotated"), "ROTATED_KEY": s.user.File("a third key"),
+		"CREDENTIALS": s.user.File(s.credentials()),
 	}
 	return s
 }

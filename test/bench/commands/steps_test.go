@@ -92,6 +92,7 @@ var steps = []step{
 	{line: "repo salvage"},
 	{line: "migrate backups --velero-repo $VELERO/testdata/basic"},
 	{line: "repo change-password --new-password-file $NEW_KEY"},
+	{line: "repo rotate-key --to $ROTATED --new-password-file $ROTATED_KEY"},
 
 	{line: "migrate config -f $VELERO/convert/testdata/velero.yaml", only: direct},
 	{line: "doctor", only: direct, run: (*site).runWithNodes},
@@ -108,6 +109,7 @@ var untimed = map[string]string{
 	"get":           "another spelling of NOUN get",
 	"describe":      "another spelling of NOUN describe",
 	"delete":        "another spelling of NOUN delete",
+	"repo move":     "the same work as repo rotate-key",
 	"relay":         "only the command line runs it, in the operator's pod",
 	"local-storage": "these run in pods until they are stopped; make bench-localstorage measures them",
 }

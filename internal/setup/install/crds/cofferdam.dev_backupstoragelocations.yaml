@@ -230,6 +230,142 @@ spec:
                   instant. Unset means 2s, and 0 never pauses.
                 pattern: ^(0|([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3})$
                 type: string
+              moveTo:
+                description: |-
+                  MoveTo has the operator bring every backup to a new repository, while runs go on. It then writes that
+                  repository's store and Secrets into this spec, and removes this field.
+                properties:
+                  config:
+                    description: StoreConfig is what a provider needs besides the
+                      bucket.
+                    properties:
+                      activeDirectoryAuthorityURI:
+                        description: ActiveDirectoryAuthorityURI is where to sign
+                          in to Azure. If empty, it is in the cloud that the endpoint
+                          is in.
+                        type: string
+                      addressing:
+                        description: Addressing puts an S3 bucket's name in the path
+                          or in the host's name. If empty, it is found out.
+                        enum:
+                        - path
+                        - virtual
+                        type: string
+                      endpoint:
+                        type: string
+                      kmsKeyId:
+                        description: KMSKeyID is the ID, alias or ARN of the key for
+                          that, and implies aws:kms.
+                        type: string
+                      profile:
+                        description: Profile is a section of an AWS credentials file.
+                        type: string
+                      publicUrl:
+                        description: PublicURL is the store's address from outside
+                          the cluster, where that differs.
+                        type: string
+                      region:
+                        type: string
+                      s3Url:
+                        description: S3URL is the address of an S3 store as pods reach
+                          it, and Endpoint that of any other.
+                        type: string
+                      serverSideEncryption:
+                        description: ServerSideEncryption is sent with each upload,
+                          for an S3 bucket that demands it.
+                        enum:
+                        - AES256
+                        - aws:kms
+                        - aws:kms:dsse
+                        type: string
+                      storageAccount:
+                        type: string
+                    type: object
+                  credential:
+                    description: SecretKey is one key of a Secret in Cofferdam's namespace.
+                    properties:
+                      key:
+                        minLength: 1
+                        type: string
+                      name:
+                        minLength: 1
+                        type: string
+                    required:
+                    - key
+                    - name
+                    type: object
+                  encryptionKey:
+                    description: SecretKey is one key of a Secret in Cofferdam's namespace.
+                    properties:
+                      key:
+                        minLength: 1
+                        type: string
+                      name:
+                        minLength: 1
+                        type: string
+                    required:
+                    - key
+                    - name
+                    type: object
+                  lockMode:
+                    description: LockMode and LockPeriod give the new repository S3
+                      object lock. Unset, it gets the old one's, unless NoLock is
+                      set.
+                    enum:
+                    - GOVERNANCE
+                    - COMPLIANCE
+                    type: string
+                  lockPeriod:
+                    pattern: ^(0|([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3})$
+                    type: string
+                  noLock:
+                    type: boolean
+                  objectStorage:
+                    description: ObjectStorage is a bucket or container.
+                    properties:
+                      bucket:
+                        minLength: 2
+                        type: string
+                      caCert:
+                        description: CACert and CACertRef hold PEM certificates to
+                          trust besides the system's.
+                        format: byte
+                        type: string
+                      caCertRef:
+                        description: SecretKey is one key of a Secret in Cofferdam's
+                          namespace.
+                        properties:
+                          key:
+                            minLength: 1
+                            type: string
+                          name:
+                            minLength: 1
+                            type: string
+                        required:
+                        - key
+                        - name
+                        type: object
+                      prefix:
+                        type: string
+                    required:
+                    - bucket
+                    type: object
+                  provider:
+                    description: Provider is a kind of store.
+                    enum:
+                    - aws
+                    - gcp
+                    - azure
+                    type: string
+                  rotateKey:
+                    description: RotateKey says that the old key is not to be trusted.
+                      Copies then take no more backups until they are rotated too.
+                    type: boolean
+                required:
+                - encryptionKey
+                - objectStorage
+                - provider
+                type: object
               mover:
                 description: Mover shapes the Jobs that move volume data.
                 properties:
@@ -576,6 +712,19 @@ spec:
                 type: string
               message:
                 type: string
+              move:
+                description: Chore is the record of one kind of maintenance.
+                properties:
+                  lastAttempt:
+                    format: date-time
+                    type: string
+                  lastSuccess:
+                    format: date-time
+                    type: string
+                  message:
+                    description: Message sums up the last attempt.
+                    type: string
+                type: object
               observedGeneration:
                 format: int64
                 type: integer
