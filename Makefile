@@ -10,7 +10,7 @@ LAB := hack/lab/lab
 IN_LAB := $(if $(LAB_KUBECONFIG),,$(LAB) run)
 LDFLAGS_GO := -s -w $(if $(VERSION),-X cofferdam.dev/cofferdam/internal/cli.version=$(VERSION))
 
-.PHONY: generate build install cross release-snapshot test test-velero test-third-party soak soak-databases lint demo bench bench-commands bench-objects bench-volumes bench-localstorage bench-snapshots bench-dumps bench-pause bench-confined bench-large bench-podindex bench-requests bench-operator clean
+.PHONY: generate build install cross release-snapshot test test-velero test-third-party soak soak-databases fuzz lint demo bench bench-commands bench-objects bench-volumes bench-localstorage bench-snapshots bench-dumps bench-pause bench-confined bench-large bench-podindex bench-requests bench-operator clean
 # Benchmarks must not share the machine.
 .NOTPARALLEL:
 
@@ -68,6 +68,9 @@ soak: build
 soak-databases: build
 	$(LAB) install
 	$(IN_LAB) go test -v -count=1 -vet=off -timeout=3h ./test/consistency -run 'TestConsistency/with_' -copies 20 $(SOAK_FLAGS)
+
+fuzz:
+	hack/fuzz
 
 # golangci-lint's cache has the paths of whichever checkout filled it, and in another it would miss every nolint comment.
 lint:
