@@ -19,6 +19,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/objects/archive"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
+	"cofferdam.dev/cofferdam/test/capped"
 )
 
 func configMap(namespace, name string) []file {
@@ -203,6 +204,9 @@ func TestTheArchiveIsCheckedAgainstTheResourceList(t *testing.T) {
 
 func TestHostileArchivesAreRefused(t *testing.T) {
 	t.Parallel()
+	if !capped.Enter(t) {
+		return
+	}
 	const at = "resources/configmaps/namespaces/shop/c.json"
 	good := object("v1", "ConfigMap", "shop", "c", "")
 	s := newSite(t, "")
@@ -250,6 +254,9 @@ func TestHostileArchivesAreRefused(t *testing.T) {
 
 func TestWhatIsRetainedIsCharged(t *testing.T) {
 	t.Parallel()
+	if !capped.Enter(t) {
+		return
+	}
 	// many repeats a pattern, in which # stands for a count.
 	many := func(pattern string) string {
 		items := make([]string, 10_000)

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"encoding/base64"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -87,10 +88,11 @@ func Open(resource schema.GroupResource, obj *unstructured.Unstructured) (*Recor
 	reader, err := gzip.NewReader(reader)
 	var data []byte
 	if err == nil {
-		data, err = io.ReadAll(io.LimitReader(reader, maxRecordSize))
+		data, err = io.ReadAll(io.LimitReader(reader, maxRecordSize+1))
 	}
-	if err == nil && !gjson.ValidBytes(data) {
-		err = fmt.Errorf("it is not JSON of at most %d MiB", maxRecordSize>>20)
+	// gjson's own check has no limit on nesting, and would overflow the stack.
+	if err == nil && (len(data) > maxRecordSize || !json.Valid(data)) {
+		err = fmt.Errorf("it is not JSON of at most %d MiB and 10000 levels", maxRecordSize>>20)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("read its Helm release: %w", err)
