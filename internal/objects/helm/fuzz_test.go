@@ -40,6 +40,7 @@ func FuzzRecord(f *testing.F) {
 		`"manifest":"---\n# Source: a\nkind: Service\napiVersion: v1\nmetadata: {name: &n a, labels: {app: *n}}\n",` +
 		`"hooks":[{"manifest":"kind: Job\napiVersion: batch/v1\n"},{"manifest":"kind: List\napiVersion: v1\nitems: [{kind: Pod}]\n"}]}`)
 	f.Add(`{"config":null,"hooks":null}`)
+	f.Add(`[]`)
 	f.Fuzz(func(t *testing.T, text string) {
 		r, err := openPacked(gzipped(t, text))
 		if err != nil {

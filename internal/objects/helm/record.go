@@ -91,8 +91,8 @@ func Open(resource schema.GroupResource, obj *unstructured.Unstructured) (*Recor
 		data, err = io.ReadAll(io.LimitReader(reader, maxRecordSize+1))
 	}
 	// gjson's own check has no limit on nesting, and would overflow the stack.
-	if err == nil && (len(data) > maxRecordSize || !json.Valid(data)) {
-		err = fmt.Errorf("it is not JSON of at most %d MiB and 10000 levels", maxRecordSize>>20)
+	if err == nil && (len(data) > maxRecordSize || !json.Valid(data) || !bytes.HasPrefix(bytes.TrimSpace(data), []byte("{"))) {
+		err = fmt.Errorf("it is not a JSON object of at most %d MiB and 10000 levels", maxRecordSize>>20)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("read its Helm release: %w", err)
