@@ -32,6 +32,12 @@ func (w *world) awaitMove(l *v1alpha1.BackupStorageLocation, s *store) {
 	})
 }
 
+func (w *world) awaitFailure(l *v1alpha1.BackupStorageLocation, kind string) (message string) {
+	w.t.Helper()
+	w.await(l, func() bool { return conditionOf(l.Status.Observed, kind).Reason == "Failed" })
+	return conditionOf(l.Status.Observed, kind).Message
+}
+
 func TestNoRunIsLostWhileALocationRotatesItsKey(t *testing.T) {
 	w, old, l := running(t)
 	next, first := newStore(t), w.backup("backup-0")
@@ -82,7 +88,7 @@ func TestTheNextOperatorEndsAMoveAndItsCopyFollows(t *testing.T) {
 	w.start()
 	w.awaitEnd(b, v1alpha1.PhaseCompleted)
 	require.Equal(t, []string{"before", "after"}, next.backupNames())
-	require.Contains(t, w.awaitCondition(l, "Copied", "Failed"), "before the key was rotated")
+	require.Contains(t, w.awaitFailure(l, "Copied"), "before the key was rotated")
 	require.Equal(t, []string{"before"}, offsite.backupNames())
 
 	w.rotate(copied, nextOffsite)
@@ -93,7 +99,7 @@ func TestTheNextOperatorEndsAMoveAndItsCopyFollows(t *testing.T) {
 func TestAMoveThatFailsCostsNoBackup(t *testing.T) {
 	w, old, l := running(t)
 	w.rotate(l, newStore(t).initialized())
-	require.Contains(t, w.awaitCondition(l, "Moved", "Failed"), "another repository")
+	require.Contains(t, w.awaitFailure(l, "Moved"), "another repository")
 	w.complete(w.backup("meanwhile"))
 	require.Equal(t, []string{"meanwhile"}, old.backupNames())
 
