@@ -61,9 +61,11 @@ test-third-party:
 	$(LAB) install cluster stores csitools apps certmanager csiprovisioner morestores
 	$(IN_LAB) hack/run-third-party
 
-soak: build
+soak: export GOFLAGS := $(shell go env GOFLAGS) -tags=testing
+soak:
+	go build -o /dev/null ./cmd/cofferdam
 	$(LAB) install
-	$(IN_LAB) go test -v -count=1 -vet=off -timeout=3h ./test/faults -schedules 1000 -cluster-schedules 10 -stride 1 $(SOAK_FLAGS)
+	$(IN_LAB) go test -v -count=1 -vet=off -timeout=6h ./test/faults -parallel 32 -schedules 10000 -cluster-schedules 10 -stride 1 $(SOAK_FLAGS)
 
 soak-databases: build
 	$(LAB) install

@@ -92,7 +92,7 @@ func (c *client) run(prefix string, work func(context.Context, run.Env) error) e
 	if env.Cluster, err = kube.New(&rest.Config{Host: c.api.URL, Transport: &http.Transport{}}); err != nil {
 		return err
 	}
-	if env.Repo, err = servers.empty.Reopen(c.ctx, config); err != nil {
+	if env.Repo, err = c.world.open(c.ctx, prefix, config); err != nil {
 		return err
 	}
 	// As on the command line, trouble in closing takes back nothing that was reported.

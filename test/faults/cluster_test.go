@@ -2,6 +2,8 @@ package faults
 
 import (
 	"context"
+	"crypto/sha256"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net"
@@ -16,6 +18,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/data/mover"
 	"cofferdam.dev/cofferdam/internal/localvolume/localvolumetest"
 	"cofferdam.dev/cofferdam/test/testenv"
@@ -23,12 +26,15 @@ import (
 
 const (
 	fillScript        = `for d in /data/*; do head -c 500000 /dev/urandom >$d/random; mkdir $d/dir; date >$d/dir/date; done; sync`
-	fingerprintScript = `cd /data; find . -type f -exec sha256sum {} + | sort`
+	fingerprintScript = `cd /data; find . -type f ! -path './live/busy/*' -exec sha256sum {} + | sort`
+	// The writer keeps the live claim from settling, so that its backup needs a pause. At any instant, first is second or one more.
+	writerScript = `mkdir /data/live/busy; cd /data/live/busy
+		(n=0; while n=$((n+1)); do for f in first second; do echo $n >new; mv new $f; done; usleep 20000; done) >/dev/null 2>&1 &`
 	// A backup or restore of two claims makes at least this many writes to the API server.
 	apiWrites = 20
 )
 
-// The real program, with movers and snapshots, is killed with SIGKILL and run again, among faults that pass.
+// The real program, with movers, snapshots, a pause and a dump, is killed with SIGKILL and run again, among faults that pass.
 func TestSchedulesInACluster(t *testing.T) {
 	t.Parallel()
 	cluster := testenv.Shared(t)
@@ -40,17 +46,31 @@ func TestSchedulesInACluster(t *testing.T) {
 			cluster.CreateClaim(t, testenv.Claim(source, "snapshotted", driver.Class)),
 			cluster.CreateClaim(t, testenv.Claim(source, "live", driver.Class)))
 		pod.Labels = map[string]string{"app": "app"}
-		pod.Annotations = map[string]string{"backup.velero.io/backup-volumes": pod.Spec.Volumes[1].Name}
+		pod.Annotations = map[string]string{
+			"backup.velero.io/backup-volumes": pod.Spec.Volumes[1].Name, v1alpha1.DumpCommandAnnotation: "cat /data/live/random",
+		}
 		pod = cluster.StartPod(t, pod)
 		cluster.InPod(t, pod, "sh", "-ec", fillScript)
+		cluster.InPod(t, pod, "sh", "-ec", writerScript)
 
-		u.killAndRunAgain("backup", "create", "app", "--include-namespaces", source)
+		u.killAndRunAgain("backup", "create", "app", "--include-namespaces", source, "--max-pause", "30s")
 		u.requireNoLitter(source)
+		stoodAt := cluster.InPod(t, pod, "cat", "/data/live/busy/second")
+		testenv.Eventually(t, func() error {
+			if cluster.InPod(t, pod, "cat", "/data/live/busy/second") == stoodAt {
+				return errors.New("the writer is still paused")
+			}
+			return nil
+		})
+		dumped := u.start(conditions{}, "backup", "extract", "app", "--dump", source+"/app", "--to", "-").Exits(0).Stdout
+		require.Contains(t, cluster.InPod(t, pod, "sha256sum", "/data/live/random"), fmt.Sprintf("%x", sha256.Sum256([]byte(dumped))))
 		u.killAndRunAgain("restore", "create", "app", "--from-backup", "app", "--namespace-mappings", source+":"+clone)
 		u.requireNoLitter(source, clone)
 		want := cluster.InPod(t, pod, "sh", "-ec", fingerprintScript)
 		require.Contains(t, want, "./snapshotted/random")
-		require.Equal(t, want, cluster.InPod(t, cluster.ReadyPod(t, clone, "app=app"), "sh", "-ec", fingerprintScript))
+		restored := cluster.ReadyPod(t, clone, "app=app")
+		require.Equal(t, want, cluster.InPod(t, restored, "sh", "-ec", fingerprintScript))
+		require.Regexp(t, `^[01]\n$`, cluster.InPod(t, restored, "sh", "-ec", "cd /data/live/busy; echo $(($(cat first) - $(cat second)))"))
 		tally.add("schedules in a cluster", 1)
 	}
 	// Parallel subtests would queue behind all the others.

@@ -76,7 +76,6 @@ func (w *world) damageAndRecover(harm damage) {
 	require.NoError(w.t, w.newClient(conditions{}).restore(next))
 }
 
-// T1, for every blob in turn.
 func TestAFlippedBitInEachBlob(t *testing.T) {
 	t.Parallel()
 	for blob, more := 0, true; more; blob += *stride {

@@ -50,6 +50,29 @@ var operations = map[string]func(*world) func(*client) error{
 		w.clock.advance(25 * time.Hour)
 		return (*client).prune
 	},
+	"prune at once": func(w *world) func(*client) error {
+		withGarbage(w)
+		return func(c *client) error {
+			w.clock.advance(time.Hour) // Until then, the one that was killed counts as being at work.
+			return c.pruneNow()
+		}
+	},
+	"rotation": func(w *world) func(*client) error {
+		withGarbage(w)
+		require.NoError(w.t, w.newClient(conditions{}).toggleHold(w.completed()[0]))
+		return func(c *client) error { return c.move(true) }
+	},
+	"salvage": func(w *world) func(*client) error {
+		withGarbage(w)
+		require.NoError(w.t, w.newClient(conditions{}).toggleHold(w.completed()[0]))
+		w.loseRecords()
+		return (*client).salvage
+	},
+	"configuration": func(w *world) func(*client) error {
+		require.NoError(w.t, w.newClient(conditions{}).configure())
+		require.NoError(w.t, w.newClient(conditions{}).configure())
+		return (*client).configure
+	},
 	"first copy": func(w *world) func(*client) error {
 		require.NoError(w.t, w.newClient(conditions{}).backUp(w.plan(w.directories[0])))
 		return (*client).copy
@@ -86,8 +109,10 @@ func TestKillBeforeAndAfterEachWrite(t *testing.T) {
 							return
 						}
 						tally.add("kills of a "+name, 1)
-						w.requirePromisesKept()
-						// T2: whatever the victim held, the next client needs no help.
+						if !w.lostRecords {
+							w.requirePromisesKept()
+						}
+						// Whatever the victim held, the next client needs no help.
 						require.NoError(t, operate(w.newClient(conditions{})))
 						w.pruneToTheEnd()
 						w.requirePromisesKept()

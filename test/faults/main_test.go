@@ -56,8 +56,6 @@ type realServers struct {
 	stops   []func() error
 	bucket  *testenv.Bucket
 	cluster *testenv.Cluster
-	// empty is copied to make a repository, and reopened to make a client, which spares deriving the key each time.
-	empty *repository.Repository
 }
 
 var servers realServers
@@ -80,23 +78,15 @@ func (s *realServers) start(ctx context.Context) error {
 		return err
 	}
 	s.cluster, s.stops = plane.Cluster, append(s.stops, plane.Stop)
-	if s.bucket, err = minio.MakeBucket(ctx); err != nil {
-		return err
-	}
-	config, err := s.config(minio.Endpoint, "empty")
-	if err == nil {
-		err = repository.Init(ctx, config)
-	}
-	if err == nil {
-		s.empty, err = repository.Open(ctx, config)
-	}
+	s.bucket, err = minio.MakeBucket(ctx)
 	return err
 }
 
+// config gives each prefix a key of its own.
 func (s *realServers) config(endpoint, prefix string) (repository.Config, error) {
 	location, err := repository.ParseLocation(bucketURL(s.bucket, prefix, endpoint))
 	return repository.Config{
-		Location: location, Password: password,
+		Location: location, Password: password + prefix,
 		Credentials: repository.Credentials{S3: repository.S3Credentials{AccessKeyID: s.bucket.AccessKey, SecretAccessKey: s.bucket.SecretKey}},
 	}, err
 }

@@ -22,6 +22,7 @@ func (w *world) requirePromisesKept() {
 				require.Equal(w.t, a.promise == completed, slices.Contains(listed, a), "whether %s is listed", a.name)
 			}
 		}
+		w.requireRecordsKept(ctx, env)
 		return nil
 	}))
 	err := w.newClient(conditions{}).run(w.copyPrefix(), func(ctx context.Context, env run.Env) error {

@@ -57,7 +57,15 @@ var steps = []step{
 	}},
 	{"restore", func(w *world) { w.withABackup((*client).restore) }},
 	{"delete", func(w *world) { w.withABackup((*client).delete) }},
-	{"prune", func(w *world) { w.troubledClient().judgePrune() }},
+	{"hold or release", func(w *world) { w.withABackup((*client).toggleHold) }},
+	{"store a configuration", func(w *world) {
+		c := w.troubledClient()
+		c.judge(c.configure())
+	}},
+	{"prune", func(w *world) { w.troubledClient().judgePrune(repository.PruneOptions{}) }},
+	{"prune at once", func(w *world) { w.troubledClient().judgePrune(repository.PruneOptions{Now: true}) }},
+	{"rotate the key or move", (*world).moveAmongFaults},
+	{"salvage", (*world).loseRecordsAndSalvage},
 	{"copy", func(w *world) {
 		c := w.troubledClient()
 		c.judge(c.copyWith(repository.CopyOptions{Delete: pick(w, false, true)}))
@@ -71,6 +79,8 @@ var steps = []step{
 	{"two race for one name", (*world).race},
 	{"a backup is suspended for days of pruning", (*world).suspendBackup},
 	{"a prune is suspended while others work", (*world).suspendPrune},
+	{"a backup and a prune at once overtake each other", (*world).overtakePruneNow},
+	{"a backup and a move overtake each other", (*world).overtakeMove},
 }
 
 func (w *world) troubledClient() *client {
@@ -108,10 +118,14 @@ func (c *client) judge(err error) {
 }
 
 // judgePrune is judge for the one command that must refuse a wrong clock.
-func (c *client) judgePrune() {
-	err := c.prune()
+func (c *client) judgePrune(options repository.PruneOptions) {
+	err := c.pruneWith(options)
 	if c.conditions.skew != 0 {
 		assert.ErrorIs(c.world.t, err, repository.ErrClockSkew)
+		err = nil
+	}
+	if options.Now && errors.Is(err, repository.ErrBusy) { // A client that was killed counts as being at work.
+		tally.add("prunes at once that gave way", 1)
 		err = nil
 	}
 	c.judge(err)
@@ -140,7 +154,7 @@ func (w *world) crowd() {
 		c, a := w.troubledClient(), w.plan(d)
 		all.Go(func() { c.judge(c.backUp(a)) })
 	}
-	w.troubledClient().judgePrune()
+	w.troubledClient().judgePrune(repository.PruneOptions{})
 	all.Wait()
 }
 
@@ -203,4 +217,35 @@ func (w *world) suspendPrune() {
 		}
 	}}})
 	c.judge(c.prune())
+}
+
+// overtakePruneNow has a backup reuse the very data that is being freed. One of the two may have to give way.
+func (w *world) overtakePruneNow() {
+	w.deleteAll()
+	w.clock.advance(time.Hour)
+	a := w.plan(w.directories[0])
+	backUp := func(c *client) {
+		if err := c.backUp(a); err != nil && c.conditions.store.event == "" {
+			assert.ErrorContains(w.t, err, "run it again")
+		}
+	}
+	prune := func(c *client) {
+		if err := c.pruneNow(); err != nil && c.conditions.store.event == "" {
+			assert.ErrorIs(w.t, err, repository.ErrBusy)
+		}
+	}
+	w.overtake(8, backUp, prune, pick(w, 0, time.Hour))
+}
+
+// overtake suspends one of two operations at a random write, and runs the other after a while.
+func (w *world) overtake(writes int, one, other func(*client), after time.Duration) {
+	if pick(w, false, true) {
+		one, other = other, one
+	}
+	c := w.newClient(conditions{store: trouble{atWrite: 1 + w.random.IntN(writes), event: suspended, meanwhile: func() {
+		w.clock.advance(after)
+		other(w.newClient(conditions{}))
+	}}})
+	one(c)
+	w.faultsFired.Add(int64(c.store.faults()))
 }

@@ -7,9 +7,11 @@ import (
 	"math/rand/v2"
 	"os"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 
+	"github.com/minio/minio-go/v7"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -45,6 +47,10 @@ type attempt struct {
 	promise   promise
 	// copied is set once a copy that was made after it has reported success.
 	copied bool
+	// hold is completed while the backup is known to be on hold, and deleted while it is known not to be.
+	hold promise
+	// mayBeSalvaged is set if it was deleted from a store that may have had no room to note that.
+	mayBeSalvaged bool
 }
 
 // world is one repository, its copy, the data that goes into them, and all that the user was told.
@@ -62,24 +68,53 @@ type world struct {
 	objects     contents
 	attempts    []*attempt
 	hasCopy     bool
+	// configurations has the promise of each version, by its text.
+	configurations map[string]promise
+	// moves counts the moves that have ended, and rotations those of them that rotated the key.
+	moves, rotations int
+	// lostRecords is set until a salvage has ended.
+	lostRecords bool
+	// opened has a *repository.Repository for each prefix, which spares deriving the key again.
+	opened sync.Map
 }
 
 func newWorld(t *testing.T, seed uint64) *world {
 	servers.need(t)
-	w := &world{t: t, name: testenv.Name("world"), random: rand.New(rand.NewPCG(seed, 0)), clock: newStoreClock(), objects: contents{}}
+	w := &world{
+		t: t, name: testenv.Name("world"), random: rand.New(rand.NewPCG(seed, 0)), clock: newStoreClock(),
+		objects: contents{}, configurations: map[string]promise{},
+	}
 	w.pool = newPool(w.random)
 	for i := range w.directories {
 		w.directories[i] = &directory{path: t.TempDir(), files: contents{}}
 	}
 	config, err := servers.config(servers.bucket.Endpoint, w.prefix())
 	require.NoError(t, err)
-	_, err = servers.empty.Maintenance().CopyTo(t.Context(), config, repository.CopyOptions{})
-	require.NoError(t, err)
+	require.NoError(t, repository.Init(t.Context(), config))
+	t.Cleanup(w.removeBlobs)
 	return w
 }
 
-func (w *world) prefix() string     { return w.name + "/main" }
-func (w *world) copyPrefix() string { return w.name + "/copy" }
+func (w *world) prefix() string     { return fmt.Sprintf("%s/main%d", w.name, w.moves) }
+func (w *world) nextPrefix() string { return fmt.Sprintf("%s/main%d", w.name, w.moves+1) }
+func (w *world) copyPrefix() string { return fmt.Sprintf("%s/copy%d", w.name, w.rotations) }
+
+func (w *world) open(ctx context.Context, prefix string, config repository.Config) (*repository.Repository, error) {
+	open := repository.Open
+	if earlier, ok := w.opened.Load(prefix); ok {
+		open = earlier.(*repository.Repository).Reopen
+	}
+	repo, err := open(ctx, config)
+	if err == nil {
+		w.opened.LoadOrStore(prefix, repo)
+	}
+	return repo, err
+}
+
+// removeBlobs keeps a long soak from filling the disk.
+func (w *world) removeBlobs() {
+	require.NoError(w.t, servers.bucket.Client.RemoveObject(context.Background(), servers.bucket.Name, w.name, minio.RemoveObjectOptions{ForceDelete: true}))
+}
 
 // plan changes a directory, or the objects if it is nil, and returns the backup to make of them.
 func (w *world) plan(d *directory) *attempt {
@@ -124,7 +159,7 @@ func (c *client) backUp(a *attempt) error {
 }
 
 func (c *client) delete(a *attempt) error {
-	a.promise, a.copied = open, false
+	a.promise, a.copied, a.mayBeSalvaged = open, false, c.conditions.store.event == storeFull
 	return c.run(c.world.prefix(), func(ctx context.Context, env run.Env) error {
 		err := env.Repo.DeleteBackup(ctx, a.uid)
 		if err == nil {
@@ -134,9 +169,12 @@ func (c *client) delete(a *attempt) error {
 	})
 }
 
-func (c *client) prune() error {
+func (c *client) prune() error    { return c.pruneWith(repository.PruneOptions{}) }
+func (c *client) pruneNow() error { return c.pruneWith(repository.PruneOptions{Now: true}) }
+
+func (c *client) pruneWith(options repository.PruneOptions) error {
 	return c.run(c.world.prefix(), func(ctx context.Context, env run.Env) error {
-		_, err := env.Repo.Maintenance().Prune(ctx, repository.PruneOptions{})
+		_, err := env.Repo.Maintenance().Prune(ctx, options)
 		return err
 	})
 }
