@@ -51,7 +51,7 @@ func (w *world) newClient(under conditions) *client {
 		c.api.cut()
 		kill()
 	}
-	c.store = newLink(mustParse(w.t, servers.bucket.Endpoint), w.clock, w.random.Uint64(), die)
+	c.store = newLink(mustParse(w.t, w.bucket.Endpoint), w.clock, w.random.Uint64(), die)
 	c.api = newAPILink(w.t, servers.cluster, w.random.Uint64(), die)
 	c.store.expect(under.store)
 	c.api.expect(under.api)
@@ -75,7 +75,7 @@ func mustParse(t *testing.T, address string) *url.URL {
 func (c *client) killed() bool { return c.ctx.Err() != nil }
 
 func (c *client) config(prefix string) (repository.Config, error) {
-	config, err := servers.config(c.store.URL, prefix)
+	config, err := c.world.config(c.store.URL, prefix)
 	config.Clock = func() time.Time { return c.world.clock.now().Add(c.conditions.skew) }
 	return config, err
 }

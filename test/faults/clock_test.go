@@ -5,7 +5,6 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -14,7 +13,7 @@ import (
 
 const day = 24 * time.Hour
 
-// storeClock lets days pass in MinIO, so that prune is tested with its real margins. It is the
+// storeClock lets days pass in the store, so that prune is tested with its real margins. It is the
 // transport of every link to the store, and dates each listed blob by when it was put.
 type storeClock struct {
 	mu    sync.Mutex
@@ -41,7 +40,12 @@ func (c *storeClock) advance(by time.Duration) {
 
 func isListing(r *http.Request) bool { return r.URL.Query().Has("list-type") }
 
-var listedBlob = regexp.MustCompile(`<Key>([^<]*)</Key><LastModified>([^<]*)</LastModified>`)
+// element returns the text of the first XML element of that name.
+func element(xml []byte, name string) []byte {
+	_, text, _ := bytes.Cut(xml, []byte("<"+name+">"))
+	text, _, _ = bytes.Cut(text, []byte("<"))
+	return text
+}
 
 func (c *storeClock) RoundTrip(r *http.Request) (*http.Response, error) {
 	if r.Method == http.MethodPut {
@@ -58,20 +62,24 @@ func (c *storeClock) RoundTrip(r *http.Request) (*http.Response, error) {
 	if closeErr := answer.Body.Close(); err != nil || closeErr != nil {
 		return nil, errInjected
 	}
-	listing = listedBlob.ReplaceAllFunc(listing, c.redate)
+	entries := bytes.SplitAfter(listing, []byte("<Contents>"))
+	for i := 1; i < len(entries); i++ {
+		entries[i] = c.redate(entries[i])
+	}
+	listing = bytes.Join(entries, nil)
 	answer.Body, answer.ContentLength = io.NopCloser(bytes.NewReader(listing)), int64(len(listing))
 	answer.Header.Set("Content-Length", strconv.Itoa(len(listing)))
 	return answer, nil
 }
 
 func (c *storeClock) redate(entry []byte) []byte {
-	parts := listedBlob.FindSubmatch(entry)
-	key, keyErr := url.QueryUnescape(string(parts[1]))
-	written, timeErr := time.Parse(time.RFC3339Nano, string(parts[2]))
+	modified := element(entry, "LastModified")
+	key, keyErr := url.QueryUnescape(string(element(entry, "Key")))
+	written, timeErr := time.Parse(time.RFC3339Nano, string(modified))
 	if keyErr != nil || timeErr != nil {
-		panic("MinIO listed " + string(entry))
+		panic("the store listed " + string(entry))
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return bytes.Replace(entry, parts[2], []byte(written.Add(c.aheadAtPut[key]).Format(time.RFC3339Nano)), 1)
+	return bytes.Replace(entry, modified, []byte(written.Add(c.aheadAtPut[key]).Format(time.RFC3339Nano)), 1)
 }

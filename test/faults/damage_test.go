@@ -16,7 +16,7 @@ import (
 type damage func(w *world, keys []string) string
 
 func flipABit(w *world, keys []string) string {
-	ctx, bucket, key := w.t.Context(), servers.bucket, pick(w, keys...)
+	ctx, bucket, key := w.t.Context(), w.bucket, pick(w, keys...)
 	object, err := bucket.Client.GetObject(ctx, bucket.Name, key, minio.GetObjectOptions{})
 	require.NoError(w.t, err)
 	data, err := io.ReadAll(object)
@@ -34,13 +34,13 @@ func removeAPack(w *world, keys []string) string {
 		return "nothing"
 	}
 	key := pick(w, packs...)
-	require.NoError(w.t, servers.bucket.Client.RemoveObject(w.t.Context(), servers.bucket.Name, key, minio.RemoveObjectOptions{}))
+	require.NoError(w.t, w.bucket.Client.RemoveObject(w.t.Context(), w.bucket.Name, key, minio.RemoveObjectOptions{}))
 	tally.add("packs removed", 1)
 	return key
 }
 
 func (w *world) keys() (keys []string) {
-	bucket := servers.bucket
+	bucket := w.bucket
 	for object := range bucket.Client.ListObjectsIter(w.t.Context(), bucket.Name, minio.ListObjectsOptions{Prefix: w.prefix() + "/"}) {
 		require.NoError(w.t, object.Err)
 		keys = append(keys, object.Key)
@@ -85,6 +85,24 @@ func TestAFlippedBitInEachBlob(t *testing.T) {
 		w.damageAndRecover(func(w *world, keys []string) string {
 			more = blob+*stride < len(keys)
 			return flipABit(w, keys[blob:blob+1])
+		})
+	}
+}
+
+// Each server has its own word for a wrong checksum.
+func TestAnUploadThatIsDamagedOnTheWayIsSentAgain(t *testing.T) {
+	t.Parallel()
+	servers.need(t)
+	for _, name := range []string{"minio", "garage"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			w := newWorldIn(t, stores[name](t), *firstSeed)
+			for flipped := 0; flipped < 20; {
+				c := w.newClient(conditions{store: trouble{faults: []fault{flippedBit}, rate: 0.25}})
+				require.NoError(t, c.backUp(w.plan(w.directories[0])))
+				flipped += c.store.count(flippedBit)
+			}
+			w.requirePromisesKept()
 		})
 	}
 }

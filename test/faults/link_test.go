@@ -103,7 +103,7 @@ func newLink(target *url.URL, transport http.RoundTripper, seed uint64, kill fun
 			r.SetURL(target)
 			r.Out.Host = r.In.Host // It is part of what S3 clients sign.
 		},
-		Transport: transport, ModifyResponse: l.spoilAnswer, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
+		Transport: transport, BufferPool: &buffers, ModifyResponse: l.spoilAnswer, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
 		ErrorHandler: func(http.ResponseWriter, *http.Request, error) { panic(http.ErrAbortHandler) },
 	}
 	l.Server = httptest.NewServer(l)
@@ -275,3 +275,13 @@ type readCloser struct {
 	io.Reader
 	io.Closer
 }
+
+// bufferPool spares the collector 32 KiB for each request.
+type bufferPool struct{ pool sync.Pool }
+
+type buffer = [32 << 10]byte
+
+var buffers = bufferPool{sync.Pool{New: func() any { return new(buffer) }}}
+
+func (p *bufferPool) Get() []byte  { return p.pool.Get().(*buffer)[:] }
+func (p *bufferPool) Put(b []byte) { p.pool.Put((*buffer)(b)) }

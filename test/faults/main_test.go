@@ -16,7 +16,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"cofferdam.dev/cofferdam/internal/storage/repository"
 	"cofferdam.dev/cofferdam/test/testenv"
 )
 
@@ -24,6 +23,7 @@ var (
 	firstSeed        = flag.Uint64("seed", 1, "the seed of the first schedule")
 	schedules        = flag.Uint64("schedules", 8, "how many schedules of faults to run against the repository")
 	clusterSchedules = flag.Uint64("cluster-schedules", 1, "how many to run with movers and snapshots")
+	storeName        = flag.String("store", "minio", "the server for the schedules of faults: minio, garage or versitygw")
 	stride           = flag.Int("stride", 6, "kill at every so many writes, and damage every so many blobs; 1 leaves none out")
 )
 
@@ -60,6 +60,16 @@ type realServers struct {
 
 var servers realServers
 
+var stores = map[string]func(testing.TB) *testenv.Bucket{
+	"minio":  func(testing.TB) *testenv.Bucket { return servers.bucket },
+	"garage": testenv.StartGarage,
+	"versitygw": func(t testing.TB) *testenv.Bucket {
+		bucket, err := testenv.StartVersityGW(t).MakeBucket(t.Context()) // One without versions.
+		require.NoError(t, err)
+		return bucket
+	},
+}
+
 func (s *realServers) need(t *testing.T) {
 	t.Helper()
 	testenv.Need(t, testenv.S3)
@@ -80,15 +90,6 @@ func (s *realServers) start(ctx context.Context) error {
 	s.cluster, s.stops = plane.Cluster, append(s.stops, plane.Stop)
 	s.bucket, err = minio.MakeBucket(ctx)
 	return err
-}
-
-// config gives each prefix a key of its own.
-func (s *realServers) config(endpoint, prefix string) (repository.Config, error) {
-	location, err := repository.ParseLocation(bucketURL(s.bucket, prefix, endpoint))
-	return repository.Config{
-		Location: location, Password: password + prefix,
-		Credentials: repository.Credentials{S3: repository.S3Credentials{AccessKeyID: s.bucket.AccessKey, SecretAccessKey: s.bucket.SecretKey}},
-	}, err
 }
 
 func bucketURL(bucket *testenv.Bucket, prefix, endpoint string) string {

@@ -85,7 +85,7 @@ func (w *world) loseRecords() {
 	}
 	for _, key := range w.keys() {
 		if slices.ContainsFunc(lost, func(prefix string) bool { return strings.HasPrefix(path.Base(key), prefix) }) {
-			require.NoError(w.t, servers.bucket.Client.RemoveObject(w.t.Context(), servers.bucket.Name, key, minio.RemoveObjectOptions{}))
+			require.NoError(w.t, w.bucket.Client.RemoveObject(w.t.Context(), w.bucket.Name, key, minio.RemoveObjectOptions{}))
 		}
 	}
 	w.lostRecords = true

@@ -11,7 +11,6 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/minio/minio-go/v7"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -58,7 +57,8 @@ type world struct {
 	// faultsFired counts the faults that the judged clients have met.
 	faultsFired atomic.Int64
 
-	t *testing.T
+	t      *testing.T
+	bucket *testenv.Bucket
 	// name is that of the namespace, and starts the prefixes.
 	name        string
 	random      *rand.Rand
@@ -80,24 +80,36 @@ type world struct {
 
 func newWorld(t *testing.T, seed uint64) *world {
 	servers.need(t)
+	return newWorldIn(t, servers.bucket, seed)
+}
+
+func newWorldIn(t *testing.T, bucket *testenv.Bucket, seed uint64) *world {
 	w := &world{
-		t: t, name: testenv.Name("world"), random: rand.New(rand.NewPCG(seed, 0)), clock: newStoreClock(),
+		t: t, bucket: bucket, name: testenv.Name("world"), random: rand.New(rand.NewPCG(seed, 0)), clock: newStoreClock(),
 		objects: contents{}, configurations: map[string]promise{},
 	}
 	w.pool = newPool(w.random)
 	for i := range w.directories {
 		w.directories[i] = &directory{path: t.TempDir(), files: contents{}}
 	}
-	config, err := servers.config(servers.bucket.Endpoint, w.prefix())
+	config, err := w.config(w.bucket.Endpoint, w.prefix())
 	require.NoError(t, err)
 	require.NoError(t, repository.Init(t.Context(), config))
-	t.Cleanup(w.removeBlobs)
 	return w
 }
 
 func (w *world) prefix() string     { return fmt.Sprintf("%s/main%d", w.name, w.moves) }
 func (w *world) nextPrefix() string { return fmt.Sprintf("%s/main%d", w.name, w.moves+1) }
 func (w *world) copyPrefix() string { return fmt.Sprintf("%s/copy%d", w.name, w.rotations) }
+
+// config gives each prefix a key of its own.
+func (w *world) config(endpoint, prefix string) (repository.Config, error) {
+	location, err := repository.ParseLocation(bucketURL(w.bucket, prefix, endpoint))
+	return repository.Config{
+		Location: location, Password: password + prefix,
+		Credentials: repository.Credentials{S3: repository.S3Credentials{AccessKeyID: w.bucket.AccessKey, SecretAccessKey: w.bucket.SecretKey}},
+	}, err
+}
 
 func (w *world) open(ctx context.Context, prefix string, config repository.Config) (*repository.Repository, error) {
 	open := repository.Open
@@ -109,11 +121,6 @@ func (w *world) open(ctx context.Context, prefix string, config repository.Confi
 		w.opened.LoadOrStore(prefix, repo)
 	}
 	return repo, err
-}
-
-// removeBlobs keeps a long soak from filling the disk.
-func (w *world) removeBlobs() {
-	require.NoError(w.t, servers.bucket.Client.RemoveObject(context.Background(), servers.bucket.Name, w.name, minio.RemoveObjectOptions{ForceDelete: true}))
 }
 
 // plan changes a directory, or the objects if it is nil, and returns the backup to make of them.

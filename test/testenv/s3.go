@@ -70,6 +70,7 @@ func StartS3() (server S3Server, stop func() error, err error) {
 		server.Endpoint = loopbackURL(ports[0])
 		env := []string{
 			"MINIO_UPDATE=off", "MINIO_BROWSER=off", "MINIO_CALLHOME_ENABLE=off",
+			"_MINIO_SCANNER=off", "MINIO_API_ODIRECT=off", "GOGC=400", // Processor time is scarcer than memory.
 			"MINIO_ROOT_USER=" + server.AccessKey, "MINIO_ROOT_PASSWORD=" + server.SecretKey,
 		}
 		if err := errors.Join(server.connect(), s.start("minio", env, "server", "--quiet", "--address=127.0.0.1:"+ports[0], "data")); err != nil {

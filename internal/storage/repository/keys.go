@@ -95,8 +95,9 @@ type keys struct {
 }
 
 func unlock(ctx context.Context, b keyBlobs, password string) (k keys, err error) {
-	// Otherwise the heap would grow to twice scrypt's 64 MiB before any of it is used again.
-	defer runtime.GC()
+	if bytes.Contains(b.key, []byte(`"scrypt-`)) {
+		defer runtime.GC() // Otherwise the heap would grow to twice scrypt's 64 MiB before any of it is used again.
+	}
 	k = keys{held: &heldBlobs{keyBlobs: b}, password: password}
 	k.format, err = format.NewManager(ctx, k.held, "", format.DefaultRepositoryBlobCacheDuration, password, time.Now)
 	return k, err

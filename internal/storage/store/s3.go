@@ -117,7 +117,8 @@ func (s *s3Store) upload(ctx context.Context, id string, data Data) (version str
 
 func rejectsChecksum(err error) bool {
 	response := minio.ToErrorResponse(err)
-	return response.StatusCode == http.StatusNotImplemented || response.StatusCode == http.StatusBadRequest && !isTransient(response)
+	return response.StatusCode == http.StatusNotImplemented ||
+		response.StatusCode == http.StatusBadRequest && (!isTransient(response) || response.Code == "InvalidDigest") // That has both meanings.
 }
 
 func (s *s3Store) put(ctx context.Context, id string, data Data, md5Sum string, headers map[string]string) (version string, err error) {
@@ -205,7 +206,9 @@ func (s *s3Store) Close() error {
 
 // transientS3Codes may come with status 400 or 403, and yet are worth another try.
 var transientS3Codes = map[string]bool{
-	"RequestTimeout": true, "IncompleteBody": true, "BadDigest": true, "XAmzContentChecksumMismatch": true,
+	"RequestTimeout": true, "IncompleteBody": true,
+	// An upload was damaged on the way. Garage says InvalidDigest.
+	"BadDigest": true, "InvalidDigest": true, "XAmzContentChecksumMismatch": true,
 	"SlowDownRead": true, "SlowDownWrite": true, "TooManyRequests": true,
 }
 
