@@ -121,6 +121,11 @@ type BackupStatus struct {
 	RecordUID string `json:"recordUID,omitempty"`
 	// BaseSnapshots counts the CSI snapshots that the backup left for the next one to find changed blocks by.
 	BaseSnapshots int32 `json:"baseSnapshots,omitempty"`
+	// SharpChanges are the first ten breaks with their own history that the backup found in volumes and namespaces.
+	SharpChanges []SharpChange `json:"sharpChanges,omitempty"`
+	// Undecided are the UIDs of earlier backups since which a change has begun that may yet add up to a sharp one.
+	// They do not expire while this is the newest backup of its Schedule.
+	Undecided []string `json:"undecided,omitempty"`
 	// ImportedFrom is "velero" for a backup that Velero took.
 	ImportedFrom string `json:"importedFrom,omitempty"`
 }

@@ -159,11 +159,12 @@ type Maintenance struct {
 	PruneSchedule string `json:"pruneSchedule,omitempty"`
 	// VerifySchedule, if empty, verifies weekly.
 	VerifySchedule string `json:"verifySchedule,omitempty"`
-	// ReadDataPercent is the share of the data that each verification reads.
+	// ReadDataPercent is the share of the data that each verification reads, the least recently read first.
+	// Unset means 10, so that weekly verifications read all of it in ten weeks.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=100
-	ReadDataPercent int `json:"readDataPercent,omitempty"`
-	// CopyTo names another BackupStorageLocation, which is kept as a copy of this one.
+	ReadDataPercent *int `json:"readDataPercent,omitempty"`
+	// CopyTo names another BackupStorageLocation, which is kept as a copy of this one. Verifying either mends it from the other.
 	CopyTo string `json:"copyTo,omitempty"`
 	// CopySchedule, if empty, copies daily.
 	CopySchedule string `json:"copySchedule,omitempty"`
@@ -198,11 +199,22 @@ type BackupStorageLocationStatus struct {
 	// The backups that a word adopts stay for at least a day from then.
 	Adopted map[string]metav1.Time `json:"adopted,omitempty"`
 
+	// DataRead says how far verifications have come in reading all the data.
+	DataRead *DataRead `json:"dataRead,omitempty"`
+
 	Prune  Chore `json:"prune,omitzero"`
 	Verify Chore `json:"verify,omitzero"`
 	Copy   Chore `json:"copy,omitzero"`
 	Drill  Chore `json:"drill,omitzero"`
 	Move   Chore `json:"move,omitzero"`
+}
+
+// DataRead says how much of a repository's data has had its turn to be read.
+type DataRead struct {
+	// Percent stays at 100 after the first round.
+	Percent int `json:"percent"`
+	// Since is set from then on. All the data has been read, or else written, since that time.
+	Since *metav1.Time `json:"since,omitempty"`
 }
 
 // Chore is the record of one kind of maintenance.

@@ -164,6 +164,8 @@ type VolumeResult struct {
 	MovedBytes int64 `json:"movedBytes,omitempty"`
 	// Excluded is what a backup left out of the volume: excluded paths, and a storage system's own directories.
 	Excluded PathList `json:"excluded,omitzero"`
+	// Turnover is what has become of the files that the volume had in the backup before.
+	Turnover *Turnover `json:"turnover,omitempty"`
 	// Changes is what a restore in place did to the volume's files.
 	Changes *Changes `json:"changes,omitempty"`
 }
@@ -192,4 +194,6 @@ type Report struct {
 	Dumps    []DumpResult   `json:"dumps,omitempty"`
 	Hooks    []HookResult   `json:"hooks,omitempty"`
 	Warnings []string       `json:"warnings,omitempty"`
+	// SharpChanges are a backup's.
+	SharpChanges []SharpChange `json:"sharpChanges,omitempty"`
 }

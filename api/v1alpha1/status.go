@@ -29,6 +29,8 @@ const (
 	ConditionStalled = "Stalled"
 	// ConditionVerified tells of a location's last verification.
 	ConditionVerified = "Verified"
+	// ConditionSharpChange is true of a Backup that found one, and of its location until the hold that followed has ended.
+	ConditionSharpChange = "SharpChange"
 	// ConditionUsed is true of a location that has had a backup of this cluster, also once all are deleted.
 	ConditionUsed = "UsedByThisCluster"
 )

@@ -24,6 +24,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Schedule {{ $labels.schedule }} is invalid, and makes no backups.
+      - alert: CofferdamSharpChange
+        expr: cofferdam_schedule_sharp_change == 1
+        labels: {severity: critical}
+        annotations:
+          summary: Much of what schedule {{ $labels.schedule }} backs up was encrypted, rewritten or deleted.
       - alert: CofferdamRestoreFailed
         expr: sum without (phase, schedule) (increase(cofferdam_runs_finished_total{kind="Restore",phase=~"Failed|PartiallyFailed"}[1h])) > 0
         labels: {severity: warning}

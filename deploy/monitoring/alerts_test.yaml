@@ -14,6 +14,18 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: No Cofferdam operator is at work, so no backups are made.
+  - name: a sharp change, until its hold is released
+    interval: 1m
+    input_series:
+      - {series: 'cofferdam_schedule_sharp_change{schedule="nightly"}', values: '0x9 1x20 0x20'}
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: CofferdamSharpChange
+        exp_alerts:
+          - exp_labels: {severity: critical, schedule: nightly}
+            exp_annotations:
+              summary: Much of what schedule nightly backs up was encrypted, rewritten or deleted.
+      - {eval_time: 40m, alertname: CofferdamSharpChange, exp_alerts: []}
   - name: schedules, unless paused
     interval: 1m
     input_series:

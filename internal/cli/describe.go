@@ -30,6 +30,8 @@ type outcomes struct {
 	Dumps    []v1alpha1.DumpResult   `json:"dumps"`
 	Hooks    []v1alpha1.HookResult   `json:"hooks"`
 	Warnings []string                `json:"warnings"`
+	// SharpChanges are rare, and no restore has them.
+	SharpChanges []v1alpha1.SharpChange `json:"sharpChanges,omitempty"`
 }
 
 type backupDescription struct {
@@ -46,7 +48,7 @@ func listed(report *v1alpha1.Report) outcomes {
 	if report == nil {
 		report = &v1alpha1.Report{}
 	}
-	return outcomes{notNil(report.Objects), notNil(report.Volumes), notNil(report.Dumps), notNil(report.Hooks), notNil(report.Warnings)}
+	return outcomes{notNil(report.Objects), notNil(report.Volumes), notNil(report.Dumps), notNil(report.Hooks), notNil(report.Warnings), report.SharpChanges}
 }
 
 func notNil[T any](list []T) []T {

@@ -84,9 +84,12 @@ func expiryOf(b *v1alpha1.Backup) string {
 func (g backupCommands) getCommand() *cobra.Command {
 	var expired map[*v1alpha1.Backup]bool
 	l := backupListing()
-	row, expires := l.row, slices.Index(l.columns, "EXPIRES")
+	row, status, expires := l.row, slices.Index(l.columns, "STATUS"), slices.Index(l.columns, "EXPIRES")
 	l.row = func(b *v1alpha1.Backup) []string {
 		cells := row(b)
+		if len(b.Status.SharpChanges) > 0 {
+			cells[status] += " (sharp change)"
+		}
 		if expired[b] {
 			cells[expires] += " (expired)"
 		}

@@ -45,7 +45,7 @@ func (s *settings) addLocationFlags(flags *pflag.FlagSet) *locationFlags {
 	inSection(flags, sectionMaintenance, func(section *pflag.FlagSet) {
 		section.Var(flagvalue.Word("CRON", &maintenance.PruneSchedule), "prune-schedule", "when to free the space of deleted backups, or never; daily if unset")
 		section.Var(flagvalue.Word("CRON", &maintenance.VerifySchedule), "verify-schedule", "when to verify the repository, or never; weekly if unset")
-		section.Var(flagvalue.Count(&maintenance.ReadDataPercent), "read-data-percent", "the share of the data that each verification reads")
+		section.Var(flagvalue.OptionalCount(&maintenance.ReadDataPercent), "read-data-percent", "the share of the data that each verification reads; 10 if unset")
 		section.Var(flagvalue.Word("LOCATION", &maintenance.CopyTo), "copy-to", "keep this other location as a copy")
 		section.Var(flagvalue.Word("CRON", &maintenance.CopySchedule), "copy-schedule", "when to copy, or never; daily if unset")
 		section.Var(flagvalue.Word("CRON", &maintenance.DrillSchedule), "drill-schedule", "when to test-restore each schedule's newest backup; never if unset")

@@ -62,6 +62,37 @@ func TestAFlippedBitIsNamedAndTheNextBackupMendsIt(t *testing.T) {
 	require.Equal(t, ledger, readFile(t, target, "books/ledger.db"))
 }
 
+func TestVerifyMendsFromANamedCopy(t *testing.T) {
+	t.Parallel()
+	s, copied := newShell(t).withRepository(), filepath.Join(t.TempDir(), "copy")
+	ledger := incompressible(1, 300<<10)
+	s.ok("files", "backup", tempTree(t, map[string]string{"ledger.db": ledger}), "--name", "monday")
+	s.ok("repo", "copy", "--to", copied)
+	require.Regexp(t, "has had its turn|has been read since", s.ok("repo", "verify", "--read-data=1"))
+	pack, data := largestPack(t, s.env["COFFERDAM_REPO"])
+	data[len(data)/2] ^= 1
+	require.NoError(t, os.WriteFile(pack, data, 0o600))
+
+	s.refuses("mends nothing", "repo", "verify", "--read-only", "--mend-from", copied)
+	s.refuses("--mend-from URL", "repo", "verify", "--mend-from-cacert", pack)
+	s.refuses("the repository itself", "repo", "verify", "--mend-from", s.env["COFFERDAM_REPO"])
+	require.Regexp(t, `Found and mended: pack \w+-\w+ has damage in 1 chunk(?s:.*)took 1 chunk from the copy`, s.ok("repo", "verify", "--read-data", "--mend-from", copied))
+	target := filepath.Join(t.TempDir(), "out")
+	s.ok("files", "restore", "monday", target)
+	require.Equal(t, ledger, readFile(t, target, "ledger.db"))
+}
+
+func TestAWipeIsReportedInDirectMode(t *testing.T) {
+	t.Parallel()
+	s, source := newShell(t).withRepository(), tempTree(t, map[string]string{"ledger.db": incompressible(1, 300<<10)})
+	s.ok("files", "backup", source, "--name", "monday")
+	require.NoError(t, os.Remove(filepath.Join(source, "ledger.db")))
+	const change = "directory: 100% of it is gone; the last backup before that is monday"
+	require.Contains(t, s.ok("files", "backup", source, "--name", "tuesday"), change)
+	require.Contains(t, s.ok("backup", "describe", "tuesday"), change)
+	require.Regexp(t, `tuesday +Completed \(sharp change\)`, s.ok("backup", "get"))
+}
+
 func TestARepositoryWithoutItsSettingsIsOnlyRead(t *testing.T) {
 	t.Parallel()
 	s := newShell(t).withRepository()

@@ -16,12 +16,15 @@ import (
 
 // copyTarget holds the flags that say where a copy or a move goes.
 type copyTarget struct {
+	// flag is the one with the URL. The names of the others start with it.
+	flag string
+
 	noun, url, passwordFile, credentialsFile, caFile string
 	lock                                             *repository.ObjectLock
 }
 
 func addTargetFlags(flags *pflag.FlagSet, noun string) *copyTarget {
-	to := &copyTarget{noun: noun, lock: addLockFlags(flags)}
+	to := &copyTarget{flag: "--to", noun: noun, lock: addLockFlags(flags)}
 	flags.Var(flagvalue.Word("URL", &to.url), "to", "where the "+noun+" is, written as for --repo")
 	flags.Var(flagvalue.Path("FILE", &to.credentialsFile), "to-credentials-file", "credentials for the "+noun+"'s store, in its provider's format")
 	flags.Var(flagvalue.Path("FILE", &to.caFile), "to-cacert", "certificate authorities to trust for the "+noun+"'s store, in place of --cacert")
@@ -69,20 +72,20 @@ func (t *copyTarget) config() (config repository.Config, err error) {
 		return config, badinput.Errorf("say where the %s goes, with --to URL", t.noun)
 	}
 	if config.Location, err = repository.ParseLocation(t.url); err != nil {
-		return config, badinput.Errorf("--to: %w", err)
+		return config, badinput.Errorf("%s: %w", t.flag, err)
 	}
 	config.Lock = *t.lock
 	if t.passwordFile != "" {
 		if config.Password, err = readKey(t.passwordFile); err != nil {
-			return config, badinput.Errorf("--to-password-file: %w", err)
+			return config, badinput.Errorf("%s-password-file: %w", t.flag, err)
 		}
 	}
-	if config.CABundle, err = readAuthorities("--to-cacert", t.caFile); err != nil {
+	if config.CABundle, err = readAuthorities(t.flag+"-cacert", t.caFile); err != nil {
 		return config, err
 	}
 	if t.credentialsFile != "" {
 		if config.Credentials, err = readCredentials(t.credentialsFile, config.Location); err != nil {
-			return config, badinput.Errorf("--to-credentials-file: %w", err)
+			return config, badinput.Errorf("%s-credentials-file: %w", t.flag, err)
 		}
 	}
 	return config, nil

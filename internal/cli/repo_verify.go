@@ -10,11 +10,14 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
+	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
 	"cofferdam.dev/cofferdam/internal/cli/render"
 	"cofferdam.dev/cofferdam/internal/data/filetree"
 	"cofferdam.dev/cofferdam/internal/objects/archive"
+	"cofferdam.dev/cofferdam/internal/service"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
 
@@ -25,23 +28,48 @@ func (g repoCommands) verifyCommand() *cobra.Command {
 		Long: `Check the records, keys, indexes and directories, and that every pack is there, as the store has them.
 With --read-data, also read and authenticate the data. Damage is listed with the backups, objects and
 files that it affects, and the exit status is 1.
-What has a second copy is mended. Damaged data is marked, so that the next backup uploads it again.`,
+What has a second copy is mended. Damaged data is marked, so that the next backup uploads it again.
+With --mend-from, what is lost is taken from a copy and checked. Only damage that is left then gives status 1.`,
 		Example: `  cofferdam repo verify
-  cofferdam repo verify --read-data=10 -o json`,
+  cofferdam repo verify --read-data=10 -o json
+  cofferdam repo verify --read-data --mend-from /mnt/usb/backups`,
 		Args: takes(0, 0),
 	}
 	format, percent := addFormatFlag(cmd), addReadDataFlag(cmd)
 	onlyRead := cmd.Flags().Bool("read-only", false, "mend and mark nothing")
+	from := addMendFlags(cmd.Flags())
 	g.settings.addLimitFlags(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		request := service.Verification{ReadDataPercent: *percent, OnlyRead: *onlyRead}
+		switch {
+		case from.url == "" && from.passwordFile+from.credentialsFile+from.caFile != "":
+			return badinput.Errorf("say where the copy is, with --mend-from URL")
+		case from.url != "" && *onlyRead:
+			return badinput.Errorf("--read-only mends nothing: leave it out, or --mend-from")
+		case from.url != "":
+			config, err := from.config()
+			if err != nil {
+				return err
+			}
+			request.MendFrom = &config
+		}
 		chosen, err := g.services.choose(cmd.Context(), *onlyRead)
 		if err != nil {
 			return err
 		}
-		result, err := chosen.VerifyRepository(cmd.Context(), *percent, *onlyRead)
+		result, err := chosen.VerifyRepository(cmd.Context(), request)
 		return errors.Join(g.printVerification(result, *percent, *format), err)
 	}
 	return cmd
+}
+
+func addMendFlags(flags *pflag.FlagSet) *copyTarget {
+	from := &copyTarget{flag: "--mend-from", noun: "copy", lock: new(repository.ObjectLock)}
+	flags.Var(flagvalue.Word("URL", &from.url), "mend-from", "a copy of this repository, or its original, written as for --repo")
+	flags.Var(flagvalue.Path("FILE", &from.passwordFile), "mend-from-password-file", "the copy's key, if it is not this repository's")
+	flags.Var(flagvalue.Path("FILE", &from.credentialsFile), "mend-from-credentials-file", "credentials for the copy's store, in its provider's format")
+	flags.Var(flagvalue.Path("FILE", &from.caFile), "mend-from-cacert", "certificate authorities to trust for the copy's store, in place of --cacert")
+	return from
 }
 
 func addReadDataFlag(cmd *cobra.Command) *int {
@@ -53,7 +81,7 @@ func addReadDataFlag(cmd *cobra.Command) *int {
 		}
 		*percent = int(math.Ceil(n))
 		return nil
-	}), "read-data", "", "also read the data: all of it, or with =10 a random tenth").NoOptDefVal = "100"
+	}), "read-data", "", "also read the data: all of it, or with =10 a tenth").NoOptDefVal = "100"
 	return percent
 }
 
@@ -141,6 +169,9 @@ func lossOfObjects(l repository.Loss) loss {
 }
 
 func (c *console) printVerifyReport(report verifyReport, percent int) {
+	for _, problem := range report.Mended {
+		c.out.Linef("Found and mended: %s", problem.Message)
+	}
 	for _, problem := range report.Problems {
 		c.out.Linef("Problem: %s", problem.Message)
 	}
@@ -167,5 +198,12 @@ func (c *console) printVerifyReport(report verifyReport, percent int) {
 		c.out.Linef("%s The data itself was not read: --read-data does that.", checked)
 	} else {
 		c.out.Linef("%s Read %s, or %d%% of the data.", checked, render.Bytes(report.ReadBytes), percent)
+	}
+	switch read := report.DataRead; {
+	case read == nil || percent == 100:
+	case read.Since.IsZero():
+		c.out.Linef("So far %d%% of it has had its turn. The next verification goes on from there.", read.Percent)
+	default:
+		c.out.Linef("All of it has been read since %s.", render.Time(read.Since))
 	}
 }

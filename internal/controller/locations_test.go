@@ -157,6 +157,7 @@ func TestReadOnlyLocationWithANamesake(t *testing.T) {
 	w.awaitEvent(mirror, "HoldNotRecorded")
 	w.await(l, func() bool { return l.Status.Verify.LastSuccess != nil })
 	require.Nil(t, l.Status.Prune.LastAttempt)
+	require.Nil(t, l.Status.DataRead, "nothing can note what was read")
 	require.Zero(t, archive.writes.Load())
 
 	empty := newStore(t)
@@ -291,6 +292,8 @@ func TestMaintenance(t *testing.T) {
 	require.Equal(t, metav1.ConditionTrue, conditionOf(l.Status.Observed, "Copied").Status)
 
 	w.patch(l, `{"spec":{"maintenance":{"copySchedule":"never","pruneSchedule":"never"}}}`)
+	w.awaitSweep(l)
+	spare.removeAll("p") // It would mend the damage.
 	s.removeAll("p")
 	w.await(l, func() bool {
 		return conditionOf(l.Status.Observed, v1alpha1.ConditionVerified).Status == metav1.ConditionFalse

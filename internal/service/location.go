@@ -96,8 +96,8 @@ func ValidateLocation(name string, spec v1alpha1.BackupStorageLocationSpec) erro
 	if maintenance.CopyTo == name {
 		return badinput.Errorf("%s: location %s would be copied onto itself: name another", option.CopyTo, name)
 	}
-	if maintenance.ReadDataPercent > 100 {
-		return badinput.Errorf("%s is %d: use 0 to 100", option.ReadDataPercent, maintenance.ReadDataPercent)
+	if percent := maintenance.ReadDataPercent; percent != nil && *percent > 100 {
+		return badinput.Errorf("%s is %d: use 0 to 100", option.ReadDataPercent, *percent)
 	}
 	for task, when := range map[string]string{"prune": maintenance.PruneSchedule, "verify": maintenance.VerifySchedule, "copy": maintenance.CopySchedule, "drill": maintenance.DrillSchedule} {
 		if when == "" || strings.EqualFold(when, "never") {

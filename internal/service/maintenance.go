@@ -28,13 +28,32 @@ func (m Maintenance) DescribeRepository(ctx context.Context) (repository.Info, e
 	return env.Repo.Maintenance().Info(ctx)
 }
 
+// Verification says how to verify a repository.
+type Verification struct {
+	ReadDataPercent int
+	// OnlyRead mends and notes nothing.
+	OnlyRead bool
+	// MendFrom, if set, is a copy or the original. It gets the key and the certificates that it lacks from the repository.
+	MendFrom *repository.Config
+}
+
 // VerifyRepository implements Repositories.
-func (m Maintenance) VerifyRepository(ctx context.Context, percent int, onlyRead bool) (*repository.VerifyResult, error) {
-	env, err := m.Open(ctx, writeUnless(onlyRead))
+func (m Maintenance) VerifyRepository(ctx context.Context, request Verification) (*repository.VerifyResult, error) {
+	env, err := m.Open(ctx, writeUnless(request.OnlyRead))
 	if err != nil {
 		return nil, err
 	}
-	return verify(ctx, env.Repo, repository.VerifyOptions{ReadDataPercent: percent}, env.Progress)
+	options := repository.VerifyOptions{ReadDataPercent: request.ReadDataPercent}
+	if request.MendFrom != nil {
+		// A mistake in it should not wait for hours of reading, or for the day that there is damage.
+		other, err := env.Repo.Maintenance().OpenRelative(ctx, completeTarget(*request.MendFrom, env.Repo.Config()))
+		if err != nil {
+			return nil, MarkOpenError(fmt.Errorf("the copy to mend from: %w", err))
+		}
+		defer func() { _ = other.Close(ctx) }() // Nothing was written to it.
+		options.MendFrom = func(context.Context) (*repository.Repository, error) { return other, nil }
+	}
+	return verify(ctx, env.Repo, options, env.Progress)
 }
 
 // VerifyBackup is VerifyRepository for one backup that is stored.

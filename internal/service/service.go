@@ -77,7 +77,7 @@ type Repositories interface {
 	DescribeRepository(ctx context.Context) (repository.Info, error)
 	// VerifyRepository reads a percentage of the data, and mends what it can unless onlyRead is set. Damage is
 	// an error that comes with a result. There is no result if the check broke off before it had found anything.
-	VerifyRepository(ctx context.Context, percent int, onlyRead bool) (*repository.VerifyResult, error)
+	VerifyRepository(ctx context.Context, request Verification) (*repository.VerifyResult, error)
 	// PruneRepository drops no backup whose CSI snapshots would be left behind.
 	PruneRepository(ctx context.Context, options repository.PruneOptions) (repository.PruneResult, error)
 	SalvageRepository(ctx context.Context) (repository.SalvageResult, error)

@@ -296,7 +296,7 @@ func (s *site) maintain(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, 1, info.Backups)
 
-	verified, err := s.VerifyRepository(ctx, 100, true)
+	verified, err := s.VerifyRepository(ctx, service.Verification{ReadDataPercent: 100, OnlyRead: true})
 	require.NoError(t, err)
 	require.Equal(t, 1, verified.Backups)
 	require.Positive(t, verified.ReadBytes)
@@ -336,10 +336,10 @@ func (s *site) changeLocation(t *testing.T) {
 	change := func(m v1alpha1.Maintenance) error {
 		return locations.ChangeLocation(t.Context(), "default", service.LocationChange{Settings: v1alpha1.BackupStorageLocationSpec{Maintenance: m}})
 	}
-	require.NoError(t, change(v1alpha1.Maintenance{ReadDataPercent: 5}))
+	require.NoError(t, change(v1alpha1.Maintenance{ReadDataPercent: new(5)}))
 	require.NoError(t, change(v1alpha1.Maintenance{PruneSchedule: "never"}))
 	require.True(t, badinput.Is(change(v1alpha1.Maintenance{CopyTo: "default"})))
 	l, err := locations.Location(t.Context(), "default")
 	require.NoError(t, err)
-	require.Equal(t, v1alpha1.Maintenance{ReadDataPercent: 5, PruneSchedule: "never"}, l.Spec.Maintenance)
+	require.Equal(t, v1alpha1.Maintenance{ReadDataPercent: new(5), PruneSchedule: "never"}, l.Spec.Maintenance)
 }

@@ -76,7 +76,7 @@ func locations(s *site) {
 	want := s.location("second")
 	s.with("COFFERDAM_PASSWORD=unrelated", "COFFERDAM_CACHE_LIMIT=9Gi").ok(`backup-location set second --default=false --access-mode readonly
 		--read-data-percent 0 --snapshot-class b=2 --credential store=cloud --wait --cacert`, s.File(string(authority)))
-	want.Default, want.AccessMode, want.Maintenance.ReadDataPercent, want.ObjectStorage.CACert = false, v1alpha1.AccessReadOnly, 0, authority
+	want.Default, want.AccessMode, want.Maintenance.ReadDataPercent, want.ObjectStorage.CACert = false, v1alpha1.AccessReadOnly, new(0), authority
 	want.SnapshotClasses = append([]v1alpha1.SnapshotClass{{Driver: "b", Class: "2"}}, want.SnapshotClasses...)
 	require.Equal(t, want, s.location("second"))
 

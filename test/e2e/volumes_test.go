@@ -64,6 +64,11 @@ func TestEverydayUse(t *testing.T) {
 	require.Equal(t, live, clone.fingerprint("data"))
 	clone.requireServing()
 	require.Equal(t, live, s.fingerprint("data"))
+
+	t.Log("A backup notices that the volume was wiped")
+	require.Positive(t, u.describe("backup", "tuesday").volume(t, "data").Turnover.Before.Files)
+	s.inVolume("data", "find . -type f -size +1000k -exec rm {} +")
+	require.Regexp(t, `volume `+s.namespace+`/data: \d+% of it is gone; the last backup before that is tuesday`, u.ok(s.backup("wednesday")...))
 	u.requireNoLitter(s.namespace, clone.namespace)
 }
 

@@ -820,9 +820,43 @@ spec:
                 description: RecordUID is the backup's UID in the repository, which
                   an object mirrored from it cannot have.
                 type: string
+              sharpChanges:
+                description: SharpChanges are the first ten breaks with their own
+                  history that the backup found in volumes and namespaces.
+                items:
+                  description: SharpChange is a break with a source's own history,
+                    such as ransomware or a wipe makes.
+                  properties:
+                    lastBefore:
+                      description: LastBefore is the last backup that has the source
+                        as it was.
+                      properties:
+                        name:
+                          type: string
+                        started:
+                          format: date-time
+                          type: string
+                        uid:
+                          type: string
+                      type: object
+                    message:
+                      type: string
+                    source:
+                      description: Source is "volume NAMESPACE/CLAIM", "namespace
+                        NAME" or "directory".
+                      type: string
+                  type: object
+                type: array
               startTimestamp:
                 format: date-time
                 type: string
+              undecided:
+                description: |-
+                  Undecided are the UIDs of earlier backups since which a change has begun that may yet add up to a sharp one.
+                  They do not expire while this is the newest backup of its Schedule.
+                items:
+                  type: string
+                type: array
               validationErrors:
                 description: ValidationErrors is set when the run failed for its input,
                   and changed nothing.
@@ -1048,7 +1082,8 @@ spec:
                     type: string
                   copyTo:
                     description: CopyTo names another BackupStorageLocation, which
-                      is kept as a copy of this one.
+                      is kept as a copy of this one. Verifying either mends it from
+                      the other.
                     type: string
                   drillSchedule:
                     description: DrillSchedule, if set, restores each Schedule's newest
@@ -1059,8 +1094,9 @@ spec:
                       copy, or a repository that this cluster has backed up to.
                     type: string
                   readDataPercent:
-                    description: ReadDataPercent is the share of the data that each
-                      verification reads.
+                    description: |-
+                      ReadDataPercent is the share of the data that each verification reads, the least recently read first.
+                      Unset means 10, so that weekly verifications read all of it in ten weeks.
                     maximum: 100
                     minimum: 0
                     type: integer
@@ -1533,6 +1569,19 @@ spec:
                     type: string
                   message:
                     description: Message sums up the last attempt.
+                    type: string
+                type: object
+              dataRead:
+                description: DataRead says how far verifications have come in reading
+                  all the data.
+                properties:
+                  percent:
+                    description: Percent stays at 100 after the first round.
+                    type: integer
+                  since:
+                    description: Since is set from then on. All the data has been
+                      read, or else written, since that time.
+                    format: date-time
                     type: string
                 type: object
               drill:

@@ -136,6 +136,14 @@ func Count(target *int) pflag.Value {
 	})
 }
 
+// OptionalCount is a Count for which zero is not the same as none.
+func OptionalCount(target **int) pflag.Value {
+	return parsed("N", target, func(text string) (*int, error) {
+		n := new(int)
+		return n, Count(n).Set(text)
+	})
+}
+
 // Duration is Go's notation, which may start with a number of days.
 func Duration(set func(time.Duration)) pflag.Value {
 	return Func("DURATION", func(text string) error {

@@ -40,6 +40,7 @@ func (p *Printer) Summary(s Summary) {
 	p.dumps(s)
 	p.hooks(s)
 	p.left(s)
+	p.section(s, "Sharp changes, such as ransomware or a wipe makes:", sharpChanges(s.Report))
 	p.section(s, "Warnings:", warnings(s.Report))
 	failed := "Failed:"
 	if s.DryRun {
@@ -217,6 +218,13 @@ func (p *Printer) left(s Summary) {
 	}
 	p.section(s, "Different from the backup, and "+verb+" (--existing-resource-policy update replaces them):", differing)
 	p.section(s, "Already there, and "+verb+":", others)
+}
+
+func sharpChanges(report *v1alpha1.Report) (entries []entry) {
+	for _, change := range report.SharpChanges {
+		entries = append(entries, entry{line: change.String()})
+	}
+	return entries
 }
 
 func warnings(report *v1alpha1.Report) []entry {

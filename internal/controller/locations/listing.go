@@ -171,6 +171,7 @@ func (c *listing) link(object, b *v1alpha1.Backup) {
 	shared.LabelLocation(object, c.location)
 	shared.Annotate(object, catalog.RecordAnnotation, object.Name+"/"+string(b.UID))
 	shared.Annotate(object, catalog.RecordedHoldAnnotation, catalog.Hold(b))
+	shared.Annotate(object, catalog.AutoHeldAnnotation, b.Annotations[catalog.AutoHeldAnnotation])
 	if shared.Annotate(object, shared.RecordNameAnnotation, ""); object.Name != b.Name {
 		shared.Annotate(object, shared.RecordNameAnnotation, b.Name)
 	}

@@ -176,7 +176,7 @@ func (c *Reconciler) visit(ctx context.Context, l *v1alpha1.BackupStorageLocatio
 		}
 		state.lastRead = now
 		state.unreadable.Store(int64(len(found.listing.unreadable)))
-		found.trouble = errors.Join(found.listing.describeUnreadable(), found.listing.mirror(ctx), found.listing.expire(ctx))
+		found.trouble = errors.Join(found.listing.describeUnreadable(), found.listing.autoHold(ctx), found.listing.mirror(ctx), found.listing.expire(ctx))
 		if l.Spec.MoveTo == nil {
 			found.trouble = errors.Join(repo.CheckOpen(ctx), found.trouble)
 		}
@@ -224,6 +224,8 @@ func (c *Reconciler) report(ctx context.Context, visited *v1alpha1.BackupStorage
 		if status.Backups = found.listing.size(); syncs(visited) {
 			status.LastSyncedTime = &now
 		}
+		alarm := found.listing.alarm()
+		conditions.SetOnlyIf(v1alpha1.ConditionSharpChange, alarm != "", "Found", alarm)
 		if found.listing.hadOwn {
 			conditions.Set(v1alpha1.ConditionUsed, true, "BackedUp", "")
 		}

@@ -22,14 +22,6 @@ import (
 // ErrNothingToDrill is neither a success nor a failure.
 var ErrNothingToDrill = errors.New("nothing was tried: no Schedule has a Completed backup here")
 
-func (c *Reconciler) verify(ctx context.Context, l *v1alpha1.BackupStorageLocation, repo *repository.Repository) (string, error) {
-	result, err := repo.Maintenance().Verify(ctx, repository.VerifyOptions{ReadDataPercent: l.Spec.Maintenance.ReadDataPercent})
-	if err != nil {
-		return "", err
-	}
-	return c.passOn(l, location.Verify, result.Summary(), result.Warnings), result.Err()
-}
-
 func (c *Reconciler) prune(ctx context.Context, l *v1alpha1.BackupStorageLocation, repo *repository.Repository) (string, error) {
 	result, err := repo.Maintenance().Prune(ctx, repository.PruneOptions{})
 	return c.passOn(l, location.Prune, result.Summary(), result.Warnings), err

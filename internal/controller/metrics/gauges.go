@@ -93,10 +93,14 @@ func (s scrape) all(veleroNames bool) {
 // newest has one schedule's newest backup that has ended, and its newest Completed one, if there is one.
 type newest struct{ ended, completed *v1alpha1.Backup }
 
+func (s scrape) ownBackups() []*v1alpha1.Backup {
+	return slices.DeleteFunc(catalog.Of(s.Backups), func(b *v1alpha1.Backup) bool { return !s.Own(b) })
+}
+
 // latestBackups is keyed by the schedule's label, which is empty for other backups.
 func (s scrape) latestBackups() map[string]newest {
 	latest := map[string]newest{}
-	for name, series := range catalog.BySchedule(slices.DeleteFunc(catalog.Of(s.Backups), func(b *v1alpha1.Backup) bool { return !s.Own(b) })) {
+	for name, series := range catalog.BySchedule(s.ownBackups()) {
 		if ended := catalog.Newest(series, s.Now, catalog.HasResult); ended != nil {
 			latest[name] = newest{ended, catalog.Newest(series, s.Now, catalog.IsGood)}
 		}
@@ -130,7 +134,9 @@ func (s scrape) schedules(latest map[string]newest) {
 		overdue   = of("overdue_seconds", "Time since the backup after the newest Completed one was due. One threshold fits hourly and weekly schedules.")
 		completed = of("last_run_completed", "1 if the newest backup that has ended, and was not cancelled, is Completed.")
 		size      = of("last_success_bytes", "Volume data in the newest Completed backup, before deduplication.")
+		changed   = of("sharp_change", "1 from a sharp change in what the schedule backs up, such as ransomware makes, until the hold that followed has ended.")
 	)
+	alarms := catalog.Alarms(s.ownBackups(), s.Now)
 	for i := range s.Schedules {
 		sched := &s.Schedules[i]
 		name, since := catalog.Label(sched.Name), schedule.Created(sched, s.Now)
@@ -139,6 +145,7 @@ func (s scrape) schedules(latest map[string]newest) {
 			timestamp(float64(since.Unix()), name)
 		}
 		valid(oneIf(sched.Status.Phase != v1alpha1.SchedulePhaseFailedValidation), name)
+		changed(oneIf(alarms[name] != ""), name)
 		paused(oneIf(sched.Spec.Paused), name)
 		age(max(0, s.Now.Sub(since).Seconds()), name)
 		if timetable, err := schedule.Parse(sched.Spec.Schedule, sched.Spec.TimeZone); err == nil {

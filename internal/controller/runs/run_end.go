@@ -48,6 +48,9 @@ func (r *execution) conclude(ctx context.Context, cause error) {
 	}
 	status := shared.RunStatus(ended)
 	r.Announce(ended, status.Phase == v1alpha1.PhaseCompleted, string(status.Phase), shared.Summary(status))
+	if changes := shared.SharpChanges(ended); changes != "" {
+		r.Announce(ended, false, v1alpha1.ConditionSharpChange, changes)
+	}
 	r.Metrics.Finished(metrics.Run{Kind: shared.KindOf(ended), Schedule: shared.ScheduleOf(ended), Status: *status, Report: r.report})
 }
 

@@ -181,6 +181,19 @@ func MarkEnded(object client.Object) {
 	c.Set(v1alpha1.ConditionReady, status.Phase == v1alpha1.PhaseCompleted, string(status.Phase), Summary(status))
 	c.SetOnlyIf(v1alpha1.ConditionStalled, status.Phase == v1alpha1.PhaseFailed, string(status.Phase), status.FailureReason)
 	c.Remove(v1alpha1.ConditionReconciling)
+	changes := SharpChanges(object)
+	c.SetOnlyIf(v1alpha1.ConditionSharpChange, changes != "", "Found", changes)
+}
+
+// SharpChanges describes those that a run has found, or is empty.
+func SharpChanges(object client.Object) string {
+	var lines []string
+	if b, isBackup := object.(*v1alpha1.Backup); isBackup {
+		for _, change := range b.Status.SharpChanges {
+			lines = append(lines, change.String())
+		}
+	}
+	return strings.Join(lines, ". ")
 }
 
 // Summary describes a run's result in one line.

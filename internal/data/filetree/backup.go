@@ -24,6 +24,8 @@ type BackupOptions struct {
 	Progress Progress
 	// Exclude holds globs over paths from the root. What they match is left out.
 	Exclude []string
+	// Earlier, if set, is a snapshot of the same source to measure the Turnover against.
+	Earlier repository.SnapshotID
 	// CutAt is set if the source is a storage system's snapshot, which nothing writes to.
 	CutAt time.Time
 	// BeforeSave, if set, runs when all has been read. If it fails, no complete snapshot is saved.
@@ -55,6 +57,8 @@ type backup struct {
 	// torn is the path of a file that was rewritten while it was read.
 	torn      atomic.Pointer[string]
 	stability Stability
+	// turnover is set before the first item is queued.
+	turnover *turnover
 }
 
 // Backup stores the directory or block device at path as a snapshot. Trouble with single files is
@@ -134,7 +138,7 @@ func backUpOnce(ctx context.Context, repo *repository.Repository, options Backup
 		return Result{}, err
 	}
 	result = Result{Snapshot: id, Block: from.block, Files: tree.index.Files, Bytes: tree.index.Bytes, MovedBytes: writer.UploadedBytes()}
-	result.Excluded, result.Stability = b.excluded.result(), b.stability
+	result.Excluded, result.Stability, result.Turnover = b.excluded.result(), b.stability, b.turnover.result()
 	b.problems.fill(&result)
 	return result, nil
 }
@@ -221,6 +225,8 @@ func isBlockDevice(path string) (bool, error) {
 // item is one step of the walk.
 type item struct {
 	record sidecar.Record
+	// before is the file that the path had in the Earlier snapshot.
+	before *sidecar.Record
 	// object is the content of a regular file or symbolic link.
 	object repository.ObjectID
 	// dir holds the name. For leave, it is the directory that is left, which the collector closes.
@@ -269,6 +275,7 @@ func (b *backup) run(ctx context.Context, tree *treeBuilder, from source) error 
 	}
 	b.collect(ctx, tree, q.ordered, fail)
 	running.Wait()
+	b.turnover.wait()
 	return context.Cause(ctx)
 }
 

@@ -82,6 +82,7 @@ func (c *collector) add(ctx context.Context, it *item) error {
 	if it.gone {
 		return nil
 	}
+	c.turnover.note(ctx, it.before, &it.record)
 	if c.visited != nil && c.live() {
 		c.visited.stamps.add(it)
 		if it.record.HardLink == "" && it.stat.Inode != 0 {

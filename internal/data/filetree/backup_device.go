@@ -40,10 +40,15 @@ type deviceBackup struct {
 }
 
 // walk presents the device as a directory with one file in it.
-func (d *deviceBackup) walk(_ context.Context, _ *backup, q queue) error {
+func (d *deviceBackup) walk(ctx context.Context, b *backup, q queue) error {
+	earlier := b.openSnapshots(ctx, nil)
+	defer earlier.close()
 	now := sidecar.Time{Sec: time.Now().Unix()}
 	q.add(&item{record: sidecar.Record{Type: sidecar.Directory, Mode: 0o700, ModTime: now}})
-	q.add(&item{record: sidecar.Record{Path: deviceName, Type: sidecar.Regular, Mode: 0o600, ModTime: now}, store: d.store})
+	device := &item{record: sidecar.Record{Path: deviceName, Type: sidecar.Regular, Mode: 0o600, ModTime: now}, store: d.store}
+	earlier.match(device)
+	q.add(device)
+	earlier.finish(ctx)
 	return nil
 }
 

@@ -116,6 +116,7 @@ func (b *backup) walkDirectory(ctx context.Context, q queue, path string) error 
 	if err != nil {
 		return fmt.Errorf("back up %q: %w", path, err)
 	}
+	parents.finish(ctx)
 	b.meter.total.Store(w.size) // the walk of a few large files ends long before their data does
 	return nil
 }
@@ -174,6 +175,7 @@ func (w *walker) entry(ctx context.Context, dir fsat.Dir, path string, depth int
 	if it.links, first = w.groups.join(it.stat); first {
 		if it.record.Type == sidecar.Regular {
 			w.size += it.stat.Size
+			w.parents.match(it)
 		}
 		if !w.inMemory && w.parents.reuse(ctx, it) {
 			w.meter.done.Add(it.record.Size)

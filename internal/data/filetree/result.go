@@ -3,6 +3,7 @@
 package filetree
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"sync"
@@ -42,6 +43,8 @@ type Result struct {
 	// Excluded is what a backup left out. Changes is set by a restore with Overwrite into a directory.
 	Excluded v1alpha1.PathList `json:"excluded,omitzero"`
 	Changes  *v1alpha1.Changes `json:"changes,omitempty"`
+	// Turnover is set by a backup that could read its Earlier snapshot.
+	Turnover *v1alpha1.Turnover `json:"turnover,omitempty"`
 	// Blocks is set by the backup of a device.
 	Blocks *v1alpha1.BlockRead `json:"blocks,omitempty"`
 	// Stability is set by a backup.
@@ -57,6 +60,7 @@ func (r Result) Fill(v *v1alpha1.VolumeResult) {
 	v.Snapshot, v.Block, v.Blocks = string(r.Snapshot), r.Block, r.Blocks
 	v.Files, v.Bytes, v.MovedBytes = r.Files, r.Bytes, r.MovedBytes
 	v.Excluded, v.Changes = r.Excluded, r.Changes
+	v.Turnover = cmp.Or(r.Turnover, v.Turnover) // A last round adds little to the first copy's.
 	for _, p := range r.Problems {
 		v.Warnings = append(v.Warnings, p.String())
 	}

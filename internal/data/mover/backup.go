@@ -113,7 +113,7 @@ func (c *capture) run(ctx context.Context, slot *ticket) (filetree.Result, error
 
 func (c *capture) attempt(ctx context.Context) (filetree.Result, error) {
 	o, err := c.orderFor(ctx, c.volume, agent.Task{
-		Operation: c.operation, Source: c.volume.Source, Run: c.config.Run, Exclude: c.volume.Exclude, Snapshot: c.volume.Snapshot,
+		Operation: c.operation, Source: c.volume.Source, Run: c.config.Run, Exclude: c.volume.Exclude, Earlier: c.volume.Earlier, Snapshot: c.volume.Snapshot,
 		CutAt: c.volume.CutAt, Tracking: c.volume.Tracking,
 	})
 	switch {

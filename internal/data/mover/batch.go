@@ -215,7 +215,7 @@ func (r *Runner) readTogether(ctx context.Context, volumes []Volume) []filetree.
 		}
 		at := place{claim: v.Claim, block: kube.IsBlock(v.Claim.Spec.VolumeMode)}
 		o.batchPlaces = append(o.batchPlaces, at)
-		o.task.Batch = append(o.task.Batch, agent.BatchVolume{Block: at.block, Source: v.Source, Exclude: v.Exclude, CutAt: v.CutAt, Tracking: v.Tracking})
+		o.task.Batch = append(o.task.Batch, agent.BatchVolume{Block: at.block, Source: v.Source, Exclude: v.Exclude, Earlier: v.Earlier, CutAt: v.CutAt, Tracking: v.Tracking})
 		for _, toleration := range v.Tolerations {
 			if !slices.ContainsFunc(o.place.tolerations, func(have corev1.Toleration) bool { return have.MatchToleration(&toleration) }) {
 				o.place.tolerations = append(o.place.tolerations, toleration)

@@ -30,9 +30,10 @@ type Volume struct {
 	// Repo, if set, is used in place of Config.Repo.
 	Repo *repository.Repository
 
-	// Source and Exclude are for a backup.
+	// Source, Exclude and Earlier are for a backup.
 	Source  repository.Source
 	Exclude []string
+	Earlier repository.SnapshotID
 	// CutAt is when the snapshot was cut that a temporary claim was made from.
 	CutAt time.Time
 	// Tracking spares reading all of a temporary block claim.

@@ -66,6 +66,10 @@ type execution struct {
 	overwritten sync.Map
 	// progressDiscarded says that what earlier attempts captured dates from before a restore.
 	progressDiscarded bool
+	series            series
+	// lasting counts the objects in each namespace whose loss would matter. ownedClaims are the sources that go with a pod.
+	lasting     map[string]int64
+	ownedClaims map[string]bool
 }
 
 // Run backs up a cluster and fills in backup's status. The report leaves out the objects
@@ -239,6 +243,7 @@ func (r *execution) captureCluster(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	r.readSeries(ctx)
 	dumps := planDumps(p.known)
 	if err := r.takeDumps(ctx, dumps); err != nil {
 		return err
@@ -259,6 +264,10 @@ func (r *execution) captureCluster(ctx context.Context) error {
 
 // commit stores the report, and then the record that makes the backup exist.
 func (r *execution) commit(ctx context.Context) error {
+	figures, err := r.judgeChanges()
+	if err != nil {
+		return err
+	}
 	r.journal.Conclude(&r.backup.Status.RunStatus, &r.report, r.captured)
 	contents, err := r.archive.Save(ctx, r.source(), r.id(), &r.report, r.journal.Bytes())
 	if err != nil {
@@ -273,7 +282,7 @@ func (r *execution) commit(ctx context.Context) error {
 	if err := r.checkKept(ctx); err != nil {
 		return err
 	}
-	if err := r.env.Repo.PutBackup(ctx, repository.BackupRecord{Backup: *r.backup, Contents: contents}, volumes); err != nil {
+	if err := r.env.Repo.PutBackup(ctx, repository.BackupRecord{Backup: *r.backup, Contents: contents, Figures: figures}, volumes); err != nil {
 		return fmt.Errorf("record the backup: %w", err)
 	}
 	return r.confirmKept(ctx)

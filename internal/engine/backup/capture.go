@@ -201,7 +201,7 @@ func (c *volumeCapture) moveLive(ctx context.Context, v *volume, order mover.Vol
 
 // orderFor completes an order whose data is to be v's.
 func (c *volumeCapture) orderFor(v *volume, order mover.Volume) mover.Volume {
-	order.Label, order.Exclude = v.result.String(), v.exclude
+	order.Label, order.Exclude, order.Earlier = v.result.String(), v.exclude, c.series.earlier(v.result)
 	order.Source = repository.Source{
 		Kind: repository.SourceVolume, Cluster: c.env.ClusterName, Namespace: v.result.Namespace,
 		Name: path.Join(v.result.Claim, v.result.Pod, v.result.Volume),

@@ -27,11 +27,13 @@ func Files(ctx context.Context, env run.Env, backup *v1alpha1.Backup, dir string
 		if here, err := repository.ParseLocation(dir); err == nil && here.Holds(env.Repo.Config().Location) {
 			r.report.Warnings = append(r.report.Warnings, "the repository lies in this directory, so each backup stores it again: move it elsewhere")
 		}
+		r.readSeries(ctx)
 		task := env.Reporter().Start("files", progress.Bytes)
 		result, err := filetree.Backup(ctx, env.Repo, dir, filetree.BackupOptions{
 			Source:   repository.Source{Kind: repository.SourceFiles, Cluster: env.ClusterName, Name: dir},
 			Run:      r.id(),
 			Exclude:  backup.Spec.ExcludedPaths,
+			Earlier:  r.series.earlier(v1alpha1.VolumeResult{}),
 			Progress: task.Update,
 		})
 		task.Finish(err)

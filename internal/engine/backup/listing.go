@@ -35,6 +35,8 @@ type listing struct {
 
 	streams objectStore
 	count   int
+	// lasting is by namespace.
+	lasting map[string]int64
 	picked  map[selection.Key]bool
 	skipped []v1alpha1.ObjectResult
 	claims  []*corev1.PersistentVolumeClaim
@@ -97,6 +99,7 @@ func (l *listing) Restart() {
 		l.streams = writer.Streams(l.ctx, l.resource, l.version)
 	}
 	l.count, l.skipped, l.claims, l.temporary, l.labelled = 0, nil, nil, nil, map[selection.Key][]labelledClaim{}
+	l.lasting = map[string]int64{}
 	if name := l.resource.GroupResource(); len(l.resource.Versions) > 1 || name == kube.Pods || name == kube.Claims {
 		l.picked = map[selection.Key]bool{}
 	}
@@ -169,6 +172,9 @@ func (l *listing) keep(obj kube.Object) (bool, error) {
 	}
 	l.capture.picker.Take(l.resource, obj)
 	l.count++
+	if isLasting(l.resource, obj) {
+		l.lasting[strings.Clone(obj.Namespace)]++ // It must not keep the page.
+	}
 	if l.picked != nil {
 		l.picked[selection.KeyOf(obj)] = true
 	}

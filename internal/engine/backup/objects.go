@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
@@ -52,6 +53,10 @@ type objectCapture struct {
 }
 
 func newObjectCapture(r *execution, s *scope) *objectCapture {
+	r.lasting, r.ownedClaims = map[string]int64{}, map[string]bool{}
+	for _, namespace := range s.namespaces {
+		r.lasting[namespace.Name] = 0
+	}
 	return &objectCapture{execution: r, scope: s, picker: selection.New(s.filter, s.catalog.Resources), volumes: volumeSink{}, secretsDone: make(chan struct{})}
 }
 
@@ -225,6 +230,9 @@ func (c *objectCapture) accept(l *listing) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.captured += l.count
+	for namespace, count := range l.lasting {
+		c.lasting[namespace] += count
+	}
 	c.report.Objects = append(c.report.Objects, l.skipped...)
 	switch l.resource.GroupResource() {
 	case kube.Pods:
@@ -234,6 +242,9 @@ func (c *objectCapture) accept(l *listing) {
 	case kube.Claims:
 		c.claims, c.labelled = l.claims, l.labelled
 		for _, claim := range l.claims {
+			if owner := metav1.GetControllerOf(claim); owner != nil && owner.Kind == "Pod" {
+				c.ownedClaims[volumeSource(claim.Namespace, claim.Name)] = true
+			}
 			if name := claim.Spec.VolumeName; name != "" && !c.backup.Spec.SkipVolumeData {
 				c.volumes[name] = nil
 			}

@@ -190,6 +190,7 @@ func (o Owner) Judge(backups []*v1alpha1.Backup, policies Policies, now time.Tim
 			byBackup[v.Backup] = v.withGrace(o.adoptedAt(v.Backup, now), now)
 		}
 	}
+	o.spareAroundChanges(byBackup, backups, now)
 	verdicts := make([]Verdict, len(backups))
 	for i, b := range newestFirst(backups) {
 		verdicts[i] = byBackup[b]

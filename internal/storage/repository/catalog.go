@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/kopia/kopia/repo/manifest"
@@ -15,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	rules "cofferdam.dev/cofferdam/internal/engine/catalog"
 	"cofferdam.dev/cofferdam/internal/option"
 )
 
@@ -28,6 +30,8 @@ type catalog struct {
 	manifests *manifests
 	witnesses witnesses
 	locks     locks
+	// annotating keeps one edit of a record from undoing another. A hash of the UID picks the lock.
+	annotating [64]sync.Mutex
 }
 
 // snapshotIndex is what the catalog needs of the data that its records point to.
@@ -45,6 +49,8 @@ type BackupRecord struct {
 	FormatVersion int             `json:"formatVersion"`
 	Backup        v1alpha1.Backup `json:"backup"`
 	Contents      SnapshotID      `json:"contents"`
+	// Figures are what the next backup of the series judges its changes by. This package does not look into them.
+	Figures json.RawMessage `json:"-"`
 	// Snapshots are those of Contents and of the volumes. PutBackup ignores them, and the next three.
 	Snapshots []Snapshot `json:"-"`
 	// Copied says that CopyTo brought it here.
@@ -89,7 +95,7 @@ func decodeObject[T v1alpha1.Backup | v1alpha1.Restore](rec record, kind recordK
 }
 
 func (rec record) backup() BackupRecord {
-	b := BackupRecord{FormatVersion: rec.FormatVersion, Contents: rec.Contents, Snapshots: rec.Snapshots, Copied: rec.Copied, Moved: rec.Moved, Origin: rec.Origin}
+	b := BackupRecord{FormatVersion: rec.FormatVersion, Contents: rec.Contents, Figures: rec.Figures, Snapshots: rec.Snapshots, Copied: rec.Copied, Moved: rec.Moved, Origin: rec.Origin}
 	b.Err = decodeObject(rec, backupRecords, &b.Backup, &b.Backup.ObjectMeta)
 	return b
 }
@@ -100,9 +106,10 @@ func (rec record) restore() RestoreRecord {
 	return r
 }
 
-func (rec record) isHeld() bool {
-	_, held := rec.backup().Backup.Annotations[v1alpha1.HoldAnnotation]
-	return held
+// isHeld is false once an automatic hold has lapsed. A copy may never hear that it was ended.
+func (rec record) isHeld(now time.Time) bool {
+	b := rec.backup().Backup
+	return rules.Hold(&b) != "" && !rules.HasLapsed(&b, now)
 }
 
 // ended is when the run stored its report. Unlike Written, a hold does not change it.
@@ -180,7 +187,9 @@ func (c *catalog) PutBackup(ctx context.Context, b BackupRecord, volumes []Snaps
 	if err != nil {
 		return err
 	}
-	return c.putRecord(ctx, backupRecords, newRecord(b.FormatVersion, b.Backup.ObjectMeta, object, b.Contents), volumes)
+	rec := newRecord(b.FormatVersion, b.Backup.ObjectMeta, object, b.Contents)
+	rec.Figures = b.Figures
+	return c.putRecord(ctx, backupRecords, rec, volumes)
 }
 
 // PutRestore writes a restore's record, in place of any with the same UID. Another's name is ErrNameTaken.

@@ -103,7 +103,7 @@ func (c *copying) deleteRecords(ctx context.Context, kind recordKind, records ma
 		return err
 	}
 	for uid, rec := range records {
-		if rec.readable(kind) != nil || kind == backupRecords && rec.isHeld() {
+		if rec.readable(kind) != nil || kind == backupRecords && rec.isHeld(c.to.now()) {
 			c.result.Warnings = append(c.result.Warnings, fmt.Sprintf("%q stays in the copy: it is on hold, or cannot be read", cmp.Or(rec.Name, uid)))
 			continue
 		}

@@ -6,11 +6,13 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
+	rules "cofferdam.dev/cofferdam/internal/engine/catalog"
 	"cofferdam.dev/cofferdam/test/testenv"
 )
 
@@ -79,6 +81,23 @@ func TestACopyKeepsDeletedBackupsUnlessToldOtherwise(t *testing.T) {
 	require.Len(t, result.Warnings, 1)
 	to.completed["hit"] = noise(8)
 	to.requireSound()
+}
+
+// The source may end such a hold and let the backup expire between two copyings.
+func TestAnAutomaticHoldLapsesInACopyToo(t *testing.T) {
+	t.Parallel()
+	w, to := twoBackups(t), newCopy(t)
+	to.config.Clock = w.config.Clock
+	_, err := w.client().EditAnnotations(t.Context(), "hit", func(b *v1alpha1.Backup) {
+		b.Annotations[v1alpha1.HoldAnnotation] = "automatic, until " + time.Now().Add(day).UTC().Format(time.RFC3339)
+		b.Annotations[rules.AutoHeldAnnotation] = "true"
+	})
+	require.NoError(t, err)
+	w.copyTo(to, CopyOptions{})
+	w.delete("hit")
+	require.Zero(t, w.copyTo(to, CopyOptions{Delete: true}).Deleted)
+	w.pass(2 * day)
+	require.Equal(t, 1, w.copyTo(to, CopyOptions{Delete: true}).Deleted)
 }
 
 func TestACopySpreadsNoDamageAndMendsItsTarget(t *testing.T) {

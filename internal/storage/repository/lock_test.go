@@ -49,7 +49,8 @@ func requireLockedUntil(t *testing.T, b *testenv.Bucket, want minio.RetentionMod
 	t.Helper()
 	locks := map[string]time.Time{}
 	for _, object := range objectsIn(t.Context(), t, b, false) {
-		if strings.HasPrefix(object.Key, floorPrefix) || strings.HasPrefix(object.Key, gatePrefix) || strings.HasPrefix(object.Key, witnessPrefix) || object.Key == clockBlob {
+		if strings.HasPrefix(object.Key, floorPrefix) || strings.HasPrefix(object.Key, gatePrefix) || strings.HasPrefix(object.Key, witnessPrefix) ||
+			strings.HasPrefix(object.Key, turnsPrefix) || object.Key == clockBlob {
 			continue
 		}
 		mode, until, err := b.Client.GetObjectRetention(t.Context(), b.Name, object.Key, "")

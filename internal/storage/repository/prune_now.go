@@ -90,7 +90,7 @@ func (r *Maintenance) findDropped(ctx context.Context, names []string) (dropped 
 		if err = cmp.Or(err, rec.readable(backupRecords)); err != nil {
 			return nil, err
 		}
-		if rec.isHeld() {
+		if rec.isHeld(r.now()) {
 			return nil, badinput.Errorf("backup %q is on hold: release it first", rec.Name)
 		}
 		dropped = append(dropped, rec)

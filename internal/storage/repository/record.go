@@ -54,6 +54,8 @@ type record struct {
 	Contents SnapshotID      `json:"contents,omitempty"`
 	// Snapshots are copies of the manifests of Contents and of the volumes.
 	Snapshots []Snapshot `json:"snapshots,omitempty"`
+	// Figures are as in BackupRecord.
+	Figures json.RawMessage `json:"figures,omitempty"`
 	// Copied says that a copy brought it here. Only such a record may be deleted because a source lacks it.
 	Copied bool `json:"copied,omitempty"`
 	// Moved says that a move brought it here, or to the repository of which this is a copy.

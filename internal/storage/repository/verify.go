@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
@@ -22,8 +21,11 @@ import (
 type VerifyOptions struct {
 	// Backups are the names or UIDs of the only ones to check. None means the whole repository.
 	Backups []string
-	// ReadDataPercent is the share of the data to read, in packs chosen at random.
+	// ReadDataPercent is the share of the data to read, the least recently read first.
 	ReadDataPercent int
+	// MendFrom, if set, is called when backups have lost something. It returns the result of OpenRelative, which stays the
+	// caller's to close. All repairs are then checked, and only what is still wrong counts among the Problems.
+	MendFrom func(context.Context) (*Repository, error)
 	// Progress, which may be nil, follows the data that is read.
 	Progress Progress
 }
@@ -34,6 +36,10 @@ type VerifyResult struct {
 	Backups   int   `json:"backups"`
 	Chunks    int   `json:"chunks"`
 	ReadBytes int64 `json:"readBytes"`
+	// DataRead is set if data was read, and the repository has noted which.
+	DataRead *DataRead `json:"dataRead,omitempty"`
+	// Mended are the problems that a further check no longer found.
+	Mended []Problem `json:"mended,omitempty"`
 	// Problems are the damage, whether or not a backup suffers from it.
 	Problems []Problem `json:"problems,omitempty"`
 	// Damaged are the backups, and the reports of restores, that cannot be read in full.
@@ -63,6 +69,9 @@ func (v VerifyResult) Err() error {
 // Summary is one line.
 func (v VerifyResult) Summary() string {
 	const mostNames = 5
+	if len(v.Problems) == 0 && len(v.Mended) > 0 {
+		return fmt.Sprintf("mended %s, and no damage is left in %s; read %s of data", counted(len(v.Mended), "problem"), counted(v.Backups, "backup"), bytesText(v.ReadBytes))
+	}
 	if len(v.Problems) == 0 {
 		return fmt.Sprintf("no damage in %s; read %s of data", counted(v.Backups, "backup"), bytesText(v.ReadBytes))
 	}
@@ -93,30 +102,38 @@ func (r *Maintenance) Verify(ctx context.Context, options VerifyOptions) (result
 	if options.ReadDataPercent < 0 || options.ReadDataPercent > 100 {
 		return result, badinput.Errorf("cannot read %d%% of the data: give 0 to 100", options.ReadDataPercent)
 	}
-	const tries = 3
-	for range tries {
-		if result, err = r.verifyOnce(ctx, options, result.Repairs); !errors.Is(err, errPrunedMeanwhile) {
-			break
-		}
+	v, err := r.verifyBesidePrune(ctx, options, nil, nil)
+	if err != nil || options.MendFrom == nil {
+		return v.result, err
 	}
-	return result, err
+	return r.verifyMended(ctx, v)
 }
 
 var errPrunedMeanwhile = fmt.Errorf("%w, and keeps deleting packs: verify again when that prune has ended", ErrBusy)
 
-func (r *Maintenance) verifyOnce(ctx context.Context, options VerifyOptions, repairs []string) (result VerifyResult, err error) {
-	before, err := r.blobs.list(ctx, "")
-	if err != nil {
-		return result, err
+// verifyBesidePrune takes the repairs that were made so far, and the packs that they wrote.
+func (r *Maintenance) verifyBesidePrune(ctx context.Context, options VerifyOptions, repairs []string, readBack map[blob.ID]bool) (v *verification, err error) {
+	const tries = 3
+	for range tries {
+		v = &verification{VerifyOptions: options, toReadBack: readBack, read: tally{report: options.Progress}, result: VerifyResult{Repairs: repairs}}
+		if err = v.run(ctx, r); !errors.Is(err, errPrunedMeanwhile) {
+			break
+		}
+		repairs = v.result.Repairs
 	}
-	err = r.afresh(ctx, func(r *Maintenance) error {
-		v := &verification{VerifyOptions: options, repo: r, before: before, trees: r.newTreeWalk(), read: tally{report: options.Progress}}
-		v.result.Repairs = repairs
-		defer func() { result = v.result }()
+	return v, err
+}
+
+func (v *verification) run(ctx context.Context, r *Maintenance) (err error) {
+	if v.before, err = r.blobs.list(ctx, ""); err != nil {
+		return err
+	}
+	return r.afresh(ctx, func(r *Maintenance) error {
+		v.repo, v.trees = r, r.newTreeWalk()
+		defer func() { v.repo, v.trees, v.census = nil, nil, nil }() // A further check needs their memory.
 		return inOrder(ctx, v.checkKeys, v.checkSentinel, v.checkRecords, v.checkIndex, v.checkTrees, v.checkWitnesses, v.checkUnlisted,
-			v.checkPackEnds, v.readData, v.checkNotPruned, v.findDamage, v.nameLosses, v.repair)
+			v.checkPackEnds, v.readData, v.checkNotPruned, v.findDamage, v.nameLosses, v.repair, v.noteTurns)
 	})
-	return result, err
 }
 
 // checkNotPruned asks for another try if a missing pack was there at the start, as a prune may have moved its chunks.
@@ -143,6 +160,10 @@ type verification struct {
 	illEnded []*pack
 	damaged  []content.Info
 	repairs  []repair
+	// turns is set if they are to be stored.
+	turns *readingTurns
+	// mendedPacks hold what this verification took from a copy, and toReadBack what the one before did.
+	mendedPacks, toReadBack map[blob.ID]bool
 }
 
 // repair is a write that mends something. It says what it did, if anything.
@@ -273,29 +294,29 @@ func (v *verification) checkPackEnds(ctx context.Context) error {
 	})
 }
 
+func (v *verification) sizeInScope(p *pack) int64 {
+	if len(v.Backups) > 0 {
+		return p.neededBytes
+	}
+	return p.Size
+}
+
 // readData always reads the needed chunks that are marked, as an earlier check may have found them damaged.
 func (v *verification) readData(ctx context.Context) error {
 	packs := v.packsInScope()
-	size := func(p *pack) int64 {
-		if len(v.Backups) > 0 {
-			return p.neededBytes
-		}
-		return p.Size
+	chosen, err := v.choosePacks(ctx, packs)
+	if err != nil {
+		return err
 	}
-	var total int64
-	for _, p := range packs {
-		total += size(p)
+	sampled := map[blob.ID]bool{}
+	maps.Copy(sampled, v.toReadBack)
+	var size int64
+	for _, p := range chosen {
+		sampled[blob.ID(p.ID)], size = true, size+v.sizeInScope(p)
 	}
-	rand.Shuffle(len(packs), func(i, j int) { packs[i], packs[j] = packs[j], packs[i] })
-	sampled, chosen := map[blob.ID]bool{}, int64(0)
-	for _, p := range packs {
-		if chosen*100 < total*int64(v.ReadDataPercent) {
-			sampled[blob.ID(p.ID)], chosen = true, chosen+size(p)
-		}
-	}
-	v.read.add(0, chosen)
+	v.read.add(0, size)
 	packs = slices.DeleteFunc(packs, func(p *pack) bool { return !sampled[blob.ID(p.ID)] && p.markedInError == 0 })
-	err := v.census.eachBatch(ctx, packs, func(chunks []content.Info) error {
+	err = v.census.eachBatch(ctx, packs, func(chunks []content.Info) error {
 		chunks = slices.DeleteFunc(chunks, func(info content.Info) bool { return !v.concerns(info) || !sampled[info.PackBlobID] && !info.Deleted })
 		return v.repo.readChunks(ctx, chunks, func(info content.Info, _ []byte) error {
 			v.read.add(int64(info.PackedLength), 0)
@@ -338,7 +359,7 @@ func (v *verification) findDamage(ctx context.Context) (err error) {
 	if gap := v.trees.gap(); gap != nil && len(v.damaged)+len(v.trees.unindexed) == 0 {
 		v.problem("", "%v", gap)
 	}
-	v.repairs = append(v.repairs, v.rescueChunks, v.markChunks)
+	v.repairs = append(v.repairs, v.rescueChunks, v.markChunks, v.mendFromCopy)
 	return nil
 }
 
@@ -377,6 +398,10 @@ func (v *verification) markChunks(ctx context.Context) (string, error) {
 	return fmt.Sprintf("marked %s, which the next backup of the same data stores again", counted(len(chunks), "chunk")), v.repo.mark(ctx, chunks)
 }
 
+func isWriteDenied(err error) bool {
+	return errors.Is(err, ErrReadOnly) || errors.Is(err, ErrRefused) || errors.Is(err, ErrFull)
+}
+
 // repair makes the repairs that are waiting. Credentials that cannot write are no reason to stop checking.
 func (v *verification) repair(ctx context.Context) error {
 	const advice = "nothing was mended, so later backups may reuse damaged data: verify again with access to write"
@@ -389,7 +414,7 @@ func (v *verification) repair(ctx context.Context) error {
 			did, err = mend(ctx)
 		}
 		switch {
-		case errors.Is(err, ErrReadOnly), errors.Is(err, ErrRefused), errors.Is(err, ErrFull):
+		case isWriteDenied(err):
 			if len(v.result.Problems) > 0 && !slices.Contains(v.result.Warnings, advice) {
 				v.warn(advice)
 			}

@@ -183,7 +183,7 @@ func (t Task) backUp(ctx context.Context, repo *repository.Repository, path stri
 	if err != nil {
 		return filetree.Result{}, err
 	}
-	options := filetree.BackupOptions{Source: t.Source, Run: t.Run, Exclude: t.Exclude, CutAt: t.CutAt, Progress: progress, BeforeSave: unchanged}
+	options := filetree.BackupOptions{Source: t.Source, Run: t.Run, Exclude: t.Exclude, Earlier: t.Earlier, CutAt: t.CutAt, Progress: progress, BeforeSave: unchanged}
 	if t.Block {
 		return filetree.BackupDevice(ctx, repo, path, options, t.Tracking.open())
 	}

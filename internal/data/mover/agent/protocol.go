@@ -81,6 +81,8 @@ type Task struct {
 	Run     repository.Run    `json:"run,omitzero"`
 	Source  repository.Source `json:"source,omitzero"`
 	Exclude []string          `json:"exclude,omitempty"`
+	// Earlier is the snapshot that a backup measures its turnover against.
+	Earlier repository.SnapshotID `json:"earlier,omitempty"`
 	// CutAt is set if the volume is a snapshot.
 	CutAt time.Time  `json:"cutAt,omitzero"`
 	Round *RoundTask `json:"round,omitempty"`

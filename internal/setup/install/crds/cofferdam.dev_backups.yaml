@@ -817,9 +817,43 @@ spec:
                 description: RecordUID is the backup's UID in the repository, which
                   an object mirrored from it cannot have.
                 type: string
+              sharpChanges:
+                description: SharpChanges are the first ten breaks with their own
+                  history that the backup found in volumes and namespaces.
+                items:
+                  description: SharpChange is a break with a source's own history,
+                    such as ransomware or a wipe makes.
+                  properties:
+                    lastBefore:
+                      description: LastBefore is the last backup that has the source
+                        as it was.
+                      properties:
+                        name:
+                          type: string
+                        started:
+                          format: date-time
+                          type: string
+                        uid:
+                          type: string
+                      type: object
+                    message:
+                      type: string
+                    source:
+                      description: Source is "volume NAMESPACE/CLAIM", "namespace
+                        NAME" or "directory".
+                      type: string
+                  type: object
+                type: array
               startTimestamp:
                 format: date-time
                 type: string
+              undecided:
+                description: |-
+                  Undecided are the UIDs of earlier backups since which a change has begun that may yet add up to a sharp one.
+                  They do not expire while this is the newest backup of its Schedule.
+                items:
+                  type: string
+                type: array
               validationErrors:
                 description: ValidationErrors is set when the run failed for its input,
                   and changed nothing.

@@ -204,7 +204,8 @@ spec:
                     type: string
                   copyTo:
                     description: CopyTo names another BackupStorageLocation, which
-                      is kept as a copy of this one.
+                      is kept as a copy of this one. Verifying either mends it from
+                      the other.
                     type: string
                   drillSchedule:
                     description: DrillSchedule, if set, restores each Schedule's newest
@@ -215,8 +216,9 @@ spec:
                       copy, or a repository that this cluster has backed up to.
                     type: string
                   readDataPercent:
-                    description: ReadDataPercent is the share of the data that each
-                      verification reads.
+                    description: |-
+                      ReadDataPercent is the share of the data that each verification reads, the least recently read first.
+                      Unset means 10, so that weekly verifications read all of it in ten weeks.
                     maximum: 100
                     minimum: 0
                     type: integer
@@ -689,6 +691,19 @@ spec:
                     type: string
                   message:
                     description: Message sums up the last attempt.
+                    type: string
+                type: object
+              dataRead:
+                description: DataRead says how far verifications have come in reading
+                  all the data.
+                properties:
+                  percent:
+                    description: Percent stays at 100 after the first round.
+                    type: integer
+                  since:
+                    description: Since is set from then on. All the data has been
+                      read, or else written, since that time.
+                    format: date-time
                     type: string
                 type: object
               drill:
