@@ -65,7 +65,8 @@ soak: export GOFLAGS := $(shell go env GOFLAGS) -tags=testing
 soak:
 	go build -o /dev/null ./cmd/cofferdam
 	$(LAB) install
-	$(IN_LAB) go test -v -count=1 -vet=off -timeout=6h ./test/faults -parallel 32 -schedules 10000 -cluster-schedules 10 -stride 1 $(SOAK_FLAGS)
+	$(IN_LAB) go test -v -count=1 -vet=off -timeout=3h ./test/faults -parallel 32 -schedules 1000 -cluster-schedules 10 -stride 1 $(SOAK_FLAGS)
+	$(IN_LAB) go test -v -count=1 -vet=off -timeout=3h ./test/faults -run SchedulesOfFaults -parallel 32 -store memory -seed 1001 -schedules 9000 $(SOAK_FLAGS)
 
 soak-databases: build
 	$(LAB) install

@@ -16,6 +16,8 @@ const day = 24 * time.Hour
 // storeClock lets days pass in the store, so that prune is tested with its real margins. It is the
 // transport of every link to the store, and dates each listed blob by when it was put.
 type storeClock struct {
+	store http.RoundTripper
+
 	mu    sync.Mutex
 	ahead time.Duration
 	// aheadAtPut is by key.
@@ -24,7 +26,9 @@ type storeClock struct {
 
 var storeTransport = &http.Transport{MaxIdleConnsPerHost: 256, DisableCompression: true}
 
-func newStoreClock() *storeClock { return &storeClock{aheadAtPut: map[string]time.Duration{}} }
+func newStoreClock(store http.RoundTripper) *storeClock {
+	return &storeClock{store: store, aheadAtPut: map[string]time.Duration{}}
+}
 
 func (c *storeClock) now() time.Time {
 	c.mu.Lock()
@@ -54,7 +58,7 @@ func (c *storeClock) RoundTrip(r *http.Request) (*http.Response, error) {
 		c.aheadAtPut[key] = c.ahead
 		c.mu.Unlock()
 	}
-	answer, err := storeTransport.RoundTrip(r)
+	answer, err := c.store.RoundTrip(r)
 	if err != nil || !isListing(r) {
 		return answer, err
 	}

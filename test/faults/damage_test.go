@@ -22,7 +22,7 @@ func flipABit(w *world, keys []string) string {
 	data, err := io.ReadAll(object)
 	require.NoError(w.t, err)
 	flipBit(data, w.random)
-	_, err = bucket.Client.PutObject(ctx, bucket.Name, key, bytes.NewReader(data), int64(len(data)), minio.PutObjectOptions{})
+	_, err = bucket.Client.PutObject(ctx, bucket.Name, key, bytes.NewReader(data), int64(len(data)), minio.PutObjectOptions{DisableContentSha256: true})
 	require.NoError(w.t, err)
 	tally.add("bits flipped in the bucket", 1)
 	return key
@@ -92,11 +92,10 @@ func TestAFlippedBitInEachBlob(t *testing.T) {
 // Each server has its own word for a wrong checksum.
 func TestAnUploadThatIsDamagedOnTheWayIsSentAgain(t *testing.T) {
 	t.Parallel()
-	servers.need(t)
 	for _, name := range []string{"minio", "garage"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			w := newWorldIn(t, stores[name](t), *firstSeed)
+			w := newWorldIn(t, startStore(t, name)(t), *firstSeed)
 			for flipped := 0; flipped < 20; {
 				c := w.newClient(conditions{store: trouble{faults: []fault{flippedBit}, rate: 0.25}})
 				require.NoError(t, c.backUp(w.plan(w.directories[0])))

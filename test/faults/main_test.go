@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"log"
 	"maps"
+	"net/http"
 	"os"
 	"slices"
 	"sync"
@@ -23,7 +24,7 @@ var (
 	firstSeed        = flag.Uint64("seed", 1, "the seed of the first schedule")
 	schedules        = flag.Uint64("schedules", 8, "how many schedules of faults to run against the repository")
 	clusterSchedules = flag.Uint64("cluster-schedules", 1, "how many to run with movers and snapshots")
-	storeName        = flag.String("store", "minio", "the server for the schedules of faults: minio, garage or versitygw")
+	storeName        = flag.String("store", "minio", "the server for the schedules of faults: minio, garage or memory")
 	stride           = flag.Int("stride", 6, "kill at every so many writes, and damage every so many blobs; 1 leaves none out")
 )
 
@@ -60,14 +61,26 @@ type realServers struct {
 
 var servers realServers
 
-var stores = map[string]func(testing.TB) *testenv.Bucket{
-	"minio":  func(testing.TB) *testenv.Bucket { return servers.bucket },
-	"garage": testenv.StartGarage,
-	"versitygw": func(t testing.TB) *testenv.Bucket {
-		bucket, err := testenv.StartVersityGW(t).MakeBucket(t.Context()) // One without versions.
-		require.NoError(t, err)
-		return bucket
-	},
+// store is a bucket, and how links reach it.
+type store struct {
+	*testenv.Bucket
+
+	transport http.RoundTripper
+}
+
+// startStore returns what gives each world its store. The servers last as long as t.
+func startStore(t *testing.T, name string) func(*testing.T) store {
+	servers.need(t)
+	bucket := servers.bucket
+	switch name {
+	case "memory":
+		return newMemoryStore
+	case "garage":
+		bucket = testenv.StartGarage(t)
+	default:
+		require.Equal(t, "minio", name, "-store")
+	}
+	return func(*testing.T) store { return store{bucket, storeTransport} }
 }
 
 func (s *realServers) need(t *testing.T) {

@@ -20,11 +20,9 @@ func TestSchedulesOfFaults(t *testing.T) {
 	// A step may end before the write at which its fault is due, so only the schedules together must meet some.
 	var fired atomic.Int64
 	t.Cleanup(func() { require.True(t, fired.Load() > 0 || *schedules < 2, "no fault fired in any schedule") })
-	servers.need(t)
-	require.Contains(t, stores, *storeName)
-	bucket := stores[*storeName](t)
+	newStore := startStore(t, *storeName)
 	eachSeed(t, *schedules, func(t *testing.T, seed uint64) {
-		w := newWorldIn(t, bucket, seed)
+		w := newWorldIn(t, newStore(t), seed)
 		defer func() { fired.Add(w.faultsFired.Load()) }()
 		require.NoError(t, w.newClient(conditions{}).backUp(w.plan(w.directories[0])))
 		for range stepsInASchedule {

@@ -79,13 +79,12 @@ type world struct {
 }
 
 func newWorld(t *testing.T, seed uint64) *world {
-	servers.need(t)
-	return newWorldIn(t, servers.bucket, seed)
+	return newWorldIn(t, startStore(t, "minio")(t), seed)
 }
 
-func newWorldIn(t *testing.T, bucket *testenv.Bucket, seed uint64) *world {
+func newWorldIn(t *testing.T, s store, seed uint64) *world {
 	w := &world{
-		t: t, bucket: bucket, name: testenv.Name("world"), random: rand.New(rand.NewPCG(seed, 0)), clock: newStoreClock(),
+		t: t, bucket: s.Bucket, name: testenv.Name("world"), random: rand.New(rand.NewPCG(seed, 0)), clock: newStoreClock(s.transport),
 		objects: contents{}, configurations: map[string]promise{},
 	}
 	w.pool = newPool(w.random)
