@@ -176,9 +176,12 @@ func (c *Reconciler) visit(ctx context.Context, l *v1alpha1.BackupStorageLocatio
 		}
 		state.lastRead = now
 		state.unreadable.Store(int64(len(found.listing.unreadable)))
-		found.trouble = errors.Join(found.listing.describeUnreadable(), found.listing.autoHold(ctx), found.listing.mirror(ctx), found.listing.expire(ctx))
-		if l.Spec.MoveTo == nil {
-			found.trouble = errors.Join(repo.CheckOpen(ctx), found.trouble)
+		found.trouble = errors.Join(found.listing.describeUnreadable(), found.listing.autoHold(ctx), found.listing.mirror(ctx))
+		// Nothing expires in a closed repository, as the kept snapshots are its successor's to delete.
+		if closed := repo.CheckOpen(ctx); closed == nil {
+			found.trouble = errors.Join(found.trouble, found.listing.expire(ctx))
+		} else if l.Spec.MoveTo == nil {
+			found.trouble = errors.Join(closed, found.trouble)
 		}
 		return nil
 	})

@@ -113,7 +113,7 @@ func leftInCopy(record repository.BackupRecord, kept []v1alpha1.KeptSnapshot) st
 			contents = append(contents, content)
 		}
 	}
-	return fmt.Sprintf("the CSI snapshots of backup %s stay, as this is a copy or may be one: deleting it in %s removes them. "+
+	return fmt.Sprintf("the CSI snapshots of backup %s stay, as this is a copy or may be one: deleting it in %s, or where that has moved, removes them. "+
 		"If no other repository has it, set spec.deletionPolicy to Delete on these, and delete them with kubectl: %s",
 		record.Backup.Name, cmp.Or(record.Origin, "the original repository"), strings.Join(contents, " "))
 }

@@ -81,6 +81,7 @@ func (c *catalog) putRecord(ctx context.Context, kind recordKind, rec record, vo
 		return err
 	}
 	rec.Written, rec.Origin, rec.Servers = c.now.after(w.previous.Written), c.config.Location.Place(), c.config.servers()
+	rec.Generation = generationOf(c.codec.format.UniqueID())
 	return c.storeRecord(ctx, w, rec)
 }
 

@@ -63,7 +63,7 @@ func (r *Maintenance) CopyTo(ctx context.Context, target Config, options CopyOpt
 	if err != nil {
 		return result, err
 	}
-	if err = to.CheckOpen(ctx); err == nil {
+	if err = to.checkTakesCopies(ctx); err == nil {
 		result, err = r.copyInto(ctx, to, options)
 	}
 	if to.ID() == r.ID() && target.Password != r.config.Password {
@@ -127,6 +127,9 @@ func (c *copying) copyRecords(ctx context.Context, kind recordKind) error {
 	}
 	ours, err := c.from.records(ctx, kind)
 	if err != nil {
+		return err
+	}
+	if err := c.checkGeneration(ours); err != nil {
 		return err
 	}
 	if err := c.from.Refresh(ctx); err != nil {

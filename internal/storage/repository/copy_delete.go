@@ -40,6 +40,13 @@ func (c *copying) doubtIfFilling(ctx context.Context) error {
 	if filling {
 		c.doubt = "a copy into the source has not finished"
 	}
+	if err != nil || c.moving {
+		return err
+	}
+	next, err := c.from.successor(ctx)
+	if next != nil {
+		c.doubt = "the source's backups have moved to another repository"
+	}
 	return err
 }
 
@@ -103,7 +110,7 @@ func (c *copying) deleteRecords(ctx context.Context, kind recordKind, records ma
 		return err
 	}
 	for uid, rec := range records {
-		if rec.readable(kind) != nil || kind == backupRecords && rec.isHeld(c.to.now()) {
+		if rec.readable(kind) != nil || kind == backupRecords && !c.moving && rec.isHeld(c.to.now()) {
 			c.result.Warnings = append(c.result.Warnings, fmt.Sprintf("%q stays in the copy: it is on hold, or cannot be read", cmp.Or(rec.Name, uid)))
 			continue
 		}

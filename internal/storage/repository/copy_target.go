@@ -17,7 +17,7 @@ import (
 
 // copyTerms say what a copy's place may hold.
 type copyTerms struct {
-	// rotated asks for the generation after the source's.
+	// rotated asks for a generation after the source's.
 	rotated                  bool
 	replaceUnused, mustExist bool
 }
@@ -77,23 +77,20 @@ func (r *Maintenance) openPrepared(ctx context.Context, target Config, root stor
 	return to, nil
 }
 
-// checkRelative refuses the source itself, and a copy that a key from before a rotation may open.
+// checkRelative refuses the source itself, and for a rotation a place that was made without one.
 func (r *Maintenance) checkRelative(ctx context.Context, target Config, root store.Root, id []byte, terms copyTerms) error {
 	if bytes.Equal(id, r.keys.format.UniqueID()) {
 		if err := r.checkApart(ctx, target, root); err != nil {
 			return err
 		}
 	}
-	switch wanted := r.keys.relativeID(terms.rotated); {
-	case !related(id, wanted):
+	switch {
+	case !related(id, r.keys.format.UniqueID()):
 		return foreignTarget(target)
-	case !predates(id, wanted):
-		return nil
-	case terms.rotated:
+	case terms.rotated && generationOf(id) <= r.keys.generation():
 		return badinput.Errorf("%s holds a copy under a key from before: choose an empty or new directory or prefix", target)
 	}
-	return badinput.Errorf("the copy at %s was made before the key was rotated, so the old key may open it: "+
-		"rotate it too, with `cofferdam repo rotate-key`, or copy to a new place", target)
+	return nil
 }
 
 func foreignTarget(target Config) error {
@@ -183,7 +180,7 @@ func checkVacantForCopy(ctx context.Context, target Config, root store.Root) err
 
 // newBlobIDs are the blobs of a repository in which nothing was stored, but for its settings. They are removed in
 // this order: without the key blob, what is left passes for an interrupted copy.
-var newBlobIDs = []string{clockBlob, fillingBlob, gateNew, gatePruned, sentinelID, keyBlob.copyID, settingsBlob.copyID, keyBlob.id}
+var newBlobIDs = []string{clockBlob, fillingBlob, movingBlob, gateNew, gatePruned, sentinelID, keyBlob.copyID, settingsBlob.copyID, keyBlob.id}
 
 // checkUnused returns ErrOtherRepository if the store holds more than a new repository does.
 func checkUnused(ctx context.Context, s store.Store) error {

@@ -3,11 +3,14 @@ package repository
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/option"
@@ -15,8 +18,12 @@ import (
 )
 
 const (
-	// heirPrefix, with a repository's ID, is a blob in the one to which its backups move.
+	// heirPrefix, with a hash of a repository's ID and place, is a blob in the one to which its backups move.
 	heirPrefix = "cofferdam_heir_"
+	// movingBlob is there too, until the move has ended. By its name it also counts as fillingBlob.
+	movingBlob = fillingBlob + "_move"
+	// shortPass is how long the last pass may be expected to take, since it keeps backups waiting.
+	shortPass = time.Minute
 	// MovePatience is how long a move should wait for a moment at which no run is at work.
 	MovePatience = time.Hour
 )
@@ -83,7 +90,23 @@ func movedElsewhere(next successor) error {
 	return badinput.Errorf("%w to %s already: move that one, or make another from this with `cofferdam repo copy`", ErrMoved, cmp.Or(next.Place, "another place"))
 }
 
-// moving is one call of MoveTo. The target has fillingBlob until the move has ended.
+func (c *catalog) awaitsMove(ctx context.Context) (bool, error) {
+	found, err := c.blobs.list(ctx, movingBlob)
+	return len(found) > 0, err
+}
+
+// checkTakesCopies refuses a repository that a move has closed, or is filling.
+func (r *Repository) checkTakesCopies(ctx context.Context) error {
+	var open errgroup.Group
+	open.Go(func() error { return r.CheckOpen(ctx) })
+	unfinished, err := r.awaitsMove(ctx)
+	if unfinished {
+		err = badinput.Errorf("%s is the target of a move that has not ended: run that again, or copy to another place", r.config)
+	}
+	return cmp.Or(open.Wait(), err)
+}
+
+// moving is one call of MoveTo.
 type moving struct {
 	MoveOptions
 
@@ -111,7 +134,9 @@ func (m *moving) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err = m.catchUp(ctx); err == nil && !m.closed {
+	if m.closed {
+		err = m.pass(ctx)
+	} else if err = m.catchUp(ctx); err == nil {
 		err = m.closeSource(ctx, closing)
 	}
 	if err != nil {
@@ -120,30 +145,19 @@ func (m *moving) run(ctx context.Context) error {
 		}
 		return err
 	}
-	return m.to.Maintenance().setFilling(ctx, false)
-}
-
-// catchUp makes passes, each shorter than the one before, since the last keeps backups waiting.
-func (m *moving) catchUp(ctx context.Context) error {
-	const passes = 3
-	for range passes {
-		if copied, err := m.pass(ctx); err != nil || copied == 0 {
-			return err
-		}
-	}
-	return nil
+	return m.to.blobs.delete(ctx, movingBlob)
 }
 
 // claimTarget refuses a copy, whose records would stay those of a copy.
 func (m *moving) claimTarget(ctx context.Context) error {
-	to, heir := m.to.Maintenance(), heirPrefix+m.from.ID()
+	to, heir := m.to.Maintenance(), fmt.Sprintf("%s%.16x", heirPrefix, sha256.Sum256([]byte(m.from.ID()+m.from.config.Location.Place())))
 	found, err := to.blobs.list(ctx, heir)
 	if err != nil {
 		return err
 	}
 	if len(found) > 0 {
-		filling, err := to.isFilling(ctx)
-		m.ended = !filling
+		unfinished, err := to.awaitsMove(ctx)
+		m.ended = !unfinished
 		return err
 	}
 	if err := checkUnused(ctx, to.store); errors.Is(err, ErrOtherRepository) {
@@ -151,54 +165,66 @@ func (m *moving) claimTarget(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	if err := to.setFilling(ctx, true); err != nil {
+	if err := to.blobs.putAll(ctx, namedBlob{movingBlob, []byte("a move has more to send")}); err != nil {
 		return err
 	}
 	return to.blobs.putAll(ctx, namedBlob{heir, []byte("the backups of this repository move here")})
 }
 
-// pass brings the target up to date, and returns how many backups were new to it.
-func (m *moving) pass(ctx context.Context) (int, error) {
+// pass brings the target up to date.
+func (m *moving) pass(ctx context.Context) error {
 	result, err := m.from.copyInto(ctx, m.to, CopyOptions{Delete: !m.ended, Progress: m.Progress, moving: true, onlyNews: m.checked})
 	m.result.Backups, m.result.Warnings = result.Copied+result.Present, result.Warnings
 	m.result.SentBytes += result.SentBytes
 	if m.checked = true; len(result.Skipped) > 0 {
 		err = fmt.Errorf("%w; mend that with `cofferdam repo verify`, or delete it, and move again", err)
 	}
-	return result.Copied, err
+	return err
 }
 
 // closeSource writes the closing blob before it lists the records, and a client looks for that blob after it has
 // written a record. So either the last pass sees the record, or its client withdraws it.
 func (m *moving) closeSource(ctx context.Context, closing namedBlob) error {
-	err := m.awaitQuiet(ctx)
-	if m.closed = err == nil; m.closed {
-		err = m.from.blobs.putAll(ctx, closing)
+	m.closed = true
+	refusal := m.from.blobs.putAll(ctx, closing)
+	if refusal != nil && !isUnwritable(refusal) {
+		return refusal
 	}
-	if errors.Is(err, ErrReadOnly) || errors.Is(err, ErrRefused) || errors.Is(err, ErrFull) {
+	err := m.pass(ctx)
+	if refusal != nil {
 		m.result.Warnings = append(m.result.Warnings, fmt.Sprintf(
-			"the old repository could not be closed (%v): see to it that nothing more is backed up to it, or deleted from it", err))
-		return nil
-	}
-	if err == nil {
-		_, err = m.pass(ctx)
+			"the old repository could not be closed (%v): see to it that nothing more is backed up to it, or deleted from it", refusal))
 	}
 	return err
 }
 
-// awaitQuiet spares the runs that are under way from being refused at their end.
-func (m *moving) awaitQuiet(ctx context.Context) error {
+func isUnwritable(err error) bool {
+	return errors.Is(err, ErrReadOnly) || errors.Is(err, ErrRefused) || errors.Is(err, ErrFull)
+}
+
+// catchUp makes passes until one is short and no run is at work, which spares runs from being refused at their end.
+func (m *moving) catchUp(ctx context.Context) error {
+	if err := m.pass(ctx); err != nil {
+		return err
+	}
 	stored, err := m.from.blobs.storeTime(ctx)
+	if isUnwritable(err) { // It cannot be closed either, so nobody will be refused.
+		return nil
+	}
 	if err != nil && !errors.Is(err, ErrClockSkew) {
 		return err
 	}
-	for began, first := time.Now(), true; ; first = false {
-		waited := time.Since(began)
-		busy, err := m.from.othersAtWork(ctx, stored.Add(waited))
-		if err != nil || !busy && (m.Idle == nil || m.Idle()) || waited >= m.Patience {
+	for began, told := time.Now(), false; ; told = true {
+		passBegan := time.Now()
+		if err := m.pass(ctx); err != nil {
 			return err
 		}
-		if first && m.Waiting != nil {
+		waited, short := time.Since(began), time.Since(passBegan) < shortPass
+		busy, err := m.from.othersAtWork(ctx, stored.Add(waited))
+		if err != nil || !busy && short && (m.Idle == nil || m.Idle()) || waited >= m.Patience {
+			return err
+		}
+		if !told && m.Waiting != nil {
 			m.Waiting()
 		}
 		if err := sleep(ctx, min(max(waited/10, time.Second/4), time.Minute)); err != nil {

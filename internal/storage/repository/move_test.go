@@ -2,6 +2,7 @@ package repository
 
 import (
 	"bytes"
+	"context"
 	"maps"
 	"os"
 	"path/filepath"
@@ -133,7 +134,7 @@ func TestAClosedRepositoryIsRestoredFromAndTakesNothingNew(t *testing.T) {
 	require.ErrorIs(t, w.tryBackUp(r, "late", noise(9)), ErrMoved)
 	require.ErrorIs(t, r.AnnotateBackup(ctx, "hit", v1alpha1.HoldAnnotation, "audit"), ErrMoved)
 	_, err := to.client().Maintenance().CopyTo(ctx, w.config, CopyOptions{})
-	require.ErrorContains(t, err, "before the key was rotated")
+	require.ErrorIs(t, err, ErrMoved)
 	w.requireWhole()
 	restore := RestoreRecord{}
 	restore.Restore.Name, restore.Restore.UID = "back", "back"
@@ -273,4 +274,92 @@ func TestARotationKeepsTheObjectLock(t *testing.T) {
 	require.ErrorContains(t, err, "keeps it unless")
 	r.mustMove(t, target)
 	require.Equal(t, lock, open(t, target).blobs.lock)
+}
+
+func TestOnlyARotationAfterTheSourcesMakesACopySafe(t *testing.T) {
+	t.Parallel()
+	w, offsite, early, rotated, ctx := twoBackups(t), newCopy(t), newCopy(t), newPlaceWithKey(t, "new"), t.Context()
+	w.copyTo(offsite, CopyOptions{})
+	third := newCopy(t)
+	offsite.copyTo(third, CopyOptions{})
+	offsite.moveTo(early, rotation)
+	w.moveTo(rotated, rotation)
+	rotated.backUp("secret", noise(9))
+	_, err := rotated.client().Maintenance().CopyTo(ctx, early.config, CopyOptions{})
+	require.ErrorContains(t, err, "before the key was rotated")
+
+	late := newPlaceWithKey(t, "offsite")
+	early.moveTo(late, rotation)
+	rotated.copyTo(late, CopyOptions{})
+	_, err = late.client().Maintenance().CopyTo(ctx, third.config, CopyOptions{})
+	require.ErrorContains(t, err, "before the key was rotated", "a copy of the copy")
+	rotated.delete("secret")
+	require.Equal(t, 1, late.copyTo(rotated, CopyOptions{}).Copied, "the way back")
+}
+
+func TestACopyFromAClosedRepositoryDeletesNothing(t *testing.T) {
+	t.Parallel()
+	w, moved, offsite := twoBackups(t), newCopy(t), newCopy(t)
+	w.moveTo(moved, MoveOptions{})
+	moved.backUp("later", noise(9))
+	moved.copyTo(offsite, CopyOptions{})
+	require.Zero(t, w.copyTo(offsite, CopyOptions{Delete: true}).Deleted)
+}
+
+// Those backups would be originals in both places, and either could delete their kept snapshots.
+func TestTheTargetOfAnUnfinishedMoveIsNoCopy(t *testing.T) {
+	t.Parallel()
+	w, to := twoBackups(t), newCopy(t)
+	w.moveUntilClosing(to)
+	_, err := w.client().Maintenance().CopyTo(t.Context(), to.config, CopyOptions{})
+	require.ErrorContains(t, err, "a move that has not ended")
+}
+
+func (w *world) moveUntilClosing(to *world) {
+	w.t.Helper()
+	ctx, cancel := context.WithCancel(w.t.Context())
+	defer cancel()
+	_, err := w.client().Maintenance().MoveTo(ctx, to.config, MoveOptions{Patience: time.Hour, Idle: func() bool { return false }, Waiting: cancel})
+	require.ErrorIs(w.t, err, context.Canceled)
+}
+
+func TestAMoveFollowsTheReleaseAndDeletionOfAHeldBackup(t *testing.T) {
+	t.Parallel()
+	w, to, ctx := twoBackups(t), newCopy(t), t.Context()
+	require.NoError(t, w.client().AnnotateBackup(ctx, "hit", v1alpha1.HoldAnnotation, "audit"))
+	w.moveUntilClosing(to)
+	w.delete("hit")
+	w.moveTo(to, MoveOptions{})
+	_, err := to.client().Backup(ctx, "hit")
+	require.ErrorIs(t, err, ErrNotFound)
+}
+
+func TestWhatEndsDuringTheWaitIsCopiedBeforeTheSourceIsClosed(t *testing.T) {
+	t.Parallel()
+	w, to, waited := twoBackups(t), newCopy(t), false
+	w.moveTo(to, MoveOptions{
+		Patience: time.Hour,
+		Waiting:  func() { w.backUp("late", noise(9)); waited = true },
+		Idle: func() bool {
+			if waited {
+				requireRestores(t, to.client(), w.completed)
+			}
+			return waited
+		},
+	})
+}
+
+func TestAMoveThatCannotCloseTheSourceStillBringsWhatCameLast(t *testing.T) {
+	t.Parallel()
+	w, to := twoBackups(t), newCopy(t)
+	r, spy := w.clientOff(0)
+	spy.reset(func(request string) error {
+		if strings.HasPrefix(request, "put "+closedPrefix) {
+			w.backUp("late", noise(9))
+			return ErrFull
+		}
+		return nil
+	})
+	require.Contains(t, r.mustMove(t, to.config).Warnings[0], "could not be closed")
+	requireRestores(t, to.client(), w.completed)
 }

@@ -28,7 +28,7 @@ func (c *catalog) IsOriginal(ctx context.Context, uid string) (bool, error) {
 		return false, err
 	}
 	if rec.Moved {
-		if filling, err := c.isFilling(ctx); err != nil || filling {
+		if unfinished, err := c.awaitsMove(ctx); err != nil || unfinished {
 			return false, err
 		}
 	}

@@ -60,6 +60,8 @@ type record struct {
 	Copied bool `json:"copied,omitempty"`
 	// Moved says that a move brought it here, or to the repository of which this is a copy.
 	Moved bool `json:"moved,omitempty"`
+	// Generation is that of the repository in which it was made.
+	Generation uint64 `json:"generation,omitempty"`
 	// Origin is the Place of the repository in which it was made. It tells a copy that another tool made.
 	Origin string `json:"origin,omitempty"`
 	// Servers are the addresses by which its writer knew Origin's store.

@@ -48,6 +48,15 @@ func TestStockKopiaReadsWhatIsWritten(t *testing.T) {
 	require.NoError(t, r.PutBackup(ctx, recordOf(backupRun("shop", "1"), id), nil))
 	requireHolds(t, r, id, want)
 
+	rotated := directoryConfig(t, t.TempDir()) // Its master key is twice as long.
+	r.mustMove(t, rotated)
+	for _, config := range []Config{config, rotated} {
+		requireStockKopiaReads(t, config, id, want)
+	}
+}
+
+func requireStockKopiaReads(t *testing.T, config Config, id SnapshotID, want files) {
+	ctx := t.Context()
 	storage, err := filesystem.New(ctx, &filesystem.Options{Path: config.Location.String()}, false)
 	require.NoError(t, err)
 	settings := filepath.Join(t.TempDir(), "kopia.json")
