@@ -2,7 +2,7 @@ version: "2"
 
 run:
   tests: true
-  build-tags: [velero, thirdparty]
+  build-tags: [velero, thirdparty, upgrade]
 
 linters:
   default: none

@@ -10,7 +10,7 @@ LAB := hack/lab/lab
 IN_LAB := $(if $(LAB_KUBECONFIG),,$(LAB) run)
 LDFLAGS_GO := -s -w $(if $(VERSION),-X cofferdam.dev/cofferdam/internal/cli.version=$(VERSION))
 
-.PHONY: generate build install cross release-snapshot test test-velero test-third-party soak soak-databases fuzz lint demo bench bench-commands bench-objects bench-volumes bench-localstorage bench-snapshots bench-dumps bench-pause bench-confined bench-large bench-podindex bench-requests bench-operator clean
+.PHONY: generate build install cross release-snapshot test test-velero test-third-party test-upgrade soak soak-databases fuzz lint demo bench bench-commands bench-objects bench-volumes bench-localstorage bench-snapshots bench-dumps bench-pause bench-confined bench-large bench-podindex bench-requests bench-operator clean
 # Benchmarks must not share the machine.
 .NOTPARALLEL:
 
@@ -61,6 +61,17 @@ test-third-party:
 	$(LAB) install cluster stores csitools apps certmanager csiprovisioner morestores
 	$(IN_LAB) hack/run-third-party
 
+# It builds the release from git's history, so a shallow clone will not do.
+UPGRADE_FROM ?= 8bffb1a
+test-upgrade: export GOFLAGS := $(shell go env GOFLAGS) -tags=testing
+test-upgrade:
+	rm -rf bin/released && mkdir -p bin/released/_source
+	git archive $(UPGRADE_FROM) | tar -x -C bin/released/_source
+	cd bin/released/_source && go build -buildvcs=false -ldflags '-s -w' -o ../cofferdam ./cmd/cofferdam
+	rm -rf bin/released/_source
+	$(LAB) install
+	$(IN_LAB) go test -v -count=1 -vet=off -timeout=25m -tags testing,upgrade ./test/upgrade -released "$(CURDIR)/bin/released/cofferdam"
+
 soak: export GOFLAGS := $(shell go env GOFLAGS) -tags=testing
 soak:
 	go build -o /dev/null ./cmd/cofferdam
@@ -78,7 +89,7 @@ fuzz:
 # golangci-lint's cache has the paths of whichever checkout filled it, and in another it would miss every nolint comment.
 lint:
 	$(LAB) install lint
-	go vet -tags velero,thirdparty $(PACKAGES)
+	go vet -tags velero,thirdparty,upgrade $(PACKAGES)
 	GOLANGCI_LINT_CACHE="$(CURDIR)/bin/lint-cache" "$$LAB_BIN/golangci-lint" run $(PACKAGES)
 	hack/lint-scripts
 

@@ -37,9 +37,9 @@ jobs:
     env:
       # Hosted runners have cgroup v2, on which the lab cannot run its own nodes.
       LAB_KIND_CLUSTER: cofferdam
-      # These three cannot run on kind, and with CI=true would fail rather than skip. Only .ci/run has them.
-      # One powers off a node of a second lab, one needs bindfs on a node, and one mounts this machine's PostgreSQL into a pod.
-      TEST_FLAGS: -skip 'TestProvisionSnapshotCloneExpandLoseAndRefill|TestRestoringToAVolumeThatImposesOwners|TestWithSnapshots/PostgreSQL'
+      # These four cannot run on kind, and with CI=true would fail rather than skip. Only .ci/run has them.
+      # Two need labs of their own, one needs bindfs on a node, and one mounts this machine's PostgreSQL into a pod.
+      TEST_FLAGS: -skip 'TestProvisionSnapshotCloneExpandLoseAndRefill|TestALostCluster|TestRestoringToAVolumeThatImposesOwners|TestWithSnapshots/PostgreSQL'
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-go@v6

@@ -17,3 +17,6 @@ const (
 	// HoldAnnotation keeps a Backup from expiring and from being deleted. Its value says why.
 	HoldAnnotation = Group + "/hold"
 )
+
+// VersionAnnotation is where a running part of Cofferdam tells its version: on the operator's pod, and on the Lease of local storage.
+const VersionAnnotation = Group + "/version"

@@ -33,6 +33,8 @@ const (
 	ConditionSharpChange = "SharpChange"
 	// ConditionUsed is true of a location that has had a backup of this cluster, also once all are deleted.
 	ConditionUsed = "UsedByThisCluster"
+	// ConditionConfigurationStored says whether a location's repository has the installation's present configuration.
+	ConditionConfigurationStored = "ConfigurationStored"
 )
 
 // Observed is what the operator adds to a status.

@@ -44,13 +44,11 @@ var logFlags = []string{
 }
 
 // refuseVeleroFlag returns nil for an unknown flag that Velero does not have either.
-func refuseVeleroFlag(cmd *cobra.Command, name string) error {
+func refuseVeleroFlag(name string) error {
 	var advice string
 	switch {
 	case name == "volume-snapshot-locations":
 		advice = useSnapshotClasses
-	case name == "timeout" && cmd.Name() == "version":
-		advice = "version asks no server; cofferdam doctor checks the operator"
 	case slices.Contains(logFlags, name):
 		advice = "leave it out; a run's log is in backup logs or restore logs, and cofferdam install --log-level sets the operator's"
 	default:

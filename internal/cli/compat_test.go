@@ -65,7 +65,7 @@ func TestEveryFlagOfVeleroIsKnownInBothSpellings(t *testing.T) {
 				if flag := cmd.Flag(name); flag != nil {
 					require.Equal(t, veleroShorthands[name], flag.Shorthand, "%s --%s", spelling, name)
 				} else {
-					require.Error(t, refuseVeleroFlag(cmd, name), "%s --%s", spelling, name)
+					require.Error(t, refuseVeleroFlag(name), "%s --%s", spelling, name)
 				}
 			}
 		}
@@ -204,7 +204,6 @@ func TestWhatOnlyVeleroHasIsRefusedWithAdvice(t *testing.T) {
 		"debug --backup a":                          "cofferdam doctor",
 		"bug":                                       "cofferdam version",
 		"repo get":                                  "repo info",
-		"version --timeout 5s":                      "cofferdam doctor",
 		"backup logs a --insecure-skip-tls-verify":  "--cacert",
 		"backup get -v 4":                           "backup logs",
 		"-v 4 backup get":                           "backup logs",

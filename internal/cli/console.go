@@ -57,7 +57,7 @@ func (c *console) confirm(ctx context.Context, question string) error {
 		return ctx.Err()
 	case answer := <-answers:
 		if answer != "y" && answer != "yes" {
-			return errors.New("not confirmed, so nothing was deleted")
+			return errors.New("not confirmed, so nothing was changed")
 		}
 		return nil
 	}

@@ -20,7 +20,7 @@ import (
 type doctorCommands struct{ *app }
 
 func (g doctorCommands) command() *cobra.Command {
-	config := doctor.Config{Timeout: doctor.DefaultTimeout}
+	config := doctor.Config{Timeout: doctor.DefaultTimeout, Version: currentVersion().Version}
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check the cluster, bucket, key, image and snapshots",

@@ -34,6 +34,7 @@ type installFlags struct {
 	storage  install.LocalStorage
 	operator operatorInstallFlags
 	velero   veleroInstallFlags
+	recovery recoveryFlags
 }
 
 // installCommands are `cofferdam install` and `uninstall`.
@@ -46,9 +47,11 @@ func (g installCommands) installCommand() *cobra.Command {
 		Short: "Install or upgrade the operator, or node-local storage",
 		Long: `Install the operator, which runs schedules and outlives crashes, with the repository, key, credentials and image
 that other commands take. One-off backups and restores need nothing installed.
-Run it again to upgrade: settings that are not given keep their installed values.`,
+Run it again to upgrade: settings that are not given keep their installed values, and local storage is upgraded too.
+With --recover it brings back a lost cluster's installation: its settings, locations and schedules, which the repository remembers.`,
 		Example: `  cofferdam install --repo s3://backups/prod --password-file key.txt --image registry.example/cofferdam:1 --wait
   cofferdam install --image registry.example/cofferdam:2 --wait
+  cofferdam install --recover --repo s3://backups/prod --password-file key.txt --wait
   cofferdam install --repo gs://backups/prod --password-file key.txt --no-secret --sa-annotations iam.gke.io/gcp-service-account=NAME
   cofferdam install --local-storage-only --local-storage-dir /mnt/xfs --snapshotter-image registry.example/csi-snapshotter:8`,
 		Args: takes(0, 0),
@@ -60,7 +63,8 @@ Run it again to upgrade: settings that are not given keep their installed values
 	flags.BoolVar(&f.dryRun, "dry-run", false, "print the objects of a first installation, without the Secrets, and install nothing")
 	flags.BoolVar(&f.showSecrets, "show-secrets", false, "with --dry-run, print the key and the credentials too")
 	f.format = addFormatFlag(f.cmd)
-	f.cmd.Flag("output").Usage = "with --dry-run, yaml or json"
+	f.cmd.Flag("output").Usage = "with --dry-run or --recover, yaml or json"
+	f.recovery.addFlags(flags)
 	flags.BoolVar(&f.crdsOnly, "crds-only", false, "install or upgrade the CRDs and nothing else")
 	f.operator.addFlags(flags)
 	flags.BoolVar(&f.withStorage, "local-storage", false, "install the node-local driver too")
@@ -103,7 +107,9 @@ func (f *installFlags) check() error {
 		return err
 	}
 	switch {
-	case !f.dryRun && (f.showSecrets || f.given("output")):
+	case !f.recovery.wanted && f.given("recover-from", "confirm"):
+		return badinput.Errorf("--recover-from and --confirm are for --recover")
+	case !f.dryRun && (f.showSecrets || f.given("output") && !f.recovery.wanted):
 		return badinput.Errorf("--output and --show-secrets are for --dry-run")
 	case f.given("output") && !f.format.Structured():
 		return badinput.Errorf("--output: use yaml or json")
@@ -125,6 +131,8 @@ func (g installCommands) install(ctx context.Context, f *installFlags) error {
 		return g.installCRDs(ctx, f)
 	case f.storageOnly:
 		return g.installStorage(ctx, f)
+	case f.recovery.wanted:
+		return g.recoverOperator(ctx, f)
 	default:
 		return g.installOperator(ctx, f)
 	}
@@ -187,6 +195,9 @@ func (g installCommands) installStorage(ctx context.Context, f *installFlags) er
 		}
 	}
 	g.printStorage(f, plan)
+	if operator, _ := install.Find(ctx, cluster, env.Namespace); operator != nil && operator.Image != env.Image { // It is only for a notice.
+		g.meter.Noticef("The operator stays on the image %s. Without --local-storage-only, install upgrades both.", operator.Image)
+	}
 	return nil
 }
 
@@ -223,24 +234,38 @@ func (g installCommands) installOperator(ctx context.Context, f *installFlags) e
 	if err != nil {
 		return err
 	}
+	g.noticePlan(plan)
+	if err := g.applyOperator(ctx, f, plan); err != nil {
+		return err
+	}
+	g.printInstalled(f, plan)
+	return nil
+}
+
+func (g installCommands) noticePlan(plan *install.OperatorPlan) {
 	for _, notice := range plan.Notices {
 		g.meter.Noticef("%s", notice)
 	}
-	if plan.Storage != nil {
-		g.noticeSnapshots(plan.Storage)
+	for _, driver := range plan.Storage {
+		g.noticeSnapshots(driver)
 	}
+}
+
+func (g installCommands) applyOperator(ctx context.Context, f *installFlags, plan *install.OperatorPlan) error {
 	if err := plan.Apply(ctx, g.noticeApplied, func(object string) { g.meter.Noticef("%s removed", object) }); err != nil {
 		return service.ResumableError{Err: err}
 	}
-	if f.wait {
-		g.meter.Noticef("Waiting for the operator.")
-		if err := plan.Wait(ctx, f.timeout); err != nil {
-			return err
-		}
+	if !f.wait {
+		return nil
 	}
-	g.out.Linef("The operator is %s in namespace %s.", f.state(), options.Namespace)
-	if plan.Storage != nil {
-		g.printStorage(f, plan.Storage)
+	g.meter.Noticef("Waiting for the operator.")
+	return plan.Wait(ctx, f.timeout)
+}
+
+func (g installCommands) printInstalled(f *installFlags, plan *install.OperatorPlan) {
+	g.out.Linef("The operator is %s in namespace %s.", f.state(), g.settings.env().Namespace)
+	for _, driver := range plan.Storage {
+		g.printStorage(f, driver)
 	}
 	if where := plan.Location(); !where.IsZero() {
 		g.out.Linef("Its repository is %s. %s", where, keyAdvice)
@@ -248,11 +273,14 @@ func (g installCommands) installOperator(ctx context.Context, f *installFlags) e
 	if g.getenv(settingVariables["repo"]) != "" {
 		g.meter.Noticef("Unset %s to have commands go through the operator.", settingVariables["repo"])
 	}
-	return nil
 }
 
 func (g installCommands) previewOperator(ctx context.Context, f *installFlags, options install.OperatorOptions) error {
-	objects, err := install.PreviewOperator(ctx, options, f.showSecrets)
+	plan, err := install.PreviewOperator(ctx, options, f.showSecrets)
+	if err != nil {
+		return err
+	}
+	objects, err := plan.Objects()
 	if err != nil {
 		return err
 	}

@@ -107,6 +107,9 @@ var installFlagNotices = map[string]string{
 var installFlagRefusals = map[string]string{
 	"--repo /var/backups":                           "pods cannot reach a directory",
 	"--repo s3://b2?endpoint=http://localhost:9000": "--pod-endpoint",
+	"--recover --reset-settings":                    "does not go with --recover",
+	"--recover-from prod":                           "for --recover",
+	"--confirm":                                     "for --recover",
 	"--pod-endpoint minio:9000":                     "https:// or http://",
 	"--image 'a b'":                                 "cannot name an image",
 	"--namespace A":                                 "--namespace",

@@ -52,6 +52,7 @@ func (g daemonCommands) storageControllerCommand() *cobra.Command {
 	cmd.Flags().Var(flagvalue.Word("IP:PORT", &config.MetadataAddress), "metadata-address", "where to serve the SnapshotMetadata API")
 	cmd.RunE = g.daemon([]string{"driver-name"}, func(ctx context.Context, cluster *kube.Cluster) error {
 		config.REST, config.Namespace = cluster.REST, g.settings.env().Namespace
+		config.Version = currentVersion().Version
 		return localvolume.RunCentral(ctx, config)
 	})
 	return cmd

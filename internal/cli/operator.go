@@ -67,7 +67,7 @@ func (g daemonCommands) runOperator(ctx context.Context, f *operatorFlags) (err 
 	if options.Log, err = g.startLogging(cmp.Or(f.logLevel, "info")); err != nil {
 		return err
 	}
-	options.Env = g.settings.env()
+	options.Env, options.Version = g.settings.env(), currentVersion().Version
 	if options.Env.Cluster, err = g.settings.connect(); err != nil {
 		return err
 	}
@@ -75,6 +75,9 @@ func (g daemonCommands) runOperator(ctx context.Context, f *operatorFlags) (err 
 		if err := install.AdoptNamespace(ctx, options.Env.Cluster.Typed, options.Env.Namespace); err != nil {
 			return err
 		}
+	}
+	if err := install.TellVersion(ctx, options.Env.Cluster.Typed, options.Env.Namespace, g.getenv(install.PodVariable), options.Version); err != nil {
+		options.Log.Warn("the pod does not show its version", "error", err)
 	}
 	if f.metricsAddress != "" && f.metricsAddress != "0" {
 		if options.Metrics, err = new(net.ListenConfig).Listen(ctx, "tcp", f.metricsAddress); err != nil {

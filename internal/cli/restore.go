@@ -39,13 +39,13 @@ type restoreFlags struct {
 	policies, modifiers, operators *documentFlags
 	status                         v1alpha1.StatusSelection
 	scope                          v1alpha1.InPlace
-	inPlace                        bool
+	inPlace, allSchedules          bool
 	dryRun, details                bool
 }
 
 func (g restoreCommands) createCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "create [NAME] (--from-backup BACKUP | --from-schedule SCHEDULE)",
+		Use:   "create [NAME] (--from-backup BACKUP | --from-schedule SCHEDULE | --all-schedules)",
 		Short: "Restore a backup into the cluster",
 		Long: `Restore a backup into the cluster. Objects and claims that exist are left alone unless a flag says otherwise.
 Filters use the names in the backup, before any mapping. Run an interrupted restore again to resume it.`,
@@ -70,6 +70,9 @@ Filters use the names in the backup, before any mapping. Run an interrupted rest
 		if len(args) > 0 {
 			r.Name = args[0]
 		}
+		if f.allSchedules {
+			return g.restoreSchedules(cmd.Context(), f)
+		}
 		if err := f.complete(); err != nil {
 			return err
 		}
@@ -92,7 +95,8 @@ func (f *restoreFlags) add(cmd *cobra.Command) {
 	flags, spec := cmd.Flags(), &f.restore.Spec
 	flags.Var(flagvalue.Word("BACKUP", &spec.BackupName), "from-backup", "the backup to restore")
 	flags.Var(flagvalue.Word("SCHEDULE", &spec.ScheduleName), "from-schedule", "restore this schedule's newest Completed backup")
-	flags.BoolVar(&spec.AllowPartiallyFailed, "allow-partially-failed", false, "with --from-schedule, take a newer PartiallyFailed backup too")
+	flags.BoolVar(&f.allSchedules, "all-schedules", false, "restore the newest Completed backup of each of the operator's schedules, as after install --recover")
+	flags.BoolVar(&spec.AllowPartiallyFailed, "allow-partially-failed", false, "with --from-schedule or --all-schedules, take a newer PartiallyFailed backup too")
 	f.createFlags = addRunFlags(cmd, &f.restore.ObjectMeta)
 	flags.BoolVar(&f.dryRun, "dry-run", false, "show what would be created, changed, left and refused, and write nothing")
 	flags.BoolVar(&f.details, "details", false, "list every object's outcome")
@@ -169,6 +173,10 @@ func (g restoreCommands) createRestore(ctx context.Context, f *restoreFlags) err
 		return err
 	}
 	result, err := chosen.CreateRestore(ctx, &f.restore, service.RunOptions{Wait: f.wait, NeedsReport: f.details})
+	return g.finishRestore(f, result, err)
+}
+
+func (g restoreCommands) finishRestore(f *restoreFlags, result service.Result, err error) error {
 	switch g.meter.Stop(); {
 	case err == nil:
 		return g.finishRun(v1alpha1.RestoreKind, result, f.details)
@@ -193,10 +201,14 @@ func (g restoreCommands) previewRestore(ctx context.Context, f *restoreFlags) er
 	}
 	r := &f.restore
 	if !f.format.Structured() {
-		g.out.Linef("Dry run of restoring %s. Nothing was written.", cmp.Or(r.Status.BackupName, r.Spec.BackupName))
-		g.out.Summary(render.Summary{Status: r.Status.RunStatus, Report: report, DryRun: true, Details: f.details})
+		g.printPreview(r, report, f.details)
 	} else if err := g.out.Document(*f.format, restoreDescription{r, listed(report)}); err != nil {
 		return err
 	}
 	return phaseError(r.Status.RunStatus)
+}
+
+func (g restoreCommands) printPreview(r *v1alpha1.Restore, report *v1alpha1.Report, details bool) {
+	g.out.Linef("Dry run of restoring %s. Nothing was written.", cmp.Or(r.Status.BackupName, r.Spec.BackupName))
+	g.out.Summary(render.Summary{Status: r.Status.RunStatus, Report: report, DryRun: true, Details: details})
 }

@@ -108,7 +108,7 @@ func flagError(cmd *cobra.Command, err error) error {
 	if !ok {
 		return badinput.Mark(err)
 	}
-	if err := refuseVeleroFlag(cmd, unknown.GetSpecifiedName()); err != nil {
+	if err := refuseVeleroFlag(unknown.GetSpecifiedName()); err != nil {
 		return err
 	}
 	if unknown.GetSpecifiedShortnames() != "" {

@@ -14,6 +14,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
 	"cofferdam.dev/cofferdam/internal/cli/render"
+	"cofferdam.dev/cofferdam/internal/engine/catalog"
 	"cofferdam.dev/cofferdam/internal/engine/run"
 	"cofferdam.dev/cofferdam/internal/engine/schedule"
 	"cofferdam.dev/cofferdam/internal/service"
@@ -50,6 +51,9 @@ func scheduleListing() listing[*v1alpha1.Schedule] {
 }
 
 func schedulePhase(s *v1alpha1.Schedule) string {
+	if catalog.IsRecovering(s) && s.Status.Phase != v1alpha1.SchedulePhaseFailedValidation {
+		return "Recovering"
+	}
 	return string(cmp.Or(s.Status.Phase, v1alpha1.SchedulePhaseNew))
 }
 

@@ -9,12 +9,13 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/service"
+	"cofferdam.dev/cofferdam/internal/service/operator"
 )
 
 func (g scheduleCommands) pauseCommand(paused bool) *cobra.Command {
-	verb, short, done := "unpause", "Let paused schedules make backups again", "Unpaused"
+	verb, short := "unpause", "Let paused schedules make backups again"
 	if paused {
-		verb, short, done = "pause", "Stop schedules from making backups", "Paused"
+		verb, short = "pause", "Stop schedules from making backups"
 	}
 	cmd := &cobra.Command{
 		Use:               verb + " (NAME... | --selector SELECTOR | --all)",
@@ -26,15 +27,44 @@ func (g scheduleCommands) pauseCommand(paused bool) *cobra.Command {
 	c := addChoiceFlags(cmd, "schedule")
 	var skip *bool
 	addSkipFlag(cmd.Flags(), &skip)
+	var force bool
+	if !paused {
+		cmd.Long = `Let paused schedules make backups again.
+After install --recover this also ends the recovery, and adopts the lost cluster's backups. It is refused while a schedule's
+applications are not back. Schedules that were paused in the lost cluster stay paused, unless you name them.`
+		cmd.Flags().BoolVar(&force, "force", false, "let recovered schedules go even if their applications are not back")
+	}
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
 		if err := c.take(names); err != nil {
 			return err
 		}
-		return g.changeSchedules(cmd.Context(), c.Choice, done, func(spec *v1alpha1.ScheduleSpec) {
+		if !paused {
+			return g.unpause(cmd.Context(), c.Choice, operator.Unpausing{SkipImmediately: skip, Force: force})
+		}
+		return g.changeSchedules(cmd.Context(), c.Choice, "Paused", func(spec *v1alpha1.ScheduleSpec) {
 			spec.Paused, spec.SkipImmediately = paused, cmp.Or(skip, spec.SkipImmediately)
 		})
 	}
 	return cmd
+}
+
+func (g scheduleCommands) unpause(ctx context.Context, c service.Choice, options operator.Unpausing) error {
+	op, err := g.services.onlyOperator(ctx)
+	if err != nil {
+		return err
+	}
+	schedules, err := op.UnpauseSchedules(ctx, c, options)
+	if err == nil && len(schedules) == 0 {
+		g.meter.Noticef("No schedules found.")
+	}
+	for _, s := range schedules {
+		if s.Spec.Paused {
+			g.out.Linef("Schedule %s stays paused, as it was in the lost cluster.", s.Name)
+		} else {
+			g.out.Linef("Unpaused schedule %s.", s.Name)
+		}
+	}
+	return err
 }
 
 func (g scheduleCommands) setCommand() *cobra.Command {

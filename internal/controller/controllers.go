@@ -20,11 +20,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/controller/configuration"
 	"cofferdam.dev/cofferdam/internal/controller/locations"
 	"cofferdam.dev/cofferdam/internal/controller/runs"
 	"cofferdam.dev/cofferdam/internal/controller/schedules"
 	"cofferdam.dev/cofferdam/internal/controller/shared"
 	"cofferdam.dev/cofferdam/internal/engine/catalog"
+	"cofferdam.dev/cofferdam/internal/setup/recovery"
 	"cofferdam.dev/cofferdam/internal/storage/location"
 )
 
@@ -74,6 +76,9 @@ func (o *reconcilers) addControllers(m manager.Manager) error {
 		named("janitor").WatchesRawSource(atStart).
 			Watches(backups, all, deletion).Watches(restores, all, deletion).Watches(storageLocation, all, deletion).
 			Complete(runs.NewJanitor(o.runs)),
+		named("configuration").Watches(schedule, all, edited).Watches(storageLocation, all, builder.WithPredicates(configuration.LocationChanged)).
+			WatchesMetadata(&corev1.ConfigMap{}, handler.EnqueueRequestsFromMapFunc(o.ifSchedulesUse)).
+			Complete(configuration.New(o.Operator)),
 		named("coverage").WatchesRawSource(atStart).Watches(schedule, all, edited).Complete(o.coverage),
 	)
 }
@@ -117,4 +122,11 @@ func (o *reconcilers) locationsOfSecret(ctx context.Context, secret client.Objec
 	return o.locationsWhere(ctx, func(l *v1alpha1.BackupStorageLocation) bool {
 		return slices.Contains(location.SecretNames(l.Spec), secret.GetName())
 	})
+}
+
+func (o *reconcilers) ifSchedulesUse(ctx context.Context, configMap client.Object) []reconcile.Request {
+	if len(o.schedulesWhere(ctx, func(s *v1alpha1.Schedule) bool { return recovery.ConfigMapOf(s.Spec) == configMap.GetName() })) == 0 {
+		return nil
+	}
+	return []reconcile.Request{everything}
 }

@@ -31,6 +31,8 @@ type CentralConfig struct {
 	Namespace string
 	// MetadataAddress, if set, is the IP address and port of the driver's SnapshotMetadata service.
 	MetadataAddress string
+	// Version is the program's, and is shown on the driver's Lease.
+	Version string
 }
 
 // central does what no node can. Each of its writes is conditional, so two at once do no harm.

@@ -12,6 +12,7 @@ import (
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/sig-storage-lib-external-provisioner/v13/util"
 
+	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/data/mover/mark"
 	"cofferdam.dev/cofferdam/internal/data/nodelocal"
 	"cofferdam.dev/cofferdam/internal/kube"
@@ -141,7 +142,10 @@ func (c *central) isRefused() (refused bool) {
 
 func (c *central) renewLease(ctx context.Context) error {
 	lease := kube.Fields{
-		"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": kube.Fields{"name": c.DriverName, "labels": kube.Fields{nodelocal.DriverLabel: c.DriverName}},
+		"apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
+		"metadata": kube.Fields{
+			"name": c.DriverName, "labels": kube.Fields{nodelocal.DriverLabel: c.DriverName}, "annotations": kube.Fields{v1alpha1.VersionAnnotation: c.Version},
+		},
 		"spec": kube.Fields{"renewTime": metav1.NowMicro(), "leaseDurationSeconds": int(leaseLife.Seconds())},
 	}
 	_, err := c.client.CoordinationV1().Leases(c.Namespace).Patch(ctx, c.DriverName, types.ApplyPatchType, lease.JSON(), metav1.PatchOptions{FieldManager: fieldManager, Force: new(true)})

@@ -2,7 +2,10 @@ package option
 
 // The options that messages name.
 const (
+	AccessMode                      Name = "accessMode"
 	AdoptNamespace                  Name = "adoptNamespace"
+	All                             Name = "all"
+	AllSchedules                    Name = "allSchedules"
 	AllowPartiallyFailed            Name = "allowPartiallyFailed"
 	Apply                           Name = "apply"
 	Binary                          Name = "binary"
@@ -27,6 +30,7 @@ const (
 	ExcludeResources                Name = "excludedResources"
 	ExistingResourcePolicy          Name = "existingResourcePolicy"
 	FileOwners                      Name = "fileOwners"
+	Force                           Name = "force"
 	FromBackup                      Name = "backupName"
 	FromSchedule                    Name = "scheduleName"
 	HookDeadline                    Name = "hookDeadline"
@@ -72,6 +76,8 @@ const (
 	Push                            Name = "push"
 	ReadDataPercent                 Name = "readDataPercent"
 	ReattachVolumes                 Name = "reattachVolumes"
+	Recover                         Name = "recover"
+	RecoverFrom                     Name = "recoverFrom"
 	ReplaceKey                      Name = "replaceKey"
 	ReplaceLost                     Name = "replaceLost"
 	Repo                            Name = "repo"

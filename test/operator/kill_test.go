@@ -74,7 +74,9 @@ func TestTheOperatorIsKilledDuringHooksSnapshotsAndADump(t *testing.T) {
 		require.Equal(t, "Completed,2", u.kubectl("get %s -o jsonpath={.status.phase},{.status.attempts}", run), u.ok("backup logs %s", stage))
 		require.Contains(t, u.ok("backup ls %s --volume %s/data", stage, pod.Namespace), "frozen", "it was captured between its hooks")
 		require.NotContains(t, u.cluster.InPod(t, pod, "ls", "/data/data"), "frozen", stage)
-		testenv.Eventually(t, func() error { return testenv.Matches("^$", u.kubectl("get volumesnapshots -o name -n %s", pod.Namespace)) })
+		testenv.Eventually(t, func() error {
+			return testenv.Matches("^$", u.kubectl("get volumesnapshots -o name -n %s", pod.Namespace))
+		})
 	}
 	dumped, _ := u.must(0, "cofferdam", "backup", "extract", "dump", "--dump", pods["dump"].Namespace+"/app", "--to", "-")
 	require.Equal(t, []string{"start", "end"}, strings.Fields(dumped))

@@ -16,6 +16,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/controller/shared"
 	"cofferdam.dev/cofferdam/internal/data/mover/mark"
+	"cofferdam.dev/cofferdam/internal/engine/catalog"
 	"cofferdam.dev/cofferdam/internal/engine/schedule"
 	"cofferdam.dev/cofferdam/internal/engine/scope"
 	"cofferdam.dev/cofferdam/internal/kube"
@@ -94,7 +95,7 @@ func (c *Coverage) newSurvey(ctx context.Context) (*survey, error) {
 	}
 	for i := range schedules.Items {
 		spec := schedules.Items[i].Spec
-		if spec.Paused || spec.Template.SkipVolumeData || schedule.Validate(spec) != nil {
+		if spec.Paused || catalog.IsRecovering(&schedules.Items[i]) || spec.Template.SkipVolumeData || schedule.Validate(spec) != nil {
 			continue
 		}
 		// A Schedule whose backups would fail for their input covers nothing.

@@ -81,6 +81,8 @@ func (c Scheduler) advance(ctx context.Context, s *v1alpha1.Schedule) error {
 	now := time.Now()
 	due, isDue := timetable.Advance(s, running != "", now)
 	switch {
+	case catalog.IsRecovering(s):
+		conditions.Set(v1alpha1.ConditionReady, s.Spec.Paused, "Recovering", "it was recovered, and makes no backups until `cofferdam schedule unpause` lets it go")
 	case s.Spec.Paused:
 		conditions.Set(v1alpha1.ConditionReady, true, "Paused", "")
 	case running != "" && status.NextBackup.Time.Before(now):

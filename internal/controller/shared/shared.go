@@ -40,6 +40,8 @@ type Options struct {
 	// Env needs Cluster and Namespace. Each run gets its own repository, progress and journal.
 	Env run.Env
 	Log *slog.Logger
+	// Version is the program's.
+	Version string
 	// Metrics, unless nil, is served until Run returns.
 	Metrics net.Listener
 	// HealthAddress, unless empty, serves /healthz and /readyz.

@@ -78,3 +78,25 @@ func TestAdoptionGivesADaysGrace(t *testing.T) {
 		require.True(t, unnoted.Judge(backups, policies, now.Add(AdoptionGrace))[1].Keep, "the grace begins when the operator has noted it")
 	}
 }
+
+func TestWhenALostClustersBackupsExpire(t *testing.T) {
+	backups := []*v1alpha1.Backup{nightly("older", 72*time.Hour, v1alpha1.PhaseCompleted), nightly("newer", 48*time.Hour, v1alpha1.PhaseCompleted)}
+	heir := &v1alpha1.BackupStorageLocation{ObjectMeta: metav1.ObjectMeta{
+		CreationTimestamp: metav1.NewTime(now), Annotations: map[string]string{RecoveringAnnotation: "here/default", PredecessorAnnotation: "here/default"},
+	}}
+	policy := Policy{Retention: v1alpha1.Retention{KeepLast: 1}, Zone: time.UTC}
+	oldest := func(cluster string) Verdict {
+		return OwnerAt(heir, Cluster{UID: cluster}).Judge(backups, Policies{"nightly": policy}, now.Add(2*AdoptionGrace))[len(backups)-1]
+	}
+	require.Contains(t, oldest("new").Reason, "not made by this cluster")
+	require.Equal(t, "the cluster is being recovered", oldest("here").Reason, "only the installation was lost")
+
+	heir.Annotations = map[string]string{AdoptAnnotation: "here/default", PredecessorAnnotation: "here/default"}
+	heir.Status.Adopted = Adoptions(heir, now)
+	require.False(t, oldest("new").Keep)
+	policy.Recovering = true
+	require.Equal(t, "the cluster is being recovered", oldest("new").Reason)
+
+	policy.Recovering, backups = false, append(backups, nightly("alive", -time.Hour, v1alpha1.PhaseCompleted))
+	require.Contains(t, oldest("new").Reason, "not made by this cluster", "it was never lost")
+}

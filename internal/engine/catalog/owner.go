@@ -47,11 +47,17 @@ type Owner struct {
 	adopted map[string]time.Time
 	// direct also owns what `files backup` made under the cluster's name, and all owns everything.
 	direct, all bool
+	// predecessor is from PredecessorAnnotation. recoveringSince is zero unless the location IsRecovering.
+	predecessor     string
+	recoveringSince time.Time
 }
 
 // OwnerAt returns the Owner that a cluster is in one location.
 func OwnerAt(location *v1alpha1.BackupStorageLocation, cluster Cluster) Owner {
-	o := Owner{cluster: cluster, adopted: map[string]time.Time{}}
+	o := Owner{cluster: cluster, adopted: map[string]time.Time{}, predecessor: location.Annotations[PredecessorAnnotation]}
+	if IsRecovering(location) {
+		o.recoveringSince = location.CreationTimestamp.Time
+	}
 	for _, word := range wordsOf(location.Annotations[AdoptAnnotation]) {
 		since := location.Status.Adopted[word].Time
 		o.adopted[word], o.adopted[makerWord(Cluster{word, cluster.Name})] = since, since

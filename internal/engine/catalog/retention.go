@@ -21,6 +21,8 @@ type Policy struct {
 	Zone *time.Location
 	// Created is when the Schedule was made. It has adopted the backups that are older.
 	Created time.Time
+	// Recovering says that the Schedule IsRecovering.
+	Recovering bool
 }
 
 // Policies are by the Label of their Schedule.
@@ -184,9 +186,13 @@ func keepAll(backups []*v1alpha1.Backup, reason string) []Verdict {
 
 // Judge gives a verdict on every backup of one repository, newest first.
 func (o Owner) Judge(backups []*v1alpha1.Backup, policies Policies, now time.Time) []Verdict {
+	o = o.unlessRehearsing(backups)
 	byBackup := map[*v1alpha1.Backup]Verdict{}
 	for name, members := range BySchedule(backups) {
 		for _, v := range o.judgeSeries(name, members, policies, now) {
+			if v.Goes() && o.awaitsRecovery(v.Backup, policies) {
+				v = v.Spared("the cluster is being recovered")
+			}
 			byBackup[v.Backup] = v.withGrace(o.adoptedAt(v.Backup, now), now)
 		}
 	}

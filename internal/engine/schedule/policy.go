@@ -9,7 +9,7 @@ import (
 func Policies(schedules []v1alpha1.Schedule) catalog.Policies {
 	policies := catalog.Policies{}
 	for _, s := range schedules {
-		policy := catalog.Policy{Retention: s.Spec.Retention, Created: s.CreationTimestamp.Time}
+		policy := catalog.Policy{Retention: s.Spec.Retention, Created: s.CreationTimestamp.Time, Recovering: catalog.IsRecovering(&s)}
 		if timetable, err := Parse(s.Spec.Schedule, s.Spec.TimeZone); err == nil {
 			policy.Zone = timetable.Zone()
 		}

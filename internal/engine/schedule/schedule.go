@@ -25,7 +25,7 @@ const timeInName = "20060102150405"
 // uninheritedAnnotations are the annotations of a Schedule that its Backups do not inherit.
 // Argo CD, for one, would prune a Backup that carried its tracking ID.
 var uninheritedAnnotations = []string{
-	corev1.LastAppliedConfigAnnotation, v1alpha1.CancelAnnotation, v1alpha1.DeleteAnnotation,
+	corev1.LastAppliedConfigAnnotation, v1alpha1.CancelAnnotation, v1alpha1.DeleteAnnotation, catalog.RecoveringAnnotation,
 	"argocd.argoproj.io/tracking-id", "meta.helm.sh/release-name", "meta.helm.sh/release-namespace",
 }
 
@@ -102,7 +102,7 @@ func NewBackup(s *v1alpha1.Schedule, at time.Time) *v1alpha1.Backup {
 func (t Timetable) Advance(s *v1alpha1.Schedule, busy bool, now time.Time) (due time.Time, isDue bool) {
 	status := &s.Status
 	status.LastBackup, status.LastSkipped = UnlessFuture(status.LastBackup, now), UnlessFuture(status.LastSkipped, now)
-	if s.Spec.Paused {
+	if s.Spec.Paused || catalog.IsRecovering(s) {
 		status.NextBackup = nil
 		return time.Time{}, false
 	}

@@ -31,13 +31,21 @@ func (s *Service) CreateRestore(ctx context.Context, r *v1alpha1.Restore, option
 	if err != nil {
 		return service.Result{}, err
 	}
+	return s.concludeRestore(ctx, r, joined, l, options.Wait)
+}
+
+func (s *Service) concludeRestore(ctx context.Context, r *v1alpha1.Restore, joined bool, l *v1alpha1.BackupStorageLocation, wait bool) (service.Result, error) {
 	return submitted[*v1alpha1.Restore]{s.client.Restores, r, joined, l, func() (*v1alpha1.Report, error) {
-		found := lookUp(ctx, s, s.client.Restores, r.Name, direct.OpenRestore)
-		if err := found.Err(); err != nil {
-			return nil, err
-		}
-		return found.Stored.Report(ctx)
-	}}.conclude(ctx, s, options.Wait)
+		return s.reportOfRestore(ctx, r.Name)
+	}}.conclude(ctx, s, wait)
+}
+
+func (s *Service) reportOfRestore(ctx context.Context, name string) (*v1alpha1.Report, error) {
+	found := lookUp(ctx, s, s.client.Restores, name, direct.OpenRestore)
+	if err := found.Err(); err != nil {
+		return nil, err
+	}
+	return found.Stored.Report(ctx)
 }
 
 // submitRestore gives a restore without a name the first that is free.

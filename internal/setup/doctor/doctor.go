@@ -39,6 +39,8 @@ const (
 	Clock              Name = "clock"
 	CRDs               Name = "crds"
 	Operator           Name = "operator"
+	Version            Name = "version"
+	Recovery           Name = "recovery"
 	Location           Name = "location"
 	Maintenance        Name = "maintenance"
 	Schedule           Name = "schedule"
@@ -78,6 +80,8 @@ const (
 type Report struct {
 	Mode   Mode    `json:"mode"`
 	Checks []Check `json:"checks"`
+	// Parts are those that are installed in Cofferdam's namespace.
+	Parts []install.Part `json:"parts,omitempty"`
 	// RoundTrips has one for each StorageClass, if they were asked for.
 	RoundTrips []drill.Trip `json:"roundTrips,omitempty"`
 }
@@ -92,6 +96,8 @@ const DefaultTimeout = time.Minute
 
 // Config holds the settings to check, which are those that `backup create` would get.
 type Config struct {
+	// Version is this program's.
+	Version string
 	// Connect is called once.
 	Connect func() (*kube.Cluster, error)
 	// Env has no Cluster or Repo.
@@ -144,6 +150,7 @@ func Run(ctx context.Context, config Config) Report {
 		d.checkDirect(ctx)
 	}
 	if d.cluster != nil {
+		d.checkVersions(ctx)
 		d.checkSnapshots(ctx)
 		d.checkLeftovers(ctx)
 	}

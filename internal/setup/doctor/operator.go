@@ -118,6 +118,7 @@ func (d *doctor) checkLocations(ctx context.Context, operator *install.Installat
 		if l := &all[i]; l.Name == cmp.Or(d.Location, l.Name) {
 			d.checkLocation(ctx, operator, l, location.OriginalOf(all, l))
 			d.checkMaintenance(l)
+			d.checkRecovery(l)
 		}
 	}
 }

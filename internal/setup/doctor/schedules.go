@@ -10,6 +10,7 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/engine/catalog"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/option"
 )
@@ -39,6 +40,8 @@ func (d *doctor) checkSchedules(ctx context.Context) {
 		switch {
 		case s.Status.Phase == v1alpha1.SchedulePhaseFailedValidation:
 			found.fail("Correct it with `cofferdam schedule set`, or edit it.", "it makes no backups: %s", strings.Join(s.Status.ValidationErrors, "; "))
+		case catalog.IsRecovering(&s):
+			found.warn(endRecovery(), "it was recovered, and makes no backups yet")
 		case last == nil:
 			found.ok("no backup of it has ended yet")
 		case last.Phase == v1alpha1.PhaseCompleted:

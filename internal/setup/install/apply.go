@@ -30,15 +30,23 @@ func (p *OperatorPlan) Apply(ctx context.Context, applied, removed func(object s
 	if err := p.keepDisplacedKey(ctx, applied); err != nil {
 		return err
 	}
+	if err := p.createRecovered(ctx, applied); err != nil {
+		return err
+	}
 	for _, m := range p.manifests {
 		if err := p.applyOne(ctx, m, applied); err != nil {
 			return err
 		}
 	}
-	if err := p.removeUnusedAccounts(ctx, removed); err != nil || p.Storage == nil {
+	if err := p.removeUnusedAccounts(ctx, removed); err != nil {
 		return err
 	}
-	return p.Storage.Apply(ctx, applied)
+	for _, driver := range p.Storage {
+		if err := driver.Apply(ctx, applied); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // applyOne replaces the spec of a location that exists. Users edit it too, and applying would leave their fields.
@@ -53,6 +61,9 @@ func (p *OperatorPlan) applyOne(ctx context.Context, m manifest, applied func(ob
 		return applyAll(ctx, p.dynamic, []manifest{m}, applied)
 	}
 	if err := p.repointSharers(ctx, m, applied); err != nil {
+		return err
+	}
+	if err := p.annotateRecovered(ctx, m); err != nil {
 		return err
 	}
 	return p.replace(ctx, m, "/spec", m.Object["spec"], applied)

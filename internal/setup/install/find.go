@@ -16,6 +16,7 @@ import (
 
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/data/mover/mark"
+	"cofferdam.dev/cofferdam/internal/data/nodelocal"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/kube/podindex"
 )
@@ -29,7 +30,10 @@ const (
 	OperatorSelector = mark.Component + "=operator," + mark.ManagedBy + "=" + mark.Product
 )
 
-const nameLabel = "app.kubernetes.io/name"
+const (
+	nameLabel             = "app.kubernetes.io/name"
+	helmReleaseAnnotation = "meta.helm.sh/release-name"
+)
 
 // Installation is an operator in a cluster.
 type Installation struct {
@@ -49,7 +53,7 @@ type Installation struct {
 func (i *Installation) CheckNotHelms() error { return checkNotHelms(i.Deployment, "the operator") }
 
 func checkNotHelms(obj metav1.Object, what string) error {
-	if release := obj.GetAnnotations()["meta.helm.sh/release-name"]; release != "" {
+	if release := obj.GetAnnotations()[helmReleaseAnnotation]; release != "" {
 		return badinput.Errorf("%s belongs to the Helm release %s: use helm upgrade or helm uninstall", what, release)
 	}
 	return nil
@@ -57,7 +61,24 @@ func checkNotHelms(obj metav1.Object, what string) error {
 
 // Find returns the operator that is installed in a namespace, or nil.
 func Find(ctx context.Context, cluster *kube.Cluster, namespace string) (*Installation, error) {
-	deployment, err := cluster.Typed.AppsV1().Deployments(namespace).Get(ctx, OperatorName, metav1.GetOptions{})
+	found, err := FindSettings(ctx, cluster.Typed, namespace)
+	if found == nil {
+		return nil, err
+	}
+	pods, err := cluster.Typed.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{LabelSelector: OperatorSelector})
+	if err != nil {
+		return nil, fmt.Errorf("list the operator's pods: %w", err)
+	}
+	found.Pods = slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool {
+		return pod.DeletionTimestamp != nil || pod.Status.Phase == corev1.PodFailed
+	})
+	found.Leader, err = leaderOf(ctx, cluster.Typed, namespace, found.Pods)
+	return found, err
+}
+
+// FindSettings is Find without the pods.
+func FindSettings(ctx context.Context, client kubernetes.Interface, namespace string) (*Installation, error) {
+	deployment, err := client.AppsV1().Deployments(namespace).Get(ctx, OperatorName, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil, nil
 	}
@@ -80,15 +101,32 @@ func Find(ctx context.Context, cluster *kube.Cluster, namespace string) (*Instal
 			found.Image = container.Image
 		}
 	}
-	pods, err := cluster.Typed.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{LabelSelector: OperatorSelector})
+	return found, nil
+}
+
+// Driver is an installation of local storage.
+type Driver struct {
+	Name string `json:"name"`
+	LocalStorage
+
+	Namespace string `json:"-"`
+	// Release is Helm's, if it is one.
+	Release string `json:"-"`
+}
+
+// FindDrivers returns those of every namespace, by name.
+func FindDrivers(ctx context.Context, client kubernetes.Interface) (drivers []Driver, err error) {
+	list, err := client.StorageV1().CSIDrivers().List(ctx, metav1.ListOptions{LabelSelector: nodelocal.DriverLabel})
 	if err != nil {
-		return nil, fmt.Errorf("list the operator's pods: %w", err)
+		return nil, fmt.Errorf("look for local storage: %w", err)
 	}
-	found.Pods = slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool {
-		return pod.DeletionTimestamp != nil || pod.Status.Phase == corev1.PodFailed
-	})
-	found.Leader, err = leaderOf(ctx, cluster.Typed, namespace, found.Pods)
-	return found, err
+	for _, item := range list.Items {
+		var installed record
+		if json.Unmarshal([]byte(item.Annotations[recordAnnotation]), &installed) == nil {
+			drivers = append(drivers, Driver{item.Name, installed.LocalStorage, installed.Namespace, item.Annotations[helmReleaseAnnotation]})
+		}
+	}
+	return drivers, nil
 }
 
 // leaderOf goes by the Lease, whose holder is a pod's name, "_" and a UUID.

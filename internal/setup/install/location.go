@@ -55,17 +55,34 @@ func (p *OperatorPlan) Location() repository.Location {
 	return where
 }
 
-// readLocations returns the location that install looks after, or nil, and the others.
-func (p *OperatorPlan) readLocations(ctx context.Context) (own *v1alpha1.BackupStorageLocation, others []v1alpha1.BackupStorageLocation, err error) {
+// locationName is that of the location which install looks after. Only a recovery gives it another than the usual.
+func (o OperatorOptions) locationName(installed []v1alpha1.BackupStorageLocation) string {
+	if o.Recovered != nil {
+		return o.Recovered.Location.Name
+	}
+	if at := slices.IndexFunc(installed, func(l v1alpha1.BackupStorageLocation) bool { return l.Annotations[ownLocationAnnotation] != "" }); at >= 0 {
+		return installed[at].Name
+	}
+	return location.DefaultName
+}
+
+func (p *OperatorPlan) findLocations(ctx context.Context) error {
 	all, err := location.List(ctx, p.dynamic, p.options.Namespace)
+	p.locationName = p.options.locationName(all)
+	p.installedLocation, p.otherLocations = splitLocations(all, p.locationName)
+	return err
+}
+
+// splitLocations returns the location of a name, or nil, and the others.
+func splitLocations(all []v1alpha1.BackupStorageLocation, name string) (own *v1alpha1.BackupStorageLocation, others []v1alpha1.BackupStorageLocation) {
 	for _, l := range all {
-		if l.Name == location.DefaultName {
+		if l.Name == name {
 			own = &l
 		} else {
 			others = append(others, l)
 		}
 	}
-	return own, others, err
+	return own, others
 }
 
 func (p *OperatorPlan) resolveLocation(ctx context.Context, secrets bool) error {
@@ -74,7 +91,7 @@ func (p *OperatorPlan) resolveLocation(ctx context.Context, secrets bool) error 
 	case store.None:
 		return nil
 	case absent && p.installed != nil:
-		p.noticef("There is no location called %s, and no %s to make it from: no setting of a location was applied.", location.DefaultName, option.Repo)
+		p.noticef("There is no location called %s, and no %s to make it from: no setting of a location was applied.", p.locationName, option.Repo)
 		return nil
 	case absent:
 		return badinput.Errorf("the operator needs a repository: give %s or set COFFERDAM_REPO, or add %s to install nothing but storage", option.Repo, option.LocalStorageOnly)
@@ -103,16 +120,16 @@ func (p *OperatorPlan) resolveLocation(ctx context.Context, secrets bool) error 
 
 // resolveDefault marks a new location as the default, unless another has that mark.
 func (p *OperatorPlan) resolveDefault(spec *v1alpha1.BackupStorageLocationSpec) {
-	if p.installedLocation != nil {
+	if p.installedLocation != nil || p.options.Recovered != nil && len(p.otherLocations) == 0 {
 		return
 	}
 	marked := slices.IndexFunc(p.otherLocations, func(l v1alpha1.BackupStorageLocation) bool { return l.Spec.Default })
 	switch spec.Default = marked < 0; {
 	case marked >= 0:
 		p.noticef("Location %s stays the default. To use this repository instead, run cofferdam backup-location set %s %s.",
-			p.otherLocations[marked].Name, location.DefaultName, option.Default)
+			p.otherLocations[marked].Name, p.locationName, option.Default)
 	case len(p.otherLocations) == 1:
-		p.noticef("Backups that name no location now go to location %s, and no longer to %s.", location.DefaultName, p.otherLocations[0].Name)
+		p.noticef("Backups that name no location now go to location %s, and no longer to %s.", p.locationName, p.otherLocations[0].Name)
 	}
 }
 
@@ -120,18 +137,18 @@ func (p *OperatorPlan) resolveDefault(spec *v1alpha1.BackupStorageLocationSpec) 
 func (p *OperatorPlan) checkMove(spec *v1alpha1.BackupStorageLocationSpec) error {
 	store := p.options.Store
 	if p.installedLocation == nil {
-		if p.installed == nil || !store.Implicit || len(p.otherLocations) == 0 {
+		if p.installed == nil || p.options.Recovered != nil || !store.Implicit || len(p.otherLocations) == 0 {
 			return nil
 		}
-		return badinput.Errorf("COFFERDAM_REPO would add a location called %s beside the installed ones: unset it, or give %s", location.DefaultName, option.Repo)
+		return badinput.Errorf("COFFERDAM_REPO would add a location called %s beside the installed ones: unset it, or give %s", p.locationName, option.Repo)
 	}
 	before, now := p.installedLocation.Spec.ObjectStorage, spec.ObjectStorage
 	switch {
 	case p.onInstalledServer(spec) && before.Bucket == now.Bucket && before.Prefix == now.Prefix:
 	case store.Implicit:
-		return badinput.Errorf("COFFERDAM_REPO is not where location %s is: unset it to stay, or give %s to move", location.DefaultName, option.Repo)
+		return badinput.Errorf("COFFERDAM_REPO is not where location %s is: unset it to stay, or give %s to move", p.locationName, option.Repo)
 	default:
-		p.noticef("Location %s moves to %s. The backups in %s stay there.", location.DefaultName, store.Repo, path.Join(before.Bucket, before.Prefix))
+		p.noticef("Location %s moves to %s. The backups in %s stay there.", p.locationName, store.Repo, path.Join(before.Bucket, before.Prefix))
 	}
 	return nil
 }
@@ -191,7 +208,7 @@ func checkLocation(spec *v1alpha1.BackupStorageLocationSpec) error {
 // tryRepository refuses a key or a bucket that is plainly wrong. That this machine cannot reach the store proves nothing.
 func (p *OperatorPlan) tryRepository(ctx context.Context) (err error) {
 	spec := p.values.Location
-	if spec == nil || p.credentials == "" || p.options.Store.Repo.IsZero() && p.values.Key == "" {
+	if spec == nil || p.options.Recovered != nil || p.credentials == "" || p.options.Store.Repo.IsZero() && p.values.Key == "" {
 		return nil
 	}
 	config := repository.Config{Location: p.Location(), Password: p.key, CABundle: spec.ObjectStorage.CACert, ReadOnly: true}
@@ -205,7 +222,7 @@ func (p *OperatorPlan) tryRepository(ctx context.Context) (err error) {
 	case err == nil:
 		return repo.Close(ctx)
 	case errors.Is(err, repository.ErrNotInitialized) && p.hadRepository():
-		p.noticef("Warning: the repository at %s is gone. Bring it back, or delete location %s and install again to start anew.", config.Location, location.DefaultName)
+		p.noticef("Warning: the repository at %s is gone. Bring it back, or delete location %s and install again to start anew.", config.Location, p.locationName)
 	case errors.Is(err, repository.ErrNotInitialized) && spec.AccessMode != v1alpha1.AccessReadOnly:
 		p.noticef("There is no repository at %s yet, so the operator will make one.", config.Location)
 	case errors.Is(err, repository.ErrWrongKey), errors.Is(err, repository.ErrNoBucket), errors.Is(err, repository.ErrNotInitialized):

@@ -9,8 +9,6 @@ import (
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/dynamic"
 
@@ -43,12 +41,14 @@ type OperatorOptions struct {
 	RemoveProxy bool
 	// LocalStorage adds the driver. Its kubelet directory and pull secrets are the operator's.
 	LocalStorage *LocalStorage
+	// Recovered, if set, is the installation to bring back.
+	Recovered *Recovered
 }
 
 // OperatorPlan is an installation of the operator, resolved against a cluster.
 type OperatorPlan struct {
-	// Storage is nil without local storage.
-	Storage *Plan
+	// Storage has a plan for each driver of local storage.
+	Storage []*Plan
 	// Notices are for the user.
 	Notices []string
 
@@ -57,12 +57,16 @@ type OperatorPlan struct {
 	cluster *kube.Cluster
 	dynamic dynamic.Interface
 
-	installed         *Installation
+	installed *Installation
+	// locationName is that of the location which install looks after.
+	locationName      string
 	installedLocation *v1alpha1.BackupStorageLocation
 	otherLocations    []v1alpha1.BackupStorageLocation
 
 	values    chartValues
 	manifests []manifest
+	// recovered are made before the operator starts.
+	recovered []manifest
 	// key and credentials are the location's, whether or not they are to be written.
 	key, credentials string
 	// displacedKey is about to be overwritten.
@@ -73,20 +77,22 @@ type OperatorPlan struct {
 
 // PreviewOperator returns what a first installation would send. It needs no cluster. Without
 // secrets it needs no key or credentials either, and leaves their Secrets out.
-func PreviewOperator(ctx context.Context, options OperatorOptions, secrets bool) (Objects, error) {
-	p := &OperatorPlan{options: options}
-	if err := p.resolve(ctx, secrets); err != nil {
-		return Objects{}, err
-	}
+func PreviewOperator(ctx context.Context, options OperatorOptions, secrets bool) (*OperatorPlan, error) {
+	p := &OperatorPlan{options: options, locationName: options.locationName(nil)}
+	return p, p.resolve(ctx, secrets)
+}
+
+// Objects returns all that a preview would send.
+func (p *OperatorPlan) Objects() (Objects, error) {
 	crds, err := crdManifests()
 	if err != nil {
 		return Objects{}, err
 	}
 	var storage []manifest
-	if p.Storage != nil {
-		storage = p.Storage.manifests
+	for _, driver := range p.Storage {
+		storage = append(storage, driver.manifests...)
 	}
-	return objectsOf(crds, namespaceManifest(operatorNamespace(options.Namespace)), p.manifests, storage), nil
+	return objectsOf(crds, namespaceManifest(operatorNamespace(p.options.Namespace)), p.recovered, p.manifests, storage), nil
 }
 
 // PlanOperator works out what to install or upgrade. It only reads.
@@ -109,7 +115,7 @@ func PlanOperator(ctx context.Context, cluster *kube.Cluster, options OperatorOp
 	if err := p.checkNamespace(ctx); err != nil {
 		return nil, err
 	}
-	if p.installedLocation, p.otherLocations, err = p.readLocations(ctx); err != nil {
+	if err := p.findLocations(ctx); err != nil {
 		return nil, err
 	}
 	if err := p.resolve(ctx, true); err != nil {
@@ -153,6 +159,9 @@ func (p *OperatorPlan) resolve(ctx context.Context, secrets bool) (err error) {
 	if p.manifests, err = render(operatorTemplates, p.options.Namespace, p.values, localvolume.SnapshotAPI{}); err != nil {
 		return err
 	}
+	if err := p.resolveRecovered(); err != nil {
+		return err
+	}
 	if !secrets {
 		p.manifests = slices.DeleteFunc(p.manifests, manifest.isProxySecret)
 	}
@@ -165,6 +174,10 @@ func (p *OperatorPlan) resolve(ctx context.Context, secrets bool) (err error) {
 
 func (p *OperatorPlan) resolveSettings(ctx context.Context) error {
 	switch {
+	case p.options.Recovered != nil:
+		if p.values.Settings = p.options.Recovered.Settings; p.installed != nil {
+			p.values.Image = cmp.Or(p.installed.Image, p.values.Image) // The stored one may be older, or in a registry that was lost.
+		}
 	case p.installed == nil:
 	case p.options.ResetSettings:
 		p.values.Settings = Settings{Image: p.installed.Image, ClusterName: p.installed.ClusterName}
@@ -177,33 +190,80 @@ func (p *OperatorPlan) resolveSettings(ctx context.Context) error {
 	return p.resolveProxy(ctx, installedProxy)
 }
 
-// resolveStorage also upgrades a driver that came with the operator, for as long as it is there.
-func (p *OperatorPlan) resolveStorage(ctx context.Context) (err error) {
-	storage := p.options.LocalStorage
-	if storage == nil && p.installed != nil && p.installed.LocalStorageDriver != "" {
-		_, err := p.cluster.Typed.StorageV1().CSIDrivers().Get(ctx, p.installed.LocalStorageDriver, metav1.GetOptions{})
-		if err == nil {
-			storage = &LocalStorage{DriverName: p.installed.LocalStorageDriver}
-		} else if !apierrors.IsNotFound(err) {
-			return fmt.Errorf("look for driver %s: %w", p.installed.LocalStorageDriver, err)
-		}
-	}
-	if storage == nil {
-		return nil
-	}
-	options := Options{Namespace: p.options.Namespace, Image: p.values.Image, LocalStorage: *storage}
-	options.LocalStorage.KubeletDir, options.LocalStorage.PullSecrets = p.values.KubeletDir, p.values.PullSecrets
-	if p.cluster == nil {
-		p.Storage, err = previewLocalStorage(options)
-	} else {
-		p.Storage, err = planLocalStorage(ctx, p.cluster, options)
-	}
+// resolveStorage also gives a new image to the drivers in the operator's namespace, however they came there.
+func (p *OperatorPlan) resolveStorage(ctx context.Context) error {
+	drivers, bundled, err := p.wantedDrivers(ctx)
 	if err != nil {
 		return err
 	}
-	settled := p.Storage.LocalStorage
-	p.values.KubeletDir, p.values.PullSecrets, p.values.LocalStorage = settled.KubeletDir, settled.PullSecrets, settled.values()
+	for _, driver := range drivers {
+		options := Options{Namespace: p.options.Namespace, Image: p.values.Image, LocalStorage: driver}
+		if driver.driver() == bundled || p.values.PullSecrets != nil {
+			options.LocalStorage.PullSecrets = p.values.PullSecrets
+		}
+		if driver.driver() == bundled {
+			options.LocalStorage.KubeletDir = cmp.Or(p.values.KubeletDir, driver.KubeletDir)
+		}
+		var plan *Plan
+		if p.cluster == nil {
+			plan, err = previewLocalStorage(options)
+		} else {
+			plan, err = planLocalStorage(ctx, p.cluster, options)
+		}
+		if err != nil {
+			return err
+		}
+		if p.Storage = append(p.Storage, plan); driver.driver() == bundled {
+			settled := plan.LocalStorage
+			p.values.KubeletDir, p.values.PullSecrets, p.values.LocalStorage = settled.KubeletDir, settled.PullSecrets, settled.values()
+		}
+	}
 	return nil
+}
+
+// wantedDrivers returns those that are asked for, installed or recovered. bundled names the one that shares the operator's settings.
+func (p *OperatorPlan) wantedDrivers(ctx context.Context) (wanted []LocalStorage, bundled string, err error) {
+	var installed, recovered []Driver
+	if p.cluster != nil {
+		if installed, err = FindDrivers(ctx, p.cluster.Typed); err != nil {
+			return nil, "", err
+		}
+	}
+	if p.options.Recovered != nil {
+		recovered = p.options.Recovered.Drivers
+	}
+	byName := map[string]LocalStorage{}
+	for _, driver := range recovered {
+		driver.DriverName, bundled = driver.Name, cmp.Or(bundled, driver.Name)
+		byName[driver.Name] = driver.LocalStorage
+	}
+	if p.installed != nil {
+		bundled = cmp.Or(p.installed.LocalStorageDriver, bundled)
+	}
+	var flags Settings
+	p.options.ChangeSettings(&flags)
+	for _, driver := range installed {
+		switch delete(byName, driver.Name); {
+		case flags.Image == "" && driver.Name != bundled: // It may have been upgraded ahead of the operator.
+		case driver.Release != "" && driver.Namespace == p.options.Namespace:
+			p.noticef("Local storage %s keeps its image, as it belongs to the Helm release %s: use helm upgrade.", driver.Name, driver.Release)
+		case driver.Namespace == p.options.Namespace:
+			byName[driver.Name] = LocalStorage{DriverName: driver.Name}
+		case p.installed != nil && p.installed.Image != p.values.Image:
+			p.noticef("Local storage %s keeps its image, as it is in namespace %s: upgrade it there.", driver.Name, driver.Namespace)
+		}
+	}
+	if given := p.options.LocalStorage; given != nil {
+		driver := *given
+		if stored := byName[driver.driver()]; stored.Directory != "" {
+			driver = driver.over(stored)
+		}
+		byName[driver.driver()], bundled = driver, driver.driver()
+	}
+	for _, name := range slices.Sorted(maps.Keys(byName)) {
+		wanted = append(wanted, byName[name])
+	}
+	return wanted, bundled, nil
 }
 
 // previewLocalStorage takes a snapshotter image to mean that the cluster has the snapshot CRDs.

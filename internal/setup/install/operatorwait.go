@@ -14,6 +14,7 @@ import (
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/kube/podindex"
+	"cofferdam.dev/cofferdam/internal/storage/location"
 )
 
 // refusalGrace lets the operator correct a verdict that it reached while an upgrade was half applied.
@@ -23,10 +24,15 @@ const refusalGrace = 20 * time.Second
 // It gives up early on a pod that cannot start, and on a repository that the operator cannot open.
 func (p *OperatorPlan) Wait(ctx context.Context, timeout time.Duration) error {
 	deadline := time.Now().Add(timeout)
-	if err := await(ctx, "the operator", p.options.Namespace, timeout, p.checkReady); err != nil || p.Storage == nil {
+	if err := await(ctx, "the operator", p.options.Namespace, timeout, p.checkReady); err != nil {
 		return err
 	}
-	return p.Storage.Wait(ctx, time.Until(deadline).Round(time.Second))
+	for _, driver := range p.Storage {
+		if err := driver.Wait(ctx, time.Until(deadline).Round(time.Second)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (p *OperatorPlan) checkReady(ctx context.Context) error {
@@ -45,10 +51,11 @@ func (p *OperatorPlan) checkReady(ctx context.Context) error {
 
 // checkAvailable trusts no verdict that was reached with other Secrets, and no refusal from before this installation.
 func (p *OperatorPlan) checkAvailable(ctx context.Context, found *Installation) error {
-	l, _, err := p.readLocations(ctx)
+	all, err := location.List(ctx, p.dynamic, p.options.Namespace)
 	if err != nil {
 		return err
 	}
+	l, _ := splitLocations(all, p.locationName)
 	if l == nil {
 		return errors.New("its location is gone")
 	}

@@ -43,6 +43,8 @@ type Operator struct {
 	PriorityClassName  string                      `json:"priorityClassName,omitempty"`
 	// Env is for such variables as HTTPS_PROXY.
 	Env map[string]string `json:"env,omitempty"`
+	// EnvSecret is a Secret whose keys become variables. Only Helm, or a recovery of its release, sets it.
+	EnvSecret string `json:"envSecret,omitempty"`
 }
 
 // validate refuses now what the API server would refuse when half of the objects were in.

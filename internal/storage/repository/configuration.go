@@ -27,10 +27,22 @@ func (c *catalog) Configurations(ctx context.Context) ([]ConfigurationRecord, er
 	})
 }
 
-// PutConfiguration adds a version.
+// PutConfiguration adds a version. It is dated after all others, even if the clock has been set back.
 func (c *catalog) PutConfiguration(ctx context.Context, document json.RawMessage) error {
+	earlier, err := c.Configurations(ctx)
+	if err != nil {
+		return err
+	}
 	uid := uuid.NewString()
-	return c.putRecord(ctx, configurationRecords, newRecord(0, metav1.ObjectMeta{Name: uid, UID: types.UID(uid)}, document, ""), nil)
+	rec := newRecord(0, metav1.ObjectMeta{Name: uid, UID: types.UID(uid)}, document, "")
+	w, _, err := c.prepareRecord(ctx, configurationRecords, rec)
+	if err != nil {
+		return err
+	}
+	if len(earlier) > 0 {
+		rec.Written = c.now.after(earlier[len(earlier)-1].Written)
+	}
+	return c.storeRecord(ctx, w, rec)
 }
 
 // DeleteConfiguration removes a version.

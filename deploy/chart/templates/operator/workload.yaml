@@ -98,6 +98,7 @@ spec:
         - {{ include "cofferdam.literal" (print "--log-level=" .) }}
         {{- end }}
         env:
+        - {name: COFFERDAM_POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
         {{- range $name, $value := merge (dict) $env (dict "HOME" "/tmp") }}
         - {name: {{ toJson $name }}, value: {{ include "cofferdam.literal" $value }}}
         {{- end }}
