@@ -80,9 +80,14 @@ func (c *catalog) putRecord(ctx context.Context, kind recordKind, rec record, vo
 	if w.change.remove, err = c.litter(ctx, kind, rec, others); err != nil {
 		return err
 	}
-	rec.Written, rec.Origin, rec.Servers = c.now.after(w.previous.Written), c.config.Location.Place(), c.config.servers()
+	return c.storeRecord(ctx, w, c.madeHere(rec, w.previous.Written))
+}
+
+// madeHere gives a record what copies and moves go by: where it was made, under which key, and a date after previous.
+func (c *catalog) madeHere(rec record, previous time.Time) record {
+	rec.Written, rec.Origin, rec.Servers = c.now.after(previous), c.config.Location.Place(), c.config.servers()
 	rec.Generation = generationOf(c.codec.format.UniqueID())
-	return c.storeRecord(ctx, w, rec)
+	return rec
 }
 
 // storeRecord writes the witness, then the blob, which settles who has the name, and then the manifest.

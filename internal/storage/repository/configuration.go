@@ -39,10 +39,11 @@ func (c *catalog) PutConfiguration(ctx context.Context, document json.RawMessage
 	if err != nil {
 		return err
 	}
+	var previous time.Time
 	if len(earlier) > 0 {
-		rec.Written = c.now.after(earlier[len(earlier)-1].Written)
+		previous = earlier[len(earlier)-1].Written
 	}
-	return c.storeRecord(ctx, w, rec)
+	return c.storeRecord(ctx, w, c.madeHere(rec, previous))
 }
 
 // DeleteConfiguration removes a version.

@@ -36,3 +36,18 @@ func TestConfigurationsAreCopiedAndOutlastMaintenance(t *testing.T) {
 	primary.copyTo(offsite, CopyOptions{Delete: true})
 	require.Equal(t, versions[1:], documents(offsite))
 }
+
+func TestAConfigurationOutlivesARotationAndTheOldKeyGetsNoNewOne(t *testing.T) {
+	t.Parallel()
+	w, offsite, rotated, ctx := twoBackups(t), newCopy(t), newPlaceWithKey(t, "new"), t.Context()
+	require.NoError(t, w.client().PutConfiguration(ctx, []byte(`{"schedule":"first"}`)))
+	w.copyTo(offsite, CopyOptions{})
+	w.moveTo(rotated, rotation)
+	records, err := rotated.client().Configurations(ctx)
+	require.NoError(t, err)
+	require.Len(t, records, 1)
+
+	require.NoError(t, rotated.client().PutConfiguration(ctx, []byte(`{"schedule":"secret"}`)))
+	_, err = rotated.client().Maintenance().CopyTo(ctx, offsite.config, CopyOptions{})
+	require.ErrorContains(t, err, "before the key was rotated")
+}
