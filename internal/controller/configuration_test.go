@@ -13,6 +13,7 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/engine/catalog"
 	"cofferdam.dev/cofferdam/internal/setup/recovery"
+	"cofferdam.dev/cofferdam/internal/storage/repository"
 	"cofferdam.dev/cofferdam/test/testenv"
 )
 
@@ -122,4 +123,28 @@ func TestANewInstallationLeavesTheLostOnesConfiguration(t *testing.T) {
 		require.NoError(t, err)
 	}
 	require.Equal(t, lost, s.configurations()[:len(lost)])
+}
+
+func TestACopyLosesNothingDuringARecovery(t *testing.T) {
+	w := newWorld(t)
+	s, offsite := newStore(t).initialized(), newStore(t)
+	s.backUp(plane.Cluster, w.backup("deleted"))
+	s.backUp(plane.Cluster, w.backup("kept"))
+	repo := s.open()
+	_, err := repo.Maintenance().CopyTo(t.Context(), offsite.config(), repository.CopyOptions{})
+	require.NoError(t, err)
+	record, err := repo.Backup(t.Context(), "deleted")
+	require.NoError(t, err)
+	require.NoError(t, repo.DeleteBackup(t.Context(), string(record.Backup.UID)))
+
+	l := w.addLocation("default", s, func(spec *v1alpha1.BackupStorageLocationSpec) {
+		spec.Maintenance = v1alpha1.Maintenance{CopyTo: "offsite", CopySchedule: "@every 1s"}
+	})
+	w.annotate(l, catalog.RecoveringAnnotation, `"lost/default"`)
+	copied := w.addLocation("offsite", offsite)
+	w.start()
+	w.await(l, func() bool { return l.Status.Copy.LastSuccess != nil })
+	require.ElementsMatch(t, []string{"deleted", "kept"}, offsite.backupNames())
+	w.annotate(l, catalog.RecoveringAnnotation, "null")
+	w.await(copied, func() bool { return copied.Status.Backups == 1 })
 }

@@ -7,9 +7,12 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/engine/catalog"
+	"cofferdam.dev/cofferdam/internal/objects/archive"
 	"cofferdam.dev/cofferdam/internal/setup/install"
 	"cofferdam.dev/cofferdam/internal/setup/recovery"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
@@ -34,19 +37,23 @@ func newEmptySite(t *testing.T, c *testenv.Cluster) *site {
 	s := &site{User: testenv.NewBareUser(t, c, testenv.Name("cofferdam")), t: t, bucket: testenv.NewBucket(t)}
 	s.direct("main", key).ok("repo init")
 	s.direct("main", key).refuses("no stored configuration", "install --recover")
-	at, err := repository.ParseLocation(s.url("main"))
-	require.NoError(t, err)
-	repo, err := repository.Open(t.Context(), repository.Config{Location: at, Password: key, Credentials: repository.Credentials{
-		S3: repository.S3Credentials{AccessKeyID: s.bucket.AccessKey, SecretAccessKey: s.bucket.SecretKey},
-	}})
-	require.NoError(t, err)
-	t.Cleanup(func() { require.NoError(t, repo.Close(context.Background())) })
 	store := `"config": {"s3Url": "http://minio.example", "publicUrl": "` + s.bucket.Endpoint + `", "region": "us-east-1"},
 		"encryptionKey": {"name": "cofferdam-key", "key": "key"}, "credential": {"name": "cofferdam-credentials", "key": "cloud"}`
 	text := strings.NewReplacer("BUCKET", s.bucket.Name, "STORE", store).Replace(lostConfiguration)
-	_, err = recovery.Store(t.Context(), repo, testenv.Decode[recovery.Configuration](t, text))
+	_, err := recovery.Store(t.Context(), s.openMain(), testenv.Decode[recovery.Configuration](t, text))
 	require.NoError(t, err)
 	return s
+}
+
+func (s *site) openMain() *repository.Repository {
+	at, err := repository.ParseLocation(s.url("main"))
+	require.NoError(s.t, err)
+	repo, err := repository.Open(s.t.Context(), repository.Config{Location: at, Password: key, Credentials: repository.Credentials{
+		S3: repository.S3Credentials{AccessKeyID: s.bucket.AccessKey, SecretAccessKey: s.bucket.SecretKey},
+	}})
+	require.NoError(s.t, err)
+	s.t.Cleanup(func() { require.NoError(s.t, repo.Close(context.Background())) })
+	return repo
 }
 
 func (s *site) kubectl(line string) string {
@@ -57,8 +64,11 @@ func (s *site) kubectl(line string) string {
 func TestInstalling(t *testing.T) {
 	t.Parallel()
 	plane := testenv.NewControlPlaneWith(t, testenv.ControlPlaneOptions{WithoutControllers: true})
-	for _, test := range []func(*site){recovering, recoveringOverAnEmptyInstallation, recoveringFromElsewhere, upgradingLocalStorage} {
-		test(newEmptySite(t, plane.Cluster))
+	for name, test := range map[string]func(*site){
+		"recovering": recovering, "over an empty installation": recoveringOverAnEmptyInstallation, "under Helm": recoveringUnderHelm,
+		"from elsewhere": recoveringFromElsewhere, "local storage": upgradingLocalStorage,
+	} {
+		t.Run(name, func(t *testing.T) { test(newEmptySite(t, plane.Cluster)) })
 	}
 }
 
@@ -104,9 +114,34 @@ func recoveringOverAnEmptyInstallation(s *site) {
 	require.ElementsMatch(s.t, []string{"idle", "nightly"}, s.names("schedule get"))
 }
 
-// recoveringFromElsewhere takes a copy, and a repository whose key was rotated.
+// recoveringUnderHelm has an operator that the new cluster's bootstrap has installed already.
+func recoveringUnderHelm(s *site) {
+	t, direct := s.t, s.direct("main", key)
+	direct.ok("install --image cofferdam:2 --pod-endpoint http://minio.example --parallelism 5")
+	s.kubectl("annotate deployment cofferdam-operator meta.helm.sh/release-name=backups")
+	helms := func() string { return s.kubectl("get deployments,secrets -o jsonpath={.items[*].metadata.resourceVersion}") }
+	before := helms()
+
+	direct.refuses("helm upgrade", "install --recover --image cofferdam:3")
+	direct.ok("repo copy --to", s.url("copy"))
+	s.direct("copy", key).refuses("no location offsite at that repository", "install --recover")
+	require.Contains(t, direct.ok("install --recover"), "Helm release backups")
+	require.Equal(t, before, helms())
+	l := get[v1alpha1.BackupStorageLocation](s, "backup-location get default")
+	require.True(t, catalog.IsRecovering(&l))
+	require.Equal(t, "offsite", l.Spec.Maintenance.CopyTo)
+	require.EqualValues(t, 5, l.Spec.Transfer.Parallelism)
+	require.Equal(t, l.Spec.Credential, s.location("offsite").Credential)
+	require.Equal(t, "true true", s.kubectl("get schedules.cofferdam.dev -o jsonpath={..spec.paused}"))
+}
+
+// recoveringFromElsewhere takes a copy that no location had, one that a location had, and a repository whose key was rotated.
 func recoveringFromElsewhere(s *site) {
 	t, direct := s.t, s.direct("main", key)
+	direct.ok("repo copy --to", s.url("stale"))
+	stale := get[struct{ Recovery recovery.Report }](s.direct("stale", key), "install --recover --dry-run").Recovery
+	require.Equal(t, "never", stale.Locations[0].Spec.Maintenance.CopySchedule, "copying would delete the newer backups from offsite")
+
 	direct.ok("repo copy --to", s.url("copy"))
 	require.Contains(t, s.direct("copy", key).ok("install --recover"), "This is location offsite, the copy of default")
 	s.ok("install --movers-per-node 2")
@@ -166,6 +201,7 @@ func unpausing(s *site) {
 	s.kubectl("annotate schedules.cofferdam.dev hourly nightly " + catalog.RecoveringAnnotation + "=" + catalog.WasActive)
 	s.Kubectl(t, "", "-n", s.shop, "delete", "configmap", "prices")
 	s.ok("backup create empty --from-schedule gitops --wait")
+	nextSecond()
 	adopted := func() string {
 		return get[v1alpha1.BackupStorageLocation](s, "backup-location get default").Annotations[catalog.AdoptAnnotation]
 	}
@@ -183,6 +219,68 @@ func unpausing(s *site) {
 	s.direct("main", key).backUp("alive --cluster-name lost")
 	s.refuses("the old cluster is alive", "schedule unpause --all")
 	s.direct("main", key).ok("backup delete alive --confirm")
+	s.refuses("cofferdam backup delete empty`", "schedule unpause --all")
+	s.ok("backup delete empty --confirm")
+	s.ok("backup create full --from-schedule gitops --wait")
 	s.ok("schedule unpause --all")
 	require.Equal(t, lost, adopted())
+}
+
+// reportOfVolume stores the contents of a run that had one volume. This cluster has no nodes to make it.
+func (s *site) reportOfVolume(repo *repository.Repository, kind, name, claim string, outcome v1alpha1.Outcome) (repository.SnapshotID, v1alpha1.RunStatus) {
+	ctx, now := s.t.Context(), metav1.Now()
+	writer, err := archive.NewWriter(ctx, repo)
+	require.NoError(s.t, err)
+	defer writer.Close(ctx)
+	source := repository.Source{Kind: repository.SourceRestore, Name: name}
+	if kind == v1alpha1.BackupKind {
+		source.Kind = repository.SourceBackup
+	}
+	report := &v1alpha1.Report{Volumes: []v1alpha1.VolumeResult{{Namespace: s.shop, Claim: claim, Outcome: outcome}}}
+	contents, err := writer.Save(ctx, source, repository.Run{Kind: kind, UID: name, Name: name}, report, nil)
+	require.NoError(s.t, err)
+	return contents, v1alpha1.RunStatus{Phase: v1alpha1.PhaseCompleted, StartTimestamp: &now, CompletionTimestamp: &now, Volumes: map[v1alpha1.Outcome]int{outcome: 1}}
+}
+
+// unpausingVolumes has a claim that a GitOps tool has made again, empty.
+func unpausingVolumes(s *site) {
+	t := s.t
+	s.eventually("Available", "backup-location get")
+	repo := s.openMain()
+	restored := func(name, claim string) {
+		var record repository.RestoreRecord
+		record.Restore.Name, record.Restore.UID, record.Restore.Spec.BackupName = name, types.UID(name), "other"
+		record.Contents, record.Restore.Status.RunStatus = s.reportOfVolume(repo, v1alpha1.RestoreKind, name, claim, v1alpha1.OutcomeFilled)
+		require.NoError(t, repo.PutRestore(t.Context(), record))
+	}
+	backedUp := func(name string) {
+		var record repository.BackupRecord
+		record.Backup.ObjectMeta = metav1.ObjectMeta{Name: name, UID: types.UID(name), Labels: map[string]string{v1alpha1.ScheduleLabel: "nightly"}}
+		record.Backup.Status.ClusterUID, record.Backup.Status.ClusterName = "gone", "prod"
+		record.Contents, record.Backup.Status.RunStatus = s.reportOfVolume(repo, v1alpha1.BackupKind, name, "orders", v1alpha1.OutcomeCaptured)
+		require.NoError(t, repo.PutBackup(t.Context(), record, nil))
+	}
+	hold := func() {
+		s.kubectl("annotate cdlocation default " + catalog.RecoveringAnnotation + "=gone/prod")
+		s.kubectl("annotate schedules.cofferdam.dev nightly " + catalog.RecoveringAnnotation + "=" + catalog.WasActive)
+	}
+	backedUp("old")
+	restored("in-the-lost-cluster", "orders")
+	nextSecond()
+	s.ok("schedule create nightly --schedule @yearly --keep-last 1 --include-namespaces " + s.shop)
+	hold()
+	refusal := "no restore has filled " + s.shop + "/orders"
+	s.refuses(refusal, "schedule unpause --all")
+	s.CreateClaim(t, testenv.Claim(s.shop, "orders", "any"))
+	s.refuses(refusal, "schedule unpause --all")
+	restored("of-another-application", "pages")
+	s.refuses(refusal, "schedule unpause --all")
+	restored("in-place", "orders")
+	s.ok("schedule unpause --all")
+
+	// Where only the installation was lost, the claim is the one that was backed up, and needs no restore.
+	nextSecond()
+	backedUp("newer")
+	hold()
+	s.ok("schedule unpause --all")
 }

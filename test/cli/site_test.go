@@ -30,7 +30,7 @@ func TestOperatorMode(t *testing.T) {
 	for name, test := range map[string]func(*site){
 		"backups": backups, "restores": restores, "interruptions": interruptions, "schedules": schedules,
 		"locations": locations, "repository": repositoryVerbs, "adoption": adoption, "old restores": oldRestores, "failures": failures,
-		"unpausing": unpausing,
+		"unpausing": unpausing, "unpausing volumes": unpausingVolumes,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -56,7 +56,8 @@ func (c *Reconciler) copy(ctx context.Context, l *v1alpha1.BackupStorageLocation
 		return "", err
 	}
 	defer c.Wake(target.Name)
-	result, err := repo.Maintenance().CopyTo(ctx, config, repository.CopyOptions{Delete: true, ReplaceUnused: true})
+	// Until a recovery has ended, what only the copy has may be what is needed.
+	result, err := repo.Maintenance().CopyTo(ctx, config, repository.CopyOptions{Delete: !catalog.IsRecovering(l), ReplaceUnused: true})
 	return c.passOn(l, location.Copy, result.Summary(), result.Warnings), err
 }
 

@@ -61,14 +61,20 @@ func (s *shelf) isKnown() bool {
 	return s.repo != nil || s.location.Status.Phase == v1alpha1.LocationAvailable && s.location.Status.LastSyncedTime != nil
 }
 
+func (s *shelf) cluster() catalog.Cluster {
+	return catalog.Cluster{UID: s.location.Status.ClusterUID, Name: s.location.Status.ClusterName}
+}
+
 // newest returns nil if there is none. Other clusters may have a Schedule of this name. During a recovery
 // only the lost cluster's backups count: what the new cluster has backed up so far may be empty.
 func (s *shelf) newest(schedule *v1alpha1.Schedule, good func(*v1alpha1.Backup) bool) *v1alpha1.Backup {
 	l := s.location
-	ours := catalog.OwnerAt(l, catalog.Cluster{UID: l.Status.ClusterUID, Name: l.Status.ClusterName}).Owns
+	ours := catalog.OwnerAt(l, s.cluster()).Owns
 	if catalog.IsRecovering(l) {
 		makers := catalog.JoinWords(l.Annotations[catalog.RecoveringAnnotation], l.Annotations[catalog.AdoptAnnotation])
-		ours = func(b *v1alpha1.Backup) bool { return catalog.Names(makers, b) }
+		ours = func(b *v1alpha1.Backup) bool { // A cluster that recovers itself is among the makers.
+			return catalog.Names(makers, b) && (!s.cluster().Made(b) || catalog.Started(b).Before(l.CreationTimestamp.Time))
+		}
 	}
 	found := catalog.Candidates(catalog.BySchedule(s.backups)[catalog.Label(schedule.Name)], time.Now(), func(b *v1alpha1.Backup) bool { return good(b) && ours(b) })
 	if len(found) == 0 {

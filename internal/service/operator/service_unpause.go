@@ -8,8 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/engine/catalog"
@@ -96,7 +94,7 @@ func (s *Service) checkRecovered(ctx context.Context, schedules []*v1alpha1.Sche
 	if err != nil {
 		return err
 	}
-	check := readiness{shelves: s.newShelves(), restores: restores, contents: map[string]bool{}}
+	check := readiness{shelves: s.newShelves(), restores: restores, contents: map[string]bool{}, volumes: map[*v1alpha1.Restore]volumesByClaim{}}
 	reasons := map[string]string{}
 	for _, schedule := range schedules {
 		if reason, err := check.whyNot(ctx, schedule); err != nil {
@@ -124,6 +122,8 @@ type readiness struct {
 	restores []*v1alpha1.Restore
 	// contents says of the namespaces that were looked at whether they hold an application.
 	contents map[string]bool
+	// volumes has the reports that were read.
+	volumes map[*v1alpha1.Restore]volumesByClaim
 }
 
 // whyNot returns "" if a Schedule may go.
@@ -139,9 +139,8 @@ func (r readiness) whyNot(ctx context.Context, schedule *v1alpha1.Schedule) (str
 	case !shelf.isKnown():
 		return fmt.Sprintf("its location %s is %s", l.Name, phaseOfLocation(l)), nil
 	}
-	own := catalog.Cluster{UID: l.Status.ClusterUID, Name: l.Status.ClusterName}
 	for _, other := range shelf.backups {
-		if catalog.Names(l.Annotations[catalog.PredecessorAnnotation], other) && !own.Made(other) && catalog.Started(other).After(schedule.CreationTimestamp.Time) {
+		if catalog.Names(l.Annotations[catalog.PredecessorAnnotation], other) && !shelf.cluster().Made(other) && catalog.Started(other).After(schedule.CreationTimestamp.Time) {
 			return fmt.Sprintf("the old cluster is alive: it made backup %s after this recovery began", other.Name), nil
 		}
 	}
@@ -152,57 +151,5 @@ func (r readiness) whyNot(ctx context.Context, schedule *v1alpha1.Schedule) (str
 	if reason, err := r.whatIsMissing(ctx, shelf, b); reason != "" || err != nil {
 		return reason, err
 	}
-	return r.whyNotRestored(ctx, b)
-}
-
-// whyNotRestored catches applications that are there without their data, as when a GitOps tool has made them anew.
-func (r readiness) whyNotRestored(ctx context.Context, b *v1alpha1.Backup) (string, error) {
-	since := slices.DeleteFunc(slices.Clone(r.restores), func(restore *v1alpha1.Restore) bool {
-		return cmp.Or(restore.Status.StartTimestamp, &restore.CreationTimestamp).Before(&metav1.Time{Time: catalog.Started(b)})
-	})
-	at := slices.IndexFunc(since, func(restore *v1alpha1.Restore) bool { return isRestoreOf(restore, b) })
-	switch {
-	case at >= 0 && since[at].Status.Phase != v1alpha1.PhaseCompleted:
-		return fmt.Sprintf("restore %s is %s", since[at].Name, service.PhaseOf(since[at].Status.RunStatus)), nil
-	case hasVolumeData(b) && !slices.ContainsFunc(since, func(restore *v1alpha1.Restore) bool { return restore.Status.Volumes[v1alpha1.OutcomeFilled] > 0 }):
-		return fmt.Sprintf("backup %s has volume data, and no restore has filled a volume since", b.Name), nil
-	}
-	return r.whatWasLeft(ctx, b, since)
-}
-
-func isRestoreOf(r *v1alpha1.Restore, b *v1alpha1.Backup) bool {
-	return cmp.Or(r.Status.BackupName, r.Spec.BackupName) == b.Name
-}
-
-// whatWasLeft names the claims that the restores of a backup found in their way, and that no restore has filled.
-func (r readiness) whatWasLeft(ctx context.Context, b *v1alpha1.Backup, all []*v1alpha1.Restore) (string, error) {
-	leftSome := func(each *v1alpha1.Restore) bool {
-		return isRestoreOf(each, b) && each.Status.Volumes[v1alpha1.OutcomeLeft] > 0
-	}
-	if !slices.ContainsFunc(all, leftSome) {
-		return "", nil
-	}
-	var left []string
-	filled := map[string]bool{}
-	for _, each := range all {
-		if !leftSome(each) && each.Status.Volumes[v1alpha1.OutcomeFilled] == 0 {
-			continue
-		}
-		report, err := r.reportOfRestore(ctx, each.Name)
-		if err != nil {
-			return "", err
-		}
-		for _, volume := range report.Volumes {
-			switch claim := volume.Namespace + "/" + volume.Claim; {
-			case volume.Outcome == v1alpha1.OutcomeFilled:
-				filled[claim] = true
-			case isRestoreOf(each, b) && volume.Outcome == v1alpha1.OutcomeLeft && volume.Reason == v1alpha1.ReasonClaimExists:
-				left = append(left, claim)
-			}
-		}
-	}
-	if left = slices.DeleteFunc(left, func(claim string) bool { return filled[claim] }); len(left) == 0 {
-		return "", nil
-	}
-	return fmt.Sprintf("no restore has filled %s, which existed already; %s does", badinput.Enumerate(left), option.InPlace), nil
+	return r.whyNotRestored(ctx, shelf, schedule, b)
 }

@@ -17,6 +17,9 @@ import (
 
 // Apply installs or upgrades, and reports each object. It is safe to run again.
 func (p *OperatorPlan) Apply(ctx context.Context, applied, removed func(object string)) error {
+	if p.isHelms() {
+		return p.applyBesideHelm(ctx, applied)
+	}
 	if err := ApplyCRDs(ctx, p.cluster, applied); err != nil {
 		return err
 	}

@@ -49,6 +49,9 @@ type Installation struct {
 	LocalStorageDriver string
 }
 
+// Release is Helm's, if the installation is one.
+func (i *Installation) Release() string { return i.Deployment.Annotations[helmReleaseAnnotation] }
+
 // CheckNotHelms returns a usage error if the installation is Helm's to change.
 func (i *Installation) CheckNotHelms() error { return checkNotHelms(i.Deployment, "the operator") }
 

@@ -107,6 +107,12 @@ func (p *OperatorPlan) resolveLocation(ctx context.Context, secrets bool) error 
 	if err := p.checkMove(spec); err != nil {
 		return err
 	}
+	return p.changeLocation(spec)
+}
+
+// changeLocation applies the location's settings that were given.
+func (p *OperatorPlan) changeLocation(spec *v1alpha1.BackupStorageLocationSpec) error {
+	store := p.options.Store
 	if store.CABundle != nil {
 		spec.ObjectStorage.CACert = store.CABundle
 	}

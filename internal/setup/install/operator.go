@@ -107,10 +107,8 @@ func PlanOperator(ctx context.Context, cluster *kube.Cluster, options OperatorOp
 	if p.installed, err = Find(ctx, cluster, options.Namespace); err != nil {
 		return nil, err
 	}
-	if p.installed != nil {
-		if err := p.installed.CheckNotHelms(); err != nil {
-			return nil, err
-		}
+	if p.isHelms() {
+		return p, p.resolveBesideHelm(ctx)
 	}
 	if err := p.checkNamespace(ctx); err != nil {
 		return nil, err

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -14,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/storage/location"
 )
 
@@ -59,6 +61,47 @@ func (p *OperatorPlan) resolveRecovered() error {
 		p.recovered = append(p.recovered, m)
 	}
 	return nil
+}
+
+func (p *OperatorPlan) isHelms() bool { return p.installed != nil && p.installed.Release() != "" }
+
+// resolveBesideHelm plans all that may be done to Helm's operator: a recovery of what is not part of the release.
+func (p *OperatorPlan) resolveBesideHelm(ctx context.Context) error {
+	p.values.Settings = p.installed.Settings
+	p.options.ChangeSettings(&p.values.Settings)
+	if p.options.Recovered == nil || p.options.LocalStorage != nil || !equality.Semantic.DeepEqual(p.values.Settings, p.installed.Settings) {
+		return p.installed.CheckNotHelms()
+	}
+	if err := p.findLocations(ctx); err != nil {
+		return err
+	}
+	given, err := location.FromURL(p.options.Store.Repo)
+	if err != nil {
+		return err
+	}
+	if p.installedLocation == nil || !location.SameBucket(p.installedLocation.Spec, given) {
+		return badinput.Errorf("the operator belongs to the Helm release %s, and has no location %s at that repository: "+
+			"give it one, by helm upgrade or cofferdam backup-location create", p.installed.Release(), p.locationName)
+	}
+	own := v1alpha1.BackupStorageLocation{Spec: *p.installedLocation.Spec.DeepCopy()}
+	own.APIVersion, own.Kind, own.Namespace = v1alpha1.APIVersion, v1alpha1.BackupStorageLocationKind, p.options.Namespace
+	p.values.Location = &own.Spec
+	if err := p.changeLocation(&own.Spec); err != nil {
+		return err
+	}
+	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&own)
+	if err != nil {
+		return err
+	}
+	p.manifests = []manifest{{&unstructured.Unstructured{Object: fields}}}
+	return p.resolveRecovered()
+}
+
+func (p *OperatorPlan) applyBesideHelm(ctx context.Context, applied func(object string)) error {
+	if err := p.createRecovered(ctx, applied); err != nil {
+		return err
+	}
+	return p.applyOne(ctx, p.manifests[0], applied)
 }
 
 // createRecovered leaves alone what exists, which may be newer or in use.

@@ -58,9 +58,10 @@ func (h history) installations() (latest []Stored) {
 }
 
 // replaces reports whether an installation has taken the place of an older one: in the same cluster with all of its
-// Schedules, or in another that has adopted its backups, since when it has made none.
+// Schedules, or in another that has adopted its backups, since when it has made none. An empty one never takes
+// the place of one with Schedules.
 func (h history) replaces(newer, older Stored) bool {
-	if !newer.record.Written.After(older.record.Written) {
+	if !newer.record.Written.After(older.record.Written) || len(newer.Schedules) == 0 && len(older.Schedules) > 0 {
 		return false
 	}
 	if newer.cluster().Word() == older.cluster().Word() {
@@ -99,7 +100,8 @@ func (h history) choose(from, preferred string) (chosen Stored, others []Stored,
 		candidates = narrow(candidates, func(s Stored) bool { return slices.ContainsFunc(h.backups, s.cluster().Made) })
 	}
 	if len(candidates) == 1 {
-		return candidates[0], slices.DeleteFunc(current, func(s Stored) bool { return s.record.UID == candidates[0].record.UID }), nil
+		chosen = candidates[0]
+		return chosen, slices.DeleteFunc(current, func(s Stored) bool { return s.record.UID == chosen.record.UID }), nil
 	}
 	return chosen, nil, badinput.Errorf("several installations have used this repository: give %s the ID or the cluster's name of one%s", option.RecoverFrom, list(candidates))
 }

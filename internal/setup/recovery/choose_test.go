@@ -50,20 +50,22 @@ func TestWhichConfigurationIsRecovered(t *testing.T) {
 		from, preferred         string
 		want, schedules, refuse string
 	}{
-		"the latest":                      {events: []string{"i a/prod x", "i a/prod x y"}, want: "1", schedules: "x y"},
-		"an earlier one by its ID":        {events: []string{"i a/prod x y", "i a/prod x"}, from: "0", want: "0", schedules: "x y"},
-		"not an empty new cluster's":      {events: []string{"i a/prod x", "j b/prod"}, want: "0", schedules: "x"},
-		"not an empty new installation's": {events: []string{"i a/prod x", "j a/prod"}, want: "0", schedules: "x"},
-		"a full new installation's":       {events: []string{"i a/prod x", "j a/prod x y"}, want: "1", schedules: "x y"},
-		"Schedules that were all deleted": {events: []string{"i a/prod x y", "i a/prod"}, want: "1", schedules: "x y"},
-		"the heir's":                      {events: []string{"i a/prod x", "j b/prod x +a/prod"}, want: "1", schedules: "x"},
-		"the one that made backups":       {events: []string{"i a/prod", "backup a/prod", "j b/prod"}, want: "0"},
-		"by the cluster's name":           {events: []string{"i a/prod x", "j b/test y"}, from: "prod", want: "0", schedules: "x"},
-		"by the name in the settings":     {events: []string{"i a/prod x", "j b/test y"}, preferred: "test", want: "1", schedules: "y"},
-		"two clusters":                    {events: []string{"i a/prod x", "j b/test y"}, refuse: "several installations"},
-		"an heir of the living":           {events: []string{"i a/prod x", "j b/prod x +a/prod", "backup a/prod"}, refuse: "several installations"},
-		"a wrong name":                    {events: []string{"i a/prod x"}, from: "prd", refuse: "0: cluster prod"},
-		"none":                            {events: []string{"backup a/prod"}, refuse: "no stored configuration"},
+		"the latest":                       {events: []string{"i a/prod x", "i a/prod x y"}, want: "1", schedules: "x y"},
+		"an earlier one by its ID":         {events: []string{"i a/prod x y", "i a/prod x"}, from: "0", want: "0", schedules: "x y"},
+		"not an empty new cluster's":       {events: []string{"i a/prod x", "j b/prod"}, want: "0", schedules: "x"},
+		"not an empty new installation's":  {events: []string{"i a/prod x", "j a/prod"}, want: "0", schedules: "x"},
+		"a full new installation's":        {events: []string{"i a/prod x", "j a/prod x y"}, want: "1", schedules: "x y"},
+		"Schedules that were all deleted":  {events: []string{"i a/prod x y", "i a/prod"}, want: "1", schedules: "x y"},
+		"the heir's":                       {events: []string{"i a/prod x", "j b/prod x +a/prod"}, want: "1", schedules: "x"},
+		"not an empty heir's":              {events: []string{"i a/prod x", "j b/prod +a/prod"}, want: "0", schedules: "x"},
+		"one with no Schedules or backups": {events: []string{"i a/prod"}, want: "0"},
+		"the one that made backups":        {events: []string{"i a/prod", "backup a/prod", "j b/prod"}, want: "0"},
+		"by the cluster's name":            {events: []string{"i a/prod x", "j b/test y"}, from: "prod", want: "0", schedules: "x"},
+		"by the name in the settings":      {events: []string{"i a/prod x", "j b/test y"}, preferred: "test", want: "1", schedules: "y"},
+		"two clusters":                     {events: []string{"i a/prod x", "j b/test y"}, refuse: "several installations"},
+		"an heir of the living":            {events: []string{"i a/prod x", "j b/prod x +a/prod", "backup a/prod"}, refuse: "several installations"},
+		"a wrong name":                     {events: []string{"i a/prod x"}, from: "prd", refuse: "0: cluster prod"},
+		"none":                             {events: []string{"backup a/prod"}, refuse: "no stored configuration"},
 	} {
 		chosen, _, err := historyOf(c.events...).choose(c.from, c.preferred)
 		if c.refuse != "" {

@@ -2,7 +2,6 @@ package recovery
 
 import (
 	"cmp"
-	"path"
 	"slices"
 	"strings"
 
@@ -29,12 +28,16 @@ func (p *Plan) placeLocations() error {
 	original := &p.locations[writtenTo]
 	p.own = original
 	// A copy may have the same bucket name on another server, and a server may have another address from here.
-	switch at := slices.IndexFunc(p.locations, func(l locationItem) bool { return sameBucket(l.Spec, given) && sameServer(l.Spec, given) }); {
-	case sameBucket(original.Spec, given) && (at < 0 || sameServer(original.Spec, given)):
+	switch at := slices.IndexFunc(p.locations, func(l locationItem) bool { return location.SameBucket(l.Spec, given) && sameServer(l.Spec, given) }); {
+	case location.SameBucket(original.Spec, given) && (at < 0 || sameServer(original.Spec, given)):
 	case at >= 0:
 		p.promote(&p.locations[at], original)
 	default:
 		p.warnf("Location %s was at %s, and is now the repository that you gave.", original.Name, location.Place(original.Spec))
+		if maintenance := &original.Spec.Maintenance; maintenance.CopyTo != "" {
+			maintenance.CopySchedule = "never"
+			p.warnf("Location %s may have newer backups, which copying would delete. Nothing is copied to it until you set %s again.", maintenance.CopyTo, option.CopySchedule)
+		}
 	}
 	for i := range p.locations {
 		l := &p.locations[i]
@@ -44,13 +47,6 @@ func (p *Plan) placeLocations() error {
 		}
 	}
 	return nil
-}
-
-func sameBucket(a, b v1alpha1.BackupStorageLocationSpec) bool {
-	bucket := func(s v1alpha1.ObjectStorage) string {
-		return path.Join(strings.TrimSpace(s.Bucket), strings.TrimSpace(s.Prefix))
-	}
-	return a.Provider == b.Provider && bucket(a.ObjectStorage) == bucket(b.ObjectStorage)
 }
 
 func sameServer(stored, given v1alpha1.BackupStorageLocationSpec) bool {
@@ -97,7 +93,7 @@ func (p *Plan) amendOwn(spec *v1alpha1.BackupStorageLocationSpec) {
 		config.S3URL, config.Endpoint, config.PublicURL = stored.S3URL, stored.Endpoint, stored.PublicURL
 		config.Addressing = cmp.Or(config.Addressing, stored.Addressing)
 		config.ActiveDirectoryAuthorityURI = cmp.Or(config.ActiveDirectoryAuthorityURI, stored.ActiveDirectoryAuthorityURI)
-		if sameBucket(*spec, given) {
+		if location.SameBucket(*spec, given) {
 			config.Region = cmp.Or(config.Region, stored.Region)
 			if config.ServerSideEncryption+config.KMSKeyID == "" {
 				config.ServerSideEncryption, config.KMSKeyID = stored.ServerSideEncryption, stored.KMSKeyID

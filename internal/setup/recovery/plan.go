@@ -1,6 +1,7 @@
 package recovery
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -117,7 +118,17 @@ func (p *Plan) choose() error {
 }
 
 func (p *Plan) installOptions() install.OperatorOptions {
-	options, settings := p.request.Install, p.stored.Settings
+	options := p.request.Install
+	options.Recovered = &install.Recovered{Location: p.locationMeta(*p.own), Objects: p.objects}
+	if p.present.release != "" {
+		p.warnf("The operator, local storage and location %s stay as the Helm release %s has them. %s shows what the lost ones had.", p.own.Name, p.present.release, option.DryRun)
+		options.ChangeLocation = func(spec *v1alpha1.BackupStorageLocationSpec) {
+			spec.Maintenance = cmp.Or(spec.Maintenance, p.own.Spec.Maintenance) // A copy is mostly set up later, outside the release.
+			p.request.Install.ChangeLocation(spec)
+		}
+		return options
+	}
+	settings := p.stored.Settings
 	settings.Operator.PriorityClassName = p.usablePriorityClass(settings.Operator.PriorityClassName, "the operator")
 	if name := settings.Operator.EnvSecret; name != "" && p.present.secrets[name] == nil {
 		settings.Operator.EnvSecret = ""
@@ -134,7 +145,7 @@ func (p *Plan) installOptions() install.OperatorOptions {
 		p.amendOwn(spec)
 		p.request.Install.ChangeLocation(spec)
 	}
-	options.Recovered = &install.Recovered{Settings: settings, Drivers: p.stored.LocalStorage, Location: p.locationMeta(*p.own), Objects: p.objects}
+	options.Recovered.Settings, options.Recovered.Drivers = settings, p.stored.LocalStorage
 	return options
 }
 

@@ -15,11 +15,11 @@ import (
 
 // present is what the cluster has already. The zero value is an empty cluster.
 type present struct {
-	// installation is as in Configuration.
-	installation    string
-	locations       map[string]*v1alpha1.BackupStorageLocation
-	schedules       map[string]bool
-	priorityClasses map[string]bool
+	// installation is as in Configuration, and release is Helm's, if it is one.
+	installation, release string
+	locations             map[string]*v1alpha1.BackupStorageLocation
+	schedules             map[string]bool
+	priorityClasses       map[string]bool
 	// secrets have the names of their keys.
 	secrets map[string]map[string]bool
 }
@@ -34,7 +34,7 @@ func survey(ctx context.Context, cluster *kube.Cluster, namespace string) (prese
 		return p, err
 	}
 	if installed != nil {
-		p.installation = string(installed.Deployment.UID)
+		p.installation, p.release = string(installed.Deployment.UID), installed.Release()
 	}
 	if err := p.readCustomResources(ctx, cluster, namespace); err != nil {
 		return p, err

@@ -33,9 +33,16 @@ func setEndpoint(spec *v1alpha1.BackupStorageLocationSpec, endpoint string) {
 
 // Place is the same for two specs that lead to one repository in one way, whatever their other settings.
 func Place(spec v1alpha1.BackupStorageLocationSpec) string {
-	store := spec.ObjectStorage
-	place := path.Join(strings.TrimSpace(store.Bucket), strings.TrimSpace(store.Prefix))
-	return fmt.Sprintf("%s at %s", place, strings.Join(strings.Fields(string(spec.Provider)+" "+spec.Config.StorageAccount+" "+Endpoint(spec)), " "))
+	return fmt.Sprintf("%s at %s", pathOf(spec.ObjectStorage), strings.Join(strings.Fields(string(spec.Provider)+" "+spec.Config.StorageAccount+" "+Endpoint(spec)), " "))
+}
+
+func pathOf(store v1alpha1.ObjectStorage) string {
+	return path.Join(strings.TrimSpace(store.Bucket), strings.TrimSpace(store.Prefix))
+}
+
+// SameBucket reports whether two specs have one provider, bucket and prefix, on whichever server.
+func SameBucket(a, b v1alpha1.BackupStorageLocationSpec) bool {
+	return a.Provider == b.Provider && pathOf(a.ObjectStorage) == pathOf(b.ObjectStorage)
 }
 
 // KeepServer gives a spec that is on old's server what old knows of that server.

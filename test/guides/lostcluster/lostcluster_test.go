@@ -98,10 +98,10 @@ func TestALostCluster(t *testing.T) {
 		})
 
 		// Had a GitOps tool made a claim again, empty, the Schedule would not have been let go.
-		namespace := c.Namespace(t)
-		c.CreateClaim(t, testenv.Claim(namespace, "data", "cofferdam-local"))
-		u.Run(0, strings.Fields("restore create --wait --from-backup cluster-1 --include-namespaces wiki --include-resources pvc --namespace-mappings wiki:"+namespace)...)
+		c.Kubectl(t, "", strings.Fields("-n wiki delete deployments,pods,pvc --all --grace-period=1")...)
+		c.CreateClaim(t, testenv.Claim("wiki", "data", "cofferdam-local"))
+		u.Run(0, strings.Fields("restore create --wait --from-backup cluster-1 --include-namespaces wiki --include-resources pvc")...)
 		c.Kubectl(t, "", "-n", "cofferdam", "annotate", "schedules.cofferdam.dev/cluster", "cofferdam.dev/recovering=active")
-		require.Contains(t, u.Run(2, "schedule", "unpause", "cluster").Stderr, "no restore has filled "+namespace+"/data, which")
+		require.Contains(t, u.Run(2, "schedule", "unpause", "cluster").Stderr, "no restore has filled wiki/data;")
 	})
 }
