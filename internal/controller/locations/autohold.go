@@ -42,12 +42,10 @@ func (c *listing) autoHold(ctx context.Context) error {
 		}
 	}
 	for _, due := range c.owner.DueHolds(c.backups, now) {
-		if edit(due.Backup, func(stored *v1alpha1.Backup) {
-			if catalog.Hold(stored) == "" && stored.Annotations[catalog.AutoHeldAnnotation] == "" {
-				shared.Annotate(stored, v1alpha1.HoldAnnotation, due.Reason)
-			}
-			shared.Annotate(stored, catalog.AutoHeldAnnotation, "true")
-		}) && catalog.Hold(due.Backup) == due.Reason {
+		if !edit(due.Backup, due.Place) {
+			continue
+		}
+		if edit(due.After, due.Answer); catalog.Hold(due.Backup) == due.Reason {
 			c.Log.Warn("backup held", "backup", due.Backup.Name, "location", c.location.Name, "reason", due.Reason)
 			c.Announce(c.location, false, "BackupHeld", fmt.Sprintf("backup %s is held (%s); `cofferdam backup release %[1]s` ends that", due.Backup.Name, due.Reason))
 		}

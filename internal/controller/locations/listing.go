@@ -172,6 +172,7 @@ func (c *listing) link(object, b *v1alpha1.Backup) {
 	shared.Annotate(object, catalog.RecordAnnotation, object.Name+"/"+string(b.UID))
 	shared.Annotate(object, catalog.RecordedHoldAnnotation, catalog.Hold(b))
 	shared.Annotate(object, catalog.AutoHeldAnnotation, b.Annotations[catalog.AutoHeldAnnotation])
+	shared.Annotate(object, catalog.AnsweredAnnotation, b.Annotations[catalog.AnsweredAnnotation])
 	if shared.Annotate(object, shared.RecordNameAnnotation, ""); object.Name != b.Name {
 		shared.Annotate(object, shared.RecordNameAnnotation, b.Name)
 	}

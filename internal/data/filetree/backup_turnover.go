@@ -42,9 +42,11 @@ type turnover struct {
 
 // movedContent is what one path has lost or gained.
 type movedContent struct {
-	size                       int64
-	weight                     v1alpha1.Weight
-	rewritten, settled, opaque bool
+	size               int64
+	weight             v1alpha1.Weight
+	rewritten, settled bool
+	// opaque is shared by the two sides of a path. It has what they add to Opaque, until either turns out to have moved.
+	opaque *v1alpha1.Tally
 }
 
 func newTurnover(writer *repository.Writer, earlier repository.Snapshot) *turnover {
@@ -108,9 +110,13 @@ func (t *turnover) note(ctx context.Context, before, after *sidecar.Record) {
 func (t *turnover) change(before, after *sidecar.Record, lost, gained v1alpha1.Weight) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	var opaque *v1alpha1.Tally
+	if before != nil && after != nil && isOpaque(before.Size, after.Size, gained) {
+		opaque = &v1alpha1.Tally{Files: 1, Bytes: dataSize(before)}
+		addFile(&t.sum.Opaque, 1, opaque.Bytes)
+	}
 	if before != nil {
-		c := movedContent{size: dataSize(before), weight: lost, rewritten: after != nil, settled: before.ModTime.Sec < t.settledBefore}
-		c.opaque = after != nil && isOpaque(before.Size, after.Size, gained)
+		c := movedContent{size: dataSize(before), weight: lost, rewritten: after != nil, settled: before.ModTime.Sec < t.settledBefore, opaque: opaque}
 		if there, moved := t.pair(before.Object, c, t.left, t.arrived); moved {
 			addFile(&t.sum.Renamed, 1, c.size)
 			addWeight(&t.sum.New, -1, there.weight)
@@ -119,7 +125,7 @@ func (t *turnover) change(before, after *sidecar.Record, lost, gained v1alpha1.W
 		}
 	}
 	if after != nil {
-		if there, moved := t.pair(after.Object, movedContent{weight: gained}, t.arrived, t.left); moved {
+		if there, moved := t.pair(after.Object, movedContent{weight: gained, opaque: opaque}, t.arrived, t.left); moved {
 			addFile(&t.sum.Renamed, 1, there.size)
 			t.countLoss(-1, there)
 		} else {
@@ -147,6 +153,12 @@ func (t *turnover) pair(object string, c movedContent, own, other map[uint64][]m
 	if other[key], t.unpaired = waiting[1:], t.unpaired-1; len(waiting) == 1 {
 		delete(other, key)
 	}
+	for _, opaque := range []*v1alpha1.Tally{c.opaque, waiting[0].opaque} {
+		if opaque != nil && opaque.Files > 0 {
+			addFile(&t.sum.Opaque, -1, opaque.Bytes)
+			opaque.Files = 0
+		}
+	}
 	return waiting[0], true
 }
 
@@ -155,9 +167,6 @@ func (t *turnover) countLoss(sign int64, c movedContent) {
 		addFile(&t.sum.Rewritten, sign, c.size)
 	} else {
 		addFile(&t.sum.Gone, sign, c.size)
-	}
-	if c.opaque {
-		addFile(&t.sum.Opaque, sign, c.size)
 	}
 	if c.settled {
 		addFile(&t.sum.Settled, sign, c.size)

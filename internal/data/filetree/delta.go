@@ -213,6 +213,9 @@ func (d *Delta) produce(ctx context.Context, b *backup, q queue) error {
 		if it.record.Type != sidecar.Directory {
 			it.links, first = links.join(name.stat)
 		}
+		if first && it.record.Type == sidecar.Regular {
+			parents.match(it)
+		}
 		switch {
 		case !first || it.record.Type == sidecar.Directory:
 		case name.copy != nil:
@@ -224,6 +227,7 @@ func (d *Delta) produce(ctx context.Context, b *backup, q queue) error {
 		}
 		q.add(it)
 	}
+	parents.finish(ctx)
 	return nil
 }
 

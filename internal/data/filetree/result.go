@@ -60,7 +60,7 @@ func (r Result) Fill(v *v1alpha1.VolumeResult) {
 	v.Snapshot, v.Block, v.Blocks = string(r.Snapshot), r.Block, r.Blocks
 	v.Files, v.Bytes, v.MovedBytes = r.Files, r.Bytes, r.MovedBytes
 	v.Excluded, v.Changes = r.Excluded, r.Changes
-	v.Turnover = cmp.Or(r.Turnover, v.Turnover) // A last round adds little to the first copy's.
+	v.Turnover = cmp.Or(r.Turnover, v.Turnover) // The first copy's will do if a last round has none.
 	for _, p := range r.Problems {
 		v.Warnings = append(v.Warnings, p.String())
 	}

@@ -66,3 +66,36 @@ func TestTurnoverSaysWhatBecameOfEachFile(t *testing.T) {
 	turnover, _ = f.turnoverSince(Result{Snapshot: "expired"})
 	require.Nil(t, turnover)
 }
+
+func TestAFileThatRotationReplacesIsNotOpaque(t *testing.T) {
+	for _, names := range [][2]string{{"log.1.gz", "log.2.gz"}, {"log.2.gz", "log.1.gz"}} {
+		f := newFixture(t)
+		f.source.write(names[0], noise(1, 10_000))
+		f.source.write(names[1], noise(2, 10_000))
+		_, first := f.turnoverSince(Result{})
+		f.source.must(os.Rename(f.source.at(names[0]), f.source.at(names[1])))
+		turnover, _ := f.turnoverSince(first)
+		require.EqualValues(t, 1, turnover.Renamed.Files)
+		require.Zero(t, turnover.Opaque)
+	}
+}
+
+// The next backup compares with the last round's snapshot, so nothing else would see these changes.
+func TestALastRoundCountsWhatChangedAfterTheFirstCopy(t *testing.T) {
+	f := newFixture(t)
+	for _, name := range []string{"encrypted", "kept", "wiped"} {
+		f.source.write(name, bytes.Repeat([]byte(name[:4]), 1000))
+	}
+	_, earlier := f.turnoverSince(Result{})
+	_, base := f.turnoverSince(earlier)
+	f.source.write("encrypted", noise(1, 4000))
+	f.source.must(os.Remove(f.source.at("wiped")))
+	delta := f.openDelta(base)
+	delta.options.Earlier = earlier.Snapshot
+	_, err := delta.Refresh(t.Context())
+	require.NoError(t, err)
+	result, err := delta.Store(t.Context())
+	require.NoError(t, err)
+	one := v1alpha1.Tally{Files: 1, Bytes: 4000}
+	require.Equal(t, []v1alpha1.Tally{{Files: 3, Bytes: 12_000}, one, one}, []v1alpha1.Tally{result.Turnover.Before, result.Turnover.Opaque, result.Turnover.Gone})
+}

@@ -154,7 +154,7 @@ func (r *Runner) completeOrder(ctx context.Context, o *order, round LastRound, p
 			return err
 		}
 		o.roundPlaces = append(o.roundPlaces, at)
-		task.Volumes = append(task.Volumes, agent.RoundVolume{PodUID: string(at.podUID), Base: v.Snapshot, Source: v.Source, Exclude: v.Exclude})
+		task.Volumes = append(task.Volumes, agent.RoundVolume{PodUID: string(at.podUID), Base: v.Snapshot, Source: v.Source, Exclude: v.Exclude, Earlier: v.Earlier})
 		if v.Snapshot != "" && o.store == nil {
 			if o.store, err = r.storeOf(ctx, v.Repo); err != nil {
 				return err

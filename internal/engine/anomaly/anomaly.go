@@ -25,9 +25,11 @@ const (
 	longestStreak, mostAlarms = 5, 3
 	// youngFor is how long a source may be one of those that come and go.
 	youngFor = 14 * day
+	// awaitedFor is how long a change stays undecided while its source is not seen.
+	awaitedFor = 14 * day
 )
 
-// Size is how much a source holds. A volume has files and bytes, and a namespace has objects.
+// Size is how much a source holds. A volume has files and bytes, a dump bytes, and a namespace objects.
 type Size struct {
 	Files   int64 `json:"files,omitempty"`
 	Bytes   int64 `json:"bytes,omitempty"`
@@ -42,6 +44,8 @@ type Observation struct {
 	Snapshot string `json:"snapshot,omitempty"`
 	// Turnover is nil if there was no snapshot to compare with.
 	Turnover *v1alpha1.Turnover `json:"turnover,omitempty"`
+	// Unlisted are the resources whose objects could not be counted.
+	Unlisted []string `json:"unlisted,omitempty"`
 }
 
 // Run is one backup. A source that is in none of its lists has vanished.
@@ -66,7 +70,7 @@ type History struct {
 	Vanished metav1.Time `json:"vanished,omitzero"`
 }
 
-// Source is the history of a volume, or of a namespace's objects.
+// Source is the history of a volume, of a dump, or of a namespace's objects.
 type Source struct {
 	Observation
 
@@ -147,7 +151,7 @@ func (h History) judgeVanished(names []string, now time.Time) (changes []v1alpha
 	for _, name := range names {
 		if s := h.Sources[name]; !routine || now.Sub(s.First.Time) > youngFor || s.First.Time.Equal(first) {
 			change := v1alpha1.SharpChange{Source: name, Message: "it is gone", LastBefore: *cmp.Or(s.In, &h.Backup)}
-			if s.Streak != nil {
+			if s.Streak != nil && !s.Streak.Reported {
 				change.LastBefore = s.Streak.LastBefore
 			}
 			changes = append(changes, change)
@@ -163,18 +167,29 @@ func (s *Source) beginPeriod() {
 	s.Usual, s.Earlier, s.AlarmedHere = shares{}, s.Usual, false
 }
 
+// goesBeyond reports whether a run is sharp even beside the change that was reported, whose hold may be released by now.
+func (r *streak) goesBeyond(values, usual shares, littleHistory, compresses bool) bool {
+	usual.raise(r.Peak)
+	excess := values.excess(usual, littleHistory, compresses)
+	return slices.Max(excess[:]) >= whole
+}
+
 // observe returns what is wrong, once for each streak.
 func (s *Source) observe(seen Observation, last v1alpha1.BackupRef) (message string) {
 	values, comparable := measure(s.Size, seen)
 	s.Observation, s.In = seen, nil
 	usual := s.Usual
 	usual.raise(s.Earlier)
-	excess := values.excess(usual, s.Learned < leastHistory, newDataCompresses(seen.Turnover))
+	littleHistory, compresses := s.Learned < leastHistory, newDataCompresses(seen.Turnover)
+	excess := values.excess(usual, littleHistory, compresses)
 	if slices.Max(excess[:]) < unusual {
 		if s.endStreak(); comparable {
 			s.learn(values)
 		}
 		return ""
+	}
+	if s.Streak != nil && s.Streak.Reported && s.Streak.goesBeyond(values, usual, littleHistory, compresses) {
+		s.endStreak()
 	}
 	run := *cmp.Or(s.Streak, &streak{LastBefore: last}) // The History that this came from stays as it is.
 	s.Streak = &run
@@ -222,7 +237,7 @@ func (s *Source) learn(values shares) {
 func (h History) Undecided() []string {
 	uids := map[string]bool{}
 	for _, s := range h.Sources {
-		if s.Streak != nil && !s.Streak.Reported && s.In == nil {
+		if s.Streak != nil && !s.Streak.Reported && (s.In == nil || h.Backup.Started.Sub(s.In.Started.Time) < awaitedFor) {
 			uids[s.Streak.LastBefore.UID] = true
 		}
 	}

@@ -25,10 +25,12 @@ func (m *model) encrypt(share float64, rename bool, chosen func(file, chunk int,
 			}
 			return &chunk{c.size, c.ratio + share*(1-c.ratio)}
 		})
-		if edited != f.file && rename {
+		if edited == f.file {
+			continue
+		}
+		if f.file, edited.encrypted = edited, true; rename {
 			f.name = m.newName()
 		}
-		f.file = edited
 	}
 }
 
@@ -46,14 +48,35 @@ func spread(runs int) (steps []func(*model)) {
 	return steps
 }
 
+// onward is spread for an attacker who knows what is left to do, wherever a rotation has put it.
+func onward(runs int) (steps []func(*model)) {
+	for run := range runs {
+		steps = append(steps, func(m *model) {
+			if len(m.files) == 1 {
+				spread(runs)[run](m)
+				return
+			}
+			left, taken := 0, map[int]bool{}
+			for i, f := range m.files {
+				if !f.encrypted {
+					taken[i], left = left%(runs-run) == 0, left+1
+				}
+			}
+			m.encrypt(1, false, func(file, _ int, _ *file) bool { return taken[file] })
+		})
+	}
+	return steps
+}
+
 // attacks have a step for each run that they take.
 var attacks = map[string][]func(*model){
-	"encrypt in place":    {func(m *model) { m.encrypt(1, false, all) }},
-	"encrypt and rename":  {func(m *model) { m.encrypt(1, true, all) }},
-	"encrypt in stripes":  {func(m *model) { m.encrypt(m.between(0.25, 0.5), false, all) }},
-	"encrypt in two runs": spread(2),
-	"encrypt in three":    spread(3),
-	"delete all":          {func(m *model) { m.drop(1) }},
+	"encrypt in place":     {func(m *model) { m.encrypt(1, false, all) }},
+	"encrypt and rename":   {func(m *model) { m.encrypt(1, true, all) }},
+	"encrypt in stripes":   {func(m *model) { m.encrypt(m.between(0.25, 0.5), false, all) }},
+	"encrypt in two runs":  spread(2),
+	"encrypt in three":     spread(3),
+	"encrypt all in three": onward(3),
+	"delete all":           {func(m *model) { m.drop(1) }},
 	"overwrite with zeros": {func(m *model) {
 		for i := range m.files {
 			m.files[i].file = m.edit(m.files[i].file, func(_ int, c *chunk) *chunk { return &chunk{c.size, 0} })
@@ -64,10 +87,6 @@ var attacks = map[string][]func(*model){
 // caught reports whether an attack raises an alarm that names a backup from before it.
 func caught(m *model, steps []func(*model)) bool {
 	lastGood := m.runs
-	// An alarm that has not ended has its hold already.
-	if s := m.history.Sources[theVolume].Streak; s != nil && s.Reported {
-		return true
-	}
 	for _, step := range steps {
 		if changes := m.step(func() { step(m) }); len(changes) > 0 {
 			held, _ := strconv.Atoi(changes[0].LastBefore.Name)
@@ -79,32 +98,29 @@ func caught(m *model, steps []func(*model)) bool {
 
 // The figures in docs/internals/reliability.md come from this test, with -v.
 func TestSeededHistories(t *testing.T) {
-	// The margins were chosen on the seeds below 100.
-	const seeds, runs, firstSeed = 100, 365, 1000
+	// The margins were chosen on other seeds, all below these.
+	const seeds, runs, firstSeed = 100, 365, 2000
 	for _, workload := range slices.Sorted(maps.Keys(workloads)) {
 		t.Run(workload, func(t *testing.T) {
 			t.Parallel()
 			var alarms, sudden, gradual int
-			var missedFiles []int
 			for seed := uint64(firstSeed); seed < firstSeed+seeds; seed++ {
 				for m := newModel(workload, seed); m.runs <= runs; alarms += len(m.step(nil)) {
 					if m.runs != 3 && m.runs != 10 && m.runs%70 != 0 {
 						continue
 					}
 					for name, steps := range attacks {
-						if isCaught := caught(m.fork(seed), steps); len(steps) == 1 {
+						assert.True(t, caught(m.fork(seed), steps), "%s, seed %d, after run %d", name, seed, m.runs)
+						if len(steps) == 1 {
 							sudden++
-							assert.True(t, isCaught, "%s, seed %d, after run %d", name, seed, m.runs)
-						} else if gradual++; !isCaught {
-							missedFiles = append(missedFiles, len(m.files))
+						} else {
+							gradual++
 						}
 					}
 				}
 			}
-			t.Logf("%d false alarms in %d runs; %d attacks in one run; of %d over several, %d missed, in volumes of %v files",
-				alarms, seeds*runs, sudden, gradual, len(missedFiles), missedFiles)
+			t.Logf("%s: %d false alarms in %d runs; %d attacks in one run, and %d over several", workload, alarms, seeds*runs, sudden, gradual)
 			assert.Less(t, alarms*1000, seeds*runs)
-			assert.Less(t, len(missedFiles)*50, gradual)
 		})
 	}
 }
@@ -168,6 +184,31 @@ func TestANewHabitBecomesUsual(t *testing.T) {
 	}
 }
 
+// The first alarm's hold may have been released by then.
+func TestAnAttackRightAfterAnAlarmHasItsOwn(t *testing.T) {
+	for _, attack := range []string{"encrypt in place", "delete all", "the claim is deleted"} {
+		m := settledModel("database that compacts")
+		require.Len(t, m.step(func() { m.drop(1); m.work(m) }), 1, "an upgrade rewrites every file")
+		lastGood := strconv.Itoa(m.runs)
+		_, changes := m.history.Next(Run{Backup: ref(m.runs+1, m.now)})
+		if steps := attacks[attack]; steps != nil {
+			changes = m.step(func() { steps[0](m) })
+		}
+		require.Len(t, changes, 1, attack)
+		require.Equal(t, lastGood, changes[0].LastBefore.Name, attack)
+	}
+}
+
+func TestAFailureInTheMiddleOfAChangeLeavesItUndecided(t *testing.T) {
+	m := settledModel("database that compacts")
+	lastGood := strconv.Itoa(m.runs)
+	require.Empty(t, m.step(func() { m.drop(0.3) }))
+	for after, want := range map[time.Duration][]string{day: {lastGood}, 20 * day: nil} {
+		history, _ := m.history.Next(Run{Backup: ref(m.runs+1, m.now.Add(after)), Unseen: map[string]bool{theVolume: true}})
+		require.Equal(t, want, history.Undecided())
+	}
+}
+
 // series passes its history through JSON, as records do.
 type series struct {
 	*testing.T
@@ -201,6 +242,10 @@ func objects(counts map[string]int64) Run {
 func TestWhatIsAndIsNotAWipe(t *testing.T) {
 	full := Run{Seen: map[string]Observation{"v": {Size: Size{Files: 100, Bytes: 100 * mib}}}}
 	empty := Run{Seen: map[string]Observation{"v": {}}}
+	small := func(had int64) Run {
+		lost := v1alpha1.Tally{Files: 1, Bytes: had}
+		return Run{Seen: map[string]Observation{"v": {Turnover: &v1alpha1.Turnover{Before: lost, Gone: lost}}}}
+	}
 	failed := Run{Unseen: map[string]bool{"v": true}}
 	for name, c := range map[string]struct {
 		runs []Run
@@ -208,6 +253,8 @@ func TestWhatIsAndIsNotAWipe(t *testing.T) {
 	}{
 		"a volume that fills":        {[]Run{empty, empty, full}, nil},
 		"an empty one that goes":     {[]Run{empty, {}}, nil},
+		"a small one that is wiped":  {[]Run{empty, small(100 * kib)}, []string{"v after 1: 100% of it is gone"}},
+		"a lock file that goes":      {[]Run{empty, small(6)}, nil},
 		"a failure":                  {[]Run{full, failed, failed, full}, nil},
 		"a wipe behind a failure":    {[]Run{full, failed, empty}, []string{"v after 1: 100% of it is gone"}},
 		"a claim that vanishes":      {[]Run{full, full, {}, {}}, []string{"v after 2: it is gone"}},

@@ -37,12 +37,12 @@ var margins = [signals]struct {
 }{
 	emptied:         {0.5, 0.7, "%d%% of it is gone"},
 	scrambled:       {0.07, 0.2, "%d%% of its data was replaced by data that does not compress"},
-	opaque:          {0.25, 0.6, "%d%% of its files were overwritten with data that does not compress"},
+	opaque:          {0.15, 0.6, "%d%% of its files were overwritten with data that does not compress"},
 	settledReplaced: {0.4, 0.4, "%d%% of it was in old files that are rewritten or gone"},
 	gone:            {0.4, 0, "%d%% of its files are gone, or have new names and new content"},
 	replaced:        {0.4, 0, "%d%% of its files are rewritten or gone"},
 	overwritten:     {0.6, 0, "%d%% of its data was overwritten"},
-	manyReplaced:    {0.6, 0, "%d%% of its files are rewritten or gone"},
+	manyReplaced:    {0.35, 0, "%d%% of its files are rewritten or gone"},
 }
 
 func (s signal) describe(value int) string {
@@ -91,11 +91,13 @@ func (s shares) excess(usual shares, littleHistory, compresses bool) (excess sha
 	return excess
 }
 
-// A source smaller than this is not judged. Much of it changes whenever anything does.
+// A source smaller than this is judged only if it is emptied. Much of it changes whenever anything does.
 const (
 	leastFiles   = 5
 	leastBytes   = 256 << 10
 	leastObjects = 5
+	// leastWiped is more than lock files and the like hold.
+	leastWiped = 4 << 10
 )
 
 func isSizable(t v1alpha1.Tally) bool { return t.Files >= leastFiles || t.Bytes >= leastBytes }
@@ -113,13 +115,15 @@ func measure(before Size, now Observation) (shares, bool) {
 	case t != nil && isSizable(t.Before):
 		values = measureFiles(*t)
 		values[emptied] = max(values[emptied], ratio(before.Files-now.Files, before.Files+leastFiles))
+	case t != nil && t.Before.Bytes >= leastWiped && now.Bytes == 0:
+		values[emptied] = 1
 	case t != nil:
 		return shares{}, false
 	case before.Objects >= leastObjects:
 		if lost := before.Objects - now.Objects; lost >= leastObjects-1 {
 			values[emptied] = ratio(lost, before.Objects)
 		}
-	case isSizable(v1alpha1.Tally{Files: before.Files, Bytes: before.Bytes}): // The earlier snapshot is gone.
+	case isSizable(v1alpha1.Tally{Files: before.Files, Bytes: before.Bytes}): // It is a dump, or the earlier snapshot is gone.
 		values[emptied] = ratio(before.Bytes-now.Bytes, before.Bytes)
 	default:
 		return shares{}, false

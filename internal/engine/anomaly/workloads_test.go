@@ -20,9 +20,10 @@ const (
 
 // file is never changed. A change makes another, which shares the chunks that stay.
 type file struct {
-	chunks   []*chunk
-	size     int64
-	modified time.Time
+	chunks    []*chunk
+	size      int64
+	modified  time.Time
+	encrypted bool
 }
 
 type chunk struct {
@@ -303,6 +304,8 @@ func (m *model) turnover() *v1alpha1.Turnover {
 	for _, f := range m.backedUp {
 		before[f.name] = f.file
 		delete(fresh, f.file)
+	}
+	for _, f := range m.backedUp {
 		switch count(&t.Before, f); {
 		case now[f.name] == f.file:
 			continue
@@ -313,7 +316,7 @@ func (m *model) turnover() *v1alpha1.Turnover {
 			count(&t.Rewritten, f)
 			var gained v1alpha1.Weight
 			after := now[f.name]
-			if weigh(&gained, after, f.file); after.size >= f.size && after.size <= f.size+kib && gained.Compressed*20 > gained.Bytes*19 {
+			if weigh(&gained, after, f.file); fresh[after] && after.size >= f.size && after.size <= f.size+kib && gained.Compressed*20 > gained.Bytes*19 {
 				count(&t.Opaque, f)
 			}
 		default:

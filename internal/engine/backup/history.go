@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/tidwall/gjson"
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/engine/anomaly"
@@ -79,6 +81,8 @@ func sourceOf(v v1alpha1.VolumeResult) string {
 	return volumeSource(v.Namespace, v.Claim)
 }
 
+const dumpPrefix = "dump "
+
 func volumeSource(namespace, claim string) string { return "volume " + namespace + "/" + claim }
 
 func namespaceSource(name string) string { return "namespace " + name }
@@ -128,23 +132,55 @@ func (r *execution) observed() anomaly.Run {
 	for _, v := range r.report.Volumes {
 		switch source := sourceOf(v); {
 		case source == "" || r.ownedClaims[source]:
-		case v.Snapshot != "" && (v.Outcome == v1alpha1.OutcomeCaptured || v.Reason == v1alpha1.ReasonTorn):
+		case v.Snapshot != "" && (v.Outcome == v1alpha1.OutcomeCaptured || v.Reason == v1alpha1.ReasonTorn || v.Reason == v1alpha1.ReasonIncomplete):
 			run.Seen[source] = anomaly.Observation{Size: anomaly.Size{Files: v.Files, Bytes: v.Bytes}, Snapshot: v.Snapshot, Turnover: v.Turnover}
 		default:
 			run.Unseen[source] = true
 		}
 	}
-	whole := !slices.ContainsFunc(r.report.Objects, func(o v1alpha1.ObjectResult) bool { return o.Outcome == v1alpha1.OutcomeFailed })
+	r.observeDumps(run)
+	r.observeObjects(run)
+	r.noteLeftOut(run.LeftOut)
+	return run
+}
+
+// observeDumps takes the largest of a workload's, as its pods change their names, number and roles.
+func (r *execution) observeDumps(run anomaly.Run) {
+	for _, d := range r.report.Dumps {
+		source := dumpPrefix + d.Namespace + "/" + cmp.Or(d.Workload.Name, d.Pod)
+		if d.Outcome == v1alpha1.OutcomeFailed {
+			run.Unseen[source] = true
+			delete(run.Seen, source)
+		} else if d.Snapshot != "" && !run.Unseen[source] {
+			run.Seen[source] = anomaly.Observation{Size: anomaly.Size{Bytes: max(d.Bytes, run.Seen[source].Bytes)}}
+		}
+	}
+	// A database that does not run has no dump, and has lost nothing.
+	for source, s := range r.series.history.Sources {
+		if strings.HasPrefix(source, dumpPrefix) {
+			run.LeftOut[source] = true
+			run.Unseen[source] = s.In == nil || run.Backup.Started.Sub(s.In.Started.Time) < catalog.AutoHoldPeriod
+		}
+	}
+}
+
+// observeObjects does not take for gone what was counted before, and cannot be listed now.
+func (r *execution) observeObjects(run anomaly.Run) {
+	failed := sets.New[string]()
+	for _, o := range r.report.Objects {
+		if o.Outcome == v1alpha1.OutcomeFailed {
+			failed.Insert(o.Resource)
+		}
+	}
+	unlisted := sets.List(failed)
 	for namespace, count := range r.lasting {
-		// What could not be listed is not gone.
-		if source := namespaceSource(namespace); whole || count >= r.series.history.Sources[source].Objects {
-			run.Seen[source] = anomaly.Observation{Size: anomaly.Size{Objects: count}}
+		source := namespaceSource(namespace)
+		if before := r.series.history.Sources[source]; count >= before.Objects || sets.New(before.Unlisted...).IsSuperset(failed) {
+			run.Seen[source] = anomaly.Observation{Size: anomaly.Size{Objects: count}, Unlisted: unlisted}
 		} else {
 			run.Unseen[source] = true
 		}
 	}
-	r.noteLeftOut(run.LeftOut)
-	return run
 }
 
 // noteLeftOut adds the claims and namespaces that were labelled to be left out, with the claims in those.

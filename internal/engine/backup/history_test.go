@@ -6,8 +6,10 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/engine/run"
@@ -140,4 +142,57 @@ func TestAttacksOnRealFilesAreNoticed(t *testing.T) {
 			})
 		}
 	}
+}
+
+// changesIn judges the backups of a series, a day apart, and returns their sharp changes.
+func changesIn(backups ...*execution) (found []string) {
+	var s series
+	for i, r := range backups {
+		r.series, r.backup = s, &v1alpha1.Backup{}
+		r.backup.Name, r.backup.Status.StartTimestamp = fmt.Sprint(i), new(metav1.Date(2025, 1, 1+i, 0, 0, 0, 0, time.UTC))
+		history, changes := s.history.Next(r.observed())
+		s.history = history
+		for _, c := range changes {
+			found = append(found, c.Source+" after "+c.LastBefore.Name)
+		}
+	}
+	return found
+}
+
+func TestAFailureThatLastsHidesNoWipe(t *testing.T) {
+	objects := func(count int64, unlisted ...string) *execution {
+		r := &execution{lasting: map[string]int64{"shop": count}}
+		for _, resource := range unlisted {
+			r.report.Objects = append(r.report.Objects, v1alpha1.ObjectResult{ObjectRef: v1alpha1.ObjectRef{Resource: resource}, Outcome: v1alpha1.OutcomeFailed})
+		}
+		return r
+	}
+	require.Empty(t, changesIn(objects(40), objects(2, "secrets"), objects(2, "secrets"), objects(40)))
+	require.Equal(t, []string{"namespace shop after 1"}, changesIn(objects(40), objects(40, "*.example.com"), objects(2, "*.example.com")))
+
+	incomplete := func(bytes int64) *execution {
+		return &execution{report: v1alpha1.Report{Volumes: []v1alpha1.VolumeResult{{
+			Namespace: "shop", Claim: "data", Snapshot: "s", Bytes: bytes, Outcome: v1alpha1.OutcomeFailed, Reason: v1alpha1.ReasonIncomplete,
+		}}}}
+	}
+	require.Equal(t, []string{"volume shop/data after 0"}, changesIn(incomplete(1<<30), incomplete(0)))
+}
+
+func TestADumpThatShrinksIsNoticed(t *testing.T) {
+	dumps := func(sizes ...int64) *execution {
+		r := &execution{}
+		for i, size := range sizes {
+			r.report.Dumps = append(r.report.Dumps, v1alpha1.DumpResult{
+				Namespace: "shop", Pod: fmt.Sprint("db-", i), Workload: v1alpha1.ObjectRef{Resource: "statefulsets.apps", Name: "db"}, Snapshot: "s", Bytes: size,
+			})
+		}
+		return r
+	}
+	const full = 1 << 30
+	require.Empty(t, changesIn(dumps(full, full, full, full), dumps(full), dumps(), dumps(full)))
+	require.Equal(t, []string{"dump shop/db after 0"}, changesIn(dumps(full), dumps(), dumps(900)))
+
+	failed := dumps(900, 0)
+	failed.report.Dumps[1].Snapshot, failed.report.Dumps[1].Outcome = "", v1alpha1.OutcomeFailed
+	require.Empty(t, changesIn(dumps(900, full), failed, dumps(900, full)))
 }

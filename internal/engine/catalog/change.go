@@ -12,8 +12,11 @@ import (
 )
 
 const (
-	// AutoHeldAnnotation marks a backup that has had its automatic hold, so that one which was released does not come back.
+	// AutoHeldAnnotation marks a backup that has had an automatic hold.
 	AutoHeldAnnotation = v1alpha1.Group + "/auto-held"
+	// AnsweredAnnotation, on a backup that found sharp changes, lists the UIDs of their LastBefore that have had their hold.
+	// So a hold that was released does not come back, even when the backup that had it is gone.
+	AnsweredAnnotation = v1alpha1.Group + "/changes-answered"
 	// AutoHoldPeriod is how long the last backup before a sharp change is held.
 	AutoHoldPeriod = 30 * 24 * time.Hour
 	// MaxAutoHolds is how many backups of one Schedule are held so at a time. A later change never ends an earlier hold.
@@ -48,6 +51,27 @@ type DueHold struct {
 	// Backup is to be held, as After has found a sharp change.
 	Backup, After *v1alpha1.Backup
 	Reason        string
+
+	lastBefore string
+}
+
+// Place edits the annotations of Backup as it is stored. A hold that it has already stays as it is.
+func (d DueHold) Place(stored *v1alpha1.Backup) {
+	if Hold(stored) == "" {
+		metav1.SetMetaDataAnnotation(&stored.ObjectMeta, v1alpha1.HoldAnnotation, d.Reason)
+		metav1.SetMetaDataAnnotation(&stored.ObjectMeta, AutoHeldAnnotation, "true")
+	}
+}
+
+// Answer edits the annotations of After as it is stored, once Place has been stored.
+func (d DueHold) Answer(stored *v1alpha1.Backup) {
+	if !isAnswered(stored, d.lastBefore) {
+		metav1.SetMetaDataAnnotation(&stored.ObjectMeta, AnsweredAnnotation, strings.TrimSpace(stored.Annotations[AnsweredAnnotation]+" "+d.lastBefore))
+	}
+}
+
+func isAnswered(after *v1alpha1.Backup, lastBefore string) bool {
+	return slices.Contains(strings.Fields(after.Annotations[AnsweredAnnotation]), lastBefore)
 }
 
 // DueHolds returns the holds that the sharp changes in the cluster's scheduled backups call for, oldest first.
@@ -62,12 +86,17 @@ func (o Owner) DueHolds(backups []*v1alpha1.Backup, now time.Time) (due []DueHol
 		for _, after := range slices.Backward(series) {
 			end := Started(after).Add(AutoHoldPeriod)
 			for _, change := range after.Status.SharpChanges {
-				b := lastBefore(series, change)
-				if b == nil || room <= 0 || wasAutoHeld(b) || !end.After(now) || slices.ContainsFunc(due, func(d DueHold) bool { return d.Backup == b }) {
+				b, uid := lastBefore(series, change), change.LastBefore.UID
+				if b == nil || isAnswered(after, uid) || !end.After(now) || slices.ContainsFunc(due, func(d DueHold) bool { return d.After == after && d.lastBefore == uid }) {
 					continue
 				}
+				if Hold(b) == "" && !slices.ContainsFunc(due, func(d DueHold) bool { return d.Backup == b }) {
+					if room--; room < 0 {
+						continue
+					}
+				}
 				reason := fmt.Sprintf("%s%s, as backup %s found a sharp change in %s: %s", autoHoldPrefix, end.UTC().Format(time.RFC3339), after.Name, change.Source, change.Message)
-				due, room = append(due, DueHold{b, after, reason}), room-1
+				due = append(due, DueHold{b, after, reason, uid})
 			}
 		}
 	}
@@ -113,6 +142,21 @@ func (o Owner) spareAroundChanges(verdicts map[*v1alpha1.Backup]Verdict, backups
 			}
 		}
 	}
+	// Without a Schedule nothing is held, so that deleting a backup by name stays the way to dismiss a change.
+	unscheduled := slices.DeleteFunc(newestFirst(backups), func(b *v1alpha1.Backup) bool { return ScheduleOf(b) != "" || !o.Owns(b) })
+	for _, after := range unscheduled {
+		if len(after.Status.SharpChanges)+len(after.Status.Undecided) == 0 || now.Sub(Started(after)) >= AutoHoldPeriod {
+			continue
+		}
+		for _, b := range unscheduled {
+			if slices.ContainsFunc(after.Status.SharpChanges, func(c v1alpha1.SharpChange) bool { return isRecord(b, c.LastBefore.UID) }) {
+				spare(b, "the last before a sharp change")
+				spare(after, "it tells of a sharp change")
+			} else if !verdicts[after].Goes() && slices.ContainsFunc(after.Status.Undecided, func(uid string) bool { return isRecord(b, uid) }) {
+				spare(b, "the last before an unusual change")
+			}
+		}
+	}
 }
 
 // Alarms returns, by Schedule, a sharp change that nobody has dismissed by releasing its hold.
@@ -122,7 +166,7 @@ func Alarms(backups []*v1alpha1.Backup, now time.Time) map[string]string {
 	for name, series := range Anyone().scheduled(backups) {
 		if newest := Newest(series, now, IsUsable); newest != nil && now.Sub(Started(newest)) < AutoHoldPeriod {
 			for _, change := range slices.Backward(newest.Status.SharpChanges) {
-				if b := lastBefore(series, change); b == nil || !wasAutoHeld(b) || Hold(b) != "" {
+				if b := lastBefore(series, change); !isAnswered(newest, change.LastBefore.UID) || b != nil && Hold(b) != "" {
 					alarms[name] = fmt.Sprintf("backup %s found a sharp change in %s", newest.Name, change)
 				}
 			}

@@ -43,7 +43,8 @@ func keptNames(backups []*v1alpha1.Backup, now time.Time) (names []string) {
 
 func placeHolds(backups []*v1alpha1.Backup, now time.Time) (names []string) {
 	for _, due := range Anyone().DueHolds(backups, now) {
-		due.Backup.Annotations = map[string]string{v1alpha1.HoldAnnotation: due.Reason, AutoHeldAnnotation: "true"}
+		due.Place(due.Backup)
+		due.Answer(due.After)
 		names = append(names, due.Backup.Name)
 	}
 	return names
@@ -92,4 +93,34 @@ func TestTheBackupBeforeAnUndecidedChangeStays(t *testing.T) {
 	b[2].Status.Undecided = []string{"uid-0"}
 	require.Equal(t, []string{"2", "0"}, keptNames(b[:3], now))
 	require.Equal(t, []string{"3"}, keptNames(b, now))
+}
+
+func TestAReleasedHoldDoesNotMoveToAnOlderBackup(t *testing.T) {
+	b, now := hourApart(4)
+	findsChange(b[2], b[1])
+	require.Equal(t, []string{"1"}, placeHolds(b, now))
+	left := []*v1alpha1.Backup{b[0], b[2]} // It was released, and has expired.
+	require.Empty(t, Alarms(left, now))
+	require.Empty(t, placeHolds(left, now))
+}
+
+func TestAReleaseDismissesNoLaterChange(t *testing.T) {
+	b, now := hourApart(4)
+	findsChange(b[1], b[0])
+	require.Equal(t, []string{"0"}, placeHolds(b, now))
+	delete(b[0].Annotations, v1alpha1.HoldAnnotation)
+	findsChange(b[2], b[0]) // in another volume, where it took two runs to add up
+	require.Equal(t, []string{"0"}, placeHolds(b, now))
+}
+
+func TestExpirySparesTheBackupBeforeAChangeWithoutASchedule(t *testing.T) {
+	b, now := hourApart(4)
+	for _, backup := range b {
+		backup.Labels, backup.Status.Expiration = nil, backup.Status.StartTimestamp
+	}
+	findsChange(b[2], b[1])
+	require.Equal(t, []string{"2", "1"}, keptNames(b, now))
+	require.Empty(t, placeHolds(b, now))
+	require.Empty(t, keptNames([]*v1alpha1.Backup{b[0], b[2], b[3]}, now), "deleting it by name ends that")
+	require.Empty(t, keptNames(b, now.Add(AutoHoldPeriod)))
 }

@@ -42,7 +42,9 @@ func (w *world) removeAll(letters ...string) {
 
 func copiedPair(t *testing.T) (original, copied *world) {
 	original, copied = twoBackups(t), newCopy(t)
+	copied.config.Password = "the copy's own"
 	original.copyTo(copied, CopyOptions{})
+	require.NotEqual(t, original.client().keys.format.GetMasterKey(), copied.client().keys.format.GetMasterKey())
 	copied.completed = maps.Clone(original.completed)
 	return original, copied
 }
@@ -114,6 +116,21 @@ func TestMendingNamesWhatTheCopyCannotGive(t *testing.T) {
 	require.NoError(t, Init(t.Context(), stranger))
 	_, err = w.client().Maintenance().OpenRelative(t.Context(), stranger)
 	require.ErrorContains(t, err, "not a copy")
+}
+
+func TestADeletedBackupOfTheSameNameMendsNoRecord(t *testing.T) {
+	t.Parallel()
+	w, other := copiedPair(t)
+	w.delete("hit")
+	require.NoError(t, tryBackUp(t.Context(), w.client(), "hit", "another"))
+	rec, err := w.client().record(t.Context(), backupRecords, "hit")
+	require.NoError(t, err)
+	flipBit(t, fileOf(t, w.config, rec.blobs[0]), 30)
+	w.removeAll("q", "x")
+	result := w.mendFrom(other)
+	require.ErrorIs(t, result.Err(), ErrCorrupt)
+	_, err = w.client().Backup(t.Context(), "hit")
+	require.ErrorIs(t, err, ErrCorrupt)
 }
 
 func TestWhatMendingStoresIsReadBack(t *testing.T) {

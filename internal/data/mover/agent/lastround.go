@@ -38,6 +38,7 @@ type RoundVolume struct {
 	Base    repository.SnapshotID `json:"base,omitempty"`
 	Source  repository.Source     `json:"source,omitzero"`
 	Exclude []string              `json:"exclude,omitempty"`
+	Earlier repository.SnapshotID `json:"earlier,omitempty"`
 }
 
 // RoundResult has a Result for each volume. That has a new snapshot if the volume has a Base and the round reached its goal.
@@ -114,7 +115,7 @@ func (t Task) openTree(ctx context.Context, repo *repository.Repository, scratch
 		return roundTree{tree: watch}, err
 	}
 	delta, err := filetree.OpenDelta(ctx, repo, path, volume.Base, scratch, filetree.BackupOptions{
-		Source: volume.Source, Run: t.Run, Exclude: volume.Exclude, BeforeSave: unchanged,
+		Source: volume.Source, Run: t.Run, Exclude: volume.Exclude, Earlier: volume.Earlier, BeforeSave: unchanged,
 	})
 	return roundTree{delta, delta}, err
 }
