@@ -32,7 +32,7 @@ type Weight struct {
 
 // SharpChange is a break with a source's own history, such as ransomware or a wipe makes.
 type SharpChange struct {
-	// Source is "volume NAMESPACE/CLAIM", "namespace NAME" or "directory".
+	// Source is "volume NAMESPACE/CLAIM", "dump NAMESPACE/WORKLOAD", "namespace NAME" or "directory".
 	Source  string `json:"source"`
 	Message string `json:"message"`
 	// LastBefore is the last backup that has the source as it was.

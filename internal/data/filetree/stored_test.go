@@ -76,11 +76,16 @@ func (f *fixture) saveSidecar(index []byte, records ...sidecar.Record) repositor
 		encoder.Add(&records[i])
 	}
 	segment, _ := encoder.Rest()
+	return f.saveSegment(index, segment.Data)
+}
+
+func (f *fixture) saveSegment(index, segment []byte) repository.SnapshotID {
+	f.Helper()
 	writer, err := f.repo.NewWriter(f.Context())
 	require.NoError(f, err)
 	builder := treeBuilder{writer: writer}
 	var files []repository.Entry
-	for name, data := range map[string][]byte{sidecar.IndexName: index, sidecar.SegmentName(0): segment.Data} {
+	for name, data := range map[string][]byte{sidecar.IndexName: index, sidecar.SegmentName(0): segment} {
 		file, err := builder.storeSidecarFile(f.Context(), name, data)
 		require.NoError(f, err)
 		files = append(files, file)

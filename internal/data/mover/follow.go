@@ -82,7 +82,7 @@ func (c *control) follow(ctx context.Context, o order, task progress.Task) (agen
 		return *f.finished, f.failure()
 	case ctx.Err() != nil:
 		return agent.Event{}, context.Cause(ctx)
-	case err == nil || hasEnded(r.movers.current(pod)):
+	case err == nil || hasEnded(r.movers.current(pod)) && !errors.Is(err, bufio.ErrTooLong):
 		return agent.Event{}, r.explainDeath(f.pod)
 	default:
 		return agent.Event{}, err
@@ -102,6 +102,8 @@ func (f *follower) readToEnd(ctx context.Context) error {
 			return nil
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
+		case errors.Is(err, bufio.ErrTooLong): // Reading again would meet the same line.
+			return fmt.Errorf("a line of the mover's log passes the limit of %d MiB: %w", maxLogLine>>20, err)
 		case err != nil && f.lastLine.IsZero() && time.Since(start) > firstLogTimeout:
 			return setupf("cannot read the mover's log, which carries its result: %w", err)
 		case err != nil && !f.lastLine.IsZero() && time.Since(f.lastLine) > laterLogTimeout:

@@ -10,15 +10,11 @@ import (
 
 	"github.com/tidwall/gjson"
 	"github.com/tidwall/sjson"
-	yamlnode "go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
 	"cofferdam.dev/cofferdam/internal/kube"
 )
-
-// maxAliasedSize limits what YAML aliases add to one document of a manifest.
-const maxAliasedSize = 16 << 20
 
 // Edit changes one object of a release, or returns false to take it out of the release.
 type Edit func(*unstructured.Unstructured) (keep bool)
@@ -30,7 +26,8 @@ var (
 
 // EditObjects edits what the revision installed, and its hooks.
 func (r *Record) EditObjects(edit Edit) error {
-	manifest, err := editManifest(r.get("manifest"), edit)
+	var used budget
+	manifest, err := editManifest(&used, r.get("manifest"), edit)
 	if err != nil {
 		return err
 	}
@@ -45,7 +42,7 @@ func (r *Record) EditObjects(edit Edit) error {
 	for _, hook := range hooks.ForEach {
 		text := hook.Raw
 		if before := hook.Get("manifest").Str; before != "" {
-			after, err := editManifest(before, edit)
+			after, err := editManifest(&used, before, edit)
 			if err != nil {
 				return err
 			}
@@ -104,40 +101,14 @@ func (r *Record) EditValues(edit func(key, value string) string) {
 	}
 }
 
-// aliasesFit reports whether what a document's YAML aliases stand for is within maxAliasedSize.
-// The parser counts aliases, but not the length of what they repeat.
-func aliasesFit(document string) bool {
-	var root yamlnode.Node
-	if !strings.Contains(document, "&") || !strings.Contains(document, "*") || yamlnode.Unmarshal([]byte(document), &root) != nil {
-		return true
-	}
-	const nodeSize = 64
-	left := maxAliasedSize
-	var fits func(n *yamlnode.Node, aliased bool) bool
-	fits = func(n *yamlnode.Node, aliased bool) bool {
-		if n.Alias != nil {
-			n, aliased = n.Alias, true
-		}
-		if aliased {
-			left -= nodeSize + len(n.Value)
-		}
-		for _, child := range n.Content {
-			if left < 0 || !fits(child, aliased) {
-				return false
-			}
-		}
-		return left >= 0
-	}
-	return fits(&root, false)
-}
-
 // editManifest keeps the text of each YAML document that edit leaves alone.
-func editManifest(manifest string, edit Edit) (string, error) {
+func editManifest(used *budget, manifest string, edit Edit) (string, error) {
+	documents, err := used.split(manifest)
+	if err != nil {
+		return "", err
+	}
 	var kept []string
-	for _, document := range documentStart.Split(manifest, -1) {
-		if !aliasesFit(document) {
-			return "", fmt.Errorf("the aliases in document %d of its Helm manifest pass the limit of %d MiB", len(kept), maxAliasedSize>>20)
-		}
+	for _, document := range documents {
 		data, err := yaml.YAMLToJSON([]byte(document))
 		if err == nil && !gjson.ParseBytes(data).IsObject() {
 			kept = append(kept, document) // only comments
@@ -156,7 +127,7 @@ func editManifest(manifest string, edit Edit) (string, error) {
 			continue
 		}
 		if !reflect.DeepEqual(before, obj) {
-			if data, err = yaml.Marshal(obj.Object); err != nil {
+			if data, err = encode(used, obj); err != nil {
 				return "", err
 			}
 			document = cmp.Or(leadingComments.FindString(document), "\n") + string(data)
@@ -164,6 +135,15 @@ func editManifest(manifest string, edit Edit) (string, error) {
 		kept = append(kept, document)
 	}
 	return strings.Join(kept, "---"), nil
+}
+
+// encode falls back on JSON, which is YAML too.
+func encode(used *budget, obj *unstructured.Unstructured) ([]byte, error) {
+	if used.mayIndent(obj.Object) {
+		return yaml.Marshal(obj.Object)
+	}
+	data, err := json.Marshal(obj.Object)
+	return append(data, '\n'), err
 }
 
 func editObjectOrList(obj *unstructured.Unstructured, edit Edit) (keep bool) {

@@ -34,6 +34,10 @@ func azureSettings(c *repository.AzureCredentials) []setting {
 
 // ParseCredentials reads a provider's credentials file, as Velero takes it. Its errors repeat no value.
 func ParseCredentials(provider v1alpha1.Provider, profile, text string) (c repository.Credentials, err error) {
+	const maxBytes, maxLines = 1 << 20, 10_000 // The parser's time grows with the square of the lines.
+	if len(text) > maxBytes || strings.Count(text, "\n") > maxLines {
+		return c, badinput.Errorf("it passes the limit of %d MiB or %d lines", maxBytes>>20, maxLines)
+	}
 	if provider == v1alpha1.ProviderGCP {
 		if !json.Valid([]byte(text)) {
 			return c, badinput.Errorf("it is not the JSON key of a service account; %s", useOwnIdentity)

@@ -88,9 +88,21 @@ const (
 
 var zstdDecoder = sync.OnceValues(func() (*zstd.Decoder, error) {
 	// The cipher has already vouched for the bytes.
-	return zstd.NewReader(nil, zstd.WithDecoderConcurrency(0), zstd.IgnoreChecksum(true))
+	return zstd.NewReader(nil, zstd.WithDecoderConcurrency(0), zstd.IgnoreChecksum(true), zstd.WithDecodeAllCapLimit(true))
 })
 
+// cappedBuffer does not grow.
+type cappedBuffer []byte
+
+func (b *cappedBuffer) Write(data []byte) (int, error) {
+	if len(data) > cap(*b)-len(*b) {
+		return 0, zstd.ErrDecoderSizeExceeded
+	}
+	*b = append(*b, data...)
+	return len(data), nil
+}
+
+// decompress refuses what does not fit in buf, as another program's chunk may unpack to any size.
 func decompress(buf, data []byte, header compression.HeaderID) ([]byte, error) {
 	switch header {
 	case compression.HeaderZstdFastest, compression.HeaderZstdDefault, compression.HeaderZstdBetterCompression:
@@ -100,9 +112,9 @@ func decompress(buf, data []byte, header compression.HeaderID) ([]byte, error) {
 		}
 		return decoder.DecodeAll(data[min(compressionHeaderSize, len(data)):], buf)
 	default:
-		out := bytes.NewBuffer(buf)
-		err := compression.DecompressByHeader(out, bytes.NewReader(data))
-		return out.Bytes(), err
+		out := cappedBuffer(buf)
+		err := compression.DecompressByHeader(&out, bytes.NewReader(data))
+		return out, err
 	}
 }
 

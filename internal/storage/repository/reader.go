@@ -111,12 +111,15 @@ func (r reader) readMetadata(ctx context.Context, id ObjectID) (string, error) {
 		return "", fmt.Errorf("object %s claims to have %d bytes, and at most %d can be read at once", id, size, maxMetadataSize)
 	}
 	var text strings.Builder
-	text.Grow(int(sizeOf(chunks)))
 	for _, c := range chunks {
 		data, err := r.readContent(ctx, c.id)
 		if err != nil {
 			return "", err
 		}
+		if int64(len(data)) != c.Length {
+			return "", corruptf("chunk %s of object %s has %d bytes instead of %d", c.id, id, len(data), c.Length)
+		}
+		text.Grow(int(sizeOf(chunks)) - text.Len())
 		text.Write(data)
 	}
 	return text.String(), nil

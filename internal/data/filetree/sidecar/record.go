@@ -41,6 +41,8 @@ const (
 	MaxHoles = 1 << 16
 	// MaxXattrBytes bounds the names and values of one file's extended attributes together.
 	MaxXattrBytes = 16 << 20
+	// maxXattrs is more than fit in the 64 KiB in which Linux lists their names.
+	maxXattrs = 1 << 16
 )
 
 // ErrMalformed means that a sidecar breaks the rules of its format.
@@ -119,6 +121,13 @@ func (r *Record) validate() error {
 		return errors.New("no content")
 	case r.Type == Symlink && (r.Target == "" || strings.Contains(r.Target, "\x00")):
 		return errors.New("invalid link target")
+	}
+	size := 0
+	for _, x := range r.Xattrs {
+		size += len(x.Name) + len(x.Value)
+	}
+	if size > MaxXattrBytes {
+		return errors.New("too many bytes of extended attributes")
 	}
 	end := int64(0)
 	for _, hole := range r.Holes {

@@ -164,10 +164,16 @@ func (r *Record) set(f field) error {
 	case fieldInode:
 		r.Inode = f.uint
 	case fieldXattr:
+		if len(r.Xattrs) == maxXattrs {
+			return fmt.Errorf("%w: record %q has too many extended attributes", ErrMalformed, r.Path)
+		}
 		name, value, err := decodePair(f.bytes)
 		r.Xattrs = append(r.Xattrs, Xattr{string(name.bytes), string(value.bytes)})
 		return err
 	case fieldHole:
+		if len(r.Holes) == MaxHoles {
+			return fmt.Errorf("%w: record %q has too many holes", ErrMalformed, r.Path)
+		}
 		offset, length, err := decodePair(f.bytes)
 		r.Holes = append(r.Holes, Extent{int64(offset.uint), int64(length.uint)})
 		return err
