@@ -159,8 +159,9 @@ func TestRotatingTheKey(t *testing.T) {
 	s.env["COFFERDAM_REPO"] = rotated
 	s.refuses("wrong key", "backup", "get")
 	s.env[passwordVariable] = "safe"
+	s.ok("files", "backup", files, "--name", "tuesday")
 	s.refuses("before the key was rotated", "repo", "copy", "--to", copied, "--to-password-file", tempFile(t, "leaked"))
-	require.Equal(t, 1, decode[repository.MoveResult](t, s.ok("repo", "move", "--to", moved, "-o", "json")).Backups)
+	require.Equal(t, 2, decode[repository.MoveResult](t, s.ok("repo", "move", "--to", moved, "-o", "json")).Backups)
 	s.ok("backup", "verify", "monday", "--read-data", "--repo", moved)
 }
 
