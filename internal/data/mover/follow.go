@@ -78,6 +78,9 @@ func (c *control) follow(ctx context.Context, o order, task progress.Task) (agen
 
 	err := f.readToEnd(following)
 	switch {
+	case f.finished != nil && f.finished.Failure != nil && ctx.Err() != nil:
+		// The end of ctx closes the relay, which the mover may report before its log is closed too.
+		return *f.finished, context.Cause(ctx)
 	case f.finished != nil:
 		return *f.finished, f.failure()
 	case ctx.Err() != nil:
