@@ -119,7 +119,9 @@ func recoveringUnderHelm(s *site) {
 	t, direct := s.t, s.direct("main", key)
 	direct.ok("install --image cofferdam:2 --pod-endpoint http://minio.example --parallelism 5")
 	s.kubectl("annotate deployment cofferdam-operator meta.helm.sh/release-name=backups")
-	helms := func() string { return s.kubectl("get deployments,secrets -o jsonpath={.items[*].metadata.resourceVersion}") }
+	helms := func() string {
+		return s.kubectl("get deployments,secrets -o jsonpath={.items[*].metadata.resourceVersion}")
+	}
 	before := helms()
 
 	direct.refuses("helm upgrade", "install --recover --image cofferdam:3")

@@ -136,9 +136,9 @@ func (m *model) drop(share float64) {
 	m.files = slices.DeleteFunc(m.files, func(named) bool { return m.Float64() < share })
 }
 
-func (m *model) fill(count int, make func() *file) {
+func (m *model) fill(count int, next func() *file) {
 	for len(m.files) < count {
-		m.add(make())
+		m.add(next())
 	}
 }
 

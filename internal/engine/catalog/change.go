@@ -14,7 +14,7 @@ import (
 const (
 	// AutoHeldAnnotation marks a backup that has had an automatic hold.
 	AutoHeldAnnotation = v1alpha1.Group + "/auto-held"
-	// AnsweredAnnotation, on a backup that found sharp changes, lists the UIDs of their LastBefore that have had their hold.
+	// AnsweredAnnotation is on a backup that found sharp changes. It lists the UIDs of their LastBefore that have had their hold.
 	// So a hold that was released does not come back, even when the backup that had it is gone.
 	AnsweredAnnotation = v1alpha1.Group + "/changes-answered"
 	// AutoHoldPeriod is how long the last backup before a sharp change is held.

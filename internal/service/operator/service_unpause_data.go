@@ -153,10 +153,10 @@ func (c dataCheck) whenFilled(ctx context.Context, claim types.NamespacedName, m
 			unreadable = errors.Join(unreadable, err)
 			return c.filledAll(r)
 		}
-		switch volume, named := volumes[claim]; {
-		case volume.Outcome == v1alpha1.OutcomeFilled, volume.Outcome == v1alpha1.OutcomeUnchanged: // The latter is a resumed restore's.
+		switch volume, named := volumes[claim]; volume.Outcome {
+		case v1alpha1.OutcomeFilled, v1alpha1.OutcomeUnchanged: // The latter is a resumed restore's.
 			return !r.Status.CompletionTimestamp.Time.Before(made)
-		case volume.Outcome == v1alpha1.OutcomeSkipped:
+		case v1alpha1.OutcomeSkipped:
 			return c.isWhole(r) && volume.Reason != v1alpha1.ReasonNotRequested && volume.Reason != v1alpha1.ReasonClaimExists
 		default:
 			return c.isWhole(r) && !named

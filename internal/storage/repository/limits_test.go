@@ -62,7 +62,7 @@ func TestAChunkUnpacksToNoMoreThanItsIndexSays(t *testing.T) {
 		require.NoError(t, err)
 		require.Len(t, data, size)
 		// Streams can be joined, which makes a bomb of 4 GiB cheap to build.
-		bomb := append(packed, slices.Repeat(packed[compressionHeaderSize:], 4095)...)
+		bomb := slices.Concat(packed, slices.Repeat(packed[compressionHeaderSize:], 4095))
 		_, err = decompress(make([]byte, 0, size+decoderSlack), bomb, header)
 		require.ErrorContains(t, err, "exceed")
 	}
