@@ -92,7 +92,7 @@ func TestRunner(t *testing.T) {
 	for _, step := range []func(){
 		s.postHooksAreRecordedFirst, s.guardMayEnterOnlyItsPods, s.outputIsBoundedAndInert, s.aMalformedPostHookFreezesNothing,
 		s.aPreHookThatEndsLateIsUndoneAgain, s.theGuardRunsPostHooksTwiceForAPreHookThatItCannotSee,
-		s.theDeadlineThaws, s.runsTakeTurnsWithAPod, s.aPodThatHasNotStartedIsPassedOver, s.aNamesakeIsLeftAlone,
+		s.theDeadlineThaws, s.runsTakeTurnsWithAPod, s.aPodThatHasNotStartedIsPassedOver, s.aPodThatIsStartingIsAwaited, s.aNamesakeIsLeftAlone,
 	} {
 		step()
 	}
@@ -227,6 +227,14 @@ func (s *stage) aPodThatHasNotStartedIsPassedOver() {
 	require.True(s.t, outcome.Quiesced, outcome)
 	require.Equal(s.t, v1alpha1.OutcomeRan, outcome.Results[1].Outcome, "it has started since the plan was made")
 	s.awaitDiary("freeze thaw freeze thaw freeze thaw")
+}
+
+func (s *stage) aPodThatIsStartingIsAwaited() {
+	pod, err := s.Client.CoreV1().Pods(s.pod.Namespace).Create(s.t.Context(), testenv.IdlePod(s.pod.Namespace, "starting"), metav1.CreateOptions{})
+	require.NoError(s.t, err)
+	outcome := s.runner.Around(s.t.Context(), []Set{{Pod: PodOf(pod), Pre: shell(v1alpha1.HookStagePre, "true"), Unstarted: unstarted(pod)}}, nothing)
+	require.True(s.t, outcome.Quiesced, outcome)
+	require.Equal(s.t, v1alpha1.OutcomeRan, outcome.Results[0].Outcome)
 }
 
 func (s *stage) aNamesakeIsLeftAlone() {

@@ -4,10 +4,19 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/kube/podindex"
+)
+
+const (
+	// startupPeriod is how long after its creation a pod is expected to become ready at any moment.
+	startupPeriod = time.Minute
+	startupPoll   = 500 * time.Millisecond
 )
 
 // unstarted reports whether a pod cannot have touched its volumes yet.
@@ -18,13 +27,31 @@ func unstarted(pod *corev1.Pod) bool {
 	})
 }
 
+// starting reports whether a new pod is on its way to being ready, as after a rollout or a restore in place.
+func starting(pod *corev1.Pod) bool {
+	unscheduled := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse
+	})
+	return !unscheduled && !podindex.Ready(pod) && time.Since(pod.CreationTimestamp.Time).Abs() < startupPeriod
+}
+
+// awaitStartup looks a pod up once it is not starting. Passed over, it would start during the capture, without its hooks.
+func (g *group) awaitStartup(ctx context.Context, pod Pod) (*corev1.Pod, error) {
+	for {
+		live, err := g.exec.lookUp(ctx, pod)
+		if err != nil || !starting(live) || kube.Sleep(ctx, startupPoll) != nil {
+			return live, err
+		}
+	}
+}
+
 // passOverUnstarted takes out of the group the pods that have still not started.
 func (g *group) passOverUnstarted(ctx context.Context) {
 	g.members = slices.DeleteFunc(g.members, func(m *member) bool {
 		if !m.Unstarted {
 			return false
 		}
-		live, err := g.exec.lookUp(ctx, m.Pod)
+		live, err := g.awaitStartup(ctx, m.Pod)
 		if m.Unstarted = err != nil || unstarted(live); !m.Unstarted {
 			return false
 		}
