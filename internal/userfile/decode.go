@@ -8,6 +8,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/tidwall/gjson"
 	"go.yaml.in/yaml/v3"
 	kubeyaml "sigs.k8s.io/yaml"
 
@@ -80,7 +81,34 @@ func nodeToJSON(n *yaml.Node) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return kubeyaml.YAMLToJSONStrict(text)
+	data, err := kubeyaml.YAMLToJSONStrict(text)
+	// Keys of different types can become one string, and chance would decide between their values.
+	if err == nil && keysInJSON(gjson.ParseBytes(data)) < keysInYAML(n) {
+		return nil, fmt.Errorf("line %d or below: two keys of one mapping mean the same, as 1 and 1.0 do (put quotes around them)", n.Line)
+	}
+	return data, err
+}
+
+func keysInYAML(n *yaml.Node) (keys int) {
+	if n.Kind == yaml.MappingNode {
+		keys = len(n.Content) / 2
+	}
+	for _, child := range n.Content {
+		keys += keysInYAML(child)
+	}
+	return keys
+}
+
+func keysInJSON(value gjson.Result) (keys int) {
+	if value.Type == gjson.JSON {
+		value.ForEach(func(key, child gjson.Result) bool {
+			if keys += keysInJSON(child); key.Type == gjson.String {
+				keys++
+			}
+			return true
+		})
+	}
+	return keys
 }
 
 // spellOutNulls is needed because the encoder writes `{a: }` as `{a: ""}`.

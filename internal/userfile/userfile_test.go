@@ -141,3 +141,10 @@ func TestToJSONTypesValuesAsKubectlDoes(t *testing.T) {
 	const inner = `{"big":9007199254740993,"gone":null,"on1":true,"s":"yes"}`
 	require.Equal(t, `{"Text":"one\ntwo\n","a":`+inner+`,"b":`+inner+`,"day":"2024-01-02","mode":420}`, string(data))
 }
+
+func TestKeysThatKubectlWouldMergeAreRefused(t *testing.T) {
+	for _, text := range []string{"0: a\n.0: b", "data: [{y: a, 'true': b}]", "0x10: a\n'16': b"} {
+		_, err := userfile.ToJSON(text)
+		require.ErrorContains(t, err, "two keys of one mapping", text)
+	}
+}

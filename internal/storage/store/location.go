@@ -235,6 +235,9 @@ func (l Location) Server() string {
 // String returns a form that ParseLocation reads back.
 func (l Location) String() string {
 	if l.scheme == "" {
+		if strings.TrimSpace(l.dir) != l.dir {
+			return l.dir + string(filepath.Separator) // Read again, it would lose the space, and be another directory.
+		}
 		return l.dir
 	}
 	path := (&url.URL{Path: strings.TrimSuffix("/"+l.prefix, "/")}).EscapedPath()
