@@ -252,13 +252,16 @@ func (c *catalog) deleteRecord(ctx context.Context, kind recordKind, uid string)
 	if err != nil {
 		return err
 	}
-	// A verify beside this takes the copy that goes first for lost, and may write it again.
+	// A verify beside this takes the witness or the copy that goes first for lost, and may write it again.
 	const tries = 4
 	for range tries {
 		if err := c.deleteCopies(ctx, kind, rec, records); err != nil {
 			return err
 		}
-		if records, _, err = c.readRecordsUnder(ctx, kind, rec.namePrefix()); err != nil {
+		var tidying errgroup.Group
+		tidying.Go(func() error { return c.blobs.delete(ctx, c.witnesses.of(kind, rec.UID).id) })
+		records, _, err = c.readRecordsUnder(ctx, kind, rec.namePrefix())
+		if err := cmp.Or(tidying.Wait(), err); err != nil {
 			return err
 		}
 		i := slices.IndexFunc(records, func(other record) bool { return other.UID == rec.UID })

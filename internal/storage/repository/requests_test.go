@@ -25,7 +25,7 @@ func TestRequestsOfEverydayWork(t *testing.T) {
 		{"refresh", func(r *Repository) error { return r.Refresh(t.Context()) }, 1, 1},
 		{"list", func(r *Repository) error { _, err := r.Backups(t.Context()); return err }, 1, 6},
 		{"back up unchanged files", func(r *Repository) error { return w.tryBackUp(r, "third", noise(2)) }, 2, 25},
-		{"delete", func(r *Repository) error { return r.DeleteBackup(t.Context(), "first") }, 2, 12},
+		{"delete", func(r *Repository) error { return r.DeleteBackup(t.Context(), "first") }, 2, 13},
 	} {
 		r, s := openSpied(t, w.config)
 		s.reset(nil)

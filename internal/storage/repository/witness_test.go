@@ -5,9 +5,11 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
@@ -286,4 +288,33 @@ func TestAHoldThatWasKilledAtAnyWriteKeepsItsBackupThroughAVerification(t *testi
 			return
 		}
 	}
+}
+
+func TestADeletionLeavesNoWitnessThatAVerifyWroteBesideIt(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	goneAndKept(w)
+	r, spy := w.clientOff(0)
+	rec, err := r.record(t.Context(), backupRecords, "gone")
+	require.NoError(t, err)
+	witness := r.witnesses.of(backupRecords, rec.UID).id
+	var once sync.Once
+	witnessGoes := make(chan struct{})
+	spy.reset(func(request string) error {
+		switch request {
+		case "delete " + witness:
+			once.Do(func() { close(witnessGoes) })
+		case "delete " + rec.blobs[0]:
+			<-witnessGoes
+			assert.NoError(t, w.client().store.Delete(t.Context(), witness))
+			w.verify(VerifyOptions{})
+		}
+		return nil
+	})
+
+	require.NoError(t, r.DeleteBackup(t.Context(), "gone"))
+
+	left, err := r.store.List(t.Context(), witness)
+	require.NoError(t, err)
+	require.Empty(t, left, "with it, damage to the deletion marker would bring the backup back")
 }
