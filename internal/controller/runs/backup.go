@@ -98,6 +98,7 @@ func (w backupWork) recorded(ctx context.Context, repo *repository.Repository) (
 	if err != nil {
 		return nil, err
 	}
+	_ = repo.Maintenance().CompleteBackup(ctx, record.Backup.Name) // It restores all the same, and a verification tries again.
 	return shared.AsRecorded(&record.Backup), nil
 }
 

@@ -148,7 +148,7 @@ func (c *copying) copyRecords(ctx context.Context, kind recordKind) error {
 		}
 	}
 	ours = slices.DeleteFunc(ours, func(rec record) bool {
-		known := c.onlyNews && present[rec.UID].UID != "" && !rec.Written.After(present[rec.UID].Written)
+		known := c.onlyNews && !present[rec.UID].lacksManifest() && !rec.Written.After(present[rec.UID].Written)
 		if known {
 			c.count(kind, &c.result.Present)
 			delete(present, rec.UID)

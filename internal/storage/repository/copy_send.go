@@ -28,6 +28,9 @@ func (c *copying) copyGroup(ctx context.Context, kind recordKind, group []record
 		case previous.UID == "" || rec.Written.After(previous.Written):
 			due[i] = true
 		default:
+			if previous.lacksManifest() { // An earlier copy was killed.
+				errs[i] = c.to.completeRecord(ctx, kind, rec.Name)
+			}
 			c.count(kind, &c.result.Present)
 		}
 	}

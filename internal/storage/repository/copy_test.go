@@ -170,6 +170,12 @@ func TestCopyKilledAtEveryWrite(t *testing.T) {
 		w.copyTo(to, CopyOptions{})
 		to.completed = w.completed
 		to.requireWhole()
+
+		to.removeBlobs("x", backupRecords.blobPrefix)
+		salvaged, err := to.client().Maintenance().Salvage(ctx)
+		require.NoError(t, err)
+		require.Len(t, salvaged.Backups, 2, "the packs have each record, after a kill at write %d", n)
+		to.requireWhole()
 	}
 
 	to := newCopy(t)

@@ -36,8 +36,7 @@ func (r *Maintenance) Salvage(ctx context.Context) (result SalvageResult, err er
 		if err != nil {
 			return err
 		}
-		packs := c.where(func(k *pack) bool { return !c.writing[sessionOf(k.ID)] })
-		found, err := r.readUnindexed(ctx, packs)
+		found, err := c.readUnindexed(ctx, c.where(func(*pack) bool { return true }))
 		if err != nil {
 			return err
 		}
@@ -58,6 +57,7 @@ func (r *Maintenance) Salvage(ctx context.Context) (result SalvageResult, err er
 // unindexed is what some packs hold and the index lacks.
 type unindexed struct {
 	repo   *Maintenance
+	census *census
 	chunks []content.Info
 	// pieces hold manifests. entries are those of them that are newer than what the index leads to.
 	pieces  []content.Info
@@ -72,7 +72,7 @@ type unindexed struct {
 // findLost looks for records whose index and blob are both gone. Their data looks like litter, but the packs
 // of a writer that died keep its marker, and then are in a prune's notice.
 func (c *census) findLost(ctx context.Context, n notice) (*unindexed, error) {
-	return c.repo.readUnindexed(ctx, c.where(func(k *pack) bool {
+	return c.readUnindexed(ctx, c.where(func(k *pack) bool {
 		_, noticed := n.Packs[k.ID]
 		return k.indexed == 0 && isMetadataPack(blob.ID(k.ID)) && !noticed && !c.writing[sessionOf(k.ID)] && !c.repo.config.Foreign
 	}))
@@ -87,8 +87,9 @@ func (u *unindexed) loss() error {
 		counted(len(u.lost), "record"), u.lost[len(u.lost)-1])
 }
 
-func (r *Maintenance) readUnindexed(ctx context.Context, packs []*pack) (*unindexed, error) {
-	u := &unindexed{repo: r, entries: latestEntries{}}
+func (c *census) readUnindexed(ctx context.Context, packs []*pack) (*unindexed, error) {
+	r := c.repo
+	u := &unindexed{repo: r, census: c, entries: latestEntries{}}
 	if len(packs) == 0 {
 		return u, nil
 	}
@@ -115,16 +116,34 @@ func (r *Maintenance) readUnindexed(ctx context.Context, packs []*pack) (*uninde
 	return u, inOrder(ctx, u.readEntries, u.findRecords)
 }
 
+// inOpenSession reports whether a chunk's pack has a marker. Its writer may yet discard it, or may have been killed
+// just after its commit. So what is wanted of it is copied, and the index never names it.
+func (u *unindexed) inOpenSession(info content.Info) bool {
+	return u.census.writing[sessionOf(string(info.PackBlobID))]
+}
+
+// isWitnessed reports whether an entry is a record that the witnesses do not show to be deleted.
+func (u *unindexed) isWitnessed(e manifestEntry, stored map[string]bool) bool {
+	rec, err := parseRecord([]byte(e.Data))
+	return err == nil && slices.ContainsFunc(recordKinds, func(kind recordKind) bool {
+		return kind.manifestType == e.Labels[manifest.TypeLabelKey] && (!stored[sentinelID] || stored[u.repo.witnesses.of(kind, rec.UID).id])
+	})
+}
+
+func (u *unindexed) read(ctx context.Context, info content.Info) ([]byte, error) {
+	data, err := u.repo.getSteadily(ctx, info.PackBlobID, int64(info.PackOffset), int64(info.PackedLength), nil)
+	if err != nil {
+		return nil, err
+	}
+	at := &placement{id: info.ContentID, pack: info.PackBlobID, offset: info.PackOffset, size: info.OriginalLength, compression: info.CompressionHeaderID}
+	return u.repo.codec.decode(at, data, new([]byte))
+}
+
 func (u *unindexed) readEntries(ctx context.Context) error {
 	r := u.repo
 	pieces := make([]manifestPiece, len(u.pieces))
 	err := forEach(ctx, r.config.requests(), len(pieces), func(ctx context.Context, i int) error {
-		info := u.pieces[i]
-		data, err := r.getSteadily(ctx, info.PackBlobID, int64(info.PackOffset), int64(info.PackedLength), nil)
-		if err == nil {
-			at := &placement{id: info.ContentID, pack: info.PackBlobID, offset: info.PackOffset, size: info.OriginalLength, compression: info.CompressionHeaderID}
-			data, err = r.codec.decode(at, data, new([]byte))
-		}
+		data, err := u.read(ctx, u.pieces[i])
 		if err == nil {
 			pieces[i], err = decodePiece(data)
 		}
@@ -136,7 +155,11 @@ func (u *unindexed) readEntries(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	stored := idsOf(u.census.others)
 	for i, piece := range pieces {
+		if u.inOpenSession(u.pieces[i]) {
+			piece.Entries = slices.DeleteFunc(piece.Entries, func(e manifestEntry) bool { return !u.isWitnessed(e, stored) })
+		}
 		if u.entries.add(piece); slices.ContainsFunc(piece.Entries, func(e manifestEntry) bool { return e.Labels[labelBlob] != "" }) {
 			u.withRecords = append(u.withRecords, u.pieces[i])
 		}
@@ -185,7 +208,10 @@ func (u *unindexed) findRecords(ctx context.Context) error {
 // bringBack keeps to the usual order: the index of the data, the witnesses, and then the records.
 func (u *unindexed) bringBack(ctx context.Context) error {
 	r := u.repo
-	if err := r.addToIndex(ctx, u.chunks); err != nil {
+	if err := r.addToIndex(ctx, slices.DeleteFunc(slices.Clone(u.chunks), u.inOpenSession)); err != nil {
+		return err
+	}
+	if err := u.copyOutOfOpenSessions(ctx); err != nil {
 		return err
 	}
 	var witnesses, copies []namedBlob
@@ -208,5 +234,31 @@ func (u *unindexed) bringBack(ctx context.Context) error {
 			return err
 		}
 	}
-	return cmp.Or(r.blobs.putAll(ctx, copies...), r.mark(ctx, u.pieces))
+	return cmp.Or(r.blobs.putAll(ctx, copies...), r.mark(ctx, slices.DeleteFunc(u.pieces, u.inOpenSession)))
+}
+
+func (u *unindexed) copyOutOfOpenSessions(ctx context.Context) error {
+	w, err := u.repo.newWriter()
+	if err != nil {
+		return err
+	}
+	defer w.end(ctx)
+	err = forEach(ctx, w.Concurrency(), len(u.chunks), func(ctx context.Context, i int) error {
+		info := u.chunks[i]
+		if !u.inOpenSession(info) {
+			return nil
+		}
+		data, err := u.read(ctx, info)
+		if errors.Is(err, ErrCorrupt) { // A verification names what needed it.
+			return nil
+		}
+		if err == nil {
+			_, err = w.storeAs(ctx, data, info.ContentID.Prefix(), info.CompressionHeaderID)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return w.Flush(ctx)
 }

@@ -93,7 +93,7 @@ func (v *verification) checkRecord(ctx context.Context, rec kindOfRecord, inBlob
 		v.repairs = append(v.repairs, func(ctx context.Context) (string, error) { return v.restoreBlob(ctx, rec) })
 	}
 	absent, err := v.repo.absentManifests(ctx, rec.Snapshots)
-	if err != nil || len(absent) == 0 && len(rec.manifests) > 0 {
+	if err != nil || len(absent) == 0 && !rec.lacksManifest() {
 		return err
 	}
 	v.warn("%s lacks some of its kopia manifests", rec)
@@ -103,7 +103,7 @@ func (v *verification) checkRecord(ctx context.Context, rec kindOfRecord, inBlob
 		return other.kind == rec.kind && other.Name == rec.Name && other.UID != rec.UID
 	})
 	if settled && !contested && len(v.Backups) == 0 && inBlob != nil && inBlob.damage == nil {
-		v.repairs = append(v.repairs, func(ctx context.Context) (string, error) { return v.restoreManifests(ctx, rec, absent) })
+		v.repairs = append(v.repairs, func(ctx context.Context) (string, error) { return v.repo.restoreManifests(ctx, rec, absent) })
 	}
 	return nil
 }
@@ -202,9 +202,29 @@ func (v *verification) restoreBlob(ctx context.Context, rec kindOfRecord) (strin
 	return fmt.Sprintf("wrote the first copy of the record of %s again", rec), err
 }
 
-func (v *verification) restoreManifests(ctx context.Context, rec kindOfRecord, entries []manifestEntry) (string, error) {
-	r := v.repo
-	if len(rec.manifests) == 0 {
+// lacksManifest reports whether a record's newest version is only a blob, and so is in no pack that Salvage reads.
+func (rec record) lacksManifest() bool { return len(rec.text) == 0 }
+
+// CompleteBackup writes the manifest that the record of a backup lacks if its writer was killed after its blob.
+func (r *Maintenance) CompleteBackup(ctx context.Context, name string) error {
+	return r.completeRecord(ctx, backupRecords, name)
+}
+
+func (r *Maintenance) completeRecord(ctx context.Context, kind recordKind, name string) error {
+	records, err := r.named(ctx, kind, name)
+	// The loser of a race for a name must get none.
+	if err != nil || len(records) != 1 || !records[0].lacksManifest() || records[0].readable(kind) != nil {
+		return err
+	}
+	absent, err := r.absentManifests(ctx, records[0].Snapshots)
+	if err == nil {
+		_, err = r.restoreManifests(ctx, kindOfRecord{records[0], kind}, absent)
+	}
+	return err
+}
+
+func (r *Maintenance) restoreManifests(ctx context.Context, rec kindOfRecord, entries []manifestEntry) (string, error) {
+	if rec.lacksManifest() {
 		sealed, err := r.sealRecord(rec.kind, rec.record)
 		if err != nil || sealed.blob != rec.blobs[0] {
 			return "", err
