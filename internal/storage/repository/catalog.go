@@ -252,7 +252,7 @@ func (c *catalog) deleteRecord(ctx context.Context, kind recordKind, uid string)
 	if err != nil {
 		return err
 	}
-	// A verify beside this takes the witness or the copy that goes first for lost, and may write it again.
+	// A verify beside this takes a witness, blob or manifest that is missing for lost, and may write it again.
 	const tries = 4
 	for range tries {
 		if err := c.deleteCopies(ctx, kind, rec, records); err != nil {
@@ -260,11 +260,16 @@ func (c *catalog) deleteRecord(ctx context.Context, kind recordKind, uid string)
 		}
 		var tidying errgroup.Group
 		tidying.Go(func() error { return c.blobs.delete(ctx, c.witnesses.of(kind, rec.UID).id) })
-		records, _, err = c.readRecordsUnder(ctx, kind, rec.namePrefix())
+		var deleted []record
+		records, deleted, err = c.readRecordsUnder(ctx, kind, rec.namePrefix())
 		if err := cmp.Or(tidying.Wait(), err); err != nil {
 			return err
 		}
-		i := slices.IndexFunc(records, func(other record) bool { return other.UID == rec.UID })
+		same := func(other record) bool { return other.UID == rec.UID }
+		if i := slices.IndexFunc(deleted, same); i >= 0 && !slices.Equal(deleted[i].manifests, rec.manifests) {
+			_ = c.manifests.delete(ctx, deleted[i].manifests) // Salvage goes by these. In a full store they stay until a prune.
+		}
+		i := slices.IndexFunc(records, same)
 		if i < 0 {
 			return nil
 		}
