@@ -74,8 +74,8 @@ func (c *catalog) completeWitnesses(ctx context.Context) error {
 
 // labelWitnessed replaces the manifests that lack labelWitness. It takes back those whose record was deleted meanwhile.
 func (c *catalog) labelWitnessed(ctx context.Context, kind recordKind, records []record) error {
-	// A record has no text if its newest version is only a blob. Its manifests are then of an older one.
-	records = slices.DeleteFunc(records, func(rec record) bool { return rec.witnessed || len(rec.text) == 0 })
+	// If the newest version is only a blob, the manifests are of an older one.
+	records = slices.DeleteFunc(records, func(rec record) bool { return rec.witnessed || rec.lacksManifest() })
 	if len(records) == 0 {
 		return nil
 	}
