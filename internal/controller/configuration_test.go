@@ -3,6 +3,7 @@ package controller
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -82,14 +83,14 @@ func TestTheConfigurationFollowsEachChangeAndHoldsNoSecret(t *testing.T) {
 	require.Equal(t, spare.Name, c.Locations[1].Spec.ObjectStorage.Bucket)
 	require.Empty(t, spare.configurations(), "a location that nothing uses can still become a copy")
 
-	stop()
-	before := s.configurations()
+	stop() // If the latest version is still being written, this withdraws it, and the next operator writes it.
 	w.cluster.Kubectl(t, "", "-n", w.namespace, "patch", "cdlocation/default", "--subresource=status", "--type=merge", "-p", `{"status": {"conditions": null}}`)
 	w.start()
 	w.await(l, func() bool {
 		return conditionOf(l.Status.Observed, v1alpha1.ConditionConfigurationStored).Status == metav1.ConditionTrue
 	})
-	require.Equal(t, before, s.configurations(), "a restart adds no version")
+	all := s.configurations()
+	require.Equal(t, []string{latest}, all[slices.Index(all, latest):], "a restart adds no version")
 }
 
 func TestANewInstallationLeavesTheLostOnesConfiguration(t *testing.T) {
