@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"sync/atomic"
 	"time"
 
@@ -20,7 +21,9 @@ type retryPolicy struct {
 
 var defaultRetryPolicy = retryPolicy{first: 10 * time.Second, later: 5 * time.Minute}
 
-const firstTries = 3
+// Until the store has answered once, a request gets firstTries, or connectTries if no connection is made.
+// A server that accepts one and then fails is more likely in trouble than mistyped.
+const firstTries, connectTries = 5, 3
 
 // retrying is the only layer that retries: that of each SDK is turned off.
 type retrying struct {
@@ -33,7 +36,7 @@ type retrying struct {
 func retry[T any](ctx context.Context, r *retrying, call func(context.Context) (T, error), rechecks ...Recheck) (T, error) {
 	pauses := backoff.NewExponentialBackOff()
 	pauses.InitialInterval, pauses.Multiplier, pauses.MaxInterval = 100*time.Millisecond, 2, 10*time.Second
-	tries := 0
+	tries, tried := 0, 0
 	if !r.answered.Load() {
 		tries = firstTries
 		var cancel context.CancelFunc
@@ -57,7 +60,9 @@ func retry[T any](ctx context.Context, r *retrying, call func(context.Context) (
 		if failingSince.IsZero() {
 			failingSince = time.Now() // A slow upload has not been failing since it began.
 		}
-		if err != nil && (IsPermanent(err) || time.Since(failingSince) > r.policy.later) {
+		tried++
+		mistyped := tries > 0 && tried >= connectTries && madeNoConnection(err)
+		if err != nil && (IsPermanent(err) || mistyped || time.Since(failingSince) > r.policy.later) {
 			err = backoff.Permanent(err)
 		}
 		return result, err
@@ -68,6 +73,11 @@ func retry[T any](ctx context.Context, r *retrying, call func(context.Context) (
 		}
 	}
 	return result, err
+}
+
+func madeNoConnection(err error) bool {
+	failed, ok := errors.AsType[*net.OpError](err)
+	return ok && (failed.Op == "dial" || failed.Op == "proxyconnect")
 }
 
 var errNoAnswer = errors.New("cannot reach the store: no answer")

@@ -3,6 +3,8 @@ package store
 import (
 	"context"
 	"errors"
+	"net"
+	"syscall"
 	"testing"
 	"testing/synctest"
 
@@ -39,4 +41,34 @@ func TestARecheckStopsOnlyAFurtherTry(t *testing.T) {
 		require.ErrorContains(t, s.Delete(t.Context(), "blob", func() error { return nil }), "connection reset")
 		require.Equal(t, 2+firstTries, backend.tries)
 	})
+}
+
+// recovering is a store whose first deletions fail.
+type recovering struct {
+	Root
+
+	err      error
+	failures int
+}
+
+func (r *recovering) Delete(context.Context, string, ...Recheck) error {
+	if r.failures == 0 {
+		return nil
+	}
+	r.failures--
+	return networkError(r.err)
+}
+
+func TestAFirstRequestGetsMoreTriesOnceItConnects(t *testing.T) {
+	for op, tries := range map[string]int{"dial": 3, "proxyconnect": 3, "read": 5} {
+		synctest.Test(t, func(t *testing.T) {
+			backend := &recovering{err: &net.OpError{Op: op, Err: syscall.ECONNRESET}, failures: tries}
+			s := &retrying{Root: backend, policy: defaultRetryPolicy}
+			require.ErrorIs(t, s.Delete(t.Context(), "blob"), backend.err, op)
+			backend.failures = tries - 1
+			require.NoError(t, s.Delete(t.Context(), "blob"), op)
+			backend.failures = 2 * tries
+			require.NoError(t, s.Delete(t.Context(), "blob"), "%s, of a store that has answered", op)
+		})
+	}
 }
