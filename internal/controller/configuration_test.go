@@ -109,7 +109,7 @@ func TestANewInstallationLeavesTheLostOnesConfiguration(t *testing.T) {
 	often := &v1alpha1.Schedule{ObjectMeta: named(w.namespace, "often"), Spec: v1alpha1.ScheduleSpec{Schedule: "@every 1s", Template: configOf(w.app)}}
 	often.Annotations = map[string]string{catalog.RecoveringAnnotation: catalog.WasActive} // It is not paused, as if a GitOps tool had undone that.
 	w.create(often)
-	w.start()
+	stop := w.start()
 	w.await(often, func() bool { return conditionOf(often.Status.Observed, v1alpha1.ConditionReady).Reason == "Recovering" })
 	w.awaitSweep(l)
 	w.awaitSweep(l)
@@ -119,6 +119,10 @@ func TestANewInstallationLeavesTheLostOnesConfiguration(t *testing.T) {
 	require.NoError(t, w.Delete(t.Context(), often))
 	w.annotate(l, catalog.RecoveringAnnotation, "null")
 	installation := testenv.Decode[recovery.Configuration](t, w.awaitStored(s, w.namespace)).Installation
+	w.await(l, func() bool { // The version shows before the operator has removed those that it takes for outdated.
+		return conditionOf(l.Status.Observed, v1alpha1.ConditionConfigurationStored).Status == metav1.ConditionTrue
+	})
+	stop()
 	for i := range 15 {
 		_, err := recovery.Store(t.Context(), s.open(), recovery.Configuration{Installation: installation, Version: fmt.Sprint(i)})
 		require.NoError(t, err)

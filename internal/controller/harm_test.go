@@ -94,8 +94,11 @@ func TestALocationAndItsCopyMendEachOther(t *testing.T) {
 		[]*store{s, spare}[i].removeAll("p")
 		w.patch(damaged, `{"spec":{"maintenance":{"verifySchedule":"@every 1s"}}}`)
 		w.awaitEvent(damaged, "DamageMended")
-		// With no setting, it reads on until it has read all.
-		w.await(damaged, func() bool { return damaged.Status.DataRead != nil && damaged.Status.DataRead.Since != nil })
+		// With no setting, it reads on until it has read all. The verdict is a later write.
+		w.await(damaged, func() bool {
+			return damaged.Status.DataRead != nil && damaged.Status.DataRead.Since != nil &&
+				conditionOf(damaged.Status.Observed, v1alpha1.ConditionVerified).Status != ""
+		})
 		require.Equal(t, metav1.ConditionTrue, conditionOf(damaged.Status.Observed, v1alpha1.ConditionVerified).Status)
 		w.patch(damaged, `{"spec":{"maintenance":{"verifySchedule":"never"}}}`)
 	}

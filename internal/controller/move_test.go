@@ -2,6 +2,7 @@ package controller
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -32,10 +33,13 @@ func (w *world) awaitMove(l *v1alpha1.BackupStorageLocation, s *store) {
 	})
 }
 
-func (w *world) awaitFailure(l *v1alpha1.BackupStorageLocation, kind string) (message string) {
+// awaitFailure waits for the text too, as an earlier try may have left its verdict.
+func (w *world) awaitFailure(l *v1alpha1.BackupStorageLocation, kind, text string) {
 	w.t.Helper()
-	w.await(l, func() bool { return conditionOf(l.Status.Observed, kind).Reason == "Failed" })
-	return conditionOf(l.Status.Observed, kind).Message
+	w.await(l, func() bool {
+		verdict := conditionOf(l.Status.Observed, kind)
+		return verdict.Reason == "Failed" && strings.Contains(verdict.Message, text)
+	})
 }
 
 func TestNoRunIsLostWhileALocationRotatesItsKey(t *testing.T) {
@@ -77,6 +81,7 @@ func TestTheNextOperatorEndsAMoveAndItsCopyFollows(t *testing.T) {
 	copied := w.addLocation("offsite", offsite)
 	stop := w.start()
 	w.await(copied, func() bool { return copied.Status.Backups == 1 })
+	w.await(l, func() bool { return l.Status.Copy.LastSuccess != nil }) // The backup shows there before the copy has ended.
 	stop()
 
 	// As if the operator had been killed just before it changed the location.
@@ -88,7 +93,7 @@ func TestTheNextOperatorEndsAMoveAndItsCopyFollows(t *testing.T) {
 	w.start()
 	w.awaitEnd(b, v1alpha1.PhaseCompleted)
 	require.Equal(t, []string{"before", "after"}, next.backupNames())
-	require.Contains(t, w.awaitFailure(l, "Copied"), "before the key was rotated")
+	w.awaitFailure(l, "Copied", "before the key was rotated")
 	require.Equal(t, []string{"before"}, offsite.backupNames())
 
 	w.rotate(copied, nextOffsite)
@@ -99,7 +104,7 @@ func TestTheNextOperatorEndsAMoveAndItsCopyFollows(t *testing.T) {
 func TestAMoveThatFailsCostsNoBackup(t *testing.T) {
 	w, old, l := running(t)
 	w.rotate(l, newStore(t).initialized())
-	require.Contains(t, w.awaitFailure(l, "Moved"), "another repository")
+	w.awaitFailure(l, "Moved", "another repository")
 	w.complete(w.backup("meanwhile"))
 	require.Equal(t, []string{"meanwhile"}, old.backupNames())
 
