@@ -13,7 +13,7 @@ import (
 )
 
 // ledger writes each number to its log and then to its data, so at any instant the log is level or one ahead.
-const ledger = `n=100000; while n=$((n + 1)); do echo $n 1<>$LOG/next; echo $n 1<>$DATA/done; usleep 5000; done`
+const ledger = testenv.Nap + `n=100000; while n=$((n + 1)); do echo $n 1<>$LOG/next; echo $n 1<>$DATA/done; nap 0.005; done`
 
 const idle = `echo 1 >$LOG/next; echo 1 >$DATA/done; exec sleep 86400`
 
@@ -62,7 +62,7 @@ func testNoNeedlessPause(t *testing.T, s storage) {
 }
 
 func testWithoutPause(t *testing.T, s storage) {
-	a := s.newApp(t, oneClaim, `cd $DATA; while :; do echo line >>log; [ ! -e PG_VERSION ] || echo row >>table; usleep 5000; done`)
+	a := s.newApp(t, oneClaim, testenv.Nap+`cd $DATA; while :; do echo line >>log; [ ! -e PG_VERSION ] || echo row >>table; nap 0.005; done`)
 	a.pod.Annotations[v1alpha1.MaxPauseAnnotation] = "0"
 	a.start().backUp(0, v1alpha1.ConsistencyPerFile, patient)
 

@@ -85,10 +85,10 @@ func (a *app) backUpChanging(status int, name string) v1alpha1.Report {
 	return v1alpha1.Report{}
 }
 
-// busy makes a pod's first container run a script that must not be starved.
+// busy makes a pod's first container run a script that must not be starved. It may call nap.
 func busy(pod *corev1.Pod, script string) {
 	main := &pod.Spec.Containers[0]
-	main.Command, main.Resources.Requests = []string{"sh", "-c", script}, corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("50m")}
+	main.Command, main.Resources.Requests = []string{"sh", "-c", testenv.Nap + script}, corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("50m")}
 }
 
 // onlyDumps are the flags of a backup that needs no mover.

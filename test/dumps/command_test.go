@@ -76,7 +76,7 @@ func TestADumpIsNotTakenWhileAHookHoldsThePod(t *testing.T) {
 
 // The ledger is a program whose files look like SQLite's and never hold still. Its load waits for the file /go.
 const (
-	ledgerScript = `cd /data/data; echo start >>/tmp/log; while :; do echo $RANDOM >ledger; echo $RANDOM >ledger-wal; usleep 2000; done`
+	ledgerScript = `cd /data/data; echo start >>/tmp/log; while :; do echo $RANDOM >ledger; echo $RANDOM >ledger-wal; nap 0.002; done`
 	ledgerLoad   = `echo $$ >/pid; echo load >>/data/data/loads; until [ -e /go ]; do sleep 0.1; done; [ ! -e /refuse ]; cat >/rows`
 )
 
@@ -158,7 +158,7 @@ func TestADatabaseThatMayHaveBeenUsedIsNotLoadedUnasked(t *testing.T) {
 	pod := testenv.IdlePod(a.namespace, "db", a.claim("data"))
 	// A name alone does not prove a database, so all its files are put back.
 	pod.Labels = map[string]string{"app": "db"}
-	busy(pod, "while :; do echo $RANDOM >/data/data/state.mdb; usleep 2000; done")
+	busy(pod, "while :; do echo $RANDOM >/data/data/state.mdb; nap 0.002; done")
 	pod.Annotations = map[string]string{
 		v1alpha1.MaxPauseAnnotation: "0", v1alpha1.DumpCommandAnnotation: "echo saved", v1alpha1.LoadCommandAnnotation: "test -e /accept; cat >/rows",
 	}

@@ -105,7 +105,7 @@ func TestADumpStandsInForADatabaseThatCannotBePaused(t *testing.T) {
 	stop := bank.Postgres.Open(t, a.Cluster, pod)
 	a.sh(pod, "mkdir $DATA/uploads; echo logo >$DATA/uploads/logo")
 	// The bank's writer waits for the disk, and on a busy one a copy can fit between two of its writes.
-	a.sh(pod, "(while :; do echo '#' >>$DATA/db/postgresql.auto.conf; sleep 0.01; done) >/dev/null 2>&1 &")
+	a.sh(pod, testenv.Nap+"(while :; do echo '#' >>$DATA/db/postgresql.auto.conf; nap 0.01; done) >/dev/null 2>&1 &")
 
 	torn := a.backUpChanging(3, "torn").Volumes[0]
 	require.Regexp(t, remedy, torn.Message)

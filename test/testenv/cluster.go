@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -91,7 +92,7 @@ func (c *Cluster) NamespaceName(t testing.TB) string {
 func (c *Cluster) DeleteNamespace(t testing.TB, name string) {
 	t.Helper()
 	require.NoError(t, c.startDeletingNamespace(t.Context(), name))
-	Eventually(t, func() error {
+	eventuallyEvery(t, slowTick, func() error {
 		_, err := c.Client.CoreV1().Namespaces().Get(t.Context(), name, metav1.GetOptions{})
 		if err == nil {
 			return fmt.Errorf("namespace %s still exists", name)
@@ -149,6 +150,7 @@ func (c *Cluster) Kubectl(t testing.TB, stdin string, args ...string) string {
 	args = append([]string{"--kubeconfig", c.Kubeconfig, "--cache-dir", t.TempDir()}, args...)
 	cmd := exec.CommandContext(t.Context(), Tool(t, "kubectl"), args...)
 	cmd.Stdin = strings.NewReader(stdin)
+	cmd.Env = append(os.Environ(), "GOMAXPROCS=1", "GOGC=1000") // Tests run it thousands of times, each for a moment.
 	stdout, err := output(cmd)
 	require.NoError(t, err)
 	return stdout

@@ -40,6 +40,9 @@ func IdlePod(namespace, name string, claims ...*corev1.PersistentVolumeClaim) *c
 	return pod
 }
 
+// Nap begins a script that calls `nap SECONDS`. A loop that starts a sleep every few milliseconds takes much of a processor, and this starts nothing.
+const Nap = `nap() { [ -p /tmp/nap ] || mkfifo /tmp/nap; read -t $1 _ <>/tmp/nap || :; }; `
+
 // StartPod creates a pod and returns it once it is ready.
 func (c *Cluster) StartPod(t testing.TB, pod *corev1.Pod) *corev1.Pod {
 	t.Helper()
@@ -58,7 +61,7 @@ func (c *Cluster) ReadyPod(t testing.TB, namespace, selector string) *corev1.Pod
 
 func (c *Cluster) readyPod(t testing.TB, namespace string, options metav1.ListOptions) (found *corev1.Pod) {
 	t.Helper()
-	Eventually(t, func() error {
+	eventuallyEvery(t, slowTick, func() error {
 		pods, err := c.Client.CoreV1().Pods(namespace).List(t.Context(), options)
 		if err != nil {
 			return err

@@ -52,7 +52,7 @@ func launch(start func(*servers) error) (*servers, error) {
 
 func (s *servers) path(name string) string { return filepath.Join(s.dir, name) }
 
-// start runs one of the lab's tools with only PATH and env, so that it sees no proxy or credentials of the user's.
+// start runs one of the lab's tools with only PATH, GOGC and env, so that it sees no proxy or credentials of the user's.
 func (s *servers) start(tool string, env []string, args ...string) error {
 	path, err := findTool(tool)
 	if err != nil {
@@ -68,7 +68,7 @@ func (s *servers) startProgram(tool, path string, env []string, args ...string) 
 		return err
 	}
 	p.cmd.Dir, p.cmd.Stdout, p.cmd.Stderr = s.dir, log, log
-	p.cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + s.dir}, env...)
+	p.cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + s.dir, "GOGC=" + os.Getenv("GOGC")}, env...)
 	p.cmd.SysProcAttr = dieWithParent()
 	started := make(chan error)
 	go func() {

@@ -43,7 +43,9 @@ const (
 	// waitLimit bounds every wait. It is long because test packages share a small machine.
 	waitLimit = 3 * time.Minute
 	tick      = 100 * time.Millisecond
-	wayOut    = "run `make test`, or `hack/lab/lab install && hack/lab/lab up` and source the env file that it names"
+	// slowTick is for what takes seconds and then lasts, such as a pod's start. A dozen tests may be waiting for one.
+	slowTick = 400 * time.Millisecond
+	wayOut   = "run `make test`, or `hack/lab/lab install && hack/lab/lab up` and source the env file that it names"
 )
 
 // LeftOut reports whether the runner declared that the lab lacks part.
@@ -113,6 +115,11 @@ func Name(prefix string) string { return prefix + "-" + strings.ToLower(rand.Tex
 // Eventually calls try until it returns nil, and fails the test with its last error after a few minutes.
 func Eventually(t testing.TB, try func() error) {
 	t.Helper()
+	eventuallyEvery(t, tick, try)
+}
+
+func eventuallyEvery(t testing.TB, interval time.Duration, try func() error) {
+	t.Helper()
 	deadline := time.Now().Add(waitLimit)
 	for {
 		began := time.Now()
@@ -122,7 +129,7 @@ func Eventually(t testing.TB, try func() error) {
 		}
 		require.True(t, time.Now().Before(deadline), "still failing after %s: %v", waitLimit, err)
 		// A costly try, such as one that runs kubectl, must leave the processors to what it waits for.
-		time.Sleep(min(max(tick, time.Since(began)), time.Second))
+		time.Sleep(min(max(interval, time.Since(began)), time.Second))
 	}
 }
 
