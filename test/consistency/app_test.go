@@ -16,7 +16,7 @@ import (
 	"cofferdam.dev/cofferdam/test/testenv"
 )
 
-var copies = flag.Int("copies", 1, "how many backups of each application to take and check")
+var copies = flag.Int("copies", 1, "how many backups of each application to take and check; with more than one, each database runs in every layout")
 
 func TestMain(m *testing.M) {
 	testenv.RunAtOnce(5)

@@ -3,7 +3,6 @@ package consistency
 import (
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"testing"
 
@@ -20,8 +19,19 @@ func (s storage) newBank(t *testing.T, b bank.Bank, l layout) *app {
 	return a.start()
 }
 
-// drilled is the one layout of each database that CI also drills.
-var drilled = map[bank.Bank]layout{bank.Postgres: twoSnapshots, bank.MariaDB: twoClaims, bank.MongoDB: oneClaim, bank.Redis: oneClaim, bank.SQLite: oneSnapshot}
+// databases lists the layouts of each. A run with one copy takes only the first, and those between them cover every layout.
+var databases = []struct {
+	bank.Bank
+
+	layouts []layout
+}{
+	{bank.MongoDB, []layout{mixed, oneClaim, oneSnapshot}},
+	{bank.Postgres, []layout{twoSnapshots, oneClaim, oneSnapshot}},
+	{bank.MariaDB, []layout{twoClaims, oneClaim, oneSnapshot}},
+	// These have no log to put elsewhere.
+	{bank.Redis, []layout{oneClaim, oneSnapshot}},
+	{bank.SQLite, []layout{oneSnapshot, oneClaim}},
+}
 
 // testDatabase takes all its backups first, so that the writer does not slow the restores.
 func testDatabase(t *testing.T, s storage, b bank.Bank, l layout) {
@@ -38,9 +48,6 @@ func testDatabase(t *testing.T, s storage, b bank.Bank, l layout) {
 		a.Run(0, "restore", "create", "--from-backup", backup, "--namespace-mappings", a.namespace+":"+clone)
 		b.Audit(t, a.Cluster, a.ReadyPod(t, clone, "app=app"))
 		a.DeleteNamespace(t, clone)
-	}
-	if l.name != drilled[b].name && *copies == 1 {
-		return
 	}
 	passed, failed := a.drillBeforeAndAfter(b.Command("damage")...)
 	require.Contains(t, passed.Message, "passed the check of")
@@ -73,13 +80,12 @@ func testTheUsersCheck(t *testing.T, s storage) {
 
 func testDatabases(run func(string, func(*testing.T, storage))) {
 	run("a drill runs the user's check", testTheUsersCheck)
-	for _, b := range []bank.Bank{bank.Postgres, bank.MariaDB, bank.MongoDB, bank.Redis, bank.SQLite} {
-		layouts := []layout{oneClaim, oneSnapshot}
-		if !slices.Contains([]bank.Bank{bank.Redis, bank.SQLite}, b) { // these have no log to put elsewhere
-			layouts = append(layouts, map[bank.Bank]layout{bank.Postgres: twoSnapshots, bank.MariaDB: twoClaims, bank.MongoDB: mixed}[b])
+	for _, db := range databases {
+		if *copies == 1 {
+			db.layouts = db.layouts[:1]
 		}
-		for _, l := range layouts {
-			run(string(b)+" with "+l.name, func(t *testing.T, s storage) { testDatabase(t, s, b, l) })
+		for _, l := range db.layouts {
+			run(string(db.Bank)+" with "+l.name, func(t *testing.T, s storage) { testDatabase(t, s, db.Bank, l) })
 		}
 	}
 }

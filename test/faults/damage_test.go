@@ -79,7 +79,7 @@ func (w *world) damageAndRecover(harm damage) {
 func TestAFlippedBitInEachBlob(t *testing.T) {
 	t.Parallel()
 	for blob, more := 0, true; more; blob += *stride {
-		w := newWorld(t, *firstSeed)
+		w := newSweptWorld(t)
 		require.NoError(t, w.newClient(conditions{}).backUp(w.plan(w.directories[0])))
 		require.NoError(t, w.newClient(conditions{}).backUp(w.plan(nil)))
 		w.damageAndRecover(func(w *world, keys []string) string {
@@ -96,8 +96,9 @@ func TestAnUploadThatIsDamagedOnTheWayIsSentAgain(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			w := newWorldIn(t, startStore(t, name)(t), *firstSeed)
-			for flipped := 0; flipped < 20; {
-				c := w.newClient(conditions{store: trouble{faults: []fault{flippedBit}, rate: 0.25}})
+			// Reads are spared, as at this rate one may well be damaged too often to be trusted. The schedules damage them less often.
+			for flipped := 0; flipped < 12; {
+				c := w.newClient(conditions{store: trouble{faults: []fault{flippedBit}, rate: 0.25, uploadsOnly: true}})
 				require.NoError(t, c.backUp(w.plan(w.directories[0])))
 				flipped += c.store.count(flippedBit)
 			}

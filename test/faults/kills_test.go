@@ -99,7 +99,7 @@ func TestKillBeforeAndAfterEachWrite(t *testing.T) {
 				for write, killed := first, true; killed; write += *stride {
 					killed = false
 					t.Run(fmt.Sprint(write), func(t *testing.T) {
-						w := newWorld(t, *firstSeed)
+						w := newSweptWorld(t)
 						operate := prepare(w)
 						victim := w.newClient(conditions{store: trouble{atWrite: write, event: event}})
 						err := operate(victim)

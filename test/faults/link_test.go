@@ -49,6 +49,8 @@ type trouble struct {
 	// Each request meets one of faults with a chance of rate.
 	faults []fault
 	rate   float64
+	// uploadsOnly spares all other requests those faults.
+	uploadsOnly bool
 	// Write number atWrite, from 1, meets event: a kill, an outage, a stall, a full store, a delay or a suspension.
 	atWrite int
 	event   fault
@@ -167,7 +169,7 @@ func (l *link) choose(r *http.Request) (f fault, lasts time.Duration) {
 		}
 	}
 	// A server that has never answered is rightly given up on quickly.
-	if l.met[none] > 1 && l.random.Float64() < t.rate {
+	if l.met[none] > 1 && (!t.uploadsOnly || r.Method == http.MethodPut) && l.random.Float64() < t.rate {
 		return t.faults[l.random.IntN(len(t.faults))], time.Duration(l.random.Int64N(int64(time.Second)))
 	}
 	return none, 0

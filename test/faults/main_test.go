@@ -25,7 +25,7 @@ var (
 	schedules        = flag.Uint64("schedules", 8, "how many schedules of faults to run against the repository")
 	clusterSchedules = flag.Uint64("cluster-schedules", 1, "how many to run with movers and snapshots")
 	storeName        = flag.String("store", "minio", "the server for the schedules of faults: minio, garage or memory")
-	stride           = flag.Int("stride", 6, "kill at every so many writes, and damage every so many blobs; 1 leaves none out")
+	stride           = flag.Int("stride", 6, "kill at every so many writes, and damage every so many blobs; 1 leaves none out, and uses MinIO in place of a store in memory")
 )
 
 const password = "a key for the fault suite"

@@ -82,6 +82,14 @@ func newWorld(t *testing.T, seed uint64) *world {
 	return newWorldIn(t, startStore(t, "minio")(t), seed)
 }
 
+// newSweptWorld is for a test that makes a world for each write or blob. Only a sweep that leaves none out pays for MinIO.
+func newSweptWorld(t *testing.T) *world {
+	if *stride == 1 {
+		return newWorld(t, *firstSeed)
+	}
+	return newWorldIn(t, startStore(t, "memory")(t), *firstSeed)
+}
+
 func newWorldIn(t *testing.T, s store, seed uint64) *world {
 	w := &world{
 		t: t, bucket: s.Bucket, name: testenv.Name("world"), random: rand.New(rand.NewPCG(seed, 0)), clock: newStoreClock(s.transport),
