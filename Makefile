@@ -86,10 +86,10 @@ soak-databases: build
 fuzz:
 	hack/fuzz
 
-# golangci-lint runs the analyzers of `go vet` too.
-# Its cache has the paths of whichever checkout filled it, and in another it would miss every nolint comment.
+# golangci-lint's cache has the paths of whichever checkout filled it, and in another it would miss every nolint comment.
 lint:
 	$(LAB) install lint
+	go vet -tags velero,thirdparty,upgrade $(PACKAGES)
 	GOLANGCI_LINT_CACHE="$(CURDIR)/bin/lint-cache" "$$LAB_BIN/golangci-lint" run $(PACKAGES)
 	hack/lint-scripts
 
