@@ -17,6 +17,8 @@ import (
 // manifests reads kopia's manifests, passing over the pieces that are damaged.
 type manifests struct {
 	repo *Repository
+	// merging is held by the one writer that may merge.
+	merging sync.Mutex
 
 	mu sync.Mutex
 	// read holds the pieces that were last in the index, and those that this client has written since.

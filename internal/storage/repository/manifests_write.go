@@ -41,6 +41,11 @@ func (m *manifests) apply(ctx context.Context, change manifestChange) error {
 
 // applyIn is apply with a Writer that has no chunks. It merges the smallest pieces into its own.
 func (m *manifests) applyIn(ctx context.Context, w *Writer, change manifestChange) error {
+	if !m.merging.TryLock() { // Two that merge the same pieces leave two copies of them.
+		w.session.recheck = change.recheck
+		return w.commit(ctx, change, nil)
+	}
+	defer m.merging.Unlock()
 	seen := *m.repo.refreshed.Load()
 	set, err := m.current(ctx)
 	if err != nil {
