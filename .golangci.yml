@@ -26,15 +26,20 @@ linters:
       forbid:
         - pattern: ^testing\.(T|B|F|TB)\.Skip(f|Now)?$
           msg: use testenv.Unavailable, which fails under CI=true
-    # Imports point down: cli, service, controller, setup, velero, localvolume, engine, objects, data, storage, kube.
+    # Imports point down: cli, server, service, controller, setup, velero, localvolume, engine, objects, data, storage, kube.
     # Tests may reach up for their fixtures.
     depguard:
       rules:
         below-cli:
           list-mode: lax
-          files: ['**/internal/{service,controller,setup,velero,localvolume,engine,objects,data,storage,kube}/**', '!$test', '!**/*test/*.go']
+          files: ['**/internal/{server,service,controller,setup,velero,localvolume,engine,objects,data,storage,kube}/**', '!$test', '!**/*test/*.go']
           deny:
             - pkg: cofferdam.dev/cofferdam/internal/cli
+        below-server:
+          list-mode: lax
+          files: ['**/internal/{service,controller,setup,velero,localvolume,engine,objects,data,storage,kube}/**', '!$test', '!**/*test/*.go']
+          deny:
+            - pkg: cofferdam.dev/cofferdam/internal/server
         below-service:
           list-mode: lax
           files: ['**/internal/{controller,setup,velero,localvolume,engine,objects,data,storage,kube}/**', '!$test', '!**/*test/*.go']

@@ -10,7 +10,7 @@ LAB := hack/lab/lab
 IN_LAB := $(if $(LAB_KUBECONFIG),,$(LAB) run)
 LDFLAGS_GO := -s -w $(if $(VERSION),-X cofferdam.dev/cofferdam/internal/cli.version=$(VERSION))
 
-.PHONY: generate build install cross release-snapshot test test-velero test-third-party test-upgrade soak soak-databases fuzz lint demo bench bench-commands bench-objects bench-volumes bench-localstorage bench-snapshots bench-dumps bench-pause bench-confined bench-large bench-podindex bench-requests bench-operator clean
+.PHONY: generate build install cross release-snapshot test test-velero test-third-party test-upgrade soak soak-databases fuzz lint demo bench bench-commands bench-objects bench-volumes bench-localstorage bench-snapshots bench-dumps bench-pause bench-confined bench-large bench-podindex bench-requests bench-operator bench-tenants clean
 # Benchmarks must not share the machine.
 .NOTPARALLEL:
 
@@ -31,12 +31,13 @@ release-snapshot:
 	$(LAB) install release
 	PATH="$$LAB_BIN:$$PATH" goreleaser release --snapshot --clean $(GORELEASER_FLAGS)
 
-# Run it after changing api/ or internal/setup/install.
+# Run it after changing api/, internal/setup/install or internal/service/wire.
 generate:
 	cd hack/codegen && go build -o "$$LAB_BIN/controller-gen" sigs.k8s.io/controller-tools/cmd/controller-gen
 	"$$LAB_BIN/controller-gen" object crd paths=./api/... output:crd:dir=internal/setup/install/crds
 	go run ./internal/setup/install/chartgen
 	go run ./internal/cli/docgen
+	go run ./internal/server/openapigen
 
 export RACE ?= true
 export TEST_FLAGS
@@ -97,7 +98,7 @@ demo: build
 	$(LAB) install cluster
 	$(LAB) run hack/demo/demo bin/cofferdam
 
-bench: bench-commands bench-objects bench-volumes bench-localstorage bench-snapshots bench-dumps bench-pause bench-confined bench-large bench-podindex bench-requests bench-operator
+bench: bench-commands bench-objects bench-volumes bench-localstorage bench-snapshots bench-dumps bench-pause bench-confined bench-large bench-podindex bench-requests bench-operator bench-tenants
 
 bench-commands: build
 	$(LAB) install cluster
@@ -145,6 +146,10 @@ bench-podindex:
 bench-operator: build
 	$(LAB) install cluster
 	go run ./test/bench/operator -cofferdam bin/cofferdam $(OPERATOR_FLAGS)
+
+bench-tenants:
+	$(LAB) install
+	$(IN_LAB) go test -run '^$$' -bench . -benchtime=1x -timeout=2h ./test/tenants $(TENANTS_FLAGS)
 
 clean:
 	rm -rf bin dist

@@ -126,6 +126,8 @@ type BackupStatus struct {
 	// Undecided are the UIDs of earlier backups since which a change has begun that may yet add up to a sharp one.
 	// They do not expire while this is the newest backup of its Schedule.
 	Undecided []string `json:"undecided,omitempty"`
+	// Tenant is set for a backup that a namespace made of itself.
+	Tenant *TenantRun `json:"tenant,omitempty"`
 	// ImportedFrom is "velero" for a backup that Velero took.
 	ImportedFrom string `json:"importedFrom,omitempty"`
 }

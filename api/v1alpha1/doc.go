@@ -26,7 +26,7 @@ var GroupVersion = schema.GroupVersion{Group: Group, Version: "v1alpha1"}
 func AddToScheme(scheme *runtime.Scheme) error {
 	scheme.AddKnownTypes(GroupVersion,
 		&Backup{}, &BackupList{}, &Restore{}, &RestoreList{}, &Schedule{}, &ScheduleList{},
-		&BackupStorageLocation{}, &BackupStorageLocationList{})
+		&BackupStorageLocation{}, &BackupStorageLocationList{}, &Tenant{}, &TenantList{}, &Login{}, &LoginList{})
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil
 }

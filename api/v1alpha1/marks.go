@@ -20,3 +20,9 @@ const (
 
 // VersionAnnotation is where a running part of Cofferdam tells its version: on the operator's pod, and on the Lease of local storage.
 const VersionAnnotation = Group + "/version"
+
+// AuthorAnnotation is where admission notes who made a tenant's object, or last changed its spec.
+const AuthorAnnotation = Group + "/author"
+
+// PartAnnotation is "true" on an administrator's backup as a tenant is shown it: only the part in its namespace.
+const PartAnnotation = Group + "/part"

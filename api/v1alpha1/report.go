@@ -51,6 +51,7 @@ const (
 	ReasonNamespaceMapped     Reason = "NamespaceMapped"
 	ReasonPolicy              Reason = "Policy"
 	ReasonOptedOut            Reason = "OptedOut"
+	ReasonNotPermitted        Reason = "NotPermitted"
 	ReasonEphemeral           Reason = "Ephemeral"
 )
 

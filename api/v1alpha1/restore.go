@@ -131,4 +131,6 @@ type RestoreStatus struct {
 	BackupName string `json:"backupName,omitempty"`
 	// RecordUID is the restore's UID in the repository.
 	RecordUID string `json:"recordUID,omitempty"`
+	// Tenant is set for a restore that a namespace asked for itself.
+	Tenant *TenantRun `json:"tenant,omitempty"`
 }

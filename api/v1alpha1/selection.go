@@ -33,7 +33,7 @@ type ScopedResources struct {
 type Document struct {
 	// Kind is "configmap" when Name is set.
 	Kind string `json:"kind,omitempty"`
-	// Name is a ConfigMap in Cofferdam's namespace that has exactly one key.
+	// Name is a ConfigMap that has exactly one key, in Cofferdam's namespace or, for a tenant, in its own.
 	Name string `json:"name,omitempty"`
 	// Inline is the document's text.
 	Inline string `json:"inline,omitempty"`

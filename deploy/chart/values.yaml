@@ -8,6 +8,11 @@ pullSecrets: []
 clusterName: default
 kubeletDir: /var/lib/kubelet
 
+# Lets the admin and edit roles back up and restore their own namespaces. One release in a cluster can have it.
+selfService: false
+# Where users reach the Service cofferdam-server directly, with TLS passed through. Empty goes through the API server.
+serverURL: ""
+
 # The spec of the BackupStorageLocation "default". Empty makes none.
 location: {}
 #  provider: aws

@@ -26,7 +26,7 @@ The values of Secrets are hidden. For a volume it names the files that were adde
 				return err
 			}
 			changes := func(each func(archive.Change) error) error {
-				return archive.Diff(ctx, found[0].Stored, found[1].Stored, each)
+				return found[0].Stored.Diff(ctx, found[1].Stored, each)
 			}
 			return printEach(g.app, *format, "Nothing differs.", changes, func(change archive.Change) {
 				g.out.Linef("%-7s  %s", change.Type, change.ObjectRef)

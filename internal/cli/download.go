@@ -13,7 +13,6 @@ import (
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
 	"cofferdam.dev/cofferdam/internal/cli/render"
-	"cofferdam.dev/cofferdam/internal/objects/archive"
 	"cofferdam.dev/cofferdam/internal/service"
 )
 
@@ -45,7 +44,7 @@ For volume data, use backup extract.`,
 	return g.readsBackup(cmd)
 }
 
-func (g backupCommands) download(ctx context.Context, b *archive.Backup, path string, force bool) error {
+func (g backupCommands) download(ctx context.Context, b service.Contents, path string, force bool) error {
 	err := g.writeOutput(path, force, func(w io.Writer) error {
 		if extension := strings.ToLower(filepath.Ext(path)); extension != ".gz" && extension != ".tgz" {
 			return b.Download(ctx, w)

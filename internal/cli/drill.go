@@ -13,7 +13,6 @@ import (
 	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
 	"cofferdam.dev/cofferdam/internal/cli/render"
 	"cofferdam.dev/cofferdam/internal/engine/restore/drill"
-	"cofferdam.dev/cofferdam/internal/objects/archive"
 	"cofferdam.dev/cofferdam/internal/service"
 )
 
@@ -57,7 +56,7 @@ It reads only what it restores, which the files of an emptyDir never are: --read
 		}
 		return g.readBackup(ctx, args[0], func(b service.Backup) error {
 			g.warnOfUnchecked(ctx, b.Stored)
-			result, err := service.VerifyBackup(ctx, b, *percent, g.meter)
+			result, err := b.Stored.Verify(ctx, *percent, g.meter)
 			return errors.Join(g.printVerification(result, *percent, *format), err)
 		})
 	}
@@ -65,8 +64,8 @@ It reads only what it restores, which the files of an emptyDir never are: --read
 }
 
 // warnOfUnchecked keeps "No damage" from being read as more than it says.
-func (g backupCommands) warnOfUnchecked(ctx context.Context, b *archive.Backup) {
-	if made := b.Record.Backup; made.Status.Phase != v1alpha1.PhaseCompleted {
+func (g backupCommands) warnOfUnchecked(ctx context.Context, b service.Contents) {
+	if made := b.Recorded(); made.Status.Phase != v1alpha1.PhaseCompleted {
 		g.meter.Noticef("Warning: backup %s is %s, and only what it holds is checked; cofferdam backup describe says what it lacks.", made.Name, made.Status.Phase)
 	}
 	report, _ := b.Report(ctx, false) // Verifying will name any damage to it.
@@ -119,7 +118,7 @@ func (g backupCommands) drill(ctx context.Context, name string, f *drillFlags, p
 		}
 		report := drillReport{Result: result, outcomes: listed(result.Report)}
 		if g.settings.veleroRepo == "" {
-			verified, verifyErr := service.VerifyBackup(ctx, b, percent, g.meter)
+			verified, verifyErr := b.Stored.Verify(ctx, percent, g.meter)
 			report.Verification, err = explainVerification(verified), errors.Join(err, verifyErr)
 		}
 		g.meter.Stop()

@@ -38,7 +38,7 @@ func (g backupCommands) extractCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "extract NAME (--volume NS/CLAIM --to DIR | --dump NS/POD --to FILE)",
 		Short: "Copy a volume's files, or a dump, to this machine",
-		Long: `Copy a volume's files to this machine, fetching only what they need. No cluster is involved.
+		Long: `Copy a volume's files to this machine, fetching only what they need.
 The directory, or with --path those paths in it, must be empty unless --overwrite is given.
 Only root gets files back with their owners.`,
 		Example: `  cofferdam backup extract shop --volume shop/data --to ./data
@@ -70,11 +70,8 @@ func (e *extraction) extract(ctx context.Context, name string) error {
 		if err != nil {
 			return err
 		}
-		if err := e.checkTarget(stored.Repo.Config().Location); err != nil {
-			return err
-		}
 		e.SkipOwners = e.unprivileged
-		volume, err := stored.Extract(ctx, e.target, e.RestoreOptions, e.meter)
+		volume, err := service.Extraction{RestoreOptions: e.RestoreOptions, Target: e.target, CheckTarget: e.checkTarget}.Run(ctx, b.Stored, stored, e.meter)
 		if e.meter.Stop(); err != nil {
 			return fileError(err)
 		}
@@ -103,8 +100,8 @@ func (e *extraction) print(volume v1alpha1.VolumeResult, took time.Duration) {
 }
 
 // openVolume warns if some of the volume was not captured.
-func (c *console) openVolume(ctx context.Context, b service.Backup, name string) (service.Volume, error) {
-	volume, err := service.OpenVolume(ctx, b, name)
+func (c *console) openVolume(ctx context.Context, b service.Backup, name string) (v1alpha1.VolumeResult, error) {
+	volume, err := b.Stored.Volume(ctx, name)
 	if err == nil && volume.Outcome == v1alpha1.OutcomeFailed {
 		c.meter.Noticef("Warning: the backup holds only part of this volume: %s", render.Line(volume.Message))
 	}

@@ -41,7 +41,7 @@ func (e *extraction) extractDump(ctx context.Context, backup, pod string) error 
 	return e.readBackup(ctx, backup, func(b service.Backup) error {
 		var dump v1alpha1.DumpResult
 		err := e.writeOutput(e.target, e.Overwrite, func(out io.Writer) (err error) {
-			dump, err = service.ExtractDump(ctx, b, pod, out, e.meter)
+			dump, err = b.Stored.ExtractDump(ctx, pod, out, e.meter)
 			return err
 		})
 		switch {

@@ -17,6 +17,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
 	"cofferdam.dev/cofferdam/internal/cli/render"
 	"cofferdam.dev/cofferdam/internal/engine/catalog"
+	"cofferdam.dev/cofferdam/internal/engine/tenant"
 	"cofferdam.dev/cofferdam/internal/service"
 )
 
@@ -89,6 +90,9 @@ func (g backupCommands) getCommand() *cobra.Command {
 		cells := row(b)
 		if len(b.Status.SharpChanges) > 0 {
 			cells[status] += " (sharp change)"
+		}
+		if tenant.IsPart(b) {
+			cells[slices.Index(l.columns, "LOCATION")] = "(administrator's)"
 		}
 		if expired[b] {
 			cells[expires] += " (expired)"

@@ -15,6 +15,8 @@ import (
 	"cofferdam.dev/cofferdam/internal/userfile"
 )
 
+const serverURLHelp = "where users reach the Service cofferdam-server directly; through the API server if unset"
+
 // operatorInstallFlags are the flags of install that concern the operator.
 type operatorInstallFlags struct {
 	options    install.OperatorOptions
@@ -27,7 +29,9 @@ type operatorInstallFlags struct {
 
 func (o *operatorInstallFlags) addFlags(flags *pflag.FlagSet) {
 	options, s, pod := &o.options, &o.settings, &o.settings.Operator
-	flags.BoolVar(&options.ResetSettings, "reset-settings", false, "return the settings that are not given to their defaults, but for the image, cluster name and repository")
+	flags.BoolVar(&options.ResetSettings, "reset-settings", false, "return the settings that are not given to their defaults, but for the image, cluster name, repository and self-service")
+	addOptionalSwitch(flags, &s.SelfService, "self-service", "let the admin and edit roles back up and restore their own namespaces")
+	flags.Var(flagvalue.Word("URL", &s.ServerURL), "server-url", serverURLHelp)
 	flags.BoolVar(&options.AdoptNamespace, "adopt-namespace", false, "take an unused namespace that Cofferdam did not make")
 	flags.Var(secretKey(&options.Key.Secret), "encryption-key", "a Secret of yours that holds the key, in place of --password-file")
 	flags.BoolVar(&options.Key.Replace, "replace-key", false, "install a key that differs from the installed one, which is kept in another Secret")
@@ -52,7 +56,7 @@ func (o *operatorInstallFlags) addFlags(flags *pflag.FlagSet) {
 	flags.Var(flagvalue.Word("NAME", &pod.PriorityClassName), "operator-priority-class", "its PriorityClass")
 	flags.Var(flagvalue.Pairs(&pod.Env), "operator-env", "variables for it, such as HTTPS_PROXY; not for secrets")
 	moveToSection(flags, sectionSecrets, "encryption-key", "replace-key", "secret-file", "credential", "no-secret", "sa-annotations")
-	moveToSection(flags, sectionOperator, "pod-labels", "pod-annotations", "pull-secrets", "replicas", "concurrent-backups", "concurrent-restores", "velero-metrics",
+	moveToSection(flags, sectionOperator, "server-url", "pod-labels", "pod-annotations", "pull-secrets", "replicas", "concurrent-backups", "concurrent-restores", "velero-metrics",
 		"log-level", "operator-requests", "operator-limits", "operator-node-selector", "operator-tolerations", "operator-priority-class", "operator-env")
 	addVolumeFlags(flags, &o.backup)
 }
@@ -133,6 +137,8 @@ func (g installCommands) settingOverrides(f *installFlags, s *install.Settings) 
 		overrideOf(&s.ServiceAccountAnnotations, given.ServiceAccountAnnotations, "sa-annotations"),
 		overrideOf(&s.PodLabels, given.PodLabels, "pod-labels"),
 		overrideOf(&s.PodAnnotations, given.PodAnnotations, "pod-annotations"),
+		overrideOf(&s.SelfService, given.SelfService, "self-service"),
+		overrideOf(&s.ServerURL, given.ServerURL, "server-url"),
 		overrideOf(&pod.Replicas, givenPod.Replicas, "replicas"),
 		overrideOf(&pod.ConcurrentBackups, givenPod.ConcurrentBackups, "concurrent-backups"),
 		overrideOf(&pod.ConcurrentRestores, givenPod.ConcurrentRestores, "concurrent-restores"),

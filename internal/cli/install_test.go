@@ -28,6 +28,8 @@ func installShell(t *testing.T) *shell {
 
 // installFlagEffects has what each flag adds to a dry run, which without it is not there.
 var installFlagEffects = map[string]string{
+	"--self-service":                                       "name: cofferdam-tenant-edit",
+	"--server-url https://backups.example":                 "--server-url=https://backups.example",
 	"--repo gs://other/x --no-secret":                      "provider: gcp",
 	"--pod-endpoint http://minio.example:9000":             "s3Url: http://minio.example:9000",
 	"--image cofferdam:2":                                  "--image=cofferdam:2",
@@ -105,6 +107,7 @@ var installFlagNotices = map[string]string{
 }
 
 var installFlagRefusals = map[string]string{
+	"--server-url http://backups.example":           "https://HOST",
 	"--repo /var/backups":                           "pods cannot reach a directory",
 	"--repo s3://b2?endpoint=http://localhost:9000": "--pod-endpoint",
 	"--recover --reset-settings":                    "does not go with --recover",
@@ -181,8 +184,8 @@ func TestEveryInstallFlagWorksOrIsRefused(t *testing.T) {
 func TestInstallPrintsOnlyThePartsAskedFor(t *testing.T) {
 	s := installShell(t)
 	crds := s.ok("install", "--crds-only", "--dry-run", "-o", "yaml")
-	require.Equal(t, 4, strings.Count(crds, "\nkind: CustomResourceDefinition\n"))
-	require.Equal(t, 4, strings.Count(crds, "\nkind: "))
+	require.Equal(t, 6, strings.Count(crds, "\nkind: CustomResourceDefinition\n"))
+	require.Equal(t, 6, strings.Count(crds, "\nkind: "))
 	require.NotContains(t, s.ok("install", "--dry-run", "--no-default-backup-location"), "\nkind: BackupStorageLocation")
 	s.refuses("are for --dry-run", "install", "-o", "yaml")
 	s.refuses("are for --dry-run", "install", "--show-secrets")

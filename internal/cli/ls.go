@@ -37,7 +37,7 @@ With --volume, or for a backup made by files backup, list files instead.`,
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx := cmd.Context()
 		return g.readBackup(ctx, args[0], func(b service.Backup) error {
-			if o.volume != "" || len(o.paths) > 0 || b.Stored.Record.Backup.Status.Directory != "" {
+			if o.volume != "" || len(o.paths) > 0 || b.Stored.Recorded().Status.Directory != "" {
 				return g.listFiles(ctx, b, o)
 			}
 			if o.long {
@@ -56,7 +56,7 @@ func (g backupCommands) listFiles(ctx context.Context, b service.Backup, o lsOpt
 		return err
 	}
 	files := func(each func(filetree.File) error) error {
-		return fileError(volume.List(ctx, o.paths, each))
+		return fileError(service.ListFiles(ctx, b.Stored, volume, o.paths, g.meter, each))
 	}
 	return printEach(g.app, *o.format, "The volume is empty.", files, func(f filetree.File) {
 		name := render.FileName(f.Path)

@@ -15,6 +15,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/cli/flagvalue"
 	"cofferdam.dev/cofferdam/internal/controller"
+	"cofferdam.dev/cofferdam/internal/server"
 	"cofferdam.dev/cofferdam/internal/setup/install"
 )
 
@@ -28,6 +29,7 @@ const (
 type operatorFlags struct {
 	options        controller.Options
 	metricsAddress string
+	serverAddress  string
 	logLevel       string
 	adoptNamespace bool
 }
@@ -48,6 +50,9 @@ This is the program in the pod that "cofferdam install" makes. It logs JSON on s
 	flags := cmd.Flags()
 	flags.StringVar(&f.metricsAddress, "metrics-address", ":8085", `where to serve /metrics, or "0" for nowhere`)
 	flags.StringVar(&f.options.HealthAddress, "health-address", ":8081", `where to serve /healthz and /readyz, or "0" for nowhere`)
+	flags.StringVar(&f.serverAddress, "server-address", "", "where to serve admission and clients over TLS; nowhere if unset")
+	flags.Var(flagvalue.Word("URL", &f.options.ServerURL), "server-url", serverURLHelp)
+	flags.BoolVar(&f.options.SelfService, "self-service", false, "serve the objects in teams' namespaces too")
 	flags.BoolVar(&f.options.LeaderElect, "leader-elect", true, "work only while holding the Lease, so that two operators never work at once")
 	flags.IntVar(&f.options.ConcurrentBackups, "concurrent-backups", controller.DefaultConcurrentBackups, "the most backups at once")
 	flags.IntVar(&f.options.ConcurrentRestores, "concurrent-restores", controller.DefaultConcurrentRestores, "the most restores at once")
@@ -63,6 +68,12 @@ func (g daemonCommands) runOperator(ctx context.Context, f *operatorFlags) (err 
 	options := f.options
 	if options.ConcurrentBackups < 1 || options.ConcurrentRestores < 1 {
 		return badinput.Errorf("--concurrent-backups and --concurrent-restores must be at least 1")
+	}
+	if options.SelfService && f.serverAddress == "" {
+		return badinput.Errorf("--self-service needs --server-address")
+	}
+	if err := install.CheckServerURL(options.ServerURL); err != nil {
+		return err
 	}
 	if options.Log, err = g.startLogging(cmp.Or(f.logLevel, "info")); err != nil {
 		return err
@@ -82,6 +93,11 @@ func (g daemonCommands) runOperator(ctx context.Context, f *operatorFlags) (err 
 	if f.metricsAddress != "" && f.metricsAddress != "0" {
 		if options.Metrics, err = new(net.ListenConfig).Listen(ctx, "tcp", f.metricsAddress); err != nil {
 			return badinput.Errorf("--metrics-address: %w", err)
+		}
+	}
+	if options.API = server.New; f.serverAddress != "" {
+		if options.Server, err = new(net.ListenConfig).Listen(ctx, "tcp", f.serverAddress); err != nil {
+			return badinput.Errorf("--server-address: %w", err)
 		}
 	}
 	if g.getenv("GOGC") == "" {

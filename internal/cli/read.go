@@ -32,7 +32,7 @@ func (a *app) readBackups(ctx context.Context, names []string, use func([]servic
 			losses := b.Stored.Losses()
 			service.Warn(a.meter, losses.Notes...)
 			for _, part := range losses.Objects {
-				a.meter.Noticef("Warning: backup %s has lost some or all of these, which are left out: %s", b.Stored.Record.Backup.Name, render.Line(part.String()))
+				a.meter.Noticef("Warning: backup %s has lost some or all of these, which are left out: %s", b.Stored.Recorded().Name, render.Line(part.String()))
 				err = cmp.Or(err, errPartial)
 			}
 		}

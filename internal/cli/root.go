@@ -28,7 +28,7 @@ Exit status: 0 completed, 1 failed, 2 bad usage or input (nothing was changed), 
 		SilenceErrors:     true,
 		SilenceUsage:      true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
-	}, backupCommands{a}.command(), restoreCommands{a}.command(), scheduleCommands{a}.command(), locationCommands{a}.command(), repoCommands{a}.command(), filesCommands{a}.command(),
+	}, backupCommands{a}.command(), restoreCommands{a}.command(), scheduleCommands{a}.command(), locationCommands{a}.command(), tenantCommands{a}.command(), repoCommands{a}.command(), filesCommands{a}.command(),
 		imageCommands{a}.command(), daemonCommands{a}.relayCommand(), a.versionCommand(), a.completionCommand())
 	root.AddCommand(installCommands{a}.installCommand(), installCommands{a}.uninstallCommand(), doctorCommands{a}.command(), migrateCommands{a}.command(), daemonCommands{a}.operatorCommand(), daemonCommands{a}.localStorageCommand())
 	root.AddCommand(a.verbFirstCommands()...)

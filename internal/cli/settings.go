@@ -67,7 +67,7 @@ func (s *settings) addFlags(flags *pflag.FlagSet) {
 		f.Var(flagvalue.OptionalSize(&cache.Limit), "cache-limit", "a hard limit on the disk cache; 0, the default, uses no disk")
 		f.Var(flagvalue.Duration(func(d time.Duration) { cache.MaxAge.Duration = d }), "cache-max-age", "drop cache entries older than this")
 		f.Var(flagvalue.Path("DIR", &s.cacheDir), "cache-dir", "where this machine keeps its cache")
-		f.VarP(flagvalue.Word("NAME", &s.namespace), "namespace", "n", `Cofferdam's own namespace, not the one to back up; "cofferdam" if unset`)
+		f.VarP(flagvalue.Word("NAME", &s.namespace), "namespace", "n", `Cofferdam's own namespace, "cofferdam" if unset; with self-service, a team's`)
 		f.Var(flagvalue.Path("FILE", &s.kube.Kubeconfig), "kubeconfig", "the kubeconfig, in place of kubectl's")
 		f.Var(flagvalue.Word("NAME", &s.kube.Context), "kubecontext", "the kubeconfig's context, in place of the current one")
 		for name, variable := range settingVariables {

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"time"
@@ -13,6 +14,8 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/controller/metrics"
 	"cofferdam.dev/cofferdam/internal/controller/shared"
+	"cofferdam.dev/cofferdam/internal/engine/catalog"
+	"cofferdam.dev/cofferdam/internal/engine/tenant"
 )
 
 func (o *reconcilers) serveMetrics(m manager.Manager) error {
@@ -38,18 +41,30 @@ func (o *reconcilers) stateOnceElected(elected <-chan struct{}) func(context.Con
 	}
 }
 
+// state names a tenant's Schedule NAMESPACE/NAME.
 func (o *reconcilers) state(ctx context.Context) (*metrics.State, error) {
-	var (
-		backups   v1alpha1.BackupList
-		restores  v1alpha1.RestoreList
-		schedules v1alpha1.ScheduleList
-		locations v1alpha1.BackupStorageLocationList
-	)
-	if err := o.Cached(ctx, &backups, &restores, &schedules, &locations); err != nil {
+	var locations v1alpha1.BackupStorageLocationList
+	backups, backupsErr := o.Backups(ctx)
+	restores, restoresErr := o.Restores(ctx)
+	schedules, schedulesErr := o.Schedules(ctx)
+	if err := cmp.Or(backupsErr, restoresErr, schedulesErr, o.Cached(ctx, &locations)); err != nil {
 		return nil, err
 	}
+	series := func(namespace, label string) string { return catalog.Label(namespace + "/" + label) }
+	for i := range schedules {
+		if s := &schedules[i]; !o.AtHome(s) {
+			s.Name = series(s.Namespace, catalog.Label(s.Name))
+		}
+	}
+	for i := range backups {
+		if b := &backups[i]; !o.AtHome(b) && catalog.ScheduleOf(b) == "" {
+			tenant.SetSeries(b, metrics.Tenants)
+		} else if !o.AtHome(b) {
+			tenant.SetSeries(b, series(b.Namespace, catalog.ScheduleOf(b)))
+		}
+	}
 	return &metrics.State{
-		Now: time.Now(), Backups: backups.Items, Restores: restores.Items, Schedules: schedules.Items, Locations: locations.Items,
+		Now: time.Now(), Backups: backups, Restores: restores, Schedules: schedules, Locations: locations.Items,
 		Own: o.Ownership(locations.Items), UncoveredClaims: o.coverage.Uncovered(), UnreadableRecords: o.locations.UnreadableRecords(),
 	}, nil
 }

@@ -12,6 +12,8 @@ import (
 	"runtime/debug"
 	"time"
 
+	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
+
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -80,9 +82,12 @@ func Run(ctx context.Context, options shared.Options) error {
 	o.runs, o.locations, o.coverage = runs.New(o.Operator), locations.New(o.Operator), schedules.NewCoverage(o.Operator)
 	o.WakeLocation = o.locations.Wake
 	o.Metrics = metrics.New(o.stateOnceElected(m.Elected()), options.VeleroMetrics)
+	if o.SelfService {
+		o.Metrics.Expect(metrics.Tenants)
+	}
 	err = errors.Join(
 		m.AddHealthzCheck("alive", healthz.Ping), m.AddReadyzCheck("alive", healthz.Ping), o.serveMetrics(m),
-		m.Add(manager.RunnableFunc(o.giveBackMemory)), o.addControllers(m),
+		m.Add(manager.RunnableFunc(o.giveBackMemory)), o.addControllers(ctx, m), o.serve(ctx, m),
 		// The manager gives up its Lease only after this has returned.
 		m.Add(manager.RunnableFunc(func(ctx context.Context) error {
 			<-ctx.Done()
@@ -117,13 +122,20 @@ func (o *reconcilers) connect(ctx context.Context) error {
 
 func newManager(options shared.Options) (manager.Manager, error) {
 	scheme := runtime.NewScheme()
-	if err := errors.Join(corev1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
+	if err := errors.Join(corev1.AddToScheme(scheme), admissionregistrationv1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
 		return nil, err
 	}
 	namespace := options.Env.Namespace
+	// Even without self-service, what is made in a team's namespace gets an answer.
+	everywhere := func() cache.ByObject {
+		return cache.ByObject{Namespaces: map[string]cache.Config{cache.AllNamespaces: {}}}
+	}
 	return manager.New(options.Env.Cluster.REST, manager.Options{
 		Scheme: scheme, Logger: logr.FromSlogHandler(options.Log.Handler()),
-		Cache:      cache.Options{DefaultNamespaces: map[string]cache.Config{namespace: {}}, DefaultTransform: slim},
+		Cache: cache.Options{
+			DefaultNamespaces: map[string]cache.Config{namespace: {}}, DefaultTransform: slim,
+			ByObject: map[client.Object]cache.ByObject{&v1alpha1.Backup{}: everywhere(), &v1alpha1.Restore{}: everywhere(), &v1alpha1.Schedule{}: everywhere()},
+		},
 		Client:     client.Options{FieldOwner: name},
 		Controller: config.Controller{SkipNameValidation: new(true)},
 		Metrics:    metricsserver.Options{BindAddress: "0"}, HealthProbeBindAddress: options.HealthAddress,

@@ -3,6 +3,8 @@
 package kube
 
 import (
+	"bytes"
+	"context"
 	"fmt"
 	"net"
 	"net/http"
@@ -35,6 +37,7 @@ type Cluster struct {
 	REST  *rest.Config
 	Typed kubernetes.Interface
 
+	http     *http.Client
 	raw      rest.Interface
 	throttle *throttle
 	// answered is set once the server has served a request. After that, a failure to connect is
@@ -69,12 +72,35 @@ func New(config *rest.Config) (*Cluster, error) {
 	}
 	c := &Cluster{REST: config, throttle: newThrottle(DefaultConcurrency), answered: new(atomic.Bool)}
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return retryTransport{c, next} })
-	typed, err := kubernetes.NewForConfig(config)
+	client, err := rest.HTTPClientFor(config)
+	if err == nil {
+		err = c.sendWith(client)
+	}
 	if err != nil {
 		return nil, badinput.Mark(fmt.Errorf("use the kubeconfig: %w", err))
 	}
-	c.Typed, c.raw = typed, typed.CoreV1().RESTClient()
 	return c, nil
+}
+
+func (c *Cluster) sendWith(client *http.Client) error {
+	typed, err := kubernetes.NewForConfigAndClient(c.REST, client)
+	if err == nil {
+		c.http, c.Typed, c.raw = client, typed, typed.CoreV1().RESTClient()
+	}
+	return err
+}
+
+// HTTP returns the client that holds the connections to the API server.
+func (c *Cluster) HTTP() *http.Client { return c.http }
+
+// Post sends a request once, and leaves its answer unread. The answer may have any status.
+func (c *Cluster) Post(ctx context.Context, path string, header http.Header, body []byte) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(withoutTransportRetry(ctx), http.MethodPost, c.raw.Post().AbsPath(path).URL().String(), bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	request.Header = header
+	return c.http.Do(request)
 }
 
 // WithConcurrency returns a view of the cluster that has at most limit requests in flight.

@@ -56,11 +56,6 @@ func (m Maintenance) VerifyRepository(ctx context.Context, request Verification)
 	return verify(ctx, env.Repo, options, env.Progress)
 }
 
-// VerifyBackup is VerifyRepository for one backup that is stored.
-func VerifyBackup(ctx context.Context, b Backup, percent int, reporter progress.Reporter) (*repository.VerifyResult, error) {
-	return verify(ctx, b.Repo, repository.VerifyOptions{Backups: []string{string(b.Stored.Record.Backup.UID)}, ReadDataPercent: percent}, reporter)
-}
-
 func verify(ctx context.Context, repo *repository.Repository, options repository.VerifyOptions, reporter progress.Reporter) (*repository.VerifyResult, error) {
 	task := &lazyTask{reporter: reporter, name: "Reading data"}
 	options.Progress = task.update

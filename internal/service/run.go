@@ -11,8 +11,6 @@ import (
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/engine/restore"
-	"cofferdam.dev/cofferdam/internal/objects/archive"
-	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
 
 // RunOptions say what the caller expects of a run that may go on elsewhere. In direct mode every run is awaited.
@@ -74,8 +72,7 @@ type Run[T, S any] struct {
 	// Unreadable says why the rest is not set, which happens only with the operator.
 	Unreadable error
 	Stored     S
-	Repo       *repository.Repository
-	// Location is the operator's location of Repo.
+	// Location is the operator's location that has it.
 	Location *v1alpha1.BackupStorageLocation
 }
 
@@ -84,9 +81,9 @@ func (r Run[T, S]) Err() error { return cmp.Or(r.NotFound, r.Unreadable) }
 
 type (
 	// Backup is a backup to read.
-	Backup = Run[*v1alpha1.Backup, *archive.Backup]
+	Backup = Run[*v1alpha1.Backup, Contents]
 	// Restore is a restore to read.
-	Restore = Run[*v1alpha1.Restore, *archive.Restore]
+	Restore = Run[*v1alpha1.Restore, RestoreContents]
 )
 
 // PhaseUnreadable is listed, never stored, for a record that is damaged or newer than this program.

@@ -236,7 +236,7 @@ func (s *site) holdAndDelete(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, []string{"monday"}, held)
 	require.NoError(t, s.ReadBackups(ctx, []string{"tuesday"}, func(found []service.Backup) error {
-		release, warning := found[0].Repo.Lease(ctx, string(found[0].Stored.Record.Backup.UID), "a restore elsewhere")
+		release, warning := found[0].Stored.(service.Opened).Repo.Lease(ctx, string(found[0].Stored.Recorded().UID), "a restore elsewhere")
 		defer release()
 		require.Empty(t, warning)
 		failures := apply(t, s.PlanBackupDeletion, service.Choice{})

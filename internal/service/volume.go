@@ -2,7 +2,6 @@ package service
 
 import (
 	"context"
-	"crypto/rand"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/data/filetree"
@@ -10,44 +9,37 @@ import (
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
 
-// Volume is the data of one of a backup's volumes.
-type Volume struct {
-	v1alpha1.VolumeResult
-
-	// Repo has the data. For a backup of Velero's it is not the backup's own.
-	Repo *repository.Repository
-
-	backupUID string
+// ListFiles visits the files of a volume at or below paths, or all of them.
+func ListFiles(ctx context.Context, b Contents, v v1alpha1.VolumeResult, paths []string, observer Observer, visit func(filetree.File) error) error {
+	return b.ReadVolume(ctx, v, nil, observer, func(source filetree.Source) error {
+		return filetree.List(ctx, source, repository.SnapshotID(v.Snapshot), paths, visit)
+	})
 }
 
-// OpenVolume takes NAMESPACE/CLAIM, or "" if the backup has only one volume.
-func OpenVolume(ctx context.Context, b Backup, name string) (v Volume, err error) {
-	v = Volume{Repo: b.Repo, backupUID: string(b.Stored.Record.Backup.UID)}
-	if v.VolumeResult, err = b.Stored.Volume(ctx, name); err == nil && b.Stored.VolumeRepo != nil {
-		v.Repo, err = b.Stored.VolumeRepo(ctx, v.Namespace)
-	}
-	return v, err
+// Extraction is a copy of a volume's files to a directory of this machine.
+type Extraction struct {
+	filetree.RestoreOptions
+
+	Target string
+	// CheckTarget may refuse the target, given the repository that is to be read.
+	CheckTarget func(repository.Location) error
 }
 
-// List visits the files at or below paths, or all of them.
-func (v Volume) List(ctx context.Context, paths []string, visit func(filetree.File) error) error {
-	return filetree.List(ctx, v.Repo, repository.SnapshotID(v.Snapshot), paths, visit)
-}
-
-// Extract copies files to a directory of this machine. Meanwhile a lease keeps the backup from being deleted.
-func (v Volume) Extract(ctx context.Context, target string, options filetree.RestoreOptions, observer Observer) (v1alpha1.VolumeResult, error) {
-	release, warning := v.Repo.Lease(ctx, v.backupUID, rand.Text())
-	defer release()
-	if warning != "" {
-		Warn(observer, warning)
-	}
-	task := observer.Start("files", progress.Bytes)
-	options.Progress = task.Update
-	restored, err := filetree.Restore(ctx, v.Repo, repository.SnapshotID(v.Snapshot), target, options)
-	if task.Finish(err); err != nil {
-		return v1alpha1.VolumeResult{}, ResumableError{err}
-	}
+// Run does it.
+func (e Extraction) Run(ctx context.Context, b Contents, v v1alpha1.VolumeResult, observer Observer) (v1alpha1.VolumeResult, error) {
 	result := v1alpha1.VolumeResult{Namespace: v.Namespace, Claim: v.Claim, Outcome: v1alpha1.OutcomeFilled}
-	restored.Fill(&result)
-	return result, nil
+	err := b.ReadVolume(ctx, v, new(Paths(e.Paths)), observer, func(source filetree.Source) error {
+		if err := e.CheckTarget(source.Config().Location); err != nil {
+			return err
+		}
+		task := observer.Start("files", progress.Bytes)
+		e.Progress = task.Update
+		restored, err := filetree.Restore(ctx, source, repository.SnapshotID(v.Snapshot), e.Target, e.RestoreOptions)
+		if task.Finish(err); err != nil {
+			return ResumableError{err}
+		}
+		restored.Fill(&result)
+		return nil
+	})
+	return result, err
 }

@@ -25,6 +25,9 @@ import (
 // LostCluster matches the section of a guide that needs a new cluster. Its groups are the script that sets up the old one, and the rest.
 var LostCluster = regexp.MustCompile(`(?s)<!-- lost cluster:(.*?)-->(.*?)\n## `)
 
+// PrivateCluster marks a guide that changes the whole cluster, and so is followed by a test that has one of its own.
+const PrivateCluster = "<!-- private cluster -->"
+
 type step struct {
 	command string
 	status  int

@@ -2,6 +2,7 @@ package guides
 
 import (
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -38,7 +39,7 @@ func TestGuides(t *testing.T) {
 	pages, err := filepath.Glob("../../docs/guides/*.md")
 	require.NoError(t, err)
 	require.NotEmpty(t, pages)
-	for _, page := range pages {
+	for _, page := range slices.DeleteFunc(pages, func(page string) bool { return strings.Contains(testenv.ReadFile(t, page), PrivateCluster) }) {
 		t.Run(strings.TrimSuffix(filepath.Base(page), ".md"), func(t *testing.T) {
 			t.Parallel()
 			guide := LostCluster.ReplaceAllString(testenv.ReadFile(t, page), "")

@@ -568,8 +568,8 @@ spec:
                     description: Kind is "configmap" when Name is set.
                     type: string
                   name:
-                    description: Name is a ConfigMap in Cofferdam's namespace that
-                      has exactly one key.
+                    description: Name is a ConfigMap that has exactly one key, in
+                      Cofferdam's namespace or, for a tenant, in its own.
                     type: string
                 type: object
                 x-kubernetes-validations:
@@ -842,14 +842,37 @@ spec:
                     message:
                       type: string
                     source:
-                      description: Source is "volume NAMESPACE/CLAIM", "namespace
-                        NAME" or "directory".
+                      description: Source is "volume NAMESPACE/CLAIM", "dump NAMESPACE/WORKLOAD",
+                        "namespace NAME" or "directory".
                       type: string
                   type: object
                 type: array
               startTimestamp:
                 format: date-time
                 type: string
+              tenant:
+                description: Tenant is set for a backup that a namespace made of itself.
+                properties:
+                  author:
+                    description: Author is the user with whose rights it ran.
+                    type: string
+                  bytes:
+                    description: Bytes is what a backup counts towards MaxBytes.
+                    format: int64
+                    type: integer
+                  namespace:
+                    type: string
+                  namespaceUID:
+                    description: |-
+                      UID is a type that holds unique ID values, including UUIDs.  Because we
+                      don't ONLY use UUIDs, this is an alias to string.  Being a type captures
+                      intent and helps make sure that UIDs and names do not get conflated.
+                    type: string
+                  schedule:
+                    description: Schedule is a backup's label cofferdam.dev/schedule-name,
+                      as its tenant knows it.
+                    type: string
+                type: object
               undecided:
                 description: |-
                   Undecided are the UIDs of earlier backups since which a change has begun that may yet add up to a sharp one.
@@ -1670,6 +1693,87 @@ metadata:
   annotations:
     controller-gen.kubebuilder.io/version: v0.23.0
     helm.sh/resource-policy: keep
+  name: logins.cofferdam.dev
+spec:
+  group: cofferdam.dev
+  names:
+    kind: Login
+    listKind: LoginList
+    plural: logins
+    singular: login
+  scope: Namespaced
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          Login tells the operator's server who a client is, however that client signs in to Kubernetes. Admission notes its
+          author. The server accepts whoever shows the secret as that user, and deletes the object.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: LoginSpec has no secret, so that audit logs have none either.
+            properties:
+              secretHash:
+                description: SecretHash is the SHA-256 of the client's secret, in
+                  hexadecimal.
+                pattern: ^[0-9a-f]{64}$
+                type: string
+              server:
+                description: Server is filled in by admission, so a Login that no
+                  server would take is refused.
+                properties:
+                  certificate:
+                    description: Certificate is the server's, in PEM.
+                    maxLength: 8192
+                    type: string
+                  namespace:
+                    description: Namespace is Cofferdam's own.
+                    maxLength: 63
+                    type: string
+                  url:
+                    description: URL reaches the server directly. Without it, clients
+                      go through the API server's proxy.
+                    maxLength: 2048
+                    type: string
+                required:
+                - namespace
+                type: object
+            required:
+            - secretHash
+            - server
+            type: object
+            x-kubernetes-validations:
+            - message: a login cannot change
+              rule: self == oldSelf
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+    helm.sh/resource-policy: keep
   name: restores.cofferdam.dev
 spec:
   group: cofferdam.dev
@@ -2159,8 +2263,8 @@ spec:
                     description: Kind is "configmap" when Name is set.
                     type: string
                   name:
-                    description: Name is a ConfigMap in Cofferdam's namespace that
-                      has exactly one key.
+                    description: Name is a ConfigMap that has exactly one key, in
+                      Cofferdam's namespace or, for a tenant, in its own.
                     type: string
                 type: object
                 x-kubernetes-validations:
@@ -2236,8 +2340,8 @@ spec:
                     description: Kind is "configmap" when Name is set.
                     type: string
                   name:
-                    description: Name is a ConfigMap in Cofferdam's namespace that
-                      has exactly one key.
+                    description: Name is a ConfigMap that has exactly one key, in
+                      Cofferdam's namespace or, for a tenant, in its own.
                     type: string
                 type: object
                 x-kubernetes-validations:
@@ -2254,8 +2358,8 @@ spec:
                     description: Kind is "configmap" when Name is set.
                     type: string
                   name:
-                    description: Name is a ConfigMap in Cofferdam's namespace that
-                      has exactly one key.
+                    description: Name is a ConfigMap that has exactly one key, in
+                      Cofferdam's namespace or, for a tenant, in its own.
                     type: string
                 type: object
                 x-kubernetes-validations:
@@ -2478,6 +2582,30 @@ spec:
               startTimestamp:
                 format: date-time
                 type: string
+              tenant:
+                description: Tenant is set for a restore that a namespace asked for
+                  itself.
+                properties:
+                  author:
+                    description: Author is the user with whose rights it ran.
+                    type: string
+                  bytes:
+                    description: Bytes is what a backup counts towards MaxBytes.
+                    format: int64
+                    type: integer
+                  namespace:
+                    type: string
+                  namespaceUID:
+                    description: |-
+                      UID is a type that holds unique ID values, including UUIDs.  Because we
+                      don't ONLY use UUIDs, this is an alias to string.  Being a type captures
+                      intent and helps make sure that UIDs and names do not get conflated.
+                    type: string
+                  schedule:
+                    description: Schedule is a backup's label cofferdam.dev/schedule-name,
+                      as its tenant knows it.
+                    type: string
+                type: object
               validationErrors:
                 description: ValidationErrors is set when the run failed for its input,
                   and changed nothing.
@@ -3109,8 +3237,8 @@ spec:
                         description: Kind is "configmap" when Name is set.
                         type: string
                       name:
-                        description: Name is a ConfigMap in Cofferdam's namespace
-                          that has exactly one key.
+                        description: Name is a ConfigMap that has exactly one key,
+                          in Cofferdam's namespace or, for a tenant, in its own.
                         type: string
                     type: object
                     x-kubernetes-validations:
@@ -3332,4 +3460,123 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+    helm.sh/resource-policy: keep
+  name: tenants.cofferdam.dev
+spec:
+  group: cofferdam.dev
+  names:
+    categories:
+    - cofferdam
+    kind: Tenant
+    listKind: TenantList
+    plural: tenants
+    shortNames:
+    - cdtenant
+    singular: tenant
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.storageLocation
+      name: Location
+      type: string
+    - jsonPath: .spec.minInterval
+      name: Interval
+      type: string
+    - jsonPath: .spec.maxBackups
+      name: Backups
+      type: integer
+    - jsonPath: .spec.maxBytes
+      name: Bytes
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          Tenant holds what an administrator has set for the self-service of the namespace that it is named after. It lives in
+          Cofferdam's namespace. The one named all.namespaces fills in what the others leave unset.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            default: {}
+            description: TenantSpec is a namespace's limits, and the backups that
+              it has inherited.
+            properties:
+              handOvers:
+                description: HandOvers give the namespace the backups of earlier namespaces
+                  of its name.
+                items:
+                  description: HandOver gives the backups of one namespace to another
+                    of the same name. Both are named by UID.
+                  properties:
+                    from:
+                      description: |-
+                        UID is a type that holds unique ID values, including UUIDs.  Because we
+                        don't ONLY use UUIDs, this is an alias to string.  Being a type captures
+                        intent and helps make sure that UIDs and names do not get conflated.
+                      type: string
+                    time:
+                      description: Time starts the day during which the backups stay,
+                        whatever the successor's Schedules say.
+                      format: date-time
+                      type: string
+                    to:
+                      description: |-
+                        UID is a type that holds unique ID values, including UUIDs.  Because we
+                        don't ONLY use UUIDs, this is an alias to string.  Being a type captures
+                        intent and helps make sure that UIDs and names do not get conflated.
+                      type: string
+                  required:
+                  - from
+                  - time
+                  - to
+                  type: object
+                type: array
+              maxBackups:
+                description: MaxBackups is how many there may be.
+                minimum: 0
+                type: integer
+              maxBytes:
+                anyOf:
+                - type: integer
+                - type: string
+                description: MaxBytes bounds the volume data and dumps of all of them,
+                  each counted in full.
+                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                x-kubernetes-int-or-string: true
+              minInterval:
+                description: MinInterval is the shortest time between the starts of
+                  two backups.
+                pattern: ^(0|([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3})$
+                type: string
+              storageLocation:
+                description: StorageLocation takes the backups. Empty means the default
+                  one.
+                type: string
+            type: object
+        type: object
+    served: true
+    storage: true
+    subresources: {}
 {{- end }}

@@ -50,6 +50,16 @@ func (k *Keeper) capture(ctx context.Context, locations []v1alpha1.BackupStorage
 		}
 		c.Schedules, configMaps = append(c.Schedules, recovery.ItemOf(&s, s.Spec)), append(configMaps, recovery.ConfigMapOf(s.Spec))
 	}
+	var tenants v1alpha1.TenantList
+	if k.SelfService {
+		if err := k.Cached(ctx, &tenants); err != nil {
+			return nil, err
+		}
+	}
+	for _, t := range tenants.Items {
+		c.Tenants = append(c.Tenants, recovery.ItemOf(&t, t.Spec))
+	}
+	sortByName(c.Tenants)
 	sortByName(c.Locations)
 	sortByName(c.Schedules)
 	c.ConfigMaps, err = k.captureConfigMaps(ctx, configMaps)

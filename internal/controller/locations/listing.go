@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -20,7 +21,6 @@ import (
 	"cofferdam.dev/cofferdam/internal/controller/shared"
 	"cofferdam.dev/cofferdam/internal/engine/backup"
 	"cofferdam.dev/cofferdam/internal/engine/catalog"
-	"cofferdam.dev/cofferdam/internal/engine/schedule"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
 
@@ -43,27 +43,52 @@ type listing struct {
 	unreadable []repository.BackupRecord
 	// hadOwn says that one of the backups was this cluster's, even if it has expired since.
 	hadOwn bool
-	// objects are the cache's own. They are keyed by the UID of the record that they have or may get.
-	objects map[string]*v1alpha1.Backup
+	// objects are the cache's own.
+	objects   map[place]*v1alpha1.Backup
+	tenancies *shared.Tenancies
+}
+
+// place is a namespace, and the UID of the record that an object in it has or may get. A tenant can
+// make an object that claims any record, and it stands for that only if the record belongs there.
+type place struct{ namespace, uid string }
+
+// placeOf returns where a record's object belongs. That of a tenant who is gone is shown to administrators.
+func (c *listing) placeOf(ctx context.Context, b *v1alpha1.Backup) place {
+	if heir := c.tenancies.Heir(ctx, b); heir != nil {
+		return place{heir.Namespace, string(b.UID)}
+	}
+	return place{c.Env.Namespace, string(b.UID)}
+}
+
+// shown returns a record as its object is to show it.
+func (c *listing) shown(ctx context.Context, b *v1alpha1.Backup) *v1alpha1.Backup {
+	if heir := c.tenancies.Heir(ctx, b); heir != nil {
+		return heir.View(b, nil)
+	}
+	return b
 }
 
 // readListing takes the objects first: one whose record is then missing has lost it, and has not just been written.
 func readListing(ctx context.Context, o *shared.Operator, l *v1alpha1.BackupStorageLocation, repo *repository.Repository) (*listing, error) {
-	var objects v1alpha1.BackupList
-	if err := o.Cached(ctx, &objects); err != nil {
+	objects, err := o.Backups(ctx)
+	if err != nil {
 		return nil, err
 	}
+	began := time.Now()
 	records, err := repo.Backups(ctx)
 	if err != nil {
 		return nil, err
 	}
+	if o.SelfService {
+		o.Index.Replace(l.Name, records, began)
+	}
 	c := &listing{
 		Operator: o, location: l, repo: repo, owner: catalog.OwnerAt(l, o.Identity()), writable: o.CheckWritable(ctx, l) == nil,
-		objects: map[string]*v1alpha1.Backup{},
+		objects: map[place]*v1alpha1.Backup{}, tenancies: o.Tenancies(),
 	}
-	for i := range objects.Items {
-		b := &objects.Items[i]
-		c.objects[cmp.Or(catalog.RecordOf(b), string(b.UID))] = b
+	for i := range objects {
+		b := &objects[i]
+		c.objects[place{b.Namespace, cmp.Or(catalog.RecordOf(b), string(b.UID))}] = b
 	}
 	for i := range records {
 		if records[i].Err != nil {
@@ -72,8 +97,13 @@ func readListing(ctx context.Context, o *shared.Operator, l *v1alpha1.BackupStor
 			c.backups = append(c.backups, shared.AsRecorded(&records[i].Backup))
 		}
 	}
+	for _, b := range c.backups {
+		if heir := c.tenancies.Heir(ctx, b); heir != nil {
+			heir.JoinSeries(b)
+		}
+	}
 	c.hadOwn = slices.ContainsFunc(c.backups, c.owner.Owns)
-	return c, nil
+	return c, c.tenancies.Err
 }
 
 func (c *listing) size() int { return len(c.backups) + len(c.unreadable) }
@@ -92,27 +122,28 @@ func (c *listing) holds(object *v1alpha1.Backup) bool {
 
 // mirror gives each backup one object, and removes the objects whose backup is gone.
 func (c *listing) mirror(ctx context.Context) error {
-	recorded := map[string]bool{}
+	recorded, damaged := map[place]bool{}, map[string]bool{}
 	for _, b := range c.backups {
-		recorded[string(b.UID)] = true
+		recorded[c.placeOf(ctx, b)] = true
 	}
 	for _, record := range c.unreadable {
-		recorded[string(record.Backup.UID)] = true
+		damaged[string(record.Backup.UID)] = true
 	}
 	var removals, updates []func() error
-	taken := map[string]bool{}
-	for uid, object := range c.objects {
-		if catalog.RecordOf(object) != "" && c.holds(object) && !recorded[uid] {
+	taken := map[types.NamespacedName]bool{}
+	for at, object := range c.objects {
+		if catalog.RecordOf(object) != "" && c.holds(object) && !recorded[at] && !damaged[at.uid] {
 			removals = append(removals, func() error { return c.Remove(ctx, object.DeepCopy()) })
 		} else {
-			taken[object.Name] = true
+			taken[client.ObjectKeyFromObject(object)] = true
 		}
 	}
-	for _, b := range c.backups {
-		if object := c.objects[string(b.UID)]; object != nil {
+	for _, record := range c.backups {
+		at, b := c.placeOf(ctx, record), c.shown(ctx, record)
+		if object := c.objects[at]; object != nil {
 			updates = append(updates, func() error { return c.refresh(ctx, object, b) })
 		} else if syncs(c.location) {
-			name := freeName(b, taken)
+			name := freeName(at.namespace, b, taken)
 			taken[name] = true
 			updates = append(updates, func() error { return c.create(ctx, name, b) })
 		}
@@ -142,27 +173,30 @@ func doAll(steps []func() error) error {
 	return cmp.Or(group.Wait(), first)
 }
 
-func freeName(b *v1alpha1.Backup, taken map[string]bool) string {
-	if !taken[b.Name] {
-		return b.Name
+func freeName(namespace string, b *v1alpha1.Backup, taken map[types.NamespacedName]bool) types.NamespacedName {
+	name := types.NamespacedName{Namespace: namespace, Name: b.Name}
+	if taken[name] {
+		suffix := fmt.Sprintf("-%.8s", b.UID)
+		name.Name = strings.TrimRight(b.Name[:min(len(b.Name), validation.DNS1123SubdomainMaxLength-len(suffix))], ".-") + suffix
 	}
-	suffix := fmt.Sprintf("-%.8s", b.UID)
-	return strings.TrimRight(b.Name[:min(len(b.Name), validation.DNS1123SubdomainMaxLength-len(suffix))], ".-") + suffix
+	return name
 }
 
-func (c *listing) create(ctx context.Context, name string, b *v1alpha1.Backup) error {
+func (c *listing) create(ctx context.Context, name types.NamespacedName, b *v1alpha1.Backup) error {
 	defer c.Activity.Begin()()
 	portable := shared.PortableMeta(b)
 	object := &v1alpha1.Backup{Spec: *b.Spec.DeepCopy()}
-	object.Namespace, object.Name, object.Labels, object.Annotations = c.Env.Namespace, name, portable.Labels, portable.Annotations
-	object.Spec.StorageLocation = c.location.Name
+	object.Namespace, object.Name, object.Labels, object.Annotations = name.Namespace, name.Name, portable.Labels, portable.Annotations
+	if c.AtHome(object) {
+		object.Spec.StorageLocation = c.location.Name
+	}
 	c.link(object, b)
 	err := c.Client.Create(ctx, object)
-	if apierrors.IsAlreadyExists(err) {
+	if apierrors.IsAlreadyExists(err) && c.AtHome(object) {
 		c.WakeLocation(c.location.Name) // Another location has just taken the name.
 	}
 	if err != nil {
-		return fmt.Errorf("%s: %w", name, err)
+		return fmt.Errorf("%s: %w", strings.TrimPrefix(name.String(), c.Env.Namespace+"/"), err)
 	}
 	return c.showStatus(ctx, object, b)
 }
@@ -217,13 +251,13 @@ func (c *listing) expire(ctx context.Context) error {
 	if !c.writable {
 		return nil
 	}
-	var schedules v1alpha1.ScheduleList
-	if err := c.Cached(ctx, &schedules); err != nil {
+	policies, err := c.Policies(ctx, c.tenancies)
+	if err != nil {
 		return err
 	}
 	var errs []error
 	expired := 0
-	for _, verdict := range slices.Backward(c.owner.Judge(c.backups, schedule.Policies(schedules.Items), time.Now())) {
+	for _, verdict := range slices.Backward(c.owner.Judge(c.backups, policies, time.Now())) {
 		if verdict.Keep {
 			continue
 		}
@@ -244,16 +278,16 @@ func (c *listing) expire(ctx context.Context) error {
 // deleteExpired spares a backup that is in use, or has been held since the listing was read.
 func (c *listing) deleteExpired(ctx context.Context, verdict catalog.Verdict) (gone bool, err error) {
 	b := verdict.Backup
-	forms, object := []*v1alpha1.Backup{b}, c.objects[string(b.UID)]
+	if user, err := c.UserOf(ctx, c.Env.Namespace, b); user != "" || err != nil {
+		return false, err
+	}
+	object := c.objects[c.placeOf(ctx, b)]
 	if object != nil {
 		live, err := shared.Reread(ctx, c.Operator, object)
 		if client.IgnoreNotFound(err) != nil || err == nil && (catalog.Hold(live) != "" || shared.IsToRun(live)) {
 			return false, err
 		}
-		forms = append(forms, object)
-	}
-	for _, form := range forms {
-		if user, err := c.UserOf(ctx, form); user != "" || err != nil {
+		if user, err := c.UserOf(ctx, object.Namespace, object); user != "" || err != nil {
 			return false, err
 		}
 	}
@@ -263,6 +297,7 @@ func (c *listing) deleteExpired(ctx context.Context, verdict catalog.Verdict) (g
 	case err != nil:
 		return false, err
 	}
+	c.Index.Forget(c.location.Name, b.UID)
 	c.Log.Info("backup expired", "backup", b.Name, "location", c.location.Name, "reason", verdict.Reason)
 	c.Announce(c.location, true, "BackupExpired", "backup "+b.Name+" was deleted: "+verdict.Reason)
 	if object == nil {

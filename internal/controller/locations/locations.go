@@ -92,6 +92,7 @@ func (c *Reconciler) stateOf(name string) *locationState {
 
 func (c *Reconciler) forget(name string) {
 	c.Metrics.ForgetLocation(name)
+	c.Index.Drop(name)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	delete(c.states, name)

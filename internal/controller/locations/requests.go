@@ -1,6 +1,7 @@
 package locations
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,9 +13,11 @@ import (
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
+	"cofferdam.dev/cofferdam/internal/controller/metrics"
 	"cofferdam.dev/cofferdam/internal/controller/shared"
 	"cofferdam.dev/cofferdam/internal/engine/backup"
 	"cofferdam.dev/cofferdam/internal/engine/catalog"
+	"cofferdam.dev/cofferdam/internal/engine/tenant"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
 
@@ -25,7 +28,7 @@ type BackupRequests struct{ *shared.Operator }
 
 // Reconcile records a hold, or deletes the backup.
 func (q BackupRequests) Reconcile(ctx context.Context, b *v1alpha1.Backup) (reconcile.Result, error) {
-	if !b.Status.Phase.Final() || !catalog.IsHoldPending(b) && !shared.IsAnnotatedTrue(b, v1alpha1.DeleteAnnotation) {
+	if !b.Status.Phase.Final() || !catalog.IsHoldPending(b) && !shared.IsAnnotatedTrue(b, v1alpha1.DeleteAnnotation) || !q.Serves(ctx, b) {
 		return reconcile.Result{}, nil
 	}
 	b, err := shared.Reread(ctx, q.Operator, b)
@@ -33,7 +36,7 @@ func (q BackupRequests) Reconcile(ctx context.Context, b *v1alpha1.Backup) (reco
 		return reconcile.Result{}, client.IgnoreNotFound(err)
 	}
 	if catalog.IsHoldPending(b) {
-		err = writeTo(ctx, q.Operator, b, func(repo *repository.Repository) error { return recordHold(ctx, q.Operator, repo, b) })
+		err = q.writeRecord(ctx, b, func(repo *repository.Repository) error { return recordHold(ctx, q.Operator, repo, b) })
 		if shared.IsLasting(err) {
 			q.Announce(b, false, "HoldNotRecorded", err.Error())
 			err = nil
@@ -52,7 +55,7 @@ func (q BackupRequests) delete(ctx context.Context, b *v1alpha1.Backup) error {
 	if catalog.RecordOf(b) == "" {
 		return nil
 	}
-	switch user, err := q.UserOf(ctx, b); {
+	switch user, err := q.UserOf(ctx, b.Namespace, b); {
 	case err != nil:
 		return err
 	case user != "":
@@ -60,7 +63,40 @@ func (q BackupRequests) delete(ctx context.Context, b *v1alpha1.Backup) error {
 	}
 	recorded := b.DeepCopy()
 	recorded.UID = types.UID(catalog.RecordOf(b))
-	return writeTo(ctx, q.Operator, b, func(repo *repository.Repository) error { return deleteBackup(ctx, q.Operator, repo, b, recorded) })
+	if t := b.Status.Tenant; t != nil && !q.AtHome(b) {
+		recorded.Name = tenant.Qualify(t, cmp.Or(b.Annotations[shared.RecordNameAnnotation], b.Name))
+	}
+	err := q.writeRecord(ctx, b, func(repo *repository.Repository) error { return deleteBackup(ctx, q.Operator, repo, b, recorded) })
+	if errors.Is(err, errNotTheirs) {
+		return nil
+	}
+	return err
+}
+
+var errNotTheirs = badinput.Errorf("the namespace has no such backup")
+
+// writeRecord is writeTo for a Backup. A tenant's labels and annotations can name any record, so that has the last word on whose it is.
+func (q BackupRequests) writeRecord(ctx context.Context, b *v1alpha1.Backup, write func(*repository.Repository) error) error {
+	uid := catalog.RecordOf(b)
+	return writeTo(ctx, q.Operator, b, func(l *v1alpha1.BackupStorageLocation, repo *repository.Repository) error {
+		if !q.AtHome(b) {
+			t, err := q.Tenancy(ctx, b.Namespace)
+			if err != nil {
+				return err
+			}
+			switch record, err := repo.Backup(ctx, uid); {
+			case err != nil && !errors.Is(err, repository.ErrNotFound) && b.Status.RecordUID != "":
+				return q.HideLocation(b.Namespace, err)
+			case err != nil, t == nil, string(record.Backup.UID) != uid, !t.Owns(record.Backup.Status.Tenant):
+				return errNotTheirs
+			}
+		}
+		err := write(repo)
+		if q.SelfService {
+			q.Reindex(ctx, l, repo, types.UID(uid))
+		}
+		return err
+	})
 }
 
 // deleteBackup deletes the record of b's UID, unless it is held. Warnings go to the Events of regarding.
@@ -83,7 +119,7 @@ func deleteBackup(ctx context.Context, o *shared.Operator, repo *repository.Repo
 		o.Announce(regarding, false, "SnapshotLeft", warning)
 		o.Log.Warn(warning, "backup", b.Name)
 	}
-	o.Metrics.Deleted(catalog.ScheduleOf(b), err)
+	o.Metrics.Deleted(metrics.ScheduleLabel(b.Status.Tenant, catalog.ScheduleOf(b)), err)
 	return err
 }
 
@@ -105,12 +141,14 @@ type RestoreRequests struct{ *shared.Operator }
 
 // Reconcile deletes the restore's record, if that is asked for.
 func (q RestoreRequests) Reconcile(ctx context.Context, r *v1alpha1.Restore) (reconcile.Result, error) {
-	if !r.Status.Phase.Final() || !shared.IsAnnotatedTrue(r, v1alpha1.DeleteAnnotation) {
+	if !r.Status.Phase.Final() || !shared.IsAnnotatedTrue(r, v1alpha1.DeleteAnnotation) || !q.Serves(ctx, r) {
 		return reconcile.Result{}, nil
 	}
 	var err error
 	if uid := r.Status.RecordUID; uid != "" {
-		err = writeTo(ctx, q.Operator, r, func(repo *repository.Repository) error { return repo.DeleteRestore(ctx, uid) })
+		err = writeTo(ctx, q.Operator, r, func(_ *v1alpha1.BackupStorageLocation, repo *repository.Repository) error {
+			return repo.DeleteRestore(ctx, uid)
+		})
 	}
 	if errors.Is(err, repository.ErrNotFound) {
 		err = nil
@@ -119,7 +157,7 @@ func (q RestoreRequests) Reconcile(ctx context.Context, r *v1alpha1.Restore) (re
 }
 
 // writeTo lends out the repository that has an object's record, if it may be written.
-func writeTo(ctx context.Context, o *shared.Operator, object client.Object, write func(*repository.Repository) error) error {
+func writeTo(ctx context.Context, o *shared.Operator, object client.Object, write func(*v1alpha1.BackupStorageLocation, *repository.Repository) error) error {
 	var all v1alpha1.BackupStorageLocationList
 	if err := o.Cached(ctx, &all); err != nil {
 		return err
@@ -129,10 +167,10 @@ func writeTo(ctx context.Context, o *shared.Operator, object client.Object, writ
 		return badinput.Errorf("its location, %s, is gone", object.GetLabels()[v1alpha1.LocationLabel])
 	}
 	if err := o.CheckWritable(ctx, l); err != nil {
-		return err
+		return o.HideLocation(object.GetNamespace(), err)
 	}
 	defer o.WakeLocation(l.Name)
-	return o.Repos.Use(ctx, l, write)
+	return o.UseFor(ctx, object.GetNamespace(), l.Name, write)
 }
 
 // answerDelete removes the object, or else says why not and drops the request, so that it cannot strike long after.

@@ -156,3 +156,14 @@ func resultOf(err error) string {
 	}
 	return success
 }
+
+// Tenants is the schedule under which the counters have all the runs of tenants, who would otherwise add 30 series each.
+const Tenants = "(tenants)"
+
+// ScheduleLabel returns the schedule under which a run is counted. owner is nil for an administrator's.
+func ScheduleLabel(owner *v1alpha1.TenantRun, schedule string) string {
+	if owner != nil {
+		return Tenants
+	}
+	return schedule
+}

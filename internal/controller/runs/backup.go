@@ -24,9 +24,14 @@ type backupWork struct {
 	*shared.Operator
 
 	backup *v1alpha1.Backup
+	// tenant is nil for an administrator's.
+	tenant *tenantRun
 }
 
 func (w backupWork) locate(ctx context.Context) (*v1alpha1.BackupStorageLocation, error) {
+	if w.tenant != nil {
+		return w.tenant.locateBackup(ctx, w.backup)
+	}
 	if err := errors.Join(backup.Validate(w.backup), repository.ValidateDataPath(w.backup.Spec.Cache, w.backup.Spec.Transfer)); err != nil {
 		return nil, err
 	}
@@ -48,7 +53,7 @@ func (w backupWork) conflicts(ctx context.Context, earlier []*execution) ([]*exe
 		case backupWork:
 			if name := catalog.ScheduleOf(w.backup); name != "" && name == catalog.ScheduleOf(work.backup) {
 				blockers = append(blockers, other)
-			} else {
+			} else if w.tenant == nil || work.tenant == nil { // Two tenants have no pod in common.
 				rivals[other] = policy.SelectsNamespace(work.backup.Spec.Selection)
 			}
 		case *restoreWork:
@@ -104,14 +109,23 @@ func (w backupWork) recorded(ctx context.Context, repo *repository.Repository) (
 
 func (w backupWork) perform(ctx context.Context, env run.Env, l *v1alpha1.BackupStorageLocation, started metav1.Time) (client.Object, *v1alpha1.Report, error) {
 	if err := w.CheckWritable(ctx, l); err != nil {
-		return nil, nil, err
+		return nil, nil, w.HideLocation(w.backup.Namespace, err)
 	}
 	b := &v1alpha1.Backup{ObjectMeta: shared.PortableMeta(w.backup), Spec: *w.backup.Spec.DeepCopy()}
 	b.Status.StartTimestamp = &started
 	location.FillBackup(b, l.Spec)
-	report, err := backup.Run(ctx, env, b)
+	var report *v1alpha1.Report
+	var err error
+	if w.tenant == nil {
+		report, err = backup.Run(ctx, env, b)
+	} else {
+		report, err = w.tenant.backUp(ctx, env, l, w.backup, b)
+	}
 	if err != nil {
 		return nil, nil, err
+	}
+	if w.SelfService {
+		w.Reindex(ctx, l, env.Repo, b.UID)
 	}
 	return shared.AsRecorded(b), report, nil
 }

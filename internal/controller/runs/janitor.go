@@ -72,12 +72,12 @@ func (j janitor) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.
 
 // outdated returns the old Restores, and the old Backups that came to nothing.
 func outdated(objects []client.Object, now time.Time) (old []client.Object) {
-	type series struct{ kind, schedule string }
+	type series struct{ namespace, kind, schedule string }
 	history := map[series][]client.Object{}
 	for _, object := range objects {
 		b, isBackup := object.(*v1alpha1.Backup)
 		if shared.RunStatus(object).Phase.Final() && catalog.Hold(object) == "" && (!isBackup || catalog.RecordOf(b) == "") {
-			key := series{shared.KindOf(object), shared.ScheduleOf(object)}
+			key := series{object.GetNamespace(), shared.KindOf(object), shared.ScheduleOf(object)}
 			history[key] = append(history[key], object)
 		}
 	}
@@ -106,7 +106,7 @@ func (j janitor) wouldRefuse(ctx context.Context, r *v1alpha1.Restore, locations
 	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
 	defer cancel()
 	err = j.Repos.Use(ctx, l, func(repo *repository.Repository) error {
-		recorded, err := newRestoreWork(j.Operator, r).recorded(ctx, repo)
+		recorded, err := newRestoreWork(j.Operator, r, nil).recorded(ctx, repo)
 		refused = recorded != nil
 		return err
 	})
@@ -131,6 +131,7 @@ func (j janitor) cleanUpAfter(ctx context.Context, log *metav1.PartialObjectMeta
 	object := standIn(run)
 	if i >= 0 {
 		object = objects[i].DeepCopyObject().(client.Object)
+		object.SetName(run.Name) // A tenant's is qualified.
 	}
 	tidy := shared.IsAnnotatedTrue(log, logTidyAnnotation)
 	if !tidy {

@@ -17,6 +17,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/engine/catalog"
 	"cofferdam.dev/cofferdam/internal/engine/restore"
 	"cofferdam.dev/cofferdam/internal/engine/run"
+	"cofferdam.dev/cofferdam/internal/engine/tenant"
 	"cofferdam.dev/cofferdam/internal/objects/archive"
 	"cofferdam.dev/cofferdam/internal/objects/policy"
 	"cofferdam.dev/cofferdam/internal/storage/location"
@@ -30,13 +31,15 @@ type restoreWork struct {
 	*shared.Operator
 
 	restore *v1alpha1.Restore
+	// tenant is nil for an administrator's.
+	tenant *tenantRun
 	// surveying is a lock on namespaces, which other runs ask for.
 	surveying  chan struct{}
 	namespaces []string
 }
 
-func newRestoreWork(o *shared.Operator, r *v1alpha1.Restore) *restoreWork {
-	return &restoreWork{Operator: o, restore: r, surveying: make(chan struct{}, 1)}
+func newRestoreWork(o *shared.Operator, r *v1alpha1.Restore, t *tenantRun) *restoreWork {
+	return &restoreWork{Operator: o, restore: r, tenant: t, surveying: make(chan struct{}, 1)}
 }
 
 // meant returns the backup that the restore asks for, if it is among these, or else nil.
@@ -62,6 +65,9 @@ func (w *restoreWork) inRepository(ctx context.Context, repo *repository.Reposit
 }
 
 func (w *restoreWork) locate(ctx context.Context) (*v1alpha1.BackupStorageLocation, error) {
+	if w.tenant != nil {
+		return w.tenant.locateRestore(ctx, w.restore)
+	}
 	spec := w.restore.Spec
 	if err := errors.Join(restore.Validate(w.restore), repository.ValidateDataPath(spec.Cache, spec.Transfer)); err != nil {
 		return nil, err
@@ -114,6 +120,9 @@ func (w *restoreWork) backupInRepository(ctx context.Context, l *v1alpha1.Backup
 
 // targets returns the namespaces that the restore writes to.
 func (w *restoreWork) targets(ctx context.Context) (_ []string, err error) {
+	if w.tenant != nil {
+		return []string{tenant.Target(w.tenant.Namespace, w.restore.Spec)}, nil
+	}
 	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
 	defer cancel()
 	select {
@@ -207,7 +216,11 @@ func hasFinished(r *v1alpha1.Restore) bool {
 }
 
 func (w *restoreWork) perform(ctx context.Context, env run.Env, l *v1alpha1.BackupStorageLocation, started metav1.Time) (client.Object, *v1alpha1.Report, error) {
-	live, err := shared.Reread(ctx, w.Operator, w.restore)
+	object := w.restore
+	if w.tenant != nil {
+		object = w.tenant.object.(*v1alpha1.Restore)
+	}
+	live, err := shared.Reread(ctx, w.Operator, object)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -223,8 +236,12 @@ func (w *restoreWork) perform(ctx context.Context, env run.Env, l *v1alpha1.Back
 		}
 		defer shared.CloseRepository(env.Repo)
 	}
-	r := &v1alpha1.Restore{ObjectMeta: shared.PortableMeta(live), Spec: *live.Spec.DeepCopy()}
-	r.Spec.BackupName = w.backupInRepository(ctx, l)
+	r := &v1alpha1.Restore{ObjectMeta: shared.PortableMeta(live), Spec: *w.restore.Spec.DeepCopy()}
+	if r.Name = w.restore.Name; w.tenant == nil {
+		r.Spec.BackupName = w.backupInRepository(ctx, l)
+	} else if env, err = w.tenant.restoreEnv(ctx, env, w.restore, live.Status.BackupName); err != nil {
+		return nil, nil, err
+	}
 	location.FillDataPath(&r.Spec.DataPath, l.Spec)
 	r.Status.StartTimestamp, r.Status.BackupName, r.Status.RecordUID = &started, live.Status.BackupName, live.Status.RecordUID
 	if live.Status.BackupName != "" {
@@ -249,7 +266,7 @@ func (w *restoreWork) perform(ctx context.Context, env run.Env, l *v1alpha1.Back
 func (w *restoreWork) explain(ctx context.Context, err error) error {
 	var b v1alpha1.Backup
 	name := w.restore.Spec.BackupName
-	if name == "" || !errors.Is(err, repository.ErrNotFound) || w.Live.Get(ctx, w.Request(name).NamespacedName, &b) != nil || catalog.RecordOf(&b) != "" {
+	if name == "" || w.tenant != nil || !errors.Is(err, repository.ErrNotFound) || w.Live.Get(ctx, w.Request(name).NamespacedName, &b) != nil || catalog.RecordOf(&b) != "" {
 		return err
 	}
 	return badinput.Errorf("backup %s is %s, so there is nothing to restore: make a Restore once its backup is Completed", name, cmp.Or(b.Status.Phase, v1alpha1.PhaseNew))

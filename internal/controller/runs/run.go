@@ -3,9 +3,11 @@ package runs
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"runtime/debug"
 	"strings"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -14,7 +16,9 @@ import (
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/controller/shared"
 	"cofferdam.dev/cofferdam/internal/engine/run"
+	"cofferdam.dev/cofferdam/internal/engine/tenant"
 	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/storage/location"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
 
@@ -41,9 +45,13 @@ type execution struct {
 
 	// Other runs read these, so they never change.
 	object client.Object
-	work   work
-	cancel context.CancelCauseFunc
-	done   chan struct{}
+	// recorded is the object under its name in the repository. tenancy is nil for an administrator's run.
+	recorded client.Object
+	tenancy  *tenant.Tenancy
+	work     work
+	cancel   context.CancelCauseFunc
+	done     chan struct{}
+	takenUp  time.Time
 
 	earlier  []*execution
 	log      *runLog
@@ -57,23 +65,27 @@ type execution struct {
 	report  *v1alpha1.Report
 }
 
-func newRun(rs *Reconciler, object client.Object, cancel context.CancelCauseFunc) *execution {
+func newRun(rs *Reconciler, object client.Object, t *tenant.Tenancy, cancel context.CancelCauseFunc) *execution {
 	r := &execution{
-		Reconciler: rs, object: object, cancel: cancel, done: make(chan struct{}),
-		log: newRunLog(rs.Operator, object), tracker: newTracker(shared.KindOf(object), rs.Metrics), started: shared.RunStatus(object).StartTimestamp,
+		Reconciler: rs, object: object, recorded: object, tenancy: t, cancel: cancel, done: make(chan struct{}), takenUp: time.Now(),
+		tracker: newTracker(shared.KindOf(object), rs.Metrics), started: shared.RunStatus(object).StartTimestamp,
 	}
-	r.changed = r.started != nil
-	switch object := object.(type) {
+	var own *tenantRun
+	if t != nil {
+		r.recorded, own = asRecorded(rs, t, object)
+	}
+	r.changed, r.log = r.started != nil, newRunLog(rs.Operator, r.recorded)
+	switch recorded := r.recorded.(type) {
 	case *v1alpha1.Backup:
-		r.work = backupWork{rs.Operator, object}
+		r.work = backupWork{rs.Operator, recorded, own}
 	case *v1alpha1.Restore:
-		r.work = newRestoreWork(rs.Operator, object)
+		r.work = newRestoreWork(rs.Operator, recorded, own)
 	}
 	return r
 }
 
 func (r *execution) String() string {
-	return strings.ToLower(shared.KindOf(r.object)) + " " + r.object.GetName()
+	return strings.ToLower(shared.KindOf(r.object)) + " " + r.recorded.GetName()
 }
 
 func (r *execution) runToEnd(ctx context.Context) {
@@ -93,7 +105,7 @@ func (r *execution) runToEnd(ctx context.Context) {
 		r.log.Warn("the operator is stopping; the next one will carry on")
 		_ = r.log.save(ending) // The operator's own log has it too.
 	case err != nil && ctx.Err() != nil:
-		r.conclude(ending, errCancelled)
+		r.conclude(ending, context.Cause(ctx))
 	default:
 		r.conclude(ending, err)
 	}
@@ -120,6 +132,10 @@ func (r *execution) execute(ctx context.Context) error {
 
 // settleLocation labels the object with its location, to which a resumed run keeps even if the default has changed.
 func (r *execution) settleLocation(ctx context.Context) (err error) {
+	if r.started != nil && r.tenancy != nil { // A tenant can change the label.
+		r.location, err = r.LocationNamed(r.Life, cmp.Or(r.log.location, r.tenancy.Limits.StorageLocation))
+		return r.HideLocation(r.tenancy.Namespace, err)
+	}
 	if r.started != nil {
 		var all v1alpha1.BackupStorageLocationList
 		if err := r.Cached(r.Life, &all); err != nil {
@@ -150,6 +166,7 @@ func (r *execution) begin(ctx context.Context) error {
 		status := shared.RunStatus(object)
 		status.Phase, status.Attempts, status.StartTimestamp = v1alpha1.PhaseInProgress, attempt, started
 		shared.MarkWorking(object, "Running", "")
+		r.markOwner(object)
 	})
 	if err != nil {
 		return err
@@ -195,11 +212,10 @@ func (r *execution) try(ctx context.Context) (err error) {
 			r.changed, err = true, fmt.Errorf("internal error: %v", fault)
 		}
 	}()
-	l, err := r.LocationNamed(ctx, r.location.Name)
-	if err != nil {
-		return err
-	}
-	return r.Repos.Use(ctx, l, func(repo *repository.Repository) (err error) {
+	return r.UseFor(ctx, r.object.GetNamespace(), r.location.Name, func(l *v1alpha1.BackupStorageLocation, repo *repository.Repository) (err error) {
+		if r.tenancy != nil {
+			r.log.Conceal(location.Concealer(l.Spec))
+		}
 		if r.changed {
 			if found, err := r.takeRecord(ctx, repo); found || err != nil {
 				return err
@@ -208,8 +224,11 @@ func (r *execution) try(ctx context.Context) (err error) {
 		r.reportProgress(ctx, "Running", "")
 		env := r.Env
 		env.Repo, env.Journal, env.Progress = repo, r.log.Journal, r.tracker
+		if r.SelfService {
+			env.Patience = tenantsPatience
+		}
 		r.result, r.report, err = r.work.perform(ctx, env, l, *r.started)
-		r.changed = r.changed || r.report != nil || !badinput.Is(err)
+		r.changed = r.changed || r.report != nil || !badinput.Is(err) || errors.Is(err, tenant.ErrTooLarge)
 		return err
 	})
 }

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 
+	"cofferdam.dev/cofferdam/internal/engine/run"
+
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -51,7 +53,11 @@ func (r *execution) conclude(ctx context.Context, cause error) {
 	if changes := shared.SharpChanges(ended); changes != "" {
 		r.Announce(ended, false, v1alpha1.ConditionSharpChange, changes)
 	}
-	r.Metrics.Finished(metrics.Run{Kind: shared.KindOf(ended), Schedule: shared.ScheduleOf(ended), Status: *status, Report: r.report})
+	schedule := shared.ScheduleOf(ended)
+	if r.tenancy != nil {
+		schedule = metrics.Tenants
+	}
+	r.Metrics.Finished(metrics.Run{Kind: shared.KindOf(ended), Schedule: schedule, Status: *status, Report: r.report})
 }
 
 func (r *execution) finishedAfterAll(ctx context.Context) (found bool) {
@@ -68,7 +74,11 @@ func (r *execution) finishedAfterAll(ctx context.Context) (found bool) {
 // cleanUp removes what the run has left. What it cannot, the janitor tries later.
 func (r *execution) cleanUp(ctx context.Context) {
 	if r.changed {
-		if err := abandon(ctx, r.Operator, cmp.Or(r.result, r.object), r.log.location, r.log.Journal); err != nil {
+		journal := r.log.Journal
+		if r.tenancy != nil { // Tidying up also speaks of other dead runs.
+			journal = run.NewJournal(r.Log.With("run", r.String()).Handler())
+		}
+		if err := abandon(ctx, r.Operator, cmp.Or(r.result, r.recorded), r.log.location, journal); err != nil {
 			r.log.Warn("tidying up is put off", "error", err)
 			return
 		}

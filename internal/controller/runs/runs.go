@@ -7,15 +7,16 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/semaphore"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/controller/shared"
+	"cofferdam.dev/cofferdam/internal/engine/tenant"
 )
 
 var errCancelled = errors.New("it was cancelled")
@@ -24,7 +25,9 @@ var errCancelled = errors.New("it was cancelled")
 type Reconciler struct {
 	*shared.Operator
 
-	slots map[string]*semaphore.Weighted
+	slots   map[string]*semaphore.Weighted
+	queue   atomic.Pointer[shared.Queue]
+	tenants turns
 
 	mu sync.Mutex
 	// active is in the order of starting. A run waits only for those before it, so that none can wait for ever.
@@ -39,9 +42,15 @@ func New(o *shared.Operator) *Reconciler {
 	}}
 }
 
+// Listen is a source for the controller, through which the end of a run brings another look.
+func (rs *Reconciler) Listen(_ context.Context, q shared.Queue) error {
+	rs.queue.Store(&q)
+	return nil
+}
+
 // Reconcile looks at all runs together, since their order matters. It starts those that are new, and cancels those that are to stop.
 func (rs *Reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
-	objects, err := runObjects(ctx, rs.Operator)
+	objects, err := runObjects(ctx, rs.Operator, client.MatchingFields{ToRunIndex: "true"})
 	if err != nil {
 		return reconcile.Result{}, err
 	}
@@ -51,36 +60,50 @@ func (rs *Reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (recon
 			r.cancel(errCancelled)
 		}
 	}
-	objects = slices.DeleteFunc(objects, func(object client.Object) bool { return !shared.IsToRun(object) || rs.isActive(object.GetUID()) })
+	objects = slices.DeleteFunc(objects, func(object client.Object) bool { return rs.isActive(object.GetUID()) })
 	slices.SortFunc(objects, inOrderOfTurn)
+	var ofTenants []client.Object
 	for _, object := range objects {
-		// The cache may not show yet that the run has ended.
-		live, err := shared.Reread(ctx, rs.Operator, object)
-		if err != nil && !apierrors.IsNotFound(err) {
+		if !rs.AtHome(object) {
+			ofTenants = append(ofTenants, object)
+		} else if _, err := rs.startIfToRun(ctx, object, nil); err != nil {
 			return reconcile.Result{}, err
 		}
-		if err == nil && shared.IsToRun(live) {
-			rs.start(live)
-		}
 	}
-	return reconcile.Result{}, nil
+	return rs.serveTenants(ctx, ofTenants)
+}
+
+// startIfToRun asks the API server, as the cache may not show yet that the run has ended. t is nil for an administrator's.
+func (rs *Reconciler) startIfToRun(ctx context.Context, object client.Object, t *tenant.Tenancy) (started bool, err error) {
+	live, err := shared.Reread(ctx, rs.Operator, object)
+	if started = err == nil && shared.IsToRun(live); started {
+		rs.start(live, t)
+	}
+	return started, client.IgnoreNotFound(err)
+}
+
+// ToRunIndex is the field by which the cache finds the few runs that are unfinished.
+const ToRunIndex = "toRun"
+
+// IndexToRun gives the values of ToRunIndex.
+func IndexToRun(object client.Object) []string {
+	if shared.IsToRun(object) {
+		return []string{"true"}
+	}
+	return nil
 }
 
 // runObjects returns the cache's own Backups and Restores.
-func runObjects(ctx context.Context, o *shared.Operator) ([]client.Object, error) {
-	var (
-		backups  v1alpha1.BackupList
-		restores v1alpha1.RestoreList
-		objects  []client.Object
-	)
-	err := o.Cached(ctx, &backups, &restores)
-	for i := range backups.Items {
-		objects = append(objects, &backups.Items[i])
+func runObjects(ctx context.Context, o *shared.Operator, options ...client.ListOption) (objects []client.Object, _ error) {
+	backups, err := o.Backups(ctx, options...)
+	for i := range backups {
+		objects = append(objects, &backups[i])
 	}
-	for i := range restores.Items {
-		objects = append(objects, &restores.Items[i])
+	restores, restoresErr := o.Restores(ctx, options...)
+	for i := range restores {
+		objects = append(objects, &restores[i])
 	}
-	return objects, err
+	return objects, cmp.Or(err, restoresErr)
 }
 
 func isCancelled(object client.Object) bool {
@@ -93,9 +116,9 @@ func inOrderOfTurn(a, b client.Object) int {
 	return cmp.Or(started(b)-started(a), a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time), cmp.Compare(a.GetName(), b.GetName()))
 }
 
-func (rs *Reconciler) start(object client.Object) {
+func (rs *Reconciler) start(object client.Object, t *tenant.Tenancy) {
 	ctx, cancel := context.WithCancelCause(rs.Life)
-	r := newRun(rs, object, cancel)
+	r := newRun(rs, object, t, cancel)
 	if isCancelled(object) {
 		cancel(errCancelled)
 	}
@@ -114,6 +137,9 @@ func (rs *Reconciler) start(object client.Object) {
 		rs.mu.Unlock()
 		if r.location != nil {
 			rs.WakeLocation(r.location.Name)
+		}
+		if q := rs.queue.Load(); q != nil && t != nil {
+			(*q).Add(shared.Everything)
 		}
 	})
 }

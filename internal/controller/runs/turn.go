@@ -2,6 +2,8 @@ package runs
 
 import (
 	"context"
+	"fmt"
+	"time"
 
 	"cofferdam.dev/cofferdam/internal/controller/shared"
 )
@@ -15,16 +17,14 @@ func (r *execution) awaitTurn(ctx context.Context) (release func(), err error) {
 			blockers = r.earlier
 		}
 	}
+	patience := time.Now().Add(tenantsPatience)
 	for _, other := range blockers {
-		if other.hasEnded() {
-			continue
+		if err := r.awaitEnd(ctx, other, patience); err != nil {
+			return nil, err
 		}
-		r.wait(ctx, "waiting for "+other.String()+", which works on the same applications")
-		select {
-		case <-other.done:
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
+	}
+	if r.tenancy != nil { // It was started in a slot of the tenants'.
+		return func() {}, nil
 	}
 	slots := r.slots[shared.KindOf(r.object)]
 	if !slots.TryAcquire(1) {
@@ -34,6 +34,41 @@ func (r *execution) awaitTurn(ctx context.Context) (release func(), err error) {
 		}
 	}
 	return func() { slots.Release(1) }, nil
+}
+
+// tenantsPatience is how long tenants' runs can hold up an administrator's, or keep a slot from other tenants.
+const tenantsPatience = 10 * time.Minute
+
+var errMadeWay = fmt.Errorf("%w, as an administrator's run on the same applications had waited for %s", errCancelled, tenantsPatience)
+
+// awaitEnd tells a tenant of no other's run. An administrator's waits for a tenant's only until its patience ends.
+func (r *execution) awaitEnd(ctx context.Context, other *execution, patience time.Time) error {
+	if other.hasEnded() {
+		return nil
+	}
+	name := other.String()
+	if r.tenancy != nil {
+		name = "another run"
+	}
+	r.wait(ctx, "waiting for "+name+", which works on the same applications")
+	var impatient <-chan time.Time
+	if r.tenancy == nil && other.tenancy != nil {
+		impatient = time.After(time.Until(patience))
+	}
+	for {
+		select {
+		case <-other.done:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-impatient:
+		}
+		if shared.KindOf(r.object) != shared.KindOf(other.object) { // A backup of half a restore is better than none of the other namespaces.
+			r.log.Warn("going on beside " + name)
+			return nil
+		}
+		other.cancel(errMadeWay)
+	}
 }
 
 func (r *execution) hasEnded() bool {

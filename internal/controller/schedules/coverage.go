@@ -19,17 +19,23 @@ import (
 	"cofferdam.dev/cofferdam/internal/engine/catalog"
 	"cofferdam.dev/cofferdam/internal/engine/schedule"
 	"cofferdam.dev/cofferdam/internal/engine/scope"
+	"cofferdam.dev/cofferdam/internal/engine/tenant"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/objects/policy"
 )
 
-const coverageInterval = 10 * time.Minute
+const (
+	coverageInterval = 10 * time.Minute
+	// restFactor is how many times as long as a count took the next one waits.
+	restFactor = 20
+)
 
 // Coverage counts the claims that no Schedule takes. It lists them now and then, and watches nothing.
 type Coverage struct {
 	*shared.Operator
 
-	counts atomic.Pointer[map[string]int]
+	counts    atomic.Pointer[map[string]int]
+	notBefore time.Time
 }
 
 // NewCoverage counts the claims that no Schedule backs up.
@@ -55,6 +61,11 @@ type survey struct {
 
 // Reconcile counts again.
 func (c *Coverage) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
+	// Tenants' Schedules can change by the thousand.
+	if wait := time.Until(c.notBefore); wait > 0 {
+		return reconcile.Result{RequeueAfter: wait}, nil
+	}
+	defer func(began time.Time) { c.notBefore = time.Now().Add(restFactor * time.Since(began)) }(time.Now())
 	defer c.Garbage.Notify()
 	s, err := c.newSurvey(ctx)
 	if err != nil {
@@ -79,8 +90,8 @@ func (c *Coverage) Reconcile(ctx context.Context, _ reconcile.Request) (reconcil
 }
 
 func (c *Coverage) newSurvey(ctx context.Context) (*survey, error) {
-	var schedules v1alpha1.ScheduleList
-	if err := c.Cached(ctx, &schedules); err != nil {
+	schedules, err := c.Schedules(ctx)
+	if err != nil {
 		return nil, err
 	}
 	found, err := scope.Read(ctx, c.Env)
@@ -93,13 +104,18 @@ func (c *Coverage) newSurvey(ctx context.Context) (*survey, error) {
 	for _, namespace := range found.Namespaces {
 		s.leftOut[namespace.Name] = leavesOut(namespace.Labels()) || namespace.Deleting()
 	}
-	for i := range schedules.Items {
-		spec := schedules.Items[i].Spec
-		if spec.Paused || catalog.IsRecovering(&schedules.Items[i]) || spec.Template.SkipVolumeData || schedule.Validate(spec) != nil {
+	for i := range schedules {
+		each, spec := &schedules[i], schedules[i].Spec
+		if spec.Paused || catalog.IsRecovering(each) || spec.Template.SkipVolumeData || schedule.Validate(spec) != nil {
 			continue
 		}
+		if !c.AtHome(each) {
+			if spec.Template, err = tenant.ConfineBackup(each.Namespace, spec.Template); err != nil || each.Status.Phase == v1alpha1.SchedulePhaseFailedValidation {
+				continue
+			}
+		}
 		// A Schedule whose backups would fail for their input covers nothing.
-		if filter, err := found.FilterOf(ctx, spec.Template); err == nil {
+		if filter, err := found.FilterOf(ctx, each.Namespace, spec.Template); err == nil {
 			s.filters = append(s.filters, filter)
 		} else if !badinput.Is(err) {
 			return nil, err

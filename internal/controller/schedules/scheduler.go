@@ -2,6 +2,7 @@
 package schedules
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -14,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
+	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/controller/shared"
 	"cofferdam.dev/cofferdam/internal/engine/catalog"
 	"cofferdam.dev/cofferdam/internal/engine/schedule"
@@ -29,15 +31,20 @@ type Scheduler struct{ *shared.Operator }
 func (c Scheduler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
 	ctx, cancel := context.WithTimeout(ctx, shared.RequestTimeout)
 	defer cancel()
-	s := &v1alpha1.Schedule{}
+	s := &v1alpha1.Schedule{ObjectMeta: metav1.ObjectMeta{Namespace: request.Namespace}}
+	if !c.Serves(ctx, s) {
+		return reconcile.Result{}, nil
+	}
 	err := c.Live.Get(ctx, request.NamespacedName, s)
-	if apierrors.IsNotFound(err) {
+	if apierrors.IsNotFound(err) && request.Namespace == c.Env.Namespace {
 		c.Metrics.ForgetSchedule(catalog.Label(request.Name))
 	}
 	if err != nil || s.DeletionTimestamp != nil {
 		return reconcile.Result{}, client.IgnoreNotFound(err)
 	}
-	c.Metrics.Expect(catalog.Label(s.Name))
+	if c.AtHome(s) {
+		c.Metrics.Expect(catalog.Label(s.Name))
+	}
 	before := s.DeepCopy()
 	if err := c.advance(ctx, s); err != nil {
 		c.Announce(s, false, "BackupNotCreated", err.Error())
@@ -61,9 +68,15 @@ func (c Scheduler) advance(ctx context.Context, s *v1alpha1.Schedule) error {
 		return err
 	}
 	status := &s.Status
-	isNews := status.ObservedGeneration != s.Generation
+	isNews := status.ObservedGeneration != s.Generation || status.Phase == v1alpha1.SchedulePhaseEnabled
+	invalid := schedule.Validate(s.Spec)
+	if invalid == nil && !c.AtHome(s) {
+		if invalid = c.checkTenant(ctx, s); invalid != nil && !badinput.Is(invalid) {
+			return invalid
+		}
+	}
 	conditions := shared.Observe(s, &status.Observed)
-	if err := schedule.Validate(s.Spec); err != nil {
+	if err := invalid; err != nil {
 		status.Phase, status.ValidationErrors, status.NextBackup = v1alpha1.SchedulePhaseFailedValidation, shared.MessagesOf(err), nil
 		conditions.Set(v1alpha1.ConditionReady, false, string(status.Phase), err.Error())
 		conditions.Set(v1alpha1.ConditionStalled, true, string(status.Phase), err.Error())
@@ -102,7 +115,7 @@ func (c Scheduler) review(ctx context.Context, s *v1alpha1.Schedule) (running st
 		backups   v1alpha1.BackupList
 		locations v1alpha1.BackupStorageLocationList
 	)
-	if err := c.Cached(ctx, &backups, &locations); err != nil {
+	if err := cmp.Or(c.CachedIn(ctx, s.Namespace, &backups), c.Cached(ctx, &locations)); err != nil {
 		return "", err
 	}
 	all, last := catalog.Of(backups.Items), s.Status.LastBackupName
@@ -122,7 +135,7 @@ func (c Scheduler) review(ctx context.Context, s *v1alpha1.Schedule) (running st
 	}
 	// The cache may not have seen the last Backup yet.
 	var b v1alpha1.Backup
-	if err := c.Live.Get(ctx, c.Request(last).NamespacedName, &b); err != nil || !shared.IsToRun(&b) {
+	if err := c.Live.Get(ctx, client.ObjectKey{Namespace: s.Namespace, Name: last}, &b); err != nil || !shared.IsToRun(&b) {
 		return "", client.IgnoreNotFound(err)
 	}
 	return last, nil

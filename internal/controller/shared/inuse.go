@@ -60,12 +60,16 @@ func (d *drills) readers() []reader {
 
 // UserOf names what is reading a backup, or may be about to, or returns "". The cache will do for restores, since
 // none starts before it is there: one that starts later reads the records later, and chooses no backup that has a successor.
-func (o *Operator) UserOf(ctx context.Context, b *v1alpha1.Backup) (string, error) {
+// Only the readers in one namespace count, as names mean something else in another. The others take a lease.
+func (o *Operator) UserOf(ctx context.Context, namespace string, b *v1alpha1.Backup) (string, error) {
 	var restores v1alpha1.RestoreList
-	if err := o.Cached(ctx, &restores); err != nil {
+	if err := o.CachedIn(ctx, namespace, &restores); err != nil {
 		return "", err
 	}
-	readers := o.Drills.readers()
+	var readers []reader
+	if namespace == o.Env.Namespace {
+		readers = o.Drills.readers()
+	}
 	for i := range restores.Items {
 		if r := &restores.Items[i]; !r.Status.Phase.Final() {
 			readers = append(readers, readerOf(r))

@@ -64,7 +64,7 @@ func PortableMeta(object client.Object) metav1.ObjectMeta {
 	}
 	delete(portable.Labels, v1alpha1.LocationLabel)
 	for _, key := range []string{
-		corev1.LastAppliedConfigAnnotation, v1alpha1.CancelAnnotation, v1alpha1.DeleteAnnotation,
+		corev1.LastAppliedConfigAnnotation, v1alpha1.CancelAnnotation, v1alpha1.DeleteAnnotation, v1alpha1.AuthorAnnotation, v1alpha1.PartAnnotation,
 		catalog.RecordAnnotation, RecordNameAnnotation, catalog.RecordedHoldAnnotation, catalog.AutoHeldAnnotation, catalog.AnsweredAnnotation,
 	} {
 		delete(portable.Annotations, key)

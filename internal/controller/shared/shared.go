@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/http"
 	"slices"
 	"sync"
 	"time"
@@ -52,6 +53,15 @@ type Options struct {
 	Resting func(resting bool)
 
 	ConcurrentBackups, ConcurrentRestores int
+
+	// SelfService serves the objects in tenants' namespaces too. It needs Server.
+	SelfService bool
+	// Server, unless nil, serves admission and API over TLS until Run returns.
+	Server net.Listener
+	// ServerURL, unless empty, is where clients reach Server directly.
+	ServerURL string
+	// API returns the handler of what clients ask of the leader.
+	API func(*Operator) http.Handler
 }
 
 // Operator is what the reconcilers share.
@@ -70,6 +80,8 @@ type Operator struct {
 	// WakeLocation has a location reconciled now, as after a run has changed its repository.
 	WakeLocation func(name string)
 	Drills       drills
+	// Index is empty without SelfService.
+	Index index
 	// Garbage is notified after work that leaves much garbage.
 	Garbage  notifier
 	Activity activity
@@ -96,10 +108,15 @@ func (o *Operator) Background(work func()) {
 	}
 }
 
-// Cached fills a list from the cache. Its items are the cache's own, and must not be changed.
+// Cached fills a list from the cache, with what is in the operator's namespace. Its items are the cache's own, and must not be changed.
 func (o *Operator) Cached(ctx context.Context, lists ...client.ObjectList) error {
+	return o.CachedIn(ctx, o.Env.Namespace, lists...)
+}
+
+// CachedIn is Cached for any namespace.
+func (o *Operator) CachedIn(ctx context.Context, namespace string, lists ...client.ObjectList) error {
 	for _, list := range lists {
-		if err := o.Client.List(ctx, list, client.UnsafeDisableDeepCopy); err != nil {
+		if err := o.Client.List(ctx, list, client.UnsafeDisableDeepCopy, client.InNamespace(namespace)); err != nil {
 			return err
 		}
 	}
@@ -204,3 +221,6 @@ func WithGrace(parent context.Context, grace time.Duration) (context.Context, co
 
 // FinalCheckTimeout bounds the search for the record of a run that has failed or was cancelled.
 const FinalCheckTimeout = 5 * time.Second
+
+// Everything is the only request of a reconciler that looks at all objects together.
+var Everything = reconcile.Request{NamespacedName: types.NamespacedName{Name: "all"}}

@@ -30,7 +30,7 @@ func Import(ctx context.Context, from *repository.Repository, id repository.Snap
 		return Result{}, fmt.Errorf("snapshot %s is Cofferdam's own already", id)
 	}
 	return backUp(ctx, to, options, source{block: v.index.Block, imported: true, produce: func(ctx context.Context, b *backup, q queue) error {
-		i := &importer{backup: b, from: v, queue: q, parents: b.openParents(ctx)}
+		i := &importer{backup: b, from: v, origin: from.ID(), queue: q, parents: b.openParents(ctx)}
 		defer i.parents.close()
 		b.meter.total.Store(v.index.Bytes)
 		if err := v.each(ctx, everything, func(r *sidecar.Record) error { return i.add(ctx, r) }); err != nil {
@@ -43,7 +43,9 @@ func Import(ctx context.Context, from *repository.Repository, id repository.Snap
 // importer takes the place of a backup's walker.
 type importer struct {
 	*backup
-	from    *volume
+	from *volume
+	// origin is the ID of the repository that has it.
+	origin  string
 	queue   queue
 	parents *parents
 
@@ -84,7 +86,7 @@ func (i *importer) add(ctx context.Context, r *sidecar.Record) error {
 // identify puts a hash of a file's first object ID where a backup keeps its ctime and inode, to the same end.
 func (i *importer) identify(it *item) {
 	r := &it.record
-	sum := sha256.Sum256([]byte(i.from.repo.ID() + r.Object))
+	sum := sha256.Sum256([]byte(i.origin + r.Object))
 	r.ChangeTime, r.Inode = sidecar.Time{Sec: int64(binary.BigEndian.Uint64(sum[:])>>1 | 1)}, binary.BigEndian.Uint64(sum[8:])
 	r.Object, r.MoreHoles = "", false
 	it.stat = fsat.Stat{Size: r.Size, ModTime: fsat.Time(r.ModTime), ChangeTime: fsat.Time(r.ChangeTime), Inode: r.Inode}

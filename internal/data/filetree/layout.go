@@ -25,7 +25,7 @@ const (
 
 // volume is a stored snapshot, ready to be read.
 type volume struct {
-	repo     *repository.Repository
+	repo     Source
 	index    sidecar.Index
 	segments []repository.Entry
 	// plain takes the place of segments in a snapshot that another program made.
@@ -34,7 +34,7 @@ type volume struct {
 	renumbering Renumbering
 }
 
-func openVolume(ctx context.Context, repo *repository.Repository, id repository.SnapshotID) (*volume, error) {
+func openVolume(ctx context.Context, repo Source, id repository.SnapshotID) (*volume, error) {
 	snapshot, err := repo.Snapshot(ctx, id)
 	if err != nil {
 		return nil, err
@@ -45,7 +45,7 @@ func openVolume(ctx context.Context, repo *repository.Repository, id repository.
 	return readVolume(ctx, repo, snapshot)
 }
 
-func readVolume(ctx context.Context, repo *repository.Repository, snapshot repository.Snapshot) (*volume, error) {
+func readVolume(ctx context.Context, repo Source, snapshot repository.Snapshot) (*volume, error) {
 	v := &volume{repo: repo}
 	load := v.load
 	if snapshot.Plain {

@@ -31,7 +31,7 @@ type File struct {
 
 // List visits all that a snapshot holds at or below paths, or everything if there are none. Directories
 // come before their contents, and the root is left out.
-func List(ctx context.Context, repo *repository.Repository, id repository.SnapshotID, paths []string, visit func(File) error) error {
+func List(ctx context.Context, repo Source, id repository.SnapshotID, paths []string, visit func(File) error) error {
 	v, err := openVolume(ctx, repo, id)
 	if err != nil {
 		return err

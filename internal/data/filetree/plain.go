@@ -44,7 +44,7 @@ func (v *volume) loadPlain(ctx context.Context, root repository.Entry) error {
 
 // plainWalk is one pass over a plainTree, in a sidecar's order.
 type plainWalk struct {
-	repo  *repository.Repository
+	repo  Source
 	sel   selection
 	visit func(*sidecar.Record) error
 	// salvage marks what is damaged as lost, instead of failing.

@@ -67,7 +67,7 @@ type restore struct {
 // which it always overwrites. It returns once the data is on stable storage. Trouble with single files is
 // in the Result. From a damaged repository it restores the files whose content, record and directories'
 // records are sound, and returns an error as well.
-func Restore(ctx context.Context, repo *repository.Repository, id repository.SnapshotID, path string, options RestoreOptions) (result Result, err error) {
+func Restore(ctx context.Context, repo Source, id repository.SnapshotID, path string, options RestoreOptions) (result Result, err error) {
 	v, err := openVolume(ctx, repo, id)
 	if err != nil {
 		return Result{}, err

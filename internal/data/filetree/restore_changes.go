@@ -13,7 +13,7 @@ import (
 
 // Preview is a Restore with Overwrite that writes nothing. Its Result has the Changes that one would make.
 // The directory at path must exist.
-func Preview(ctx context.Context, repo *repository.Repository, id repository.SnapshotID, path string, options RestoreOptions) (Result, error) {
+func Preview(ctx context.Context, repo Source, id repository.SnapshotID, path string, options RestoreOptions) (Result, error) {
 	options.Overwrite, options.dryRun = true, true
 	return Restore(ctx, repo, id, path, options)
 }

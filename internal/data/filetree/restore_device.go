@@ -61,7 +61,7 @@ func (r *restore) writeDevice(ctx context.Context, device fsat.File, record *sid
 		}
 	}
 	r.skipped(record, chunks)
-	return r.repo.ScatterChunks(ctx, chunks, func(i int, data []byte) error {
+	return r.repo.SalvageChunks(ctx, chunks, func(i int, data []byte) error {
 		return r.put(device, record, chunks[i].Offset, data, false)
-	})
+	}, nil)
 }

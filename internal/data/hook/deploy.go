@@ -79,8 +79,8 @@ func (g *guard) fitter() *podlabel.Fitter {
 
 // Rehearse returns admission's refusal of the guard's pod, if the hooks need one. It stores nothing.
 func Rehearse(ctx context.Context, config Config, sets []Set) error {
-	if config.Image == "" || len(podsWithPostHooks(sets)) == 0 {
-		return nil
+	if err := checkAuthor(ctx, config.Author, sets); err != nil || config.Image == "" || len(podsWithPostHooks(sets)) == 0 {
+		return err
 	}
 	r, err := newRunner(ctx, config, nil)
 	if err != nil {

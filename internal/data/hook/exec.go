@@ -34,8 +34,9 @@ var errGone = errors.New("the pod is gone")
 
 // Executor runs hooks. It is safe for concurrent use, and must be closed.
 type Executor struct {
-	cluster *kube.Cluster
-	log     *slog.Logger
+	// cluster looks pods up, and commands runs the hooks in them.
+	cluster, commands *kube.Cluster
+	log               *slog.Logger
 	// streams outlives the callers' contexts: Kubernetes cannot stop a command, so all that
 	// can be done with one that overruns is to learn when it ends.
 	streams context.Context
@@ -46,7 +47,7 @@ type Executor struct {
 func NewExecutor(ctx context.Context, cluster *kube.Cluster, log *slog.Logger) *Executor {
 	// client-go would log the end of every stream as an error.
 	streams, hangUp := context.WithCancel(klog.NewContext(context.WithoutCancel(ctx), klog.Logger{}))
-	return &Executor{cluster: cluster, log: log, streams: streams, hangUp: hangUp}
+	return &Executor{cluster: cluster, commands: cluster, log: log, streams: streams, hangUp: hangUp}
 }
 
 // Close stops listening to the commands that overran.
@@ -121,7 +122,7 @@ func (e *Executor) send(ctx context.Context, pod Pod, h Hook, a *attempt, output
 	var streamErr error
 	go func() {
 		defer close(ended)
-		streamErr = e.cluster.Exec(e.streams, pod.Namespace, pod.Name, h.Container, h.Command, output)
+		streamErr = e.commands.Exec(e.streams, pod.Namespace, pod.Name, h.Container, h.Command, output)
 		close(hungUp)
 		if errors.Is(streamErr, kube.ErrExecDisconnected) {
 			_ = kube.Sleep(e.streams, h.Timeout)
@@ -129,6 +130,8 @@ func (e *Executor) send(ctx context.Context, pod Pod, h Hook, a *attempt, output
 	}()
 	if err = awaitEnd(ctx, hungUp, h.Timeout); err == nil {
 		if a.retry, err = explain(streamErr, h); !errors.Is(err, kube.ErrExecDisconnected) {
+			// The guard would try again with rights of its own what the author was refused.
+			a.retry = a.retry && (e.commands == e.cluster || !apierrors.IsForbidden(streamErr))
 			return err
 		}
 	}

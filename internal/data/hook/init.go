@@ -17,6 +17,7 @@ import (
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
+	"cofferdam.dev/cofferdam/internal/kube"
 )
 
 const defaultInitName = "restore-init"
@@ -51,7 +52,10 @@ func initHooks(raw *runtime.RawExtension) (hooks []Hook) {
 	}
 	for _, text := range spec.InitContainers {
 		var container corev1.Container
-		err := yaml.UnmarshalStrict(text, &container)
+		text, err := kube.Vet(text, new(corev1.Container))
+		if err == nil {
+			err = yaml.UnmarshalStrict(text, &container)
+		}
 		h := initHook(container)
 		h.Fault, h.WaitTimeout = cmp.Or(err, h.Fault), cmp.Or(spec.Timeout.Duration, DefaultWaitTimeout)
 		hooks = append(hooks, h)

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	authorizationv1 "k8s.io/api/authorization/v1"
 	utilrand "k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/client-go/rest"
 
@@ -43,6 +44,8 @@ type Config struct {
 	Mover v1alpha1.Mover
 	// Workloads, if set, offers labels to the guard.
 	Workloads func() podlabel.Workloads
+	// Author, if set, runs the hooks, and REST only makes the guard. Such a run leaves the hooks of other runs to others.
+	Author *kube.Cluster
 }
 
 func (c Config) runName() string { return c.Run.Kind + "/" + c.Run.Name }
@@ -73,7 +76,9 @@ func newRunner(ctx context.Context, config Config, held *lease.Lease) (*Runner, 
 	if err != nil {
 		return nil, err
 	}
-	return &Runner{config: config, lease: held, exec: NewExecutor(ctx, cluster, config.Log)}, nil
+	r := &Runner{config: config, lease: held, exec: NewExecutor(ctx, cluster, config.Log)}
+	r.exec.commands = cmp.Or(config.Author, cluster)
+	return r, nil
 }
 
 // Start prepares to run the hooks of all of a backup's pods. If any could be left frozen, it acquires the run's
@@ -83,6 +88,9 @@ func Start(ctx context.Context, config Config, held *lease.Lease, sets []Set) (*
 	if err != nil {
 		return nil, err
 	}
+	if err := checkAuthor(ctx, config.Author, sets); err != nil {
+		return nil, errors.Join(err, r.Close())
+	}
 	if r.guarded = podsWithPostHooks(sets); len(r.guarded) == 0 {
 		return r, nil
 	}
@@ -90,6 +98,20 @@ func Start(ctx context.Context, config Config, held *lease.Lease, sets []Set) (*
 		return nil, errors.Join(err, r.Close())
 	}
 	return r, nil
+}
+
+// checkAuthor keeps the guard, which has rights of its own, from running what the author could not.
+func checkAuthor(ctx context.Context, author *kube.Cluster, sets []Set) error {
+	if author == nil {
+		return nil
+	}
+	for _, set := range sets {
+		exec := &authorizationv1.ResourceAttributes{Verb: "create", Resource: "pods", Subresource: "exec", Namespace: set.Pod.Namespace, Name: set.Pod.Name}
+		if may, err := kube.May(ctx, author.Typed, exec); !may {
+			return cmp.Or(err, fmt.Errorf("the backup's author may not run commands in pod %s", set.Pod))
+		}
+	}
+	return nil
 }
 
 // podsWithPostHooks returns the pods with post hooks, if there is any pre hook for them to undo.

@@ -52,7 +52,7 @@ func (r *Runner) settleEarlier(ctx context.Context) error {
 	}
 	for i := range stores {
 		seen := &stores[i]
-		if seen.Annotations[mark.Run] != r.config.runName() && r.lease.Now().Sub(seen.CreationTimestamp.Time) < staleAfter {
+		if seen.Annotations[mark.Run] != r.config.runName() && (r.config.Author != nil || r.lease.Now().Sub(seen.CreationTimestamp.Time) < staleAfter) {
 			continue
 		}
 		alive := func(_ *corev1.ConfigMap, run lease.State) bool { return run == lease.Alive }
@@ -99,7 +99,7 @@ func (r *Runner) settleIfDead(ctx context.Context, name string, enough func(*cor
 			return nil
 		case err != nil:
 			return fmt.Errorf("read the hooks that another run owes: %w", err)
-		case state.Dead():
+		case state.Dead() && (r.config.Author == nil || object.Annotations[mark.Run] == r.config.runName()):
 			if err := r.takeOver(ctx, g, object); !errors.Is(err, errChanged) {
 				return err
 			}

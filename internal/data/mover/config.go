@@ -79,6 +79,8 @@ type Config struct {
 	// LeaseOnly is for a run that moves no data, and only has to show that it is alive. It needs
 	// neither Image nor Repo.
 	LeaseOnly bool
+	// Guest leaves what other runs have left to others, so that the run's log does not speak of them.
+	Guest bool
 }
 
 func (c Config) withDefaults() Config {

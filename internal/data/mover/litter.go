@@ -50,7 +50,7 @@ func (r *Runner) sweep(ctx context.Context) error {
 			if _, err := r.removeIfDead(ctx, other); err != nil {
 				return err
 			}
-		case r.lease.Now().Sub(other.Renewed()) > agent.HolderExpiry:
+		case r.lease.Now().Sub(other.Renewed()) > agent.HolderExpiry && !r.config.Guest:
 			r.removals.Go(func() {
 				if _, err := r.removeIfDead(ctx, other); err != nil {
 					r.log().Warn("cannot remove what a dead run left behind", "run", other.RunName(), "cause", err.Error())

@@ -50,13 +50,13 @@ func (w *Workloads) parkedPods(ctx context.Context) ([]*corev1.Pod, error) {
 }
 
 func unpark(secret *corev1.Secret) (*corev1.Pod, error) {
-	var pod corev1.Pod
-	if err := json.Unmarshal(secret.Data[parkedKey], &pod); err != nil {
+	pod, err := kube.DecodeUntrusted[corev1.Pod](secret.Data[parkedKey])
+	if err != nil {
 		return nil, fmt.Errorf("the stopped pod in Secret %s is damaged: %w", secret.Name, err)
 	}
 	// Whoever wrote the Secret has no say over other namespaces.
 	pod.Namespace = secret.Namespace
-	return &pod, nil
+	return pod, nil
 }
 
 func (b *barePod) name() string { return "pod/" + b.pod.Name }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -64,12 +65,16 @@ type execution struct {
 	mayStartAgain bool
 	// overwritten has a selection.Key for each claim that a restore was seen to write to.
 	overwritten sync.Map
+	// waitingSince is when it first waited for a restore.
+	waitingSince time.Time
 	// progressDiscarded says that what earlier attempts captured dates from before a restore.
 	progressDiscarded bool
 	series            series
 	// lasting counts the objects in each namespace whose loss would matter. ownedClaims are the sources that go with a pod.
 	lasting     map[string]int64
 	ownedClaims map[string]bool
+	// shares has the selected namespaces by name.
+	shares map[string]*repository.Share
 }
 
 // Run backs up a cluster and fills in backup's status. The report leaves out the objects
@@ -110,6 +115,10 @@ func runOnce(ctx context.Context, env run.Env, backup *v1alpha1.Backup, open ope
 		return nil, err
 	}
 	// This comes after the record, which drops the other runs of this name.
+	if env.Tenant != nil { // These two speak of other runs.
+		_, _ = removeOrphans(ctx, env, kept.unrecorded), tidyBases(ctx, env, served, backup)
+		return report, nil
+	}
 	if err := removeOrphans(ctx, env, kept.unrecorded); err != nil {
 		report.Warnings = append(report.Warnings, "the backup is whole, but CSI snapshots that an interrupted run kept may remain: "+err.Error())
 	}
@@ -202,7 +211,7 @@ func (r *execution) begin() {
 	r.backup.TypeMeta = metav1.TypeMeta{APIVersion: v1alpha1.APIVersion, Kind: v1alpha1.BackupKind}
 	r.backup.Status = v1alpha1.BackupStatus{
 		RunStatus:   v1alpha1.RunStatus{Phase: v1alpha1.PhaseInProgress, StartTimestamp: start},
-		ClusterName: r.env.ClusterName,
+		ClusterName: r.env.ClusterName, Tenant: r.env.Owner(),
 	}
 	if ttl := r.backup.Spec.TTL; ttl != nil && ttl.Duration > 0 {
 		r.backup.Status.Expiration = new(metav1.NewTime(start.Add(ttl.Duration)))
@@ -264,6 +273,9 @@ func (r *execution) captureCluster(ctx context.Context) error {
 
 // commit stores the report, and then the record that makes the backup exist.
 func (r *execution) commit(ctx context.Context) error {
+	if err := r.chargeTenant(); err != nil {
+		return err
+	}
 	figures, err := r.judgeChanges()
 	if err != nil {
 		return err
@@ -282,7 +294,11 @@ func (r *execution) commit(ctx context.Context) error {
 	if err := r.checkKept(ctx); err != nil {
 		return err
 	}
-	if err := r.env.Repo.PutBackup(ctx, repository.BackupRecord{Backup: *r.backup, Contents: contents, Figures: figures}, volumes); err != nil {
+	shares, err := r.sumUpShares()
+	if err != nil {
+		return err
+	}
+	if err := r.env.Repo.PutBackup(ctx, repository.BackupRecord{Backup: *r.backup, Contents: contents, Figures: figures, Shares: shares}, volumes); err != nil {
 		return fmt.Errorf("record the backup: %w", err)
 	}
 	return r.confirmKept(ctx)

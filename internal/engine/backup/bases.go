@@ -61,7 +61,7 @@ func (r *execution) dropBases(ctx context.Context, p *plan, catalog *kube.Catalo
 		if _, served := catalog.Find(snapshotmetadata.Services); !served || len(claims) == 0 {
 			return false
 		}
-		removed, err := csisnapshot.RemoveBases(ctx, r.env.Cluster, csisnapshot.BaseFilter{Repository: placeOf(r.env.Repo), Claims: claims})
+		removed, err := csisnapshot.RemoveBases(ctx, r.env.Platform(), csisnapshot.BaseFilter{Repository: placeOf(r.env.Repo), Claims: claims})
 		if err != nil {
 			r.journal.Warn("cannot remove base snapshots", "cause", err)
 		}
@@ -143,7 +143,7 @@ func tidyBases(ctx context.Context, env run.Env, catalog *kube.Catalog, b *v1alp
 		return nil
 	}
 	// Whoever may not list snapshots has kept none.
-	if err := csisnapshot.TidyBases(ctx, env.Cluster, catalog, placeOf(env.Repo), runOf(b), recordedIn(env.Repo)); !apierrors.IsForbidden(err) {
+	if err := csisnapshot.TidyBases(ctx, env.Platform(), catalog, placeOf(env.Repo), runOf(b), recordedIn(env.Repo)); !apierrors.IsForbidden(err) {
 		return err
 	}
 	return nil

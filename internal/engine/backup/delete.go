@@ -166,7 +166,7 @@ func Discard(ctx context.Context, env run.Env, run repository.UnfinishedBackup) 
 
 func abandonSnapshots(ctx context.Context, env run.Env, b *v1alpha1.Backup) error {
 	// Whoever may not list snapshots has taken none.
-	if err := csisnapshot.Abandon(ctx, env.Cluster, ownerOf(env, b), isUnrecorded(ctx, env.Repo, b)); !apierrors.IsForbidden(err) {
+	if err := csisnapshot.Abandon(ctx, env.Platform(), ownerOf(env, b), isUnrecorded(ctx, env.Repo, b)); !apierrors.IsForbidden(err) {
 		return err
 	}
 	return nil
@@ -201,8 +201,12 @@ func ownerOf(env run.Env, b *v1alpha1.Backup) csisnapshot.Owner {
 }
 
 func hookConfig(env run.Env, b *v1alpha1.Backup, log *slog.Logger) hook.Config {
-	return hook.Config{
-		REST: env.Cluster.REST, Namespace: env.Namespace, Image: env.Image, Run: runOf(b), Log: log,
+	config := hook.Config{
+		REST: env.Platform().REST, Namespace: env.Namespace, Image: env.Image, Run: runOf(b), Log: log,
 		Deadline: duration(b.Spec.Hooks.Deadline), Mover: b.Spec.Mover,
 	}
+	if env.Tenant != nil {
+		config.Author = env.Cluster
+	}
+	return config
 }

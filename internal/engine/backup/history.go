@@ -31,12 +31,13 @@ type series struct {
 // readSeries needs the cluster's UID. Trouble with it costs the history, and never the backup.
 func (r *execution) readSeries(ctx context.Context) {
 	b, schedule := r.backup, catalog.ScheduleOf(r.backup)
+	owner := cmp.Or(b.Status.Tenant, &v1alpha1.TenantRun{})
 	sift := func(other gjson.Result) bool {
 		labels := other.Get("metadata.labels").Map()
 		stub := v1alpha1.Backup{}
 		stub.Labels = map[string]string{v1alpha1.ScheduleLabel: labels[v1alpha1.ScheduleLabel].Str, catalog.VeleroScheduleLabel: labels[catalog.VeleroScheduleLabel].Str}
 		return catalog.ScheduleOf(&stub) == schedule && other.Get("status.clusterName").Str == b.Status.ClusterName &&
-			other.Get("status.directory").Str == b.Status.Directory &&
+			other.Get("status.directory").Str == b.Status.Directory && other.Get("status.tenant.namespaceUID").Str == string(owner.NamespaceUID) &&
 			(schedule != "" || slices.EqualFunc(other.Get("spec.includedNamespaces").Array(), b.Spec.IncludedNamespaces, func(a gjson.Result, b string) bool { return a.Str == b }))
 	}
 	var found *repository.BackupRecord
@@ -94,7 +95,8 @@ func (s series) earlier(v v1alpha1.VolumeResult) repository.SnapshotID {
 
 // isLasting is false for objects that come and go by themselves, and for those that a controller would make again.
 func isLasting(resource kube.Resource, obj kube.Object) bool {
-	return resource.Namespaced && resource.GroupResource() != kube.Events && resource.GroupResource() != kube.EventsAPI && !obj.Meta("ownerReferences.0").Exists()
+	return resource.Namespaced && resource.Group != v1alpha1.Group &&
+		resource.GroupResource() != kube.Events && resource.GroupResource() != kube.EventsAPI && !obj.Meta("ownerReferences.0").Exists()
 }
 
 // judgeChanges puts the sharp changes in the report and the status, and returns the figures for the record.

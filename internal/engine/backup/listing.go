@@ -35,6 +35,8 @@ type listing struct {
 
 	streams objectStore
 	count   int
+	// byNamespace counts the objects that have one, and the namespace itself.
+	byNamespace map[string]*int
 	// lasting is by namespace.
 	lasting map[string]int64
 	picked  map[selection.Key]bool
@@ -99,7 +101,7 @@ func (l *listing) Restart() {
 		l.streams = writer.Streams(l.ctx, l.resource, l.version)
 	}
 	l.count, l.skipped, l.claims, l.temporary, l.labelled = 0, nil, nil, nil, map[selection.Key][]labelledClaim{}
-	l.lasting = map[string]int64{}
+	l.lasting, l.byNamespace = map[string]int64{}, map[string]*int{}
 	if name := l.resource.GroupResource(); len(l.resource.Versions) > 1 || name == kube.Pods || name == kube.Claims {
 		l.picked = map[selection.Key]bool{}
 	}
@@ -172,6 +174,13 @@ func (l *listing) keep(obj kube.Object) (bool, error) {
 	}
 	l.capture.picker.Take(l.resource, obj)
 	l.count++
+	if count := l.byNamespace[obj.Namespace]; count != nil {
+		*count++
+	} else if l.resource.Namespaced {
+		l.byNamespace[strings.Clone(obj.Namespace)] = new(1)
+	} else if l.resource.GroupResource() == kube.Namespaces {
+		l.byNamespace[strings.Clone(obj.Name)] = new(1)
+	}
 	if isLasting(l.resource, obj) {
 		l.lasting[strings.Clone(obj.Namespace)]++ // It must not keep the page.
 	}

@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
@@ -20,6 +21,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/objects/selection"
 	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/progress"
+	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
 
 const (
@@ -53,9 +55,10 @@ type objectCapture struct {
 }
 
 func newObjectCapture(r *execution, s *scope) *objectCapture {
-	r.lasting, r.ownedClaims = map[string]int64{}, map[string]bool{}
+	r.lasting, r.ownedClaims, r.shares = map[string]int64{}, map[string]bool{}, map[string]*repository.Share{}
 	for _, namespace := range s.namespaces {
 		r.lasting[namespace.Name] = 0
+		r.shares[namespace.Name] = &repository.Share{Namespace: strings.Clone(namespace.Name), UID: types.UID(strings.Clone(string(namespace.UID())))}
 	}
 	return &objectCapture{execution: r, scope: s, picker: selection.New(s.filter, s.catalog.Resources), volumes: volumeSink{}, secretsDone: make(chan struct{})}
 }
@@ -130,7 +133,7 @@ func (c *objectCapture) capture(ctx context.Context, resource kube.Resource) err
 		defer close(c.secretsDone)
 	}
 	wanted, only := c.picker.Wants(resource)
-	if !wanted || (resource.Namespaced && len(c.namespaces) == 0) || c.passOverEvents(resource) {
+	if !wanted || (resource.Namespaced && len(c.namespaces) == 0) || c.isOutOfReach(resource) || c.passOverEvents(resource) {
 		return nil
 	}
 	// Where a conversion webhook is down, only the version at which the objects are stored can be read.
@@ -192,6 +195,11 @@ func (c *objectCapture) listFailed(ctx context.Context, resource kube.Resource, 
 	case isFatal(ctx, err):
 		return err
 	case apierrors.IsNotFound(err) && !c.stillServed(ctx, resource):
+	case apierrors.IsForbidden(err) && c.env.Tenant != nil:
+		c.add(v1alpha1.ObjectResult{
+			ObjectRef: v1alpha1.ObjectRef{Resource: resource.String()},
+			Outcome:   v1alpha1.OutcomeSkipped, Reason: v1alpha1.ReasonNotPermitted, Message: "the backup's author may not list them",
+		})
 	case apierrors.IsForbidden(err):
 		c.mu.Lock()
 		defer c.mu.Unlock()
@@ -232,6 +240,11 @@ func (c *objectCapture) accept(l *listing) {
 	c.captured += l.count
 	for namespace, count := range l.lasting {
 		c.lasting[namespace] += count
+	}
+	for namespace, count := range l.byNamespace {
+		if share := c.shares[namespace]; share != nil {
+			share.Objects += *count
+		}
 	}
 	c.report.Objects = append(c.report.Objects, l.skipped...)
 	switch l.resource.GroupResource() {
@@ -275,7 +288,7 @@ func (c *objectCapture) fetchByName(ctx context.Context, resource kube.Resource,
 		if !kube.ValidName(name) {
 			continue // a reference that no object could answer to
 		}
-		obj, err := c.env.Cluster.Get(ctx, resource.Path(version, "", name))
+		obj, err := c.clusterFor(resource).Get(ctx, resource.Path(version, "", name))
 		if apierrors.IsNotFound(err) {
 			continue
 		}
@@ -290,7 +303,7 @@ func (c *objectCapture) fetchByName(ctx context.Context, resource kube.Resource,
 // list sends one resource's objects to sink: with one list, unless RBAC allows only lists
 // of single namespaces.
 func (c *objectCapture) list(ctx context.Context, resource kube.Resource, version string, sink kube.PageSink) error {
-	cluster := c.env.Cluster
+	cluster := c.clusterFor(resource)
 	if !resource.Namespaced || len(c.namespaces) > 1 {
 		err := cluster.List(ctx, resource.Path(version, "", ""), sink)
 		if !resource.Namespaced || !apierrors.IsForbidden(err) {

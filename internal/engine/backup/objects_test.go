@@ -2,8 +2,10 @@ package backup
 
 import (
 	"context"
+	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -12,12 +14,15 @@ import (
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
+	"cofferdam.dev/cofferdam/internal/data/lease"
+	"cofferdam.dev/cofferdam/internal/data/mover"
 	"cofferdam.dev/cofferdam/internal/data/mover/mark"
 	"cofferdam.dev/cofferdam/internal/data/operators"
 	"cofferdam.dev/cofferdam/internal/data/quiesce"
 	"cofferdam.dev/cofferdam/internal/engine/run"
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/objects/archive"
+	"cofferdam.dev/cofferdam/internal/storage/repository"
 	"cofferdam.dev/cofferdam/internal/storage/repository/repositorytest"
 	"cofferdam.dev/cofferdam/test/testenv"
 )
@@ -227,4 +232,37 @@ func TestARestoreThatBeginsDuringACaptureEndsIt(t *testing.T) {
 			return ctx.Err()
 		}), errOverwritten)
 	}
+}
+
+func TestARestoreInPlaceThatNeverEndsFailsOnlyItsClaims(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, testenv.Shared(t))
+	s.env.Patience, s.env.Namespace = time.Second, s.NamespaceName(t)
+	require.NoError(t, mover.EnsureNamespace(t.Context(), s.Client, s.env.Namespace))
+	restore := lease.New(s.Client, s.env.Home(), repository.Run{Kind: v1alpha1.RestoreKind, Name: "endless", UID: "endless"})
+	require.NoError(t, restore.Acquire(t.Context()))
+	defer func() { require.NoError(t, restore.Release()) }()
+	require.NoError(t, restore.Reserve(t.Context(), []string{s.namespace}))
+	class := testenv.Name("static")
+	s.LocalVolume(t, s.Nodes(t)[0], class)
+	claim := testenv.Claim(s.namespace, "data", class)
+	claim.Labels = map[string]string{mark.Overwriting: s.env.Home()}
+	s.CreateClaim(t, claim)
+	s.Kubectl(t, "", "-n", s.namespace, "wait", "pvc/data", "--for=jsonpath={.status.phase}=Bound", "--timeout=3m")
+	s.create("{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}}")
+
+	report, objects := s.run(s.newBackup(), v1alpha1.PhasePartiallyFailed)
+	require.Contains(t, objects, "configmaps/settings")
+	require.Contains(t, report.Volumes[0].Message, "a restore in place has not finished")
+}
+
+func TestAForgedSecretNamesNoOtherNamespace(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, testenv.Shared(t))
+	const form = `{apiVersion: v1, kind: Secret, type: cofferdam.dev/%s, metadata: {name: %[1]s, labels: {cofferdam.dev/temporary: "true"}}, stringData: {%s: '%s'}}`
+	s.create(fmt.Sprintf(form, "stopped-pod", "pod.json", `{"metadata": {"name": "spy", "namespace": "mine", "namespace": "kube-system"}}`))
+	s.create(fmt.Sprintf(form, "lost-claim", mark.LostClaimKey, `{"claim": {"metadata": {"name": "garbled"}, "spec": 1}}`))
+	_, objects := s.run(s.newBackup(), v1alpha1.PhaseCompleted)
+	require.Contains(t, objects["pods/spy"], s.namespace)
+	require.NotContains(t, objects["pods/spy"], "kube-system")
 }

@@ -186,12 +186,20 @@ func (v *volume) settleByState() {
 		v.fail(v1alpha1.ReasonIncomplete, "a restore has not loaded the dump of its database: resume it, or remove the annotation "+transform.AwaitsDumpAnnotation)
 	case claim.Status.Phase == corev1.ClaimLost:
 		v.fail(v1alpha1.ReasonUnavailable, "the claim has lost its volume "+claim.Spec.VolumeName)
-	case claim.Spec.VolumeName == "":
+	case claim.Spec.VolumeName == "", v.namesOthersVolume():
 		v.skip(v1alpha1.ReasonNotBound, claimStateRule, "the claim has no volume yet, and so no data")
 	default:
 		return
 	}
 	v.result.Rule = claimStateRule
+}
+
+// namesOthersVolume is true of a claim that asks for a volume which another claim has. Anyone can write such a claim.
+func (v *volume) namesOthersVolume() bool {
+	if v.pv == nil || v.pv.Spec.ClaimRef == nil || v.claim.Status.Phase == corev1.ClaimBound {
+		return false
+	}
+	return v.pv.Spec.ClaimRef.Namespace != v.claim.Namespace || v.pv.Spec.ClaimRef.Name != v.claim.Name
 }
 
 // settleByVerdict decides all but the volumes that may be snapshotted.

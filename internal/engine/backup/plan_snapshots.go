@@ -42,7 +42,7 @@ func (c *objectCapture) planSnapshots(ctx context.Context, volumes []*volume) er
 		p.method = v1alpha1.VolumeMethodKeptSnapshot
 	}
 	p.mayCreateClasses = sync.OnceValue(func() bool {
-		may, _ := kube.May(ctx, c.env.Cluster.Typed, &authorizationv1.ResourceAttributes{Verb: "create", Group: kube.StorageClasses.Group, Resource: kube.StorageClasses.Resource})
+		may, _ := kube.May(ctx, c.env.Platform().Typed, &authorizationv1.ResourceAttributes{Verb: "create", Group: kube.StorageClasses.Group, Resource: kube.StorageClasses.Resource})
 		return may
 	})
 	p.checkDrivers(volumes)
@@ -124,9 +124,9 @@ func (v *volume) doWithout(why string) {
 
 // readClasses carries on without what may not be listed, since a live copy needs none of it.
 func (p *snapshotPlanner) readClasses(ctx context.Context) (err error) {
-	p.chooser, err = csisnapshot.NewChooser(ctx, p.env.Cluster, p.catalog, p.backup)
+	p.chooser, err = csisnapshot.NewChooser(ctx, p.env.Platform(), p.catalog, p.backup)
 	if _, served := p.catalog.Find(csisnapshot.VolumeSnapshots); err == nil && served && p.method == v1alpha1.VolumeMethodSnapshotCopy {
-		p.classes, err = csisnapshot.StorageClasses(ctx, p.env.Cluster)
+		p.classes, err = csisnapshot.StorageClasses(ctx, p.env.Platform())
 	}
 	if apierrors.IsForbidden(err) {
 		p.report.Warnings = append(p.report.Warnings, "missing RBAC for snapshots: "+err.Error())

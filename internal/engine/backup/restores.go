@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,7 +32,7 @@ var errOverwritten = errors.New("a restore in place began to overwrite it during
 
 // awaitRestores returns once no restore in place whose Lease is in home is at work in the backup's namespaces.
 func (c *objectCapture) awaitRestores(ctx context.Context, home string) (err error) {
-	find := func() (string, error) { return mover.RestoringInPlace(ctx, c.env.Cluster.Typed, home, c.inScope) }
+	find := func() (string, error) { return mover.RestoringInPlace(ctx, c.env.Platform().Typed, home, c.inScope) }
 	restore, err := find()
 	if restore == "" || err != nil {
 		return err
@@ -41,7 +42,8 @@ func (c *objectCapture) awaitRestores(ctx context.Context, home string) (err err
 		return err
 	}
 	task := c.env.Reporter().Start("waiting for "+restore, progress.Objects)
-	for restore != "" && err == nil {
+	c.waitingSince = cmp.Or(c.waitingSince, time.Now())
+	for restore != "" && err == nil && (c.env.Patience == 0 || time.Since(c.waitingSince) < c.env.Patience) {
 		restore, err = find()
 	}
 	task.Finish(err)

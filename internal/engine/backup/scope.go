@@ -20,7 +20,6 @@ import (
 	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/objects/policy"
 	"cofferdam.dev/cofferdam/internal/option"
-	"cofferdam.dev/cofferdam/internal/userfile"
 )
 
 // scope is a backup's spec resolved against the cluster.
@@ -62,7 +61,7 @@ func (r *execution) survey(ctx context.Context) (*scope, error) {
 			}
 		}
 	}
-	text, err := userfile.Load(ctx, cluster.Typed, r.env.Namespace, spec.ResourcePolicy)
+	text, err := r.env.Document(ctx, spec.ResourcePolicy)
 	if err != nil {
 		return nil, err
 	}
@@ -125,7 +124,7 @@ func (r *execution) clusterUID(ctx context.Context, namespaces []kube.Object) (s
 	if i := slices.IndexFunc(namespaces, func(n kube.Object) bool { return n.Name == metav1.NamespaceSystem }); i >= 0 {
 		return string(namespaces[i].UID()), nil
 	}
-	system, err := r.env.Cluster.Get(ctx, kube.NamespacesPath+"/"+metav1.NamespaceSystem)
+	system, err := r.env.Platform().Get(ctx, kube.NamespacesPath+"/"+metav1.NamespaceSystem)
 	if err != nil && !apierrors.IsForbidden(err) && !apierrors.IsNotFound(err) {
 		return "", fmt.Errorf("identify the cluster: %w", err)
 	}

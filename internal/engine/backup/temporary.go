@@ -2,16 +2,21 @@ package backup
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
 	"strconv"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/tidwall/gjson"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"cofferdam.dev/cofferdam/internal/data/csisnapshot"
 	"cofferdam.dev/cofferdam/internal/data/mover/mark"
@@ -119,18 +124,34 @@ func (c *objectCapture) takenAway(ctx context.Context, resource schema.GroupReso
 		return nil, err
 	}
 	for _, secret := range secrets {
-		var obj kube.Object
-		if resource == kube.Pods {
-			obj = kube.ParseObject(string(quiesce.ParkedPod(secret)))
-		} else if secret.Type == mark.LostClaimType {
-			obj = kube.ParseObject(gjson.GetBytes(secret.Data[mark.LostClaimKey], "claim").Raw).
-				With("metadata.annotations."+gjson.Escape(transform.UnfilledAnnotation), `"lost"`)
-		}
-		if obj.Name != "" && gjson.Valid(obj.JSON) {
-			objects = append(objects, obj.With("metadata.namespace", strconv.Quote(secret.Namespace)))
+		if obj := keptIn(secret, resource); obj.Name != "" {
+			objects = append(objects, obj)
 		}
 	}
 	return objects, nil
+}
+
+// keptIn returns nothing for what is no pod or claim. Anyone in the namespace can write such a Secret,
+// so the object is written anew from its type, in which nothing can name another namespace.
+func keptIn(secret *corev1.Secret, resource schema.GroupResource) kube.Object {
+	var kept metav1.Object
+	switch {
+	case resource == kube.Pods:
+		if pod, err := kube.DecodeUntrusted[corev1.Pod](quiesce.ParkedPod(secret)); err == nil {
+			pod.APIVersion, pod.Kind, kept = "v1", "Pod", pod
+		}
+	case secret.Type == mark.LostClaimType:
+		if claim, err := kube.DecodeUntrusted[corev1.PersistentVolumeClaim]([]byte(gjson.GetBytes(secret.Data[mark.LostClaimKey], "claim").Raw)); err == nil {
+			metav1.SetMetaDataAnnotation(&claim.ObjectMeta, transform.UnfilledAnnotation, "lost")
+			claim.APIVersion, claim.Kind, kept = "v1", "PersistentVolumeClaim", claim
+		}
+	}
+	if kept == nil || len(validation.IsDNS1123Subdomain(kept.GetName())) > 0 {
+		return kube.Object{}
+	}
+	kept.SetNamespace(secret.Namespace)
+	text, _ := json.Marshal(kept) // It came from JSON.
+	return kube.ParseObject(string(text))
 }
 
 // addTakenAway completes a list of pods or claims.

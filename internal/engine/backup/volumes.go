@@ -65,7 +65,7 @@ type volumeCapture struct {
 func (r *execution) removeEarlierMovers(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	if err := mover.Abandon(ctx, r.env.Cluster.Typed, r.env.Home(), r.id()); err != nil {
+	if err := mover.Abandon(ctx, r.env.Platform().Typed, r.env.Home(), r.id()); err != nil {
 		r.journal.Warn("cannot remove the movers of an earlier attempt", "cause", err.Error())
 	}
 }
@@ -127,12 +127,12 @@ func (c *volumeCapture) startMovers(ctx context.Context) (err error) {
 		return err
 	}
 	c.taker = csisnapshot.Start(ctx, csisnapshot.Config{
-		Cluster: c.env.Cluster, Catalog: c.catalog, Owner: ownerOf(c.env, c.backup), Repository: placeOf(c.env.Repo), Log: c.journal.Logger,
+		Cluster: c.env.Platform(), Catalog: c.catalog, Owner: ownerOf(c.env, c.backup), Repository: placeOf(c.env.Repo), Log: c.housekeepingLog(),
 		CutTimeout: duration(c.backup.Spec.CSISnapshotTimeout), ReadyTimeout: duration(c.backup.Spec.ItemOperationTimeout),
 	})
 	if copies {
 		c.tracker = c.taker.Track(ctx, slices.Collect(maps.Values(c.copiedBlockVolumes())), recordedIn(c.env.Repo))
-		c.homes, err = csisnapshot.FindHomes(ctx, c.env.Cluster)
+		c.homes, err = csisnapshot.FindHomes(ctx, c.env.Platform())
 	}
 	return err
 }
@@ -194,7 +194,7 @@ func (c *volumeCapture) finish(ctx context.Context, err error) error {
 		}
 		c.taker.Close(ctx)
 		c.kept.unrecorded = c.taker.Unrecorded()
-	} else if c.lease.Acquired() && err == nil {
+	} else if c.lease.Acquired() && err == nil && c.env.Tenant == nil {
 		// Killed backups that had only hooks leave Leases too.
 		if err := mover.Sweep(ctx, c.env.Cluster.Typed, c.lease, c.journal.Logger); err != nil {
 			c.journal.Warn("cannot remove what dead runs left behind", "cause", err.Error())

@@ -51,7 +51,7 @@ func (p *Plan) identify(ctx context.Context) (err error) {
 	}
 	restore.Status = v1alpha1.RestoreStatus{
 		RunStatus:  v1alpha1.RunStatus{Phase: v1alpha1.PhaseInProgress, StartTimestamp: cmp.Or(restore.Status.StartTimestamp, &now)},
-		BackupName: p.Backup.Record.Backup.Name,
+		BackupName: p.Backup.Record.Backup.Name, Tenant: p.Env.Owner(),
 	}
 	if restore.Name == "" {
 		restore.Name = freeName(p.BackupName(), now.Time, records)
@@ -117,6 +117,13 @@ func freeName(backup string, at time.Time, records []repository.RestoreRecord) s
 }
 
 func (p *Plan) openBackup(ctx context.Context) (err error) {
+	if p.Env.Tenant != nil {
+		p.Backup = p.Env.Tenant.Source
+		if p.Earlier != nil && p.Earlier.Restore.Status.BackupName != p.BackupName() { // It must never mix two.
+			return badinput.Errorf("an interrupted restore of this name began with backup %s: restore that one, or choose another name", p.Earlier.Restore.Status.BackupName)
+		}
+		return nil
+	}
 	name := p.Restore.Spec.BackupName
 	if name == "" {
 		if name, err = p.backupOfSchedule(ctx); err != nil {

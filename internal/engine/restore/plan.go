@@ -120,7 +120,7 @@ func (p *Plan) performAndRelease(ctx context.Context) error {
 func (p *Plan) perform(ctx context.Context) error {
 	p.Journal = p.Env.OpenJournal()
 	if !p.DryRun {
-		release, warning := p.Env.Repo.Lease(ctx, string(p.Backup.Record.Backup.UID), p.ID().UID)
+		release, warning := p.Backup.Lease(ctx, p.Env.Repo, p.ID().UID)
 		defer release()
 		if warning != "" {
 			p.Journal.Warn(warning)

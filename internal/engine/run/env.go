@@ -17,14 +17,17 @@ import (
 	"cofferdam.dev/cofferdam/internal/data/mover"
 	"cofferdam.dev/cofferdam/internal/data/podlabel"
 	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/objects/archive"
 	"cofferdam.dev/cofferdam/internal/progress"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
+	"cofferdam.dev/cofferdam/internal/userfile"
 )
 
 const cleanupTimeout = time.Minute
 
 // Env is where a run takes place.
 type Env struct {
+	// Cluster is for all that is done to the user's objects.
 	Cluster *kube.Cluster
 	Repo    *repository.Repository
 	// Namespace is Cofferdam's own, in which movers run.
@@ -41,6 +44,46 @@ type Env struct {
 	Workloads func() podlabel.Workloads
 	// VolumeRepo, if set, gives the repository that has the volume data of one of a backup's namespaces, in place of Repo.
 	VolumeRepo func(ctx context.Context, namespace string) (*repository.Repository, error)
+	// Patience, unless zero, is how long a backup waits for restores in place. Then their claims fail, and the rest is captured.
+	Patience time.Duration
+	// Tenant is set for a tenant's run. Cluster then has only its author's rights.
+	Tenant *Tenant
+}
+
+// Tenant is what a tenant's run needs besides those rights.
+type Tenant struct {
+	Run v1alpha1.TenantRun
+	// Platform has the operator's own rights.
+	Platform *kube.Cluster
+	// Source is the part of a backup that a restore may read.
+	Source *archive.Backup
+	// Admit, if set, may refuse a backup that is about to be recorded for its size.
+	Admit func(bytes int64) error
+}
+
+// Platform is for what serves the run and is none of the user's: movers, Leases, snapshots and the hooks' guard.
+func (e Env) Platform() *kube.Cluster {
+	if e.Tenant == nil {
+		return e.Cluster
+	}
+	return e.Tenant.Platform
+}
+
+// Owner returns what a run's status is to say of its tenant, if it has one.
+func (e Env) Owner() *v1alpha1.TenantRun {
+	if e.Tenant == nil {
+		return nil
+	}
+	return new(e.Tenant.Run)
+}
+
+// Document returns the text of a file of rules. A tenant's ConfigMaps are in its own namespace.
+func (e Env) Document(ctx context.Context, document *v1alpha1.Document) (string, error) {
+	namespace := e.Namespace
+	if e.Tenant != nil {
+		namespace = e.Tenant.Run.Namespace
+	}
+	return userfile.Load(ctx, e.Cluster.Typed, namespace, document)
 }
 
 // Home returns Namespace, or the default one.
@@ -77,13 +120,13 @@ func (e Env) StartMovers(ctx context.Context, held *lease.Lease, dataPath v1alph
 
 // Rehearse is StartMovers for a dry run.
 func (e Env) Rehearse(run repository.Run, dataPath v1alpha1.DataPath) *mover.Rehearsal {
-	return mover.Rehearse(e.Cluster.Typed, e.moverConfig(run, dataPath, nil))
+	return mover.Rehearse(e.Platform().Typed, e.moverConfig(run, dataPath, nil))
 }
 
 func (e Env) moverConfig(run repository.Run, dataPath v1alpha1.DataPath, log *slog.Logger) mover.Config {
 	return mover.Config{
-		REST: e.Cluster.REST, Namespace: e.Namespace, Image: e.Image, PodEndpoint: e.PodEndpoint, KubeletDir: e.KubeletDir,
-		Repo: e.Repo, DataPath: dataPath, Run: run, Progress: e.Reporter(), Log: log, Workloads: e.Workloads,
+		REST: e.Platform().REST, Namespace: e.Namespace, Image: e.Image, PodEndpoint: e.PodEndpoint, KubeletDir: e.KubeletDir,
+		Repo: e.Repo, DataPath: dataPath, Run: run, Progress: e.Reporter(), Log: log, Workloads: e.Workloads, Guest: e.Tenant != nil,
 	}
 }
 

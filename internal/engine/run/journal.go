@@ -18,6 +18,8 @@ type Journal struct {
 
 	mu   sync.Mutex
 	text bytes.Buffer
+	// conceal is nil unless a tenant reads the log and the report.
+	conceal func(string) string
 }
 
 // NewJournal returns an empty Journal, whose entries also go to the given handlers.
@@ -31,7 +33,42 @@ func NewJournal(also ...slog.Handler) *Journal {
 func (j *Journal) Write(line []byte) (int, error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	return j.text.Write(line)
+	if j.conceal == nil {
+		return j.text.Write(line)
+	}
+	j.text.WriteString(j.conceal(string(line)))
+	return len(line), nil
+}
+
+// Conceal has every further line, and what the report says of data, pass through a filter.
+func (j *Journal) Conceal(filter func(string) string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.conceal = filter
+}
+
+func (j *Journal) concealIn(report *v1alpha1.Report) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.conceal == nil {
+		return
+	}
+	filter := func(message *string, warnings []string) {
+		*message = j.conceal(*message)
+		for i := range warnings {
+			warnings[i] = j.conceal(warnings[i])
+		}
+	}
+	filter(new(string), report.Warnings)
+	for i := range report.Objects { // A claim can fail for its data.
+		filter(&report.Objects[i].Message, report.Objects[i].Warnings)
+	}
+	for i := range report.Volumes {
+		filter(&report.Volumes[i].Message, report.Volumes[i].Warnings)
+	}
+	for i := range report.Dumps {
+		filter(&report.Dumps[i].Message, report.Dumps[i].Warnings)
+	}
 }
 
 // Len returns the size of the log so far.
@@ -51,6 +88,7 @@ func (j *Journal) Bytes() []byte {
 // Conclude sorts the report, derives the run's counts and phase from it, and logs whatever
 // needs attention. captured counts the objects that succeeded without a line in the report.
 func (j *Journal) Conclude(status *v1alpha1.RunStatus, report *v1alpha1.Report, captured int) {
+	j.concealIn(report)
 	slices.SortStableFunc(report.Objects, func(a, b v1alpha1.ObjectResult) int {
 		return cmp.Or(cmp.Compare(a.Resource, b.Resource), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})

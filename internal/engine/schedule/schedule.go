@@ -25,7 +25,7 @@ const timeInName = "20060102150405"
 // uninheritedAnnotations are the annotations of a Schedule that its Backups do not inherit.
 // Argo CD, for one, would prune a Backup that carried its tracking ID.
 var uninheritedAnnotations = []string{
-	corev1.LastAppliedConfigAnnotation, v1alpha1.CancelAnnotation, v1alpha1.DeleteAnnotation, catalog.RecoveringAnnotation,
+	corev1.LastAppliedConfigAnnotation, v1alpha1.CancelAnnotation, v1alpha1.DeleteAnnotation, catalog.RecoveringAnnotation, v1alpha1.AuthorAnnotation,
 	"argocd.argoproj.io/tracking-id", "meta.helm.sh/release-name", "meta.helm.sh/release-namespace",
 }
 
@@ -85,6 +85,10 @@ func NewBackup(s *v1alpha1.Schedule, at time.Time) *v1alpha1.Backup {
 	maps.Copy(b.Annotations, given.Annotations)
 	for _, key := range uninheritedAnnotations {
 		delete(b.Annotations, key)
+	}
+	// The operator's own requests pass admission unchanged, so the template must not name an author.
+	if author := s.Annotations[v1alpha1.AuthorAnnotation]; author != "" {
+		b.Annotations[v1alpha1.AuthorAnnotation] = author
 	}
 	if s.Spec.Retention != (v1alpha1.Retention{}) {
 		b.Annotations[catalog.CalendarAnnotation] = "true"

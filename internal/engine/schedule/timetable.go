@@ -3,6 +3,7 @@ package schedule
 
 import (
 	"cmp"
+	"math"
 	"regexp"
 	"strings"
 	"time"
@@ -172,4 +173,20 @@ func offsetPeriodAt(at time.Time, zone *time.Location) offsetPeriod {
 	s.shiftBefore = time.Duration(s.offset-offsetAt(s.start.Add(-time.Second))) * time.Second
 	s.shiftAfter = time.Duration(offsetAt(s.end)-s.offset) * time.Second
 	return s
+}
+
+// ShortestGap returns the least time between two of the next scheduled times. So many cover any day's pattern.
+func (t Timetable) ShortestGap(now time.Time) time.Duration {
+	const times = 1500
+	gap, last := time.Duration(math.MaxInt64), t.Next(now)
+	for range times {
+		next := t.Next(last)
+		_, offset := last.In(t.Zone()).Zone()
+		// A day that daylight saving cuts short is still a day.
+		if _, nextOffset := next.In(t.Zone()).Zone(); next.After(last) && offset == nextOffset {
+			gap = min(gap, next.Sub(last))
+		}
+		last = next
+	}
+	return gap
 }

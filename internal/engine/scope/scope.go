@@ -28,9 +28,9 @@ func Read(ctx context.Context, env run.Env) (s Scope, err error) {
 	return s, err
 }
 
-// FilterOf returns what a backup would select. A usage error is one for which that backup would fail.
-func (s Scope) FilterOf(ctx context.Context, spec v1alpha1.BackupSpec) (*policy.Filter, error) {
-	text, err := userfile.Load(ctx, s.env.Cluster.Typed, s.env.Namespace, spec.ResourcePolicy)
+// FilterOf returns what a backup would select whose object is in a namespace. A usage error is one for which that backup would fail.
+func (s Scope) FilterOf(ctx context.Context, namespace string, spec v1alpha1.BackupSpec) (*policy.Filter, error) {
+	text, err := userfile.Load(ctx, s.env.Cluster.Typed, namespace, spec.ResourcePolicy)
 	if err != nil {
 		return nil, err
 	}

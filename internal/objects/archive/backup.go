@@ -2,6 +2,7 @@ package archive
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,6 +27,8 @@ type Backup struct {
 	VolumeRepo func(ctx context.Context, namespace string) (*repository.Repository, error)
 	contents
 
+	// scope is nil if all of it may be read.
+	scope     *Scope
 	resources []kube.Resource
 	// streams is keyed by resource, and nil until the index has been read.
 	streams map[string][]stream
@@ -51,7 +54,12 @@ func OpenBackup(ctx context.Context, repo *repository.Repository, name string) (
 	if err != nil {
 		return nil, err
 	}
-	return &Backup{Record: record, contents: contents{repo: repo, id: record.Contents}}, nil
+	return BackupOf(repo, record), nil
+}
+
+// BackupOf is OpenBackup for a record that has been read.
+func BackupOf(repo *repository.Repository, record repository.BackupRecord) *Backup {
+	return &Backup{Record: record, contents: contents{repo: repo, id: record.Contents}}
 }
 
 // Report returns the backup's report, rebuilt if the stored one is damaged. Objects that
@@ -70,9 +78,12 @@ func (b *Backup) Report(ctx context.Context, withCaptured bool) (*v1alpha1.Repor
 func (b *Backup) report(ctx context.Context) (*v1alpha1.Report, error) {
 	report, err := b.contents.report(ctx)
 	if isDamage(err) {
-		return b.rebuildReport(ctx)
+		report, err = b.rebuildReport(ctx)
 	}
-	return report, err
+	if err != nil || b.scope == nil {
+		return report, err
+	}
+	return b.scope.narrowReport(ctx, report)
 }
 
 // StoredReport returns the report as it was stored. If that is damaged, it returns ErrCorrupt rather than rebuild it.
@@ -83,7 +94,7 @@ func (b *Backup) StoredReport(ctx context.Context) (*v1alpha1.Report, error) {
 // Volume returns a volume that has data, by namespace/claim or namespace/pod/volume. "" means the only one.
 func (b *Backup) Volume(ctx context.Context, name string) (v1alpha1.VolumeResult, error) {
 	report, err := b.report(ctx)
-	if err != nil {
+	if err := cmp.Or(b.scope.checkData(), err); err != nil {
 		return v1alpha1.VolumeResult{}, err
 	}
 	backup := b.Record.Backup.Name
@@ -152,14 +163,23 @@ func (b *Backup) readIndex(ctx context.Context) error {
 		b.recordLoss(Part{})
 		streams, err = map[string][]stream{}, nil
 	}
-	if err != nil || len(streams) == 0 {
-		b.streams = streams
+	if err == nil && b.scope != nil {
+		err = b.scope.narrowStreams(ctx, streams)
+	}
+	if err != nil {
 		return err
+	}
+	if len(streams) == 0 {
+		b.streams = streams
+		return nil
 	}
 	resources, err := readJSON[[]kube.Resource](ctx, &b.contents, resourcesFile)
 	switch {
 	case err == nil:
 		b.streams, b.resources = streams, *resources
+		if b.scope != nil {
+			b.resources = slices.DeleteFunc(b.resources, func(r kube.Resource) bool { return streams[r.String()] == nil })
+		}
 	case isDamage(err):
 		b.streams = streams
 		if err = b.rebuildResources(ctx); err != nil {
@@ -222,7 +242,14 @@ func (b *Backup) Read(ctx context.Context, resource kube.Resource, version strin
 			chosen = append(chosen, s)
 		}
 	}
-	read := func(visit func(kube.Object) error) error { return b.readStreams(ctx, resource.String(), chosen, visit) }
+	read := func(visit func(kube.Object) error) error {
+		return b.readStreams(ctx, resource.String(), chosen, func(obj kube.Object) error {
+			if !b.scope.showsObject(obj) {
+				return nil
+			}
+			return visit(obj)
+		})
+	}
 	if resource.GroupResource() == kube.Claims && len(b.claimData) > 0 {
 		return b.withStandIns(read, keep, visit)
 	}

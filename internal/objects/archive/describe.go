@@ -5,8 +5,8 @@ import "strings"
 // Part says which of a backup's objects a path in its snapshot holds. An empty field means all of them.
 type Part struct {
 	// Resource is plural[.group].
-	Resource  string
-	Namespace string
+	Resource  string `json:"resource,omitempty"`
+	Namespace string `json:"namespace,omitempty"`
 }
 
 func (p Part) String() string {

@@ -1,6 +1,7 @@
 package archive
 
 import (
+	"cmp"
 	"context"
 
 	"cofferdam.dev/cofferdam/api/v1alpha1"
@@ -12,7 +13,7 @@ import (
 // Dump returns a whole dump, by namespace/pod.
 func (b *Backup) Dump(ctx context.Context, name string) (v1alpha1.DumpResult, error) {
 	report, err := b.report(ctx)
-	if err != nil {
+	if err := cmp.Or(b.scope.checkData(), err); err != nil {
 		return v1alpha1.DumpResult{}, err
 	}
 	backup := b.Record.Backup.Name

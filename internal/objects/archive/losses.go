@@ -21,15 +21,18 @@ import (
 // Losses lists the damaged parts that were skipped or rebuilt while a backup was read.
 type Losses struct {
 	// Objects are the parts of which some or all objects were left out.
-	Objects []Part
+	Objects []Part `json:"objects,omitempty"`
 	// Notes describe what was rebuilt or replaced: the report, the list of resources or a claim.
-	Notes []string
+	Notes []string `json:"notes,omitempty"`
 }
 
 // Losses returns the damage met so far. A caller that reads objects or the report must show it to the user.
 func (b *Backup) Losses() Losses {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	if b.scope != nil {
+		return Losses{b.scope.narrowLosses(b.losses.Objects), slices.Clone(b.losses.Notes)}
+	}
 	return Losses{slices.Clone(b.losses.Objects), slices.Clone(b.losses.Notes)}
 }
 

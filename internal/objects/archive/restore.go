@@ -33,7 +33,12 @@ func OpenRestore(ctx context.Context, repo *repository.Repository, name string) 
 	if err != nil {
 		return nil, err
 	}
-	return &Restore{Record: record, contents: contents{repo: repo, id: record.Contents}}, nil
+	return RestoreOf(repo, record), nil
+}
+
+// RestoreOf is OpenRestore for a record that has been read.
+func RestoreOf(repo *repository.Repository, record repository.RestoreRecord) *Restore {
+	return &Restore{Record: record, contents: contents{repo: repo, id: record.Contents}}
 }
 
 // Report returns the outcome of every object and volume.

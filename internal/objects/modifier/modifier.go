@@ -7,11 +7,14 @@ import (
 	"fmt"
 	"slices"
 
+	"k8s.io/client-go/kubernetes/scheme"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"cofferdam.dev/cofferdam/internal/badinput"
+	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/userfile"
 )
 
@@ -141,6 +144,12 @@ func (r *Rules) apply(gr schema.GroupResource, obj *unstructured.Unstructured, s
 	if err := patched.UnmarshalJSON(current); err != nil || patched.GetName() == "" || patched.GetAPIVersion() == "" {
 		// The decoder's own message quotes the whole object, which may be a Secret.
 		return errors.New("resource modifiers: the patched object lacks its apiVersion, kind or name")
+	}
+	// Claims and pods are decoded here before an API server sees them.
+	if typed, err := scheme.Scheme.New(obj.GroupVersionKind()); err == nil && kube.HasHugeExponent(current) {
+		if _, err := kube.Vet(current, typed); err != nil {
+			return fmt.Errorf("resource modifiers: %w", err)
+		}
 	}
 	obj.Object = patched.Object
 	return nil

@@ -95,13 +95,13 @@ func (s *Service) Drill(ctx context.Context, b service.Backup, options drill.Opt
 	if env.Cluster, err = s.options.Connect(); err != nil {
 		return drill.Result{}, err
 	}
-	return Drill(ctx, env, b, options)
+	return drillIn(ctx, env, b, options)
 }
 
-// Drill runs a drill in env's cluster.
-func Drill(ctx context.Context, env run.Env, b service.Backup, options drill.Options) (drill.Result, error) {
-	env.Repo, env.VolumeRepo = b.Repo, b.Stored.VolumeRepo
-	return drill.Run(ctx, env, string(b.Stored.Record.Backup.UID), options)
+func drillIn(ctx context.Context, env run.Env, b service.Backup, options drill.Options) (drill.Result, error) {
+	stored := b.Stored.(service.Opened)
+	env.Repo, env.VolumeRepo = stored.Repo, stored.VolumeRepo
+	return drill.Run(ctx, env, string(stored.Recorded().UID), options)
 }
 
 // HoldBackups implements service.Backups.

@@ -59,7 +59,7 @@ func OpenBackup(ctx context.Context, repo *repository.Repository, key string) se
 	if err != nil {
 		return service.Backup{NotFound: err}
 	}
-	return service.Backup{Object: &stored.Record.Backup, Log: stored.Log, Stored: stored, Repo: repo}
+	return service.Backup{Object: &stored.Record.Backup, Log: stored.Log, Stored: service.Opened{Backup: stored, Repo: repo}}
 }
 
 // OpenRestore reads a restore's record, by name or UID.
@@ -68,14 +68,14 @@ func OpenRestore(ctx context.Context, repo *repository.Repository, key string) s
 	if err != nil {
 		return service.Restore{NotFound: err}
 	}
-	return service.Restore{Object: &stored.Record.Restore, Log: stored.Log, Stored: stored, Repo: repo}
+	return service.Restore{Object: &stored.Record.Restore, Log: stored.Log, Stored: stored}
 }
 
 func openBackups(ctx context.Context, env run.Env, names []string) []service.Backup {
 	found := make([]service.Backup, len(names))
 	for i, name := range names {
 		if found[i] = OpenBackup(ctx, env.Repo, name); found[i].Stored != nil {
-			found[i].Stored.VolumeRepo = env.VolumeRepo
+			found[i].Stored.(service.Opened).VolumeRepo = env.VolumeRepo
 		}
 	}
 	return found

@@ -81,7 +81,7 @@ func (v *Velero) Drill(ctx context.Context, b service.Backup, options drill.Opti
 	if err != nil {
 		return drill.Result{}, err
 	}
-	return Drill(ctx, env, b, options)
+	return drillIn(ctx, env, b, options)
 }
 
 // CreateRestore implements service.Restores.

@@ -19,6 +19,8 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/kube"
+	"cofferdam.dev/cofferdam/internal/option"
+	"cofferdam.dev/cofferdam/internal/service/remote"
 	"cofferdam.dev/cofferdam/internal/setup/install"
 )
 
@@ -40,8 +42,16 @@ type Client struct {
 	Restores  Runs[*v1alpha1.Restore]
 	Schedules Objects[*v1alpha1.Schedule]
 	Locations Objects[*v1alpha1.BackupStorageLocation]
+	Tenants   Objects[*v1alpha1.Tenant]
+	// IsTenant says that Namespace is a team's, which the operator serves from another.
+	IsTenant bool
+	// IsOperator says that this is the operator's own process, which reaches the stores as pods do.
+	IsOperator bool
 
 	everywhere client.Client
+	// connection is to the operator's server, and nil until one was tried.
+	connection *remote.Client
+	connectErr error
 }
 
 // New returns the operator that a namespace is taken to have. It sends no request.
@@ -69,6 +79,7 @@ func New(cluster *kube.Cluster, namespace string) (*Client, error) {
 		},
 		Schedules: objectsOf[v1alpha1.Schedule, v1alpha1.ScheduleList](c, v1alpha1.ScheduleKind, "schedule"),
 		Locations: objectsOf[v1alpha1.BackupStorageLocation, v1alpha1.BackupStorageLocationList](c, v1alpha1.BackupStorageLocationKind, "backup location"),
+		Tenants:   objectsOf[v1alpha1.Tenant, v1alpha1.TenantList](c, v1alpha1.TenantKind, "tenant"),
 	}, nil
 }
 
@@ -79,7 +90,7 @@ func newClient(config *rest.Config) (client.Client, error) {
 		return nil, err
 	}
 	mapper := meta.NewDefaultRESTMapper(nil)
-	for _, kind := range []string{v1alpha1.BackupKind, v1alpha1.RestoreKind, v1alpha1.ScheduleKind, v1alpha1.BackupStorageLocationKind} {
+	for _, kind := range []string{v1alpha1.BackupKind, v1alpha1.RestoreKind, v1alpha1.ScheduleKind, v1alpha1.BackupStorageLocationKind, v1alpha1.TenantKind} {
 		mapper.Add(v1alpha1.GroupVersion.WithKind(kind), meta.RESTScopeNamespace)
 		mapper.Add(v1alpha1.GroupVersion.WithKind(kind+"List"), meta.RESTScopeNamespace) // A namespaced client asks for a list's scope too.
 	}
@@ -92,7 +103,7 @@ func newClient(config *rest.Config) (client.Client, error) {
 	return c, nil
 }
 
-// Find returns the operator in a namespace, or ErrNotInstalled. One in another namespace is a usage error,
+// Find returns the operator that is in a namespace or serves it, or ErrNotInstalled. Any other is a usage error,
 // and a cluster that does not answer or refuses is an error too: neither may be taken for "none".
 func Find(ctx context.Context, cluster *kube.Cluster, namespace string) (*Client, error) {
 	o, err := New(cluster, namespace)
@@ -105,10 +116,12 @@ func Find(ctx context.Context, cluster *kube.Cluster, namespace string) (*Client
 	switch err := o.everywhere.List(ctx, &locations, client.InNamespace(namespace), client.Limit(1)); {
 	case apierrors.IsNotFound(err):
 		return nil, ErrNotInstalled
+	case len(locations.Items) > 0, (err == nil || apierrors.IsForbidden(err)) && o.findAsTenant(ctx):
+		return o, nil
+	case apierrors.IsForbidden(err):
+		return nil, fmt.Errorf("cannot tell whether the operator is installed: %w; a team gives its own namespace with -n, once an administrator has installed with %s", err, option.SelfService)
 	case err != nil:
 		return nil, fmt.Errorf("cannot tell whether the operator is installed: %w", err)
-	case len(locations.Items) > 0:
-		return o, nil
 	}
 	switch _, err := cluster.Typed.AppsV1().Deployments(namespace).Get(ctx, install.OperatorName, metav1.GetOptions{}); {
 	case err == nil:
@@ -118,6 +131,24 @@ func Find(ctx context.Context, cluster *kube.Cluster, namespace string) (*Client
 	default:
 		return nil, o.elsewhere(ctx)
 	}
+}
+
+// findAsTenant reports whether an operator serves the namespace from another, even if it does not answer now.
+func (o *Client) findAsTenant(ctx context.Context) bool {
+	connection, err := o.server(ctx)
+	if o.IsTenant = connection.Home != "" && connection.Home != o.Namespace || remote.IsTenantsServerAway(err); o.IsTenant {
+		o.Locations.refusal = badinput.Errorf("this is for administrators, and -n names a tenant's namespace, %s: they give Cofferdam's own", o.Namespace)
+		o.Tenants.refusal = o.Locations.refusal
+	}
+	return o.IsTenant
+}
+
+// server connects once. It returns a client even with an error.
+func (o *Client) server(ctx context.Context) (*remote.Client, error) {
+	if o.connection == nil {
+		o.connection, o.connectErr = remote.Connect(ctx, o.Cluster, o.Namespace)
+	}
+	return o.connection, o.connectErr
 }
 
 // elsewhere looks for the operator in other namespaces. A user who may not list those gets ErrNotInstalled.
@@ -133,12 +164,15 @@ func (o *Client) elsewhere(ctx context.Context) error {
 	for _, l := range locations.Items {
 		namespaces = append(namespaces, l.Namespace)
 	}
-	return badinput.Errorf("the operator is not in namespace %q but in %s: give that with -n, which names Cofferdam's own namespace",
-		o.Namespace, badinput.Enumerate(namespaces))
+	return badinput.Errorf("the operator is not in namespace %q but in %s: give that with -n, which names Cofferdam's own namespace unless it was installed with %s",
+		o.Namespace, badinput.Enumerate(namespaces), option.SelfService)
 }
 
 // Down reports whether the operator is known to have no working pod.
 func (o *Client) Down(ctx context.Context) bool {
+	if o.IsTenant { // Admission tells it.
+		return false
+	}
 	deployment, err := o.Cluster.Typed.AppsV1().Deployments(o.Namespace).Get(ctx, install.OperatorName, metav1.GetOptions{})
 	return apierrors.IsNotFound(err) || err == nil && deployment.Status.AvailableReplicas == 0
 }

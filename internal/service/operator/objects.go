@@ -31,6 +31,8 @@ type Objects[T client.Object] struct {
 	client    client.Client
 	newObject func() T
 	newList   func() client.ObjectList
+	// refusal, if set, is the answer to every reading and creation.
+	refusal error
 }
 
 // pointer constrains a type parameter to *T, which has the methods of client.Object.
@@ -54,6 +56,9 @@ func objectsOf[T, L any, PT pointer[T], PL listPointer[L]](c client.Client, kind
 
 // List returns all of them.
 func (o Objects[T]) List(ctx context.Context) (all []T, err error) {
+	if o.refusal != nil {
+		return nil, o.refusal
+	}
 	for next := ""; ; {
 		page := o.newList()
 		if err := o.client.List(ctx, page, client.Limit(pageSize), client.Continue(next)); err != nil {
@@ -71,6 +76,9 @@ func (o Objects[T]) List(ctx context.Context) (all []T, err error) {
 
 // Get returns one by name.
 func (o Objects[T]) Get(ctx context.Context, name string) (T, error) {
+	if o.refusal != nil {
+		return o.newObject(), o.refusal
+	}
 	if len(validation.IsDNS1123Subdomain(name)) > 0 {
 		return o.newObject(), badinput.Errorf("%s %q: %w", o.Noun, name, ErrNotFound)
 	}
@@ -90,6 +98,9 @@ func (o Objects[T]) fetch(ctx context.Context, name string) (T, error) {
 
 // Create submits a new one. A field that the cluster's definitions lack is an error, and is not dropped.
 func (o Objects[T]) Create(ctx context.Context, object T) error {
+	if o.refusal != nil {
+		return o.refusal
+	}
 	return o.explain("create", object.GetName(), o.client.Create(ctx, object))
 }
 

@@ -68,6 +68,10 @@ func (o *Client) open(ctx context.Context, l *v1alpha1.BackupStorageLocation, lo
 // routes puts first what is likely to work, since finding out that a store is out of reach takes seconds.
 func (o *Client) routes(spec v1alpha1.BackupStorageLocationSpec, endpoint string) []route {
 	switch {
+	case o.IsOperator:
+		return []route{func(ctx context.Context, _ *v1alpha1.BackupStorageLocation, config repository.Config) (*repository.Repository, error) {
+			return repository.Open(ctx, config)
+		}}
 	case spec.Config.PublicURL == "" && isInternal(endpoint):
 		return []route{o.openRelayed}
 	case spec.Credential == nil: // The operator has an identity that this machine may lack.

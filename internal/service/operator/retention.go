@@ -12,11 +12,10 @@ import (
 	"cofferdam.dev/cofferdam/internal/engine/schedule"
 	"cofferdam.dev/cofferdam/internal/service"
 	"cofferdam.dev/cofferdam/internal/storage/location"
-	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
 
-// Opener returns a location's repository, or nil if the Backup objects are to stand in for its records.
-type Opener func(context.Context, *v1alpha1.BackupStorageLocation) *repository.Repository
+// Opener returns a location's records, or nil if the Backup objects are to stand in for them.
+type Opener func(context.Context, *v1alpha1.BackupStorageLocation) service.Archive
 
 // Policies returns the Schedules' retention rules. trial, if set, replaces the Schedule of its name.
 func (o *Client) Policies(ctx context.Context, trial *v1alpha1.Schedule) (catalog.Policies, error) {
@@ -30,10 +29,6 @@ func (o *Client) Policies(ctx context.Context, trial *v1alpha1.Schedule) (catalo
 // Judge returns the operator's verdict on each backup, newest first. If s is set, it judges only that Schedule's backups,
 // by the rules in s. It reads the records through open. If that is nil it uses the Backup objects, which may lag behind.
 func (o *Client) Judge(ctx context.Context, s *v1alpha1.Schedule, open Opener, now time.Time) ([]service.Verdict, error) {
-	locations, err := o.Locations.List(ctx)
-	if err != nil {
-		return nil, err
-	}
 	objects, err := o.Backups.List(ctx)
 	if err != nil {
 		return nil, err
@@ -43,6 +38,15 @@ func (o *Client) Judge(ctx context.Context, s *v1alpha1.Schedule, open Opener, n
 		return nil, err
 	}
 	var verdicts []service.Verdict
+	var locations []*v1alpha1.BackupStorageLocation
+	if o.IsTenant { // It cannot tell which of them another cluster made, and so has the last word on.
+		recorded := slices.DeleteFunc(objects, func(b *v1alpha1.Backup) bool { return b.Status.RecordUID == "" })
+		for _, v := range catalog.Anyone().Judge(recorded, policies, now) {
+			verdicts = append(verdicts, service.Verdict{Verdict: v, Object: v.Backup})
+		}
+	} else if locations, err = o.Locations.List(ctx); err != nil {
+		return nil, err
+	}
 	for _, l := range locations {
 		j := locationRetention{location: l, policies: policies, now: now, leased: func(string) bool { return false }}
 		if original := location.OriginalOf(values(locations), l); l.Spec.AccessMode == v1alpha1.AccessReadOnly {
@@ -92,7 +96,10 @@ func (j *locationRetention) read(ctx context.Context, objects []*v1alpha1.Backup
 	if err != nil {
 		return err
 	}
-	j.backups = repository.BackupsOf(slices.DeleteFunc(records, func(r repository.BackupRecord) bool { return r.Err != nil }))
+	// Tenants' backups go by Schedules that are not here.
+	j.backups = slices.DeleteFunc(service.OldestFirst(records), func(b *v1alpha1.Backup) bool {
+		return b.Status.Phase == service.PhaseUnreadable || b.Status.Tenant != nil && j.objects[string(b.UID)] == nil
+	})
 	for _, b := range j.backups {
 		b.Status.RecordUID, b.Labels = string(b.UID), labels.Merge(b.Labels, labels.Set{v1alpha1.LocationLabel: catalog.Label(j.location.Name)})
 	}

@@ -14,7 +14,7 @@ func (o *Client) CheckSelection(ctx context.Context, spec v1alpha1.BackupSpec) e
 	defer cancel()
 	found, err := scope.Read(ctx, run.Env{Cluster: o.Cluster, Namespace: o.Namespace})
 	if err == nil {
-		_, err = found.FilterOf(ctx, spec)
+		_, err = found.FilterOf(ctx, o.Namespace, spec)
 	}
 	return err
 }

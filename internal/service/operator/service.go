@@ -55,6 +55,8 @@ type Service struct {
 	client  *Client
 	options Options
 	repos   service.Pool
+	// warnedOfKey says that the user knows that this machine does without the server.
+	warnedOfKey bool
 }
 
 var (
@@ -136,6 +138,10 @@ func (s *Service) ChangeKey(ctx context.Context, key string) (repository.Locatio
 	if err != nil {
 		return repository.Location{}, err
 	}
+	if behind := s.behindServer(ctx, l); behind != nil {
+		where, _ := location.URL(l.Spec) // The operator has opened it.
+		return where, behind.ChangeKey(ctx, key)
+	}
 	repo, err := s.open(ctx, l, service.ReadWrite)
 	if err == nil {
 		err = s.client.ChangeKey(ctx, l, key, func() error { return repo.Maintenance().ChangePassword(ctx, key) })
@@ -162,20 +168,27 @@ func (s *Service) open(ctx context.Context, l *v1alpha1.BackupStorageLocation, a
 }
 
 // openIfAble returns nil, with a warning, for a request that can make do with the operator's objects.
-func (s *Service) openIfAble(ctx context.Context, l *v1alpha1.BackupStorageLocation) *repository.Repository {
-	var repo *repository.Repository
+func (s *Service) openIfAble(ctx context.Context, l *v1alpha1.BackupStorageLocation) service.Archive {
+	var records service.Archive
 	err := errors.New(l.Status.Message)
+	if l.Status.Phase == v1alpha1.LocationAvailable && l.Status.RepositoryID == "" { // It is a copy that has yet to be made.
+		return nil
+	}
 	if l.Status.Phase != v1alpha1.LocationUnavailable {
-		repo, err = s.open(ctx, l, service.ReadOnly)
+		records, err = s.archiveOf(ctx, l, service.ReadOnly)
 	}
 	if err != nil && !errors.Is(err, repository.ErrNotInitialized) {
 		s.noticef("Warning: only the operator's objects count for location %s, as its repository cannot be read: %v", l.Name, err)
 	}
-	return repo
+	return records
 }
 
 // searchedLocations returns the one in the options, or else all that have a repository, with the default one first.
+// A tenant has one archive, and no location.
 func (s *Service) searchedLocations(ctx context.Context) (chosen []*v1alpha1.BackupStorageLocation, _ error) {
+	if s.client.IsTenant {
+		return []*v1alpha1.BackupStorageLocation{nil}, nil
+	}
 	first, err := s.client.Location(ctx, s.options.Location)
 	if err == nil {
 		chosen = append(chosen, first)

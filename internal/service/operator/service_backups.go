@@ -12,8 +12,9 @@ import (
 	"cofferdam.dev/cofferdam/internal/engine/backup"
 	"cofferdam.dev/cofferdam/internal/engine/catalog"
 	"cofferdam.dev/cofferdam/internal/engine/restore/drill"
+	"cofferdam.dev/cofferdam/internal/engine/tenant"
+	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/service"
-	"cofferdam.dev/cofferdam/internal/service/direct"
 	"cofferdam.dev/cofferdam/internal/storage/location"
 )
 
@@ -40,8 +41,13 @@ func (s *Service) CreateBackup(ctx context.Context, b *v1alpha1.Backup, options 
 }
 
 // locationForBackup checks what would make the operator refuse a backup, so that a caller who does not wait hears of it too.
+// A tenant has no location.
 func (s *Service) locationForBackup(ctx context.Context, spec v1alpha1.BackupSpec) (*v1alpha1.BackupStorageLocation, error) {
 	if err := s.options.Overrides.Refuse(); err != nil {
+		return nil, err
+	}
+	if s.client.IsTenant {
+		_, err := tenant.ConfineBackup(s.client.Namespace, spec)
 		return nil, err
 	}
 	l, err := s.client.Location(ctx, spec.StorageLocation)
@@ -60,6 +66,13 @@ func (s *Service) PreviewBackup(ctx context.Context, b *v1alpha1.Backup) (*v1alp
 	if err != nil {
 		return nil, err
 	}
+	if s.client.IsTenant {
+		records, err := s.tenantsArchive(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return records.PreviewBackup(ctx, b)
+	}
 	location.FillBackup(b, l.Spec)
 	return backup.Preview(ctx, s.envAt(ctx, l), b)
 }
@@ -71,13 +84,16 @@ func (s *Service) CancelBackups(ctx context.Context, names []string) ([]service.
 
 // ListBackups implements service.Backups.
 func (s *Service) ListBackups(ctx context.Context, c service.Choice) ([]*v1alpha1.Backup, error) {
+	if s.client.IsTenant {
+		return s.tenantsBackups(ctx, c)
+	}
 	return chooseRuns(ctx, s, s.client.Backups, c)
 }
 
 // Expired implements service.Backups.
 func (s *Service) Expired(ctx context.Context, all []*v1alpha1.Backup) map[*v1alpha1.Backup]bool {
 	policies, _ := s.client.Policies(ctx, nil) // Without them, no backup that calendar rules may keep is marked.
-	return catalog.Expired(service.OldestFirst(all), policies, time.Now())
+	return catalog.Expired(slices.DeleteFunc(service.OldestFirst(all), tenant.IsPart), policies, time.Now())
 }
 
 // ReadBackups implements service.Backups.
@@ -90,7 +106,7 @@ func (s *Service) ReadBackups(ctx context.Context, names []string, use func([]se
 }
 
 func (s *Service) lookUpBackup(ctx context.Context, name string) service.Backup {
-	found := lookUp(ctx, s, s.client.Backups, name, direct.OpenBackup)
+	found := lookUp(ctx, s, s.client.Backups, name, service.Archive.OpenBackup)
 	if errors.Is(found.NotFound, ErrNotFound) {
 		if schedule, missing := s.client.Schedules.Get(ctx, name); missing == nil {
 			objects, _ := s.client.Backups.List(ctx) // Only for the hint.
@@ -100,20 +116,27 @@ func (s *Service) lookUpBackup(ctx context.Context, name string) service.Backup 
 	return found
 }
 
-// Drill implements service.Backups. It runs here, with the movers' settings of the backup's location.
+// Drill implements service.Backups. It has the movers' settings of the backup's location.
 func (s *Service) Drill(ctx context.Context, b service.Backup, options drill.Options) (drill.Result, error) {
+	if s.client.IsTenant {
+		return drill.Result{}, badinput.Errorf("a drill makes namespaces, and so is for administrators: a tenant can clone, with %s", option.NamespaceMappings)
+	}
 	location.FillDataPath(&options.DataPath, v1alpha1.BackupStorageLocationSpec{DataPath: v1alpha1.DataPath{Mover: b.Location.Spec.Mover}})
-	return direct.Drill(ctx, s.envAt(ctx, b.Location), b, options)
+	records, err := s.archiveOf(ctx, b.Location, service.ReadOnly)
+	if err != nil {
+		return drill.Result{}, err
+	}
+	return records.Drill(ctx, string(b.Stored.Recorded().UID), options)
 }
 
 // HoldBackups implements service.Backups. It refuses a read-only location or a copy, where a hold would not bind
 // the cluster that lets the backup expire.
 func (s *Service) HoldBackups(ctx context.Context, c service.Choice, reason string) ([]string, error) {
-	backups, err := s.ListBackups(ctx, c)
-	if err != nil {
-		return nil, err
+	backups, err := s.chooseOwn(ctx, c)
+	var locations []*v1alpha1.BackupStorageLocation
+	if err == nil && !s.client.IsTenant {
+		locations, err = s.client.Locations.List(ctx)
 	}
-	locations, err := s.client.Locations.List(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -130,7 +153,7 @@ func (s *Service) HoldBackups(ctx context.Context, c service.Choice, reason stri
 
 // PlanBackupDeletion implements service.Backups.
 func (s *Service) PlanBackupDeletion(ctx context.Context, c service.Choice) (service.Deletion, error) {
-	backups, err := s.ListBackups(ctx, c)
+	backups, err := s.chooseOwn(ctx, c)
 	if err != nil {
 		return service.Deletion{}, err
 	}

@@ -14,14 +14,13 @@ import (
 	"cofferdam.dev/cofferdam/internal/engine/restore"
 	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/service"
-	"cofferdam.dev/cofferdam/internal/storage/repository"
 )
 
 // shelf is the backups of one location.
 type shelf struct {
 	location *v1alpha1.BackupStorageLocation
 	// repo is nil if it cannot be read from here. backups are then the operator's objects.
-	repo    *repository.Repository
+	repo    service.Archive
 	backups []*v1alpha1.Backup
 }
 
@@ -45,9 +44,8 @@ func (s shelves) of(ctx context.Context, schedule *v1alpha1.Schedule) (*shelf, e
 	}
 	found := &shelf{location: l, repo: s.openIfAble(ctx, l)}
 	if found.repo != nil {
-		var records []repository.BackupRecord
-		records, err = found.repo.Backups(ctx)
-		found.backups = repository.BackupsOf(records)
+		found.backups, err = found.repo.Backups(ctx)
+		found.backups = service.OldestFirst(found.backups)
 	} else {
 		found.backups, err = s.client.Backups.List(ctx)
 		found.backups = slices.DeleteFunc(found.backups, func(b *v1alpha1.Backup) bool { return !In(b, l.Name) || b.Status.RecordUID == "" })

@@ -14,7 +14,6 @@ import (
 	"cofferdam.dev/cofferdam/internal/engine/catalog"
 	"cofferdam.dev/cofferdam/internal/engine/restore"
 	"cofferdam.dev/cofferdam/internal/service"
-	"cofferdam.dev/cofferdam/internal/service/direct"
 	"cofferdam.dev/cofferdam/internal/storage/location"
 )
 
@@ -41,7 +40,7 @@ func (s *Service) concludeRestore(ctx context.Context, r *v1alpha1.Restore, join
 }
 
 func (s *Service) reportOfRestore(ctx context.Context, name string) (*v1alpha1.Report, error) {
-	found := lookUp(ctx, s, s.client.Restores, name, direct.OpenRestore)
+	found := lookUp(ctx, s, s.client.Restores, name, service.Archive.OpenRestore)
 	if err := found.Err(); err != nil {
 		return nil, err
 	}
@@ -65,6 +64,9 @@ func (s *Service) submitRestore(ctx context.Context, r *v1alpha1.Restore) (_ *v1
 func (s *Service) sourceOfRestore(ctx context.Context, spec v1alpha1.RestoreSpec) (l *v1alpha1.BackupStorageLocation, uid string, err error) {
 	if err := s.options.Overrides.Refuse(); err != nil {
 		return nil, "", err
+	}
+	if s.client.IsTenant {
+		return nil, "", s.checkTenantsRestore(ctx, spec)
 	}
 	b, err := s.backupOfRestore(ctx, spec)
 	switch {
@@ -103,17 +105,22 @@ func (s *Service) backupOfRestore(ctx context.Context, spec v1alpha1.RestoreSpec
 
 // newestOfSchedule returns nil for a backup that is in the repository, and has no object yet.
 func (s *Service) newestOfSchedule(ctx context.Context, objects []*v1alpha1.Backup, spec v1alpha1.RestoreSpec) (*v1alpha1.Backup, error) {
-	b, missing := restore.NewestOfSchedule(service.OldestFirst(objects), spec, s.installedEnv(ctx).ClusterName)
+	cluster := s.installedEnv(ctx).ClusterName
+	b, missing := restore.NewestOfSchedule(service.OldestFirst(objects), spec, cluster)
 	if missing == nil {
 		return b, nil
 	}
-	env, err := s.OpenRepository(ctx, service.ReadOnly)
+	l, err := s.client.Location(ctx, s.options.Location)
 	if err != nil {
 		return nil, missing
 	}
-	records, err := direct.Backups(ctx, env.Repo, service.Choice{})
+	records, err := s.archiveOf(ctx, l, service.ReadOnly)
+	if err != nil {
+		return nil, missing
+	}
+	recorded, err := records.Backups(ctx)
 	if err == nil {
-		_, err = restore.NewestOfSchedule(records, spec, env.ClusterName)
+		_, err = restore.NewestOfSchedule(recorded, spec, cluster)
 	}
 	if err != nil {
 		return nil, missing
@@ -121,25 +128,27 @@ func (s *Service) newestOfSchedule(ctx context.Context, objects []*v1alpha1.Back
 	return nil, nil
 }
 
-// PreviewRestore implements service.Restores. It makes here the plan that the operator would make.
+// PreviewRestore implements service.Restores. It makes the plan that the operator would make.
 func (s *Service) PreviewRestore(ctx context.Context, r *v1alpha1.Restore) (*v1alpha1.Report, error) {
 	l, uid, err := s.sourceOfRestore(ctx, r.Spec)
 	if err != nil {
 		return nil, err
 	}
-	location.FillDataPath(&r.Spec.DataPath, l.Spec)
-	env := s.envAt(ctx, l)
-	if env.Repo, err = s.open(ctx, l, service.ReadOnly); err != nil {
+	records, err := s.archiveOf(ctx, l, service.ReadOnly)
+	if err != nil {
 		return nil, err
 	}
-	if uid != "" && r.Spec.BackupName != "" { // The object's name may not be the record's.
-		record, err := env.Repo.Backup(ctx, uid)
-		if err != nil {
-			return nil, err
-		}
-		r.Spec.BackupName = record.Backup.Name
+	if l != nil {
+		location.FillDataPath(&r.Spec.DataPath, l.Spec)
 	}
-	return direct.PreviewRestore(ctx, env, r)
+	if uid != "" && r.Spec.BackupName != "" { // The object's name may not be the record's.
+		found := records.OpenBackup(ctx, uid)
+		if found.NotFound != nil {
+			return nil, found.NotFound
+		}
+		r.Spec.BackupName = found.Object.Name
+	}
+	return records.PreviewRestore(ctx, r)
 }
 
 // CancelRestores implements service.Restores.
@@ -151,7 +160,7 @@ func (s *Service) CancelRestores(ctx context.Context, names []string) ([]service
 func (s *Service) ReadRestores(ctx context.Context, names []string, use func([]service.Restore) error) error {
 	found := make([]service.Restore, len(names))
 	for i, name := range names {
-		found[i] = lookUp(ctx, s, s.client.Restores, name, direct.OpenRestore)
+		found[i] = lookUp(ctx, s, s.client.Restores, name, service.Archive.OpenRestore)
 	}
 	return use(found)
 }
@@ -169,8 +178,8 @@ func (s *Service) chooseRestores(ctx context.Context, c service.Choice) (chosen 
 	if err != nil {
 		return nil, nil, err
 	}
-	if chosen, err := service.Choose(c, "restore", slices.Clone(all)); err == nil && len(c.Names) > 0 {
-		return chosen, nil, nil
+	if chosen, err := service.Choose(c, "restore", slices.Clone(all)); err == nil && len(c.Names) > 0 || s.client.IsTenant {
+		return chosen, nil, err
 	}
 	locations, err := s.searchedLocations(ctx)
 	if err != nil {
@@ -186,7 +195,7 @@ func (s *Service) chooseRestores(ctx context.Context, c service.Choice) (chosen 
 		if repo == nil {
 			continue
 		}
-		records, err := direct.Restores(ctx, repo, service.Choice{})
+		records, err := repo.Restores(ctx)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -216,7 +225,7 @@ func (s *Service) PlanRestoreDeletion(ctx context.Context, c service.Choice) (se
 			continue
 		}
 		d.AddRun(c, r.Status.RunStatus, service.Target{Object: r, Location: l.Name, Delete: func(ctx context.Context) error {
-			repo, err := s.open(ctx, l, service.AddBackups) // A copy is to keep its original's records.
+			repo, err := s.archiveOf(ctx, l, service.AddBackups) // A copy is to keep its original's records.
 			if err != nil {
 				return err
 			}

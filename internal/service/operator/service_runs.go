@@ -38,7 +38,7 @@ func chooseRuns[T client.Object](ctx context.Context, s *Service, runs Runs[T], 
 }
 
 // recordOpener reads a run's record by name or UID.
-type recordOpener[T, S any] func(ctx context.Context, repo *repository.Repository, key string) service.Run[T, S]
+type recordOpener[T, S any] func(records service.Archive, ctx context.Context, key string) service.Run[T, S]
 
 // lookUp finds a run's object, and then its record.
 func lookUp[T client.Object, S any](ctx context.Context, s *Service, runs Runs[T], name string, open recordOpener[T, S]) service.Run[T, S] {
@@ -67,15 +67,18 @@ func recordOf[T client.Object, S any](ctx context.Context, s *Service, runs Runs
 	if status := runs.Status(object); !status.Phase.Final() || runs.RecordUID(object) == "" {
 		return service.Run[T, S]{NotFound: badinput.Errorf("%s %s is %s, and %w", runs.Noun, object.GetName(), service.PhaseOf(status), service.ErrNoRecord)}
 	}
-	l, err := s.client.LocationOf(ctx, object)
+	var l *v1alpha1.BackupStorageLocation
+	var err error
+	if !s.client.IsTenant {
+		if l, err = s.client.LocationOf(ctx, object); err != nil {
+			return service.Run[T, S]{NotFound: err}
+		}
+	}
+	repo, err := s.archiveOf(ctx, l, service.ReadOnly)
 	if err != nil {
 		return service.Run[T, S]{NotFound: err}
 	}
-	repo, err := s.open(ctx, l, service.ReadOnly)
-	if err != nil {
-		return service.Run[T, S]{NotFound: err}
-	}
-	found := open(ctx, repo, runs.RecordUID(object))
+	found := open(repo, ctx, runs.RecordUID(object))
 	found.Location = l
 	return found
 }
@@ -84,12 +87,12 @@ func recordOf[T client.Object, S any](ctx context.Context, s *Service, runs Runs
 func lookUpRecord[T, S any](ctx context.Context, s *Service, name string, open recordOpener[T, S], notFound error) service.Run[T, S] {
 	locations, unasked := s.searchedLocations(ctx)
 	for _, l := range locations {
-		repo, err := s.open(ctx, l, service.ReadOnly)
+		repo, err := s.archiveOf(ctx, l, service.ReadOnly)
 		if err != nil {
 			unasked = cmp.Or(unasked, err)
 			continue
 		}
-		if found := open(ctx, repo, name); !errors.Is(found.NotFound, repository.ErrNotFound) {
+		if found := open(repo, ctx, name); !errors.Is(found.NotFound, repository.ErrNotFound) {
 			found.Location = l
 			return found
 		}
@@ -102,7 +105,7 @@ func lookUpRecord[T, S any](ctx context.Context, s *Service, name string, open r
 
 // writeLiveLog writes the log that the operator keeps in the cluster, for a run whose record is unreadable.
 func (s *Service) writeLiveLog(ctx context.Context, w io.Writer, kind, name string, unreadable error) error {
-	text, err := livelog.Read(ctx, s.client.Cluster.Typed, s.client.Namespace, kind, name)
+	text, err := s.liveLog(ctx, kind, name)
 	switch {
 	case err != nil:
 		return err
@@ -115,6 +118,17 @@ func (s *Service) writeLiveLog(ctx context.Context, w io.Writer, kind, name stri
 	default:
 		return unreadable
 	}
+}
+
+func (s *Service) liveLog(ctx context.Context, kind, name string) ([]byte, error) {
+	if !s.client.IsTenant {
+		return livelog.Read(ctx, s.client.Cluster.Typed, s.client.Namespace, kind, name)
+	}
+	records, err := s.tenantsArchive(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return records.LiveLog(ctx, kind, name)
 }
 
 // submitted is a run that was handed to the operator.
@@ -155,6 +169,9 @@ func (r submitted[T]) conclude(ctx context.Context, s *Service, wait bool) (serv
 // Until settle has returned, nothing else may open one. After a long run it is closed again, as its connections may have died.
 func (s *Service) openMeanwhile(ctx context.Context, l *v1alpha1.BackupStorageLocation) (settle func(needed bool)) {
 	const shortRun = time.Minute
+	if s.client.IsTenant || s.behindServer(ctx, l) != nil {
+		return func(bool) {}
+	}
 	opening, cancel := context.WithCancel(ctx)
 	began, opened := time.Now(), make(chan *repository.Repository, 1)
 	go func() {

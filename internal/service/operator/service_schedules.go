@@ -51,7 +51,11 @@ func (s *Service) CreateSchedule(ctx context.Context, created *v1alpha1.Schedule
 	if err := s.client.Schedules.Create(ctx, created); err != nil {
 		return nil, err
 	}
-	if err := s.client.CheckSelection(ctx, created.Spec.Template); badinput.Is(err) { // What it names may be made before the first backup.
+	if s.client.IsTenant {
+		if err := s.awaitAcceptance(ctx, created); err != nil {
+			return nil, err
+		}
+	} else if err := s.client.CheckSelection(ctx, created.Spec.Template); badinput.Is(err) { // What it names may be made before the first backup.
 		s.noticef("Warning: as the cluster is now, its backups would fail: %v", err)
 	}
 	s.warnIfDown(ctx)
@@ -69,7 +73,10 @@ func (s *Service) ChangeSchedule(ctx context.Context, current *v1alpha1.Schedule
 	if spec.Retention != current.Spec.Retention || spec.TimeZone != current.Spec.TimeZone {
 		verdicts = s.tryRetention(ctx, &v1alpha1.Schedule{ObjectMeta: current.ObjectMeta, Spec: spec})
 	}
-	return verdicts, s.client.Schedules.Patch(ctx, current, func() { current.Spec = spec })
+	if err := s.client.Schedules.Patch(ctx, current, func() { current.Spec = spec }); err != nil || !s.client.IsTenant || spec.Paused {
+		return verdicts, err
+	}
+	return verdicts, s.awaitAcceptance(ctx, current)
 }
 
 func (s *Service) checkSchedule(ctx context.Context, spec v1alpha1.ScheduleSpec) error {

@@ -33,6 +33,9 @@ func (s *Service) UnpauseSchedules(ctx context.Context, c service.Choice, option
 	if err != nil {
 		return nil, err
 	}
+	if s.client.IsTenant {
+		return s.unpauseAsTenant(ctx, chosen, options)
+	}
 	staysPaused := func(schedule *v1alpha1.Schedule) bool {
 		return len(c.Names) == 0 && schedule.Annotations[catalog.RecoveringAnnotation] == catalog.WasPaused
 	}

@@ -14,7 +14,6 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/kube"
-	"cofferdam.dev/cofferdam/internal/objects/archive"
 )
 
 // applicationResources are those by which a namespace counts as not empty. All are at version v1.
@@ -65,11 +64,11 @@ func namespacesOf(ctx context.Context, from *shelf, b *v1alpha1.Backup) (map[str
 		}
 		return namespaces, nil
 	}
-	stored, err := archive.OpenBackup(ctx, from.repo, string(b.UID))
-	if err != nil {
-		return nil, err
+	found := from.repo.OpenBackup(ctx, string(b.UID))
+	if found.NotFound != nil {
+		return nil, found.NotFound
 	}
-	return namespaces, stored.List(ctx, func(object v1alpha1.ObjectRef) error {
+	return namespaces, found.Stored.List(ctx, func(object v1alpha1.ObjectRef) error {
 		if object.Namespace != "" && !strings.HasPrefix(object.Namespace, "kube-") {
 			namespaces[object.Namespace] = namespaces[object.Namespace] || isApplications(schema.ParseGroupResource(object.Resource), object.Name)
 		}

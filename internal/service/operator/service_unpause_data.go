@@ -16,7 +16,6 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/engine/catalog"
-	"cofferdam.dev/cofferdam/internal/objects/archive"
 	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/service"
 )
@@ -115,11 +114,11 @@ func (c dataCheck) claims(ctx context.Context, from *shelf) (back time.Time, unf
 
 // capturedClaims returns the claims whose data the backup has, and when the cluster's claims in their namespaces were made.
 func (c dataCheck) capturedClaims(ctx context.Context, from *shelf) (claims []types.NamespacedName, made map[types.NamespacedName]time.Time, err error) {
-	stored, err := archive.OpenBackup(ctx, from.repo, string(c.backup.UID))
-	if err != nil {
-		return nil, nil, err
+	found := from.repo.OpenBackup(ctx, string(c.backup.UID))
+	if found.NotFound != nil {
+		return nil, nil, found.NotFound
 	}
-	report, err := stored.Report(ctx, false)
+	report, err := found.Stored.Report(ctx, false)
 	if err != nil {
 		return nil, nil, err
 	}

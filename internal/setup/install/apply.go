@@ -41,7 +41,7 @@ func (p *OperatorPlan) Apply(ctx context.Context, applied, removed func(object s
 			return err
 		}
 	}
-	if err := p.removeUnusedAccounts(ctx, removed); err != nil {
+	if err := p.removeUnused(ctx, removed); err != nil {
 		return err
 	}
 	for _, driver := range p.Storage {
@@ -103,14 +103,14 @@ func (p *OperatorPlan) replace(ctx context.Context, m manifest, field string, va
 	return nil
 }
 
-// removeUnusedAccounts takes from the movers an identity that the operator no longer has, and removes a proxy's old password.
-func (p *OperatorPlan) removeUnusedAccounts(ctx context.Context, removed func(object string)) error {
+// removeUnused takes away what the settings no longer call for: the movers' identity, a proxy's old password, and self-service.
+func (p *OperatorPlan) removeUnused(ctx context.Context, removed func(object string)) error {
 	every, err := everyOperatorManifest(p.options.Namespace)
 	if err != nil {
 		return err
 	}
 	unused := slices.DeleteFunc(every, func(m manifest) bool {
-		return m.GetKind() != "ServiceAccount" && !m.isProxySecret() || slices.ContainsFunc(p.manifests, func(used manifest) bool { return used.String() == m.String() })
+		return m.GetKind() == "Secret" && !m.isProxySecret() || slices.ContainsFunc(p.manifests, func(used manifest) bool { return used.String() == m.String() })
 	})
-	return removeAll(ctx, p.dynamic, unused, isOperators, removed)
+	return removeAll(ctx, p.dynamic, unused, belongsTo(p.options.Namespace), removed)
 }

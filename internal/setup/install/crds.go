@@ -9,6 +9,9 @@ import (
 	"slices"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -105,5 +108,22 @@ func RemoveCRDs(ctx context.Context, cluster *kube.Cluster, removed func(object 
 	if err != nil {
 		return err
 	}
-	return removeAll(ctx, client, manifests, func(metav1.Object) bool { return true }, removed)
+	err = removeAll(ctx, client, manifests, func(metav1.Object) bool { return true }, removed)
+	for i := 0; err == nil && i < len(manifests); i++ {
+		err = awaitRemoval(ctx, client, manifests[i])
+	}
+	return err
+}
+
+// awaitRemoval keeps touching a CRD. After a conflict with its own write, the API server's finalizer looks again only at a change, or after five minutes.
+func awaitRemoval(ctx context.Context, client dynamic.Interface, crd manifest) error {
+	err := wait.PollUntilContextTimeout(ctx, time.Second, 2*time.Minute, true, func(ctx context.Context) (bool, error) {
+		touch := fmt.Appendf(nil, `{"metadata": {"annotations": {"%s/removal": "%d"}}}`, v1alpha1.Group, time.Now().Unix()/5)
+		_, err := crd.in(client).Patch(ctx, crd.GetName(), types.MergePatchType, touch, metav1.PatchOptions{})
+		return apierrors.IsNotFound(err), kube.IgnoreNotFound(err)
+	})
+	if err != nil {
+		return fmt.Errorf("wait for %s to go: %w", crd, err)
+	}
+	return nil
 }

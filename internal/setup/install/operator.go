@@ -145,7 +145,7 @@ func (p *OperatorPlan) resolve(ctx context.Context, secrets bool) (err error) {
 	if err := p.resolveSettings(ctx); err != nil {
 		return err
 	}
-	if err := p.values.validate(); err != nil {
+	if err := cmp.Or(p.values.validate(), p.checkOnlySelfService(ctx)); err != nil {
 		return err
 	}
 	if err := p.resolveStorage(ctx); err != nil {
@@ -178,7 +178,7 @@ func (p *OperatorPlan) resolveSettings(ctx context.Context) error {
 		}
 	case p.installed == nil:
 	case p.options.ResetSettings:
-		p.values.Settings = Settings{Image: p.installed.Image, ClusterName: p.installed.ClusterName}
+		p.values.Settings = Settings{Image: p.installed.Image, ClusterName: p.installed.ClusterName, SelfService: p.installed.SelfService}
 	default:
 		p.values.Settings = p.installed.Settings
 	}

@@ -43,7 +43,10 @@ func (p *OperatorPlan) checkReady(ctx context.Context) error {
 	if found == nil {
 		return errors.New("its Deployment is gone")
 	}
-	if err := found.CheckReady(ctx, p.cluster.Typed); err != nil || p.values.Location == nil {
+	if err := found.CheckReady(ctx, p.cluster.Typed); err != nil {
+		return err
+	}
+	if err := p.checkAdmission(ctx); err != nil || p.values.Location == nil {
 		return err
 	}
 	return p.checkAvailable(ctx, found)

@@ -27,7 +27,11 @@ type Settings struct {
 	ServiceAccountAnnotations map[string]string `json:"serviceAccountAnnotations,omitempty"`
 	PodLabels                 map[string]string `json:"podLabels,omitempty"`
 	PodAnnotations            map[string]string `json:"podAnnotations,omitempty"`
-	Operator                  Operator          `json:"operator,omitzero"`
+	// SelfService lets namespaces back themselves up.
+	SelfService *bool `json:"selfService,omitempty"`
+	// ServerURL is where users reach the server directly.
+	ServerURL string   `json:"serverURL,omitempty"`
+	Operator  Operator `json:"operator,omitzero"`
 }
 
 // Operator holds the settings that concern the operator's pod alone.
@@ -69,7 +73,7 @@ func (s Settings) validate() error {
 	if strings.ContainsFunc(s.ClusterName, func(r rune) bool { return r < ' ' }) {
 		return badinput.Errorf("%s holds a control character", option.ClusterName)
 	}
-	return cmp.Or(checkImage(s.Image), checkPullSecrets(s.PullSecrets), checkDirectory(option.KubeletDir.String(), s.KubeletDir))
+	return cmp.Or(checkImage(s.Image), CheckServerURL(s.ServerURL), checkPullSecrets(s.PullSecrets), checkDirectory(option.KubeletDir.String(), s.KubeletDir))
 }
 
 func checkResources(whose string, resources corev1.ResourceRequirements) error {

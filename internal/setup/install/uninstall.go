@@ -8,6 +8,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/dynamic"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -120,20 +121,28 @@ func RemoveOperator(ctx context.Context, cluster *kube.Cluster, namespace string
 	}
 	// A stopping operator needs its rights, to run the hooks that it owes.
 	last := len(manifests) - 1
-	if err := removeAll(ctx, client, manifests[last:], isOperators, removed); err != nil {
+	if err := removeAll(ctx, client, manifests[last:], belongsTo(namespace), removed); err != nil {
 		return false, err
 	}
 	if podsLeft, err = awaitPodsGone(ctx, cluster.Typed.CoreV1().Pods(namespace), metav1.ListOptions{LabelSelector: OperatorSelector}); err != nil {
 		return false, err
 	}
-	return podsLeft, removeAll(ctx, client, manifests[:last], isOperators, removed)
+	certificate := manifest{&unstructured.Unstructured{Object: dict{"apiVersion": "v1", "kind": "Secret", "metadata": dict{"namespace": namespace, "name": ServerName}}}}
+	return podsLeft, removeAll(ctx, client, append(manifests[:last], certificate), belongsTo(namespace), removed)
 }
 
 // everyOperatorManifest names all that an installation may have, but the key and the location. The Deployment is last.
 func everyOperatorManifest(namespace string) ([]manifest, error) {
-	values := chartValues{Settings: Settings{Image: anyImage, PodLabels: map[string]string{"any": "label"}}, Credentials: "any"}
+	values := chartValues{Settings: Settings{Image: anyImage, SelfService: new(true), PodLabels: map[string]string{"any": "label"}}, Credentials: "any"}
 	values.Operator.Env = map[string]string{"HTTPS_PROXY": "any@any"}
 	return render(operatorTemplates, namespace, values, localvolume.SnapshotAPI{})
 }
 
 func isOperators(obj metav1.Object) bool { return obj.GetLabels()[nameLabel] == mark.Product }
+
+// belongsTo is isOperators, but for what another installation has under the same name.
+func belongsTo(namespace string) func(metav1.Object) bool {
+	return func(obj metav1.Object) bool {
+		return isOperators(obj) && cmp.Or(obj.GetLabels()[HomeLabel], namespace) == namespace
+	}
+}

@@ -40,6 +40,7 @@ type Configuration struct {
 	LocalStorage    []install.Driver                           `json:"localStorage,omitempty"`
 	Locations       []Item[v1alpha1.BackupStorageLocationSpec] `json:"locations"`
 	Schedules       []Item[v1alpha1.ScheduleSpec]              `json:"schedules"`
+	Tenants         []Item[v1alpha1.TenantSpec]                `json:"tenants,omitempty"`
 	// ConfigMaps are those that the Schedules refer to.
 	ConfigMaps []Item[ConfigMapData] `json:"configMaps,omitempty"`
 }

@@ -166,6 +166,9 @@ func (p *Plan) objects(own v1alpha1.BackupStorageLocationSpec) (objects []runtim
 			TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"}, ObjectMeta: m.meta(), Data: m.Spec.Data, BinaryData: m.Spec.BinaryData,
 		})
 	}
+	for _, t := range p.stored.Tenants {
+		objects = append(objects, &v1alpha1.Tenant{TypeMeta: typeMeta(v1alpha1.TenantKind), ObjectMeta: t.meta(), Spec: t.Spec})
+	}
 	for _, s := range p.stored.Schedules {
 		made := &v1alpha1.Schedule{TypeMeta: typeMeta(v1alpha1.ScheduleKind), ObjectMeta: s.meta(), Spec: s.Spec}
 		was := catalog.WasActive

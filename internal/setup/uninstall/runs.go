@@ -18,6 +18,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/engine/restore"
 	"cofferdam.dev/cofferdam/internal/engine/restore/objects"
 	"cofferdam.dev/cofferdam/internal/engine/run"
+	"cofferdam.dev/cofferdam/internal/engine/tenant"
 	"cofferdam.dev/cofferdam/internal/kube"
 )
 
@@ -29,21 +30,35 @@ const (
 
 // activeRun is a Backup or Restore that has not ended.
 type activeRun struct {
-	resource, name string
-	uid            types.UID
+	resource, namespace, name string
+	// recorded is its name in the repository, and on what it has left.
+	recorded string
+	uid      types.UID
 }
 
-func (r activeRun) String() string { return strings.TrimSuffix(r.resource, "s") + " " + r.name }
+func (r activeRun) String() string { return strings.TrimSuffix(r.resource, "s") + " " + r.recorded }
 
 func (p *Plan) unfinished(ctx context.Context) (runs []activeRun, err error) {
+	namespace := p.options.Namespace
+	if p.installed != nil && p.installed.HasSelfService() {
+		namespace = metav1.NamespaceAll
+	}
 	for _, resource := range []string{backups, restores} {
-		found, err := p.list(ctx, resource, p.options.Namespace, metav1.ListOptions{})
+		found, err := p.list(ctx, resource, namespace, metav1.ListOptions{})
 		if err != nil {
 			return nil, err
 		}
 		for _, obj := range found {
-			if phase, _, _ := unstructured.NestedString(obj.Object, "status", "phase"); !v1alpha1.Phase(phase).Final() {
-				runs = append(runs, activeRun{resource, obj.GetName(), obj.GetUID()})
+			r := activeRun{resource, obj.GetNamespace(), obj.GetName(), obj.GetName(), obj.GetUID()}
+			phase, _, _ := unstructured.NestedString(obj.Object, "status", "phase")
+			// A tenant's run has this once it has begun.
+			if uid, _, _ := unstructured.NestedString(obj.Object, "status", "tenant", "namespaceUID"); uid != "" {
+				r.recorded = tenant.Qualify(&v1alpha1.TenantRun{Namespace: r.namespace, NamespaceUID: types.UID(uid)}, r.name)
+			} else if r.namespace != p.options.Namespace {
+				continue
+			}
+			if !v1alpha1.Phase(phase).Final() {
+				runs = append(runs, r)
 			}
 		}
 	}
@@ -65,7 +80,7 @@ func (p *Plan) cancelRuns(ctx context.Context) error {
 			}
 			asked[r] = true
 			p.options.Noticef("Cancelling %s.", r)
-			if _, err := p.resource(r.resource, p.options.Namespace).Patch(ctx, r.name, types.MergePatchType, patch, metav1.PatchOptions{}); kube.IgnoreNotFound(err) != nil {
+			if _, err := p.resource(r.resource, r.namespace).Patch(ctx, r.name, types.MergePatchType, patch, metav1.PatchOptions{}); kube.IgnoreNotFound(err) != nil {
 				return false, fmt.Errorf("cancel %s: %w", r, err)
 			}
 		}
@@ -110,7 +125,7 @@ func (p *Plan) removeLeftovers(ctx context.Context) error {
 // abandon cleans up after one run. Without the repository it cannot tell whether a backup's
 // record was written, so it leaves the CSI snapshots that the backup meant to keep.
 func (p *Plan) abandon(ctx context.Context, r activeRun) error {
-	env, meta := run.Env{Cluster: p.cluster, Namespace: p.options.Namespace}, metav1.ObjectMeta{Name: r.name, UID: r.uid}
+	env, meta := run.Env{Cluster: p.cluster, Namespace: p.options.Namespace}, metav1.ObjectMeta{Name: r.recorded, UID: r.uid}
 	if r.resource == backups {
 		return backup.Abandon(ctx, env, &v1alpha1.Backup{ObjectMeta: meta})
 	}

@@ -51,6 +51,8 @@ type BackupRecord struct {
 	Contents      SnapshotID      `json:"contents"`
 	// Figures are what the next backup of the series judges its changes by. This package does not look into them.
 	Figures json.RawMessage `json:"-"`
+	// Shares is a list of Share. It stays text until it is needed, since a cluster can have thousands of namespaces.
+	Shares json.RawMessage `json:"-"`
 	// Snapshots are those of Contents and of the volumes. PutBackup ignores them, and the next three.
 	Snapshots []Snapshot `json:"-"`
 	// Copied says that CopyTo brought it here.
@@ -61,6 +63,19 @@ type BackupRecord struct {
 	Origin string `json:"-"`
 	// Err is set in a list, for a record that is newer than this program or damaged. Backup then has at most a name and UID.
 	Err error `json:"-"`
+}
+
+// Share sums up one namespace's part of a backup.
+type Share struct {
+	Namespace string    `json:"namespace"`
+	UID       types.UID `json:"uid"`
+	// Objects and Volumes count those that were captured.
+	Objects  int   `json:"objects,omitempty"`
+	Volumes  int   `json:"volumes,omitempty"`
+	Files    int64 `json:"files,omitempty"`
+	Bytes    int64 `json:"bytes,omitempty"`
+	Errors   int   `json:"errors,omitempty"`
+	Warnings int   `json:"warnings,omitempty"`
 }
 
 // BackupsOf returns the Backup in each record, in order.
@@ -95,7 +110,7 @@ func decodeObject[T v1alpha1.Backup | v1alpha1.Restore](rec record, kind recordK
 }
 
 func (rec record) backup() BackupRecord {
-	b := BackupRecord{FormatVersion: rec.FormatVersion, Contents: rec.Contents, Figures: rec.Figures, Snapshots: rec.Snapshots, Copied: rec.Copied, Moved: rec.Moved, Origin: rec.Origin}
+	b := BackupRecord{FormatVersion: rec.FormatVersion, Contents: rec.Contents, Figures: rec.Figures, Shares: rec.Shares, Snapshots: rec.Snapshots, Copied: rec.Copied, Moved: rec.Moved, Origin: rec.Origin}
 	b.Err = decodeObject(rec, backupRecords, &b.Backup, &b.Backup.ObjectMeta)
 	return b
 }
@@ -188,7 +203,7 @@ func (c *catalog) PutBackup(ctx context.Context, b BackupRecord, volumes []Snaps
 		return err
 	}
 	rec := newRecord(b.FormatVersion, b.Backup.ObjectMeta, object, b.Contents)
-	rec.Figures = b.Figures
+	rec.Figures, rec.Shares = b.Figures, b.Shares
 	return c.putRecord(ctx, backupRecords, rec, volumes)
 }
 

@@ -20,13 +20,13 @@ import (
 // PruneOptions steer Prune.
 type PruneOptions struct {
 	// DryRun only reads, and goes by this machine's clock.
-	DryRun bool
+	DryRun bool `json:"dryRun,omitempty"`
 	// Now frees the space at once. It returns ErrBusy if another client is at work, or comes to write a record meanwhile.
-	Now bool
+	Now bool `json:"now,omitempty"`
 	// Drop names backups to delete along with their data, for a store that has no room to delete them first. It needs Now.
-	Drop []string
+	Drop []string `json:"drop,omitempty"`
 	// Progress, which may be nil, follows the data that is rewritten.
-	Progress Progress
+	Progress Progress `json:"-"`
 }
 
 // PruneResult says what a prune did or, in a dry run, would do.

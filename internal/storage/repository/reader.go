@@ -34,6 +34,18 @@ type Chunk struct {
 	id content.ID
 }
 
+// ID names the chunk's data. Only who has the key, or has been told, knows it.
+func (c Chunk) ID() string { return c.id.String() }
+
+// NewChunk is for a client that reads through another process.
+func NewChunk(id string, offset, length int64) (Chunk, error) {
+	parsed, err := content.ParseID(id)
+	if err == nil && (length < 0 || length > maxChunkSize) {
+		err = fmt.Errorf("chunk %s cannot have %d bytes", id, length)
+	}
+	return Chunk{Offset: offset, Length: length, id: parsed}, err
+}
+
 // ReadDir returns a directory's entries, sorted by name. Neighbouring directories share requests.
 func (r *Repository) ReadDir(ctx context.Context, dir Entry) ([]Entry, error) {
 	return r.readDir(ctx, dir)

@@ -56,6 +56,8 @@ type record struct {
 	Snapshots []Snapshot `json:"snapshots,omitempty"`
 	// Figures are as in BackupRecord.
 	Figures json.RawMessage `json:"figures,omitempty"`
+	// Shares is a list of Share.
+	Shares json.RawMessage `json:"shares,omitempty"`
 	// Copied says that a copy brought it here. Only such a record may be deleted because a source lacks it.
 	Copied bool `json:"copied,omitempty"`
 	// Moved says that a move brought it here, or to the repository of which this is a copy.

@@ -82,6 +82,10 @@ var steps = []step{
 	{line: "backup-location set other --wait --access-mode ReadOnly", only: operator},
 	{line: "backup-location delete other --confirm", only: operator},
 
+	{line: "tenant set --default --max-backups 30", only: operator},
+	{line: "tenant get", only: operator},
+	{line: "tenant delete --all --confirm", only: operator},
+
 	{line: "backup delete second --confirm"},
 	{line: "repo info"},
 	{line: "repo verify"},
@@ -105,13 +109,14 @@ var steps = []step{
 
 // untimed gives the reason for each command, or group of commands, that has no row.
 var untimed = map[string]string{
-	"create":        "another spelling of NOUN create",
-	"get":           "another spelling of NOUN get",
-	"describe":      "another spelling of NOUN describe",
-	"delete":        "another spelling of NOUN delete",
-	"repo move":     "the same work as repo rotate-key",
-	"relay":         "only the command line runs it, in the operator's pod",
-	"local-storage": "these run in pods until they are stopped; make bench-localstorage measures them",
+	"create":           "another spelling of NOUN create",
+	"get":              "another spelling of NOUN get",
+	"describe":         "another spelling of NOUN describe",
+	"delete":           "another spelling of NOUN delete",
+	"repo move":        "the same work as repo rotate-key",
+	"tenant hand-over": "the same reading as backup get, and one write",
+	"relay":            "only the command line runs it, in the operator's pod",
+	"local-storage":    "these run in pods until they are stopped; make bench-localstorage measures them",
 }
 
 func startsWith(line, words string) bool { return strings.HasPrefix(line+" ", words+" ") }

@@ -60,3 +60,33 @@ app.kubernetes.io/component: operator
 {{- end }}
 {{- toJson $secret }}
 {{- end }}
+
+{{- define "cofferdam.homeLabels" -}}
+{{ include "cofferdam.labels" . }}
+cofferdam.dev/home: {{ toJson .Release.Namespace }}
+{{- end }}
+
+{{/* Admission for some resources, in or outside the release's namespace. The operator adds its certificate. */}}
+{{- define "cofferdam.webhooks" }}
+{{- range $step, $kind := dict "mutate" "Mutating" "validate" "Validating" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: {{ $kind }}WebhookConfiguration
+metadata:
+  name: {{ toJson $.name }}
+  labels: {{- include "cofferdam.homeLabels" $.top | nindent 4 }}
+webhooks:
+- name: {{ $.host }}.cofferdam.dev
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  failurePolicy: Fail
+  timeoutSeconds: 10
+  clientConfig:
+    service: {namespace: {{ toJson $.top.Release.Namespace }}, name: cofferdam-server, port: 443, path: /admission/{{ $step }}}
+  namespaceSelector:
+    matchExpressions:
+    - {key: kubernetes.io/metadata.name, operator: {{ $.where }}, values: [{{ toJson $.top.Release.Namespace }}]}
+  rules:
+  - {apiGroups: [cofferdam.dev], apiVersions: [v1alpha1], resources: {{ toJson $.resources }}, operations: [CREATE, UPDATE], scope: Namespaced}
+{{- end }}
+{{- end }}

@@ -82,6 +82,7 @@ spec:
         - operator
         - --namespace={{ .Release.Namespace }}
         - --adopt-namespace
+        - --server-address=:10250
         - {{ include "cofferdam.literal" (print "--image=" .Values.image) }}
         - {{ include "cofferdam.literal" (print "--cluster-name=" .Values.clusterName) }}
         - {{ include "cofferdam.literal" (print "--kubelet-dir=" .Values.kubeletDir) }}
@@ -90,6 +91,12 @@ spec:
         {{- end }}
         {{- with $operator.concurrentRestores }}
         - --concurrent-restores={{ toJson . }}
+        {{- end }}
+        {{- if .Values.selfService }}
+        - --self-service
+        {{- end }}
+        {{- with .Values.serverURL }}
+        - {{ include "cofferdam.literal" (print "--server-url=" .) }}
         {{- end }}
         {{- if $operator.veleroMetrics }}
         - --velero-metrics
@@ -111,6 +118,8 @@ spec:
         ports:
         - {name: metrics, containerPort: 8085, protocol: TCP}
         - {name: health, containerPort: 8081, protocol: TCP}
+        # The kubelet's number, which the firewalls of managed clusters let the API server reach.
+        - {name: server, containerPort: 10250, protocol: TCP}
         startupProbe: {httpGet: {path: /healthz, port: health}, periodSeconds: 1, timeoutSeconds: 5, failureThreshold: 120}
         readinessProbe: {httpGet: {path: /readyz, port: health}, periodSeconds: 3, timeoutSeconds: 5, failureThreshold: 5}
         livenessProbe: {httpGet: {path: /healthz, port: health}, periodSeconds: 20, timeoutSeconds: 10, failureThreshold: 6}

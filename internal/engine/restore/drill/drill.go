@@ -24,10 +24,10 @@ import (
 
 // Options narrow a drill, and fit it to the cluster.
 type Options struct {
-	Selection           v1alpha1.Selection
-	StorageClassMapping map[string]string
-	FileOwners          v1alpha1.FileOwners
-	DataPath            v1alpha1.DataPath
+	Selection           v1alpha1.Selection  `json:"selection,omitzero"`
+	StorageClassMapping map[string]string   `json:"storageClassMapping,omitempty"`
+	FileOwners          v1alpha1.FileOwners `json:"fileOwners,omitempty"`
+	DataPath            v1alpha1.DataPath   `json:"dataPath,omitzero"`
 }
 
 // Result is what a drill found. It calls namespaces by their names in the backup.

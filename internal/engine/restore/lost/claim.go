@@ -71,13 +71,13 @@ func readReplacement(ctx context.Context, client kubernetes.Interface, namespace
 	if err != nil {
 		return nil, fmt.Errorf("look for an unfinished replacement of %s/%s: %w", namespace, claim, err)
 	}
-	var begun replacement
-	if json.Unmarshal(secret.Data[mark.LostClaimKey], &begun) != nil || begun.Claim == nil || begun.Backup == "" {
+	begun, err := kube.DecodeUntrusted[replacement](secret.Data[mark.LostClaimKey])
+	if err != nil || begun.Claim == nil || begun.Backup == "" {
 		return nil, fmt.Errorf("the record of replacing %s/%s is damaged: delete Secret %s there", namespace, claim, secret.Name)
 	}
 	// Whoever wrote the Secret has no say over other claims, or over volumes.
 	begun.Claim.Namespace, begun.Claim.Name, begun.Claim.Spec.VolumeName = namespace, claim, ""
-	return &begun, nil
+	return begun, nil
 }
 
 func (l *volume) remember(ctx context.Context, client kubernetes.Interface) error {

@@ -1,14 +1,18 @@
 package objects
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
+	authorizationv1 "k8s.io/api/authorization/v1"
 
+	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/badinput"
 	"cofferdam.dev/cofferdam/internal/engine/restore/attempt"
+	"cofferdam.dev/cofferdam/internal/kube"
 	"cofferdam.dev/cofferdam/internal/option"
 )
 
@@ -71,4 +75,32 @@ func (a accessCheck) mayRestore(ctx context.Context, k *kind) (bool, error) {
 
 func (a accessCheck) mayWrite(ctx context.Context, k *kind, namespace string) (bool, error) {
 	return a.May(ctx, k.Name, namespace, "create", "patch")
+}
+
+// keepToTenant skips what a tenant could not create with kubectl. Its built-in roles read more kinds than they write.
+func (a accessCheck) keepToTenant(ctx context.Context) error {
+	if a.Env.Tenant == nil || a.Restore.Spec.InPlace != nil {
+		return nil
+	}
+	target := cmp.Or(a.Restore.Spec.NamespaceMapping[a.Env.Tenant.Run.Namespace], a.Env.Tenant.Run.Namespace)
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(a.Workers)
+	for _, k := range a.kinds {
+		group.Go(func() error {
+			allowed, err := a.mayWrite(ctx, k, target)
+			if err == nil && allowed && k.Captured.Namespaced {
+				status := &authorizationv1.ResourceAttributes{Verb: "patch", Group: k.Name.Group, Resource: k.Name.Resource, Subresource: statusSubresource, Namespace: target}
+				allowed, err = kube.May(ctx, a.Cluster.Typed, status)
+				k.statusForbidden = !allowed && k.served.StatusSubresource
+				return err
+			}
+			for _, it := range k.Items {
+				if it.Pending() {
+					it.Set(v1alpha1.OutcomeSkipped, v1alpha1.ReasonNotPermitted, "the restore's author may not create it")
+				}
+			}
+			return err
+		})
+	}
+	return group.Wait()
 }

@@ -97,7 +97,7 @@ func (r *Restorer) acquireLease(ctx context.Context) {
 	if r.Lease.Acquired() {
 		return
 	}
-	err := mover.EnsureNamespace(ctx, r.Cluster.Typed, r.Env.Home())
+	err := mover.EnsureNamespace(ctx, r.Env.Platform().Typed, r.Env.Home())
 	if err == nil || apierrors.IsForbidden(err) {
 		err = r.Lease.Acquire(ctx)
 	}

@@ -32,6 +32,8 @@ type kind struct {
 	// stored is the version that needs no call to the kind's conversion webhook, if it has one.
 	stored   string
 	creation creationVersion
+	// statusForbidden says that a tenant may write the objects, but not their status.
+	statusForbidden bool
 	// existingInARow counts the latest objects that the target turned out to have.
 	existingInARow atomic.Int32
 }

@@ -33,14 +33,14 @@ func (r *Restorer) addStandingMappings(ctx context.Context) error {
 
 // standingDocument returns the text of a ConfigMap in Cofferdam's namespace, or "" if there is none.
 func (r *Restorer) standingDocument(ctx context.Context, name string) (string, error) {
-	_, err := r.Cluster.Get(ctx, path.Join(kube.NamespacesPath, r.Env.Namespace, "configmaps", name))
-	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) { // A tenant's restore needs no rights in our namespace.
+	_, err := r.Env.Platform().Get(ctx, path.Join(kube.NamespacesPath, r.Env.Namespace, "configmaps", name))
+	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) { // A namespace's administrator needs no rights in ours.
 		return "", nil
 	}
 	if err != nil {
 		return "", err
 	}
-	return userfile.Load(ctx, r.Cluster.Typed, r.Env.Namespace, &v1alpha1.Document{Name: name})
+	return userfile.Load(ctx, r.Env.Platform().Typed, r.Env.Namespace, &v1alpha1.Document{Name: name})
 }
 
 func overlay(below, above map[string]string) map[string]string {

@@ -11,7 +11,6 @@ import (
 	"cofferdam.dev/cofferdam/api/v1alpha1"
 	"cofferdam.dev/cofferdam/internal/data/operators"
 	"cofferdam.dev/cofferdam/internal/kube"
-	"cofferdam.dev/cofferdam/internal/userfile"
 )
 
 // loadOperatorRules adds to the built-in rules those of the cluster, and then those of this restore.
@@ -23,7 +22,7 @@ func (r *Restorer) loadOperatorRules(ctx context.Context) error {
 	if r.Operators, err = operators.Builtin().With(text); err != nil {
 		return fmt.Errorf("ConfigMap %s/%s: %w", r.Env.Namespace, operators.ConfigMap, err)
 	}
-	if text, err = userfile.Load(ctx, r.Cluster.Typed, r.Env.Namespace, r.Restore.Spec.OperatorRules); err != nil {
+	if text, err = r.Env.Document(ctx, r.Restore.Spec.OperatorRules); err != nil {
 		return err
 	}
 	r.Operators, err = r.Operators.With(text)

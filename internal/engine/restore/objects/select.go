@@ -17,7 +17,6 @@ import (
 	"cofferdam.dev/cofferdam/internal/objects/transform"
 	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/progress"
-	"cofferdam.dev/cofferdam/internal/userfile"
 )
 
 // Select reads a backup through the restore's filters. It changes nothing.
@@ -36,6 +35,9 @@ func Select(ctx context.Context, a *attempt.Attempt) (r *Restorer, err error) {
 		}
 	}
 	r.chooseVersions()
+	if err := (accessCheck{a, r.Contents.kinds}).keepToTenant(ctx); err != nil {
+		return nil, err
+	}
 	r.hooks = &restoreHooks{Attempt: a, contents: r.Contents}
 	return r, nil
 }
@@ -61,7 +63,7 @@ func (r *Restorer) selectContents(ctx context.Context) error {
 	if r.status, err = newStatusChoice(spec.RestoreStatus, known.Resources); err != nil {
 		return err
 	}
-	text, err := userfile.Load(ctx, r.Cluster.Typed, r.Env.Namespace, spec.ResourceModifier)
+	text, err := r.Env.Document(ctx, spec.ResourceModifier)
 	if err != nil {
 		return err
 	}
@@ -93,7 +95,7 @@ func (r *Restorer) selectContents(ctx context.Context) error {
 }
 
 func (r *Restorer) newFilter(ctx context.Context, known policy.Known) (*policy.Filter, error) {
-	text, err := userfile.Load(ctx, r.Cluster.Typed, r.Env.Namespace, r.Restore.Spec.ResourcePolicy)
+	text, err := r.Env.Document(ctx, r.Restore.Spec.ResourcePolicy)
 	if err != nil {
 		return nil, err
 	}

@@ -80,6 +80,11 @@ func (d *Desired) takeStatus(k *kind, wish statusWish) (whole bool, err error) {
 		return false, nil
 	}
 	switch {
+	case k.statusForbidden:
+		if wanted && len(status) > 0 {
+			d.warnings = append(d.warnings, "its status was left out, since the restore's author may not write it")
+		}
+		status = nil
 	case wanted:
 	case k.Name == kube.Jobs && wish != statusRefused:
 		status = transform.JobProgress(d.Obj)

@@ -100,7 +100,7 @@ func (r *Restorer) removeEarlierMovers(ctx context.Context) {
 	if r.DryRun || !r.Resumed || len(r.All) == 0 {
 		return
 	}
-	if err := mover.Abandon(ctx, r.Cluster.Typed, r.Env.Namespace, r.ID()); err != nil {
+	if err := mover.Abandon(ctx, r.Env.Platform().Typed, r.Env.Namespace, r.ID()); err != nil {
 		r.Journal.Warn("the pods of the interrupted attempt were left to expire", "error", err)
 	}
 }

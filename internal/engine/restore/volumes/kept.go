@@ -104,7 +104,7 @@ func (r *Restorer) eachClone(ctx context.Context, step string, volumes []*Volume
 func (r *Restorer) offerSnapshots(ctx context.Context, volumes List) error {
 	clones := volumes.Where(func(v *Volume) bool { return v.Clone && !r.DryRun })
 	return r.eachClone(ctx, "finding kept snapshots", clones, func(ctx context.Context, v *Volume) (err error) {
-		v.origin, err = csisnapshot.Source(ctx, r.Cluster, *v.Saved.Kept, v.Saved.SnapshotClass, v.Result.Namespace, r.ID())
+		v.origin, err = csisnapshot.Source(ctx, r.Env.Platform(), *v.Saved.Kept, v.Saved.SnapshotClass, v.Result.Namespace, r.ID())
 		switch {
 		case v.Live != nil && v.Live.Spec.VolumeName != "":
 			return nil // an earlier attempt has left only the tidying up

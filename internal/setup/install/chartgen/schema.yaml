@@ -15,6 +15,8 @@ properties:
   pullSecrets: {type: array, items: {$ref: '#/definitions/name'}}
   clusterName: {type: string, minLength: 1}
   kubeletDir: {$ref: '#/definitions/directory'}
+  selfService: {type: boolean}
+  serverURL: {type: string, pattern: "^(https://[^/?#@]+)?$"}
   key: {type: string}
   credentials: {type: string}
   serviceAccountAnnotations: {$ref: '#/definitions/strings'}

@@ -565,8 +565,8 @@ spec:
                     description: Kind is "configmap" when Name is set.
                     type: string
                   name:
-                    description: Name is a ConfigMap in Cofferdam's namespace that
-                      has exactly one key.
+                    description: Name is a ConfigMap that has exactly one key, in
+                      Cofferdam's namespace or, for a tenant, in its own.
                     type: string
                 type: object
                 x-kubernetes-validations:
@@ -839,14 +839,37 @@ spec:
                     message:
                       type: string
                     source:
-                      description: Source is "volume NAMESPACE/CLAIM", "namespace
-                        NAME" or "directory".
+                      description: Source is "volume NAMESPACE/CLAIM", "dump NAMESPACE/WORKLOAD",
+                        "namespace NAME" or "directory".
                       type: string
                   type: object
                 type: array
               startTimestamp:
                 format: date-time
                 type: string
+              tenant:
+                description: Tenant is set for a backup that a namespace made of itself.
+                properties:
+                  author:
+                    description: Author is the user with whose rights it ran.
+                    type: string
+                  bytes:
+                    description: Bytes is what a backup counts towards MaxBytes.
+                    format: int64
+                    type: integer
+                  namespace:
+                    type: string
+                  namespaceUID:
+                    description: |-
+                      UID is a type that holds unique ID values, including UUIDs.  Because we
+                      don't ONLY use UUIDs, this is an alias to string.  Being a type captures
+                      intent and helps make sure that UIDs and names do not get conflated.
+                    type: string
+                  schedule:
+                    description: Schedule is a backup's label cofferdam.dev/schedule-name,
+                      as its tenant knows it.
+                    type: string
+                type: object
               undecided:
                 description: |-
                   Undecided are the UIDs of earlier backups since which a change has begun that may yet add up to a sharp one.

@@ -493,8 +493,8 @@ spec:
                     description: Kind is "configmap" when Name is set.
                     type: string
                   name:
-                    description: Name is a ConfigMap in Cofferdam's namespace that
-                      has exactly one key.
+                    description: Name is a ConfigMap that has exactly one key, in
+                      Cofferdam's namespace or, for a tenant, in its own.
                     type: string
                 type: object
                 x-kubernetes-validations:
@@ -570,8 +570,8 @@ spec:
                     description: Kind is "configmap" when Name is set.
                     type: string
                   name:
-                    description: Name is a ConfigMap in Cofferdam's namespace that
-                      has exactly one key.
+                    description: Name is a ConfigMap that has exactly one key, in
+                      Cofferdam's namespace or, for a tenant, in its own.
                     type: string
                 type: object
                 x-kubernetes-validations:
@@ -588,8 +588,8 @@ spec:
                     description: Kind is "configmap" when Name is set.
                     type: string
                   name:
-                    description: Name is a ConfigMap in Cofferdam's namespace that
-                      has exactly one key.
+                    description: Name is a ConfigMap that has exactly one key, in
+                      Cofferdam's namespace or, for a tenant, in its own.
                     type: string
                 type: object
                 x-kubernetes-validations:
@@ -812,6 +812,30 @@ spec:
               startTimestamp:
                 format: date-time
                 type: string
+              tenant:
+                description: Tenant is set for a restore that a namespace asked for
+                  itself.
+                properties:
+                  author:
+                    description: Author is the user with whose rights it ran.
+                    type: string
+                  bytes:
+                    description: Bytes is what a backup counts towards MaxBytes.
+                    format: int64
+                    type: integer
+                  namespace:
+                    type: string
+                  namespaceUID:
+                    description: |-
+                      UID is a type that holds unique ID values, including UUIDs.  Because we
+                      don't ONLY use UUIDs, this is an alias to string.  Being a type captures
+                      intent and helps make sure that UIDs and names do not get conflated.
+                    type: string
+                  schedule:
+                    description: Schedule is a backup's label cofferdam.dev/schedule-name,
+                      as its tenant knows it.
+                    type: string
+                type: object
               validationErrors:
                 description: ValidationErrors is set when the run failed for its input,
                   and changed nothing.

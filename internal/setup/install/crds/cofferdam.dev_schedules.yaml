@@ -608,8 +608,8 @@ spec:
                         description: Kind is "configmap" when Name is set.
                         type: string
                       name:
-                        description: Name is a ConfigMap in Cofferdam's namespace
-                          that has exactly one key.
+                        description: Name is a ConfigMap that has exactly one key,
+                          in Cofferdam's namespace or, for a tenant, in its own.
                         type: string
                     type: object
                     x-kubernetes-validations:
