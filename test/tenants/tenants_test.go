@@ -47,13 +47,20 @@ func TestTenants(t *testing.T) {
 	s.installer(t).ok("install --wait")
 	withoutSelfService(t, s)
 	followGuide(t, s)
-	for _, tests := range []map[string]func(*testing.T, *site){uses, threats} {
-		for name, test := range tests {
-			t.Run(name, func(t *testing.T) {
-				t.Parallel()
-				test(t, s)
-			})
+	t.Run("on", func(t *testing.T) {
+		for _, tests := range []map[string]func(*testing.T, *site){uses, threats} {
+			for name, test := range tests {
+				t.Run(name, func(t *testing.T) {
+					t.Parallel()
+					test(t, s)
+				})
+			}
 		}
+	})
+	if !t.Failed() { // The operator's log is wanted otherwise.
+		s.admin(t).ok("install --self-service=false")
+		const grants = "get mutatingwebhookconfigurations,validatingwebhookconfigurations,clusterroles,rolebindings -o name"
+		require.NotRegexp(t, "cofferdam-tenant|rolebinding.*cofferdam-server", s.admin(t).kubectl(grants))
 	}
 }
 
