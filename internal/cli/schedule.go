@@ -168,10 +168,12 @@ func (g scheduleCommands) describeSchedules(ctx context.Context, names []string,
 			return g.out.Document(o.format, scheduleDescription{s, verdictsOf(verdicts)})
 		}
 		rows := scheduleRows(s, len(verdicts))
-		if location, err := op.Location(ctx, s.Spec.Template.StorageLocation); err != nil {
+		switch location, err := op.Location(ctx, s.Spec.Template.StorageLocation); {
+		case op.IsTenant():
+		case err != nil:
 			rows = append(rows, []string{"Location:", err.Error()})
-		} else if trouble := troubleOf(location); trouble != "" {
-			rows = append(rows, []string{"Location:", location.Name + ": " + trouble})
+		case troubleOf(location) != "":
+			rows = append(rows, []string{"Location:", location.Name + ": " + troubleOf(location)})
 		}
 		if err := printHeading(g.out, rows, s.Spec.Template); err != nil || !o.details {
 			return err

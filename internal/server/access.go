@@ -45,23 +45,21 @@ type rule struct {
 	changes bool
 	// ofVolume is for the many short requests that read an open volume.
 	ofVolume bool
+	// data also asks a tenant for the right that reaches volumes.
+	data bool
+	// body, if set, takes the place of wire.MaxRequest.
+	body int64
 }
 
 var (
-	anyone       = rule{open: true}
+	anyone       = rule{open: true, body: 4 << 10}
 	status       = rule{tenant: shared.ListBackups}
 	contents     = rule{tenant: shared.ReadContents}
+	data         = rule{tenant: shared.ReadContents, data: true}
 	volumeData   = rule{tenant: shared.ReachData, ofVolume: true}
 	adminReads   = rule{}
 	adminChanges = rule{changes: true}
 )
-
-func (r rule) maxRequest() int64 {
-	if r.open {
-		return 4 << 10
-	}
-	return wire.MaxRequest
-}
 
 type session struct {
 	namespace string
@@ -89,9 +87,6 @@ func (c *call) letIn(in *http.Request, r rule) (leave func(), err error) {
 	if guest, recent := c.readers.Get(reader); recent && r.ofVolume {
 		c.guest = guest.(*shared.Guest)
 	} else if err := c.authorize(ctx, r); err != nil {
-		if errors.Is(err, shared.ErrForbidden) {
-			c.audit(ctx, false)
-		}
 		return nil, err
 	} else if r.ofVolume {
 		c.readers.Add(reader, c.guest, readerTrust)
@@ -135,6 +130,11 @@ func (c *call) authorize(ctx context.Context, r rule) error {
 	// The right comes first, so that a stranger does not learn which namespaces there are.
 	if err := c.Require(ctx, c.namespace, r.tenant); err != nil {
 		return err
+	}
+	if r.data {
+		if err := c.Require(ctx, c.namespace, shared.ReachData); err != nil {
+			return fmt.Errorf("%w, and so may not read volumes or dumps", err)
+		}
 	}
 	t, err := c.Tenancy(ctx, c.namespace)
 	if t == nil {

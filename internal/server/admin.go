@@ -46,6 +46,10 @@ func inService[T any](ctx context.Context, c *call, place wire.Place, ask func(*
 	return ask(s, ctx)
 }
 
+func probe(ctx context.Context, c *call, place wire.Place, _ func(wire.None) error) (wire.None, error) {
+	return inArchive(ctx, c, place, func(service.Archive, context.Context) (wire.None, error) { return wire.None{}, nil })
+}
+
 func listRestores(ctx context.Context, c *call, request wire.Listing, emit func(v1alpha1.Restore) error) (wire.Page, error) {
 	all, err := inArchive(ctx, c, request.Place, service.Archive.Restores)
 	if err != nil {
@@ -81,6 +85,13 @@ func listHoldings(ctx context.Context, c *call, ref wire.Ref, emit func(service.
 }
 
 func deleteRestore(ctx context.Context, c *call, ref wire.Ref, _ func(wire.None) error) (wire.None, error) {
+	l, err := c.LocationNamed(ctx, ref.Location)
+	if err == nil {
+		err = c.CheckWritable(ctx, l) // A copy is to keep its original's records.
+	}
+	if err != nil {
+		return wire.None{}, err
+	}
 	c.audit(ctx, true, slog.String("restore", ref.Key))
 	return inArchive(ctx, c, ref.Place, func(a service.Archive, ctx context.Context) (wire.None, error) {
 		return wire.None{}, a.DeleteRestore(ctx, ref.Key)

@@ -142,6 +142,8 @@ func statusOf(err error) int {
 		return http.StatusForbidden
 	case errors.Is(err, errBusy):
 		return http.StatusTooManyRequests
+	case errors.Is(err, errVolumeClosed):
+		return http.StatusGone
 	case errors.As(err, &tooLarge):
 		return http.StatusRequestEntityTooLarge
 	case errors.Is(err, repository.ErrNotFound):

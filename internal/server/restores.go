@@ -75,9 +75,10 @@ func (c *call) tenantsRestore(ctx context.Context, repo *repository.Repository, 
 func (c *call) readRestore(ctx context.Context, ref wire.Ref, use func(r *archive.Restore, target string) error) error {
 	return c.withRestore(ctx, ref, func(r *archive.Restore) error {
 		target, err := c.targetOf(ctx, r.Record.Restore.Spec)
-		if c.audit(ctx, err == nil, slog.String("restore", r.Record.Restore.Name), slog.String("uid", string(r.Record.Restore.UID))); err != nil {
+		if err != nil {
 			return err
 		}
+		c.audit(ctx, true, slog.String("restore", r.Record.Restore.Name), slog.String("uid", string(r.Record.Restore.UID)))
 		return use(r, target)
 	})
 }
@@ -158,9 +159,10 @@ func liveLog(ctx context.Context, c *call, name wire.RunName, _ func(wire.None) 
 	if err == nil {
 		err = c.Require(ctx, target, shared.ReachData)
 	}
-	if c.audit(ctx, err == nil, slog.String(strings.ToLower(name.Kind), name.Name)); err != nil {
+	if err != nil {
 		return none, err
 	}
+	c.audit(ctx, true, slog.String(strings.ToLower(name.Kind), name.Name))
 	text, err := livelog.Read(ctx, c.Env.Cluster.Typed, c.Env.Namespace, name.Kind, tenant.Qualify(c.guest.Owner(), name.Name))
 	if err == nil {
 		_, err = c.Write(text)

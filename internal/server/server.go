@@ -3,6 +3,7 @@ package server
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	_ "embed"
 	"encoding/json"
@@ -53,13 +54,14 @@ func New(o *shared.Operator) http.Handler {
 	serve(s, wire.ListObjects, contents, listObjects)
 	serve(s, wire.Download, contents, download)
 	serve(s, wire.Diff, contents, diff)
-	serve(s, wire.GetVolume, contents, getVolume)
-	serve(s, wire.ExtractDump, contents, extractDump)
+	serve(s, wire.GetVolume, data, getVolume)
+	serve(s, wire.ExtractDump, data, extractDump)
 
-	serve(s, wire.OpenVolume, contents, openVolume)
+	serve(s, wire.OpenVolume, data, openVolume)
 	serve(s, wire.ReadDir, volumeData, readDir)
 	serve(s, wire.ListChunks, volumeData, listChunks)
 	serve(s, wire.ReadChunks, volumeData, readChunks)
+	serve(s, wire.MatchChunk, rule{tenant: shared.ReachData, ofVolume: true, body: wire.MaxComparison}, matchChunk)
 
 	serve(s, wire.GetRestore, status, getRestore)
 	serve(s, wire.RestoreLog, contents, restoreLog)
@@ -72,6 +74,7 @@ func New(o *shared.Operator) http.Handler {
 	serve(s, wire.ListLeased, adminReads, listLeased)
 	serve(s, wire.ListHoldings, adminReads, listHoldings)
 	serve(s, wire.VerifyBackup, adminReads, verifyBackup)
+	serve(s, wire.Probe, adminReads, probe)
 	serve(s, wire.Describe, adminReads, describe)
 	serve(s, wire.DeleteRestore, adminChanges, deleteRestore)
 	serve(s, wire.Drill, adminChanges, runDrill)
@@ -107,11 +110,14 @@ func serve[Request, Item, Result any](s *server, op wire.Op[Request, Item, Resul
 		leave, err := c.letIn(in, r)
 		if err == nil {
 			defer leave()
-			err = decode(w, in, r.maxRequest(), &request)
+			err = decode(w, in, cmp.Or(r.body, wire.MaxRequest), &request)
 		}
 		if err == nil {
 			c.keepAlive()
 			result, err = handle(in.Context(), c, request, func(item Item) error { return send(c.answer, wire.Event[Item, Result]{Item: &item}) })
+		}
+		if errors.Is(err, shared.ErrForbidden) {
+			c.audit(in.Context(), false, slog.String("reason", err.Error()))
 		}
 		finish(c.answer, result, c.shown(err))
 	})
@@ -136,7 +142,7 @@ func decode[Request any](w http.ResponseWriter, in *http.Request, most int64, re
 // shown keeps from a tenant the errors of the store, which say where the backups are.
 func (c *call) shown(err error) error {
 	var status apierrors.APIStatus
-	if err == nil || c.guest == nil || badinput.Is(err) || errors.As(err, &status) || errors.Is(err, errBusy) || wire.ErrorOf(err).Kind != "" {
+	if err == nil || c.guest == nil || badinput.Is(err) || errors.As(err, &status) || errors.Is(err, errBusy) || errors.Is(err, errVolumeClosed) || wire.ErrorOf(err).Kind != "" {
 		return err
 	}
 	return c.HideLocation(c.namespace, err)

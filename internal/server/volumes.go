@@ -124,7 +124,7 @@ func (c *call) holdOpen(ctx context.Context, v *volume, announce func(handle str
 	}
 }
 
-var errVolumeClosed = badinput.Errorf("the volume is not open: its request has ended, or it was not read for %s", idleLimit)
+var errVolumeClosed = fmt.Errorf("the volume is not open: its request has ended, or it was not read for %s", idleLimit)
 
 func (c *call) withVolume(handle string, batch int, use func(*volume) error) error {
 	if batch > wire.MaxBatch {
@@ -185,6 +185,17 @@ func listChunks(ctx context.Context, c *call, request wire.Files, _ func(wire.No
 		return nil
 	})
 	return sent, err
+}
+
+func matchChunk(_ context.Context, c *call, request wire.Comparison, _ func(wire.None) error) (same bool, err error) {
+	err = c.withVolume(request.Handle, 1, func(v *volume) error {
+		chunks, err := wire.ToChunks([]wire.Chunk{request.Chunk})
+		if err = cmp.Or(badinput.Mark(err), v.check(piece{id: request.Chunk.ID, length: request.Chunk.Length})); err == nil {
+			same = v.Matches(chunks[0], request.Data)
+		}
+		return err
+	})
+	return same, err
 }
 
 var buffers = sync.Pool{New: func() any { return new([]byte) }}

@@ -23,7 +23,7 @@ func hooks(t *testing.T, s *site) {
 		{apiGroups: [cofferdam.dev], resources: ["*"], verbs: ["*"]}, {apiGroups: [""], resources: [pods, configmaps, persistentvolumeclaims], verbs: ["*"]}]}`, "create", "-f", "-")
 	p := s.member(t, boss.Home, "no-exec")
 	p.refused("may not create pods/exec", "backup create data --wait")
-	p.refused("may run commands", "backup extract bosses --volume %s/data --to out", p.Home)
+	p.refused("may not read volumes", "backup extract bosses --volume %s/data --to out", p.Home)
 	p.refused("may not create pods/exec", "restore create --from-backup bosses --in-place --wait")
 
 	p.kubectl(`annotate pod app pre.hook.backup.velero.io/command=["touch","/tmp/pre"] post.hook.backup.velero.io/command=["touch","/tmp/post"] cofferdam.dev/dump-command=/bin/mktemp`)
@@ -101,11 +101,13 @@ func chunks(t *testing.T, s *site) {
 	_, text := try(victim, wire.ReadChunks, wire.Chunks{Handle: theirs.Handle, Chunks: lists[0]})
 	require.Contains(t, text, "confidential")
 
-	for handle, want := range map[string]int{own.Handle: http.StatusForbidden, theirs.Handle: http.StatusBadRequest} {
+	for handle, want := range map[string]int{own.Handle: http.StatusForbidden, theirs.Handle: http.StatusGone} {
 		refuses(session, want, wire.ReadDir, wire.DirRequest{Handle: handle, Dir: theirs.Snapshot.Root})
 		refuses(session, want, wire.ListChunks, wire.Files{Handle: handle, Files: []repository.Entry{note}})
 		refuses(session, want, wire.ReadChunks, wire.Chunks{Handle: handle, Chunks: lists[0]})
+		refuses(session, want, wire.MatchChunk, wire.Comparison{Handle: handle, Chunk: lists[0][0], Data: []byte("confidential\n")})
 	}
+	require.Contains(t, session.audits(), `"operation":"volumes/data","allowed":false`)
 	note.Type = repository.EntryDir // A file's text must not pass for a directory.
 	refuses(victim, http.StatusForbidden, wire.ReadDir, wire.DirRequest{Handle: theirs.Handle, Dir: note})
 }

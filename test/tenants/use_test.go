@@ -51,7 +51,7 @@ func objects(t *testing.T, s *site) {
 	p.eventually(`often-\S+ +Completed`, "backup get")
 	p.ok("schedule pause often")
 	p.ok("restore create --from-schedule often --wait")
-	require.Contains(t, p.ok("schedule describe often"), "often")
+	require.NotContains(t, p.ok("schedule describe often"), "administrators")
 	p.ok("schedule retention often")
 
 	p.ok("backup hold monday --reason audit")
@@ -82,6 +82,11 @@ func data(t *testing.T, s *site) {
 	require.Equal(t, "large\nnote\n", p.ok("backup ls monday --volume %s/data", p.Home))
 	p.ok("backup extract monday --volume %s/data --to all", p.Home)
 	require.Contains(t, p.StartProgram("sha256sum", "all/large").Exits(0).Stdout, sum)
+	p.ok("backup extract monday --volume %s/data --to all", p.Home) // What is there is the same.
+	require.NoError(t, os.WriteFile(filepath.Join(p.Dir, "all", "note"), []byte("other\n"), 0o644))
+	p.refused("differs", "backup extract monday --volume %s/data --to all", p.Home)
+	p.ok("backup extract monday --volume %s/data --to all --overwrite", p.Home)
+	require.Equal(t, "first\n", testenv.ReadFile(t, filepath.Join(p.Dir, "all", "note")))
 	p.ok("backup extract monday --volume %s/data --path note --to one", p.Home)
 	require.Equal(t, "first\n", testenv.ReadFile(t, filepath.Join(p.Dir, "one", "note")))
 	require.Contains(t, p.audits(), `"paths":["note"]`)
@@ -181,7 +186,7 @@ func administrator(t *testing.T, s *site) {
 	require.Equal(t, "first\n", testenv.ReadFile(t, filepath.Join(p.Dir, "out", "note")))
 	require.Contains(t, p.ok("restore create --from-backup keyless --namespace-mappings %s:elsewhere --dry-run", team.Home), "created")
 	for _, line := range []string{"backup verify keyless", "backup verify keyless --restore --include-resources configmaps", "repo verify", "repo prune --dry-run", "repo info", "restore get"} {
-		require.NotContains(t, p.ok("%s", line), "Warning: this machine")
+		require.NotContains(t, p.ok("%s", line), "reads the key of location default")
 	}
 	_, err := os.Stat(filepath.Join(p.Dir, ".cache", "cofferdam"))
 	require.ErrorIs(t, err, os.ErrNotExist, "no repository was opened here")

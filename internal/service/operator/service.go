@@ -11,6 +11,7 @@ import (
 	"cofferdam.dev/cofferdam/internal/engine/run"
 	"cofferdam.dev/cofferdam/internal/option"
 	"cofferdam.dev/cofferdam/internal/service"
+	"cofferdam.dev/cofferdam/internal/service/remote"
 	"cofferdam.dev/cofferdam/internal/setup/install"
 	"cofferdam.dev/cofferdam/internal/storage/location"
 	"cofferdam.dev/cofferdam/internal/storage/repository"
@@ -55,8 +56,8 @@ type Service struct {
 	client  *Client
 	options Options
 	repos   service.Pool
-	// warnedOfKey says that the user knows that this machine does without the server.
-	warnedOfKey bool
+	// behind has the locations that the server was asked for: nil for one that it cannot serve.
+	behind map[string]*remote.Archive
 }
 
 var (
@@ -68,7 +69,7 @@ var (
 // NewService sends no request.
 func NewService(client *Client, options Options) *Service {
 	options.Env.Progress = options.Observer
-	s := &Service{client: client, options: options, repos: service.Pool{Observer: options.Observer}}
+	s := &Service{client: client, options: options, repos: service.Pool{Observer: options.Observer}, behind: map[string]*remote.Archive{}}
 	s.Maintenance = service.Maintenance{Open: s.OpenRepository}
 	return s
 }

@@ -24,14 +24,23 @@ func (s *Service) behindServer(ctx context.Context, l *v1alpha1.BackupStorageLoc
 		return nil
 	}
 	connection, err := s.client.server(ctx)
-	if err != nil && !errors.Is(err, remote.ErrNoServer) && ctx.Err() == nil && !s.warnedOfKey {
-		s.warnedOfKey = true
-		s.noticef("Warning: this machine reads the key, as the operator's server does not answer: %v", err)
-	}
-	if err != nil || !connection.MayRead {
+	if errors.Is(err, remote.ErrNoServer) || err == nil && !connection.MayRead {
 		return nil
 	}
-	return &remote.Archive{Client: connection, Place: wire.Place{Location: l.Name}, Observer: s.options.Observer, Transfer: local.Transfer}
+	behind, known := s.behind[l.Name]
+	if known {
+		return behind
+	}
+	if behind = (&remote.Archive{Client: connection, Place: wire.Place{Location: l.Name}, Observer: s.options.Observer, Transfer: local.Transfer}); err == nil {
+		err = behind.Probe(ctx)
+	}
+	if err != nil {
+		if behind = nil; ctx.Err() == nil {
+			s.noticef("Warning: this machine reads the key of location %s, as the operator cannot serve it: %v", l.Name, err)
+		}
+	}
+	s.behind[l.Name] = behind
+	return behind
 }
 
 // tenantsArchive has no other way.

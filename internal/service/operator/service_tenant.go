@@ -19,6 +19,9 @@ import (
 
 // This file has what a Service does otherwise for a tenant.
 
+// IsTenant reports whether the namespace is a team's, which sees no locations.
+func (s *Service) IsTenant() bool { return s.client.IsTenant }
+
 // tenantsBackups adds to the namespace's objects its parts of the administrator's backups.
 func (s *Service) tenantsBackups(ctx context.Context, c service.Choice) ([]*v1alpha1.Backup, error) {
 	all, err := chooseRuns(ctx, s, s.client.Backups, service.Choice{})

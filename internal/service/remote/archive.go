@@ -140,6 +140,12 @@ func (a Archive) Drill(ctx context.Context, uid string, options drill.Options) (
 	return result.Summary, err
 }
 
+// Probe returns why the operator cannot open the repository.
+func (a Archive) Probe(ctx context.Context) error {
+	_, err := call(ctx, a.Client, wire.Probe, a.Place, stream[wire.None]{})
+	return err
+}
+
 // DescribeRepository is as in service.Repositories.
 func (a Archive) DescribeRepository(ctx context.Context) (repository.Info, error) {
 	return call(ctx, a.Client, wire.Describe, a.Place, observed(a.Observer))

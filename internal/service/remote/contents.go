@@ -86,7 +86,13 @@ func (c *contents) ReadVolume(ctx context.Context, v v1alpha1.VolumeResult, extr
 		request.Name = v.String()
 	}
 	_, err := call(ctx, c.archive.Client, wire.OpenVolume, request, stream[wire.Volume]{observer: observer, item: func(opened wire.Volume) error {
-		return cmp.Or(use(&volume{c.archive, opened}), errUsed)
+		matching, fail := context.WithCancelCause(ctx)
+		defer fail(nil)
+		err := use(&volume{c.archive, opened, matching, fail})
+		if cause := context.Cause(matching); cause != nil && ctx.Err() == nil {
+			return service.ResumableError{Err: cause}
+		}
+		return cmp.Or(err, errUsed)
 	}})
 	if errors.Is(err, errUsed) {
 		return nil

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"slices"
 	"sync"
@@ -22,6 +23,9 @@ const fetchers = 4
 type volume struct {
 	Archive
 	opened wire.Volume
+	// matching has the cause for which a comparison failed. Nothing is read after that, so no file is replaced for it.
+	matching context.Context
+	fail     context.CancelCauseFunc
 }
 
 func (v *volume) Config() repository.Config { return repository.Config{Transfer: v.Transfer} }
@@ -33,8 +37,17 @@ func (v *volume) Snapshot(context.Context, repository.SnapshotID) (repository.Sn
 // KnownLost is only a short cut.
 func (*volume) KnownLost(repository.ObjectID) bool { return false }
 
-// Matches would need the key, so what the target has already is fetched again.
-func (*volume) Matches(repository.Chunk, []byte) bool { return false }
+// Matches sends the data, since its hash takes the key.
+func (v *volume) Matches(c repository.Chunk, data []byte) bool {
+	if int64(len(data)) != c.Length {
+		return false
+	}
+	same, err := call(v.matching, v.Client, wire.MatchChunk, wire.Comparison{Handle: v.opened.Handle, Chunk: wire.FromChunks([]repository.Chunk{c})[0], Data: data}, stream[wire.None]{})
+	if err != nil {
+		v.fail(fmt.Errorf("compare a file with the backup: %w", err))
+	}
+	return same
+}
 
 func (v *volume) ReadDir(ctx context.Context, dir repository.Entry) ([]repository.Entry, error) {
 	found, err := call(ctx, v.Client, wire.ReadDir, wire.DirRequest{Handle: v.opened.Handle, Dir: dir}, stream[wire.None]{})
@@ -91,6 +104,9 @@ func (v *volume) ReadEach(ctx context.Context, files []repository.Entry, visit f
 }
 
 func (v *volume) SalvageChunks(ctx context.Context, chunks []repository.Chunk, deliver func(i int, data []byte) error, lose func(i int, err error)) error {
+	if err := context.Cause(v.matching); err != nil {
+		return err
+	}
 	group, fetching := errgroup.WithContext(ctx)
 	group.SetLimit(fetchers)
 	for start := 0; start < len(chunks) && fetching.Err() == nil; {

@@ -24,10 +24,11 @@ var (
 	GetVolume   = op[Part, None, v1alpha1.VolumeResult]("backups/volume", "Look up a volume that has data.")
 	ExtractDump = op[Part, None, v1alpha1.DumpResult]("backups/dump", "Stream a dump as data.")
 
-	OpenVolume = op[VolumeRequest, Volume, None]("volumes/open", "Open a volume for the three operations below. Its handle is good for as long as this request lasts.")
+	OpenVolume = op[VolumeRequest, Volume, None]("volumes/open", "Open a volume for the four operations below. Its handle is good for as long as this request lasts.")
 	ReadDir    = op[DirRequest, None, Dir]("volumes/directory", "List a directory of the volume's snapshot.")
 	ListChunks = op[Files, None, [][]Chunk]("volumes/chunks", "List the chunks of some files.")
 	ReadChunks = op[Chunks, LostChunk, None]("volumes/data", "Stream some chunks, in order: data for each, or an item for one that is lost.")
+	MatchChunk = op[Comparison, None, bool]("volumes/match", "Tell whether some data is what a chunk holds, even if that is lost.")
 
 	GetRestore     = op[Ref, None, v1alpha1.Restore]("restores/get", "Read a restore's record.")
 	RestoreLog     = op[Ref, None, None]("restores/log", "Stream a restore's log as data.")
@@ -50,6 +51,7 @@ var (
 	VerifyBackup  = op[Verification, None, *repository.VerifyResult]("backups/verify", "For administrators: check that a backup can be restored.")
 	Drill         = op[DrillRequest, None, DrillResult]("backups/drill", "For administrators: restore a backup into scratch namespaces, and compare.")
 
+	Probe     = op[Place, None, None]("repository/probe", "For administrators: find out whether the operator can open a repository.")
 	Describe  = op[Place, None, repository.Info]("repository/info", "For administrators: describe a repository.")
 	Verify    = op[Verification, None, *repository.VerifyResult]("repository/verify", "For administrators: check a repository, and mend it.")
 	Prune     = op[PruneRequest, None, repository.PruneResult]("repository/prune", "For administrators: give back the space of deleted backups.")
@@ -197,6 +199,13 @@ func ToChunks(sent []Chunk) (chunks []repository.Chunk, err error) {
 type Chunks struct {
 	Handle string  `json:"handle"`
 	Chunks []Chunk `json:"chunks"`
+}
+
+// Comparison has what a client's file holds in a chunk's place.
+type Comparison struct {
+	Handle string `json:"handle"`
+	Chunk  Chunk  `json:"chunk"`
+	Data   []byte `json:"data"`
 }
 
 // LostChunk stands in the place of a chunk's data.

@@ -25,6 +25,8 @@ const (
 	BytesType = "application/octet-stream"
 	// MaxRequest is in bytes.
 	MaxRequest = 4 << 20
+	// MaxComparison is MaxRequest for MatchChunk: room for the largest chunk that a backup makes, in base64.
+	MaxComparison = 12 << 20
 	// MaxBatch is the most files or chunks in one request, and MaxBatchBytes the most data of more than one chunk.
 	MaxBatch      = 4096
 	MaxBatchBytes = 4 << 20
