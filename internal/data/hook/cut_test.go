@@ -36,9 +36,9 @@ func (s *stage) aPreHookThatIsCutOffLeavesPostHooksPending() {
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return noSPDY{next, sockets} })
 	cluster, err := kube.New(config)
 	require.NoError(s.t, err)
-	direct := s.runner.exec.cluster
-	s.runner.exec.cluster = cluster
-	defer func() { s.runner.exec.cluster = direct }()
+	direct := s.runner.exec.commands
+	s.runner.exec.commands = cluster
+	defer func() { s.runner.exec.commands = direct }()
 
 	sets := s.sets("echo freezing >>/diary; sleep 86400", "echo thaw >>/diary")
 	sets[0].Pre[0].Timeout = time.Hour
