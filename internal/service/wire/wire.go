@@ -27,8 +27,9 @@ const (
 	MaxRequest = 4 << 20
 	// MaxComparison is MaxRequest for MatchChunk: room for the largest chunk that a backup makes, in base64.
 	MaxComparison = 12 << 20
-	// MaxBatch is the most files or chunks in one request, and MaxBatchBytes the most data of more than one chunk.
-	MaxBatch      = 4096
+	// MaxBatch is the most files or chunks in one request.
+	MaxBatch = 4096
+	// MaxBatchBytes is the most data of more than one chunk.
 	MaxBatchBytes = 4 << 20
 )
 
