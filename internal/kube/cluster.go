@@ -90,9 +90,6 @@ func (c *Cluster) sendWith(client *http.Client) error {
 	return err
 }
 
-// HTTP returns the client that holds the connections to the API server.
-func (c *Cluster) HTTP() *http.Client { return c.http }
-
 // Post sends a request once, and leaves its answer unread. The answer may have any status.
 func (c *Cluster) Post(ctx context.Context, path string, header http.Header, body []byte) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(withoutTransportRetry(ctx), http.MethodPost, c.raw.Post().AbsPath(path).URL().String(), bytes.NewReader(body))

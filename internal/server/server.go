@@ -101,7 +101,6 @@ type handler[Request, Item, Result any] func(ctx context.Context, c *call, reque
 
 func serve[Request, Item, Result any](s *server, op wire.Op[Request, Item, Result], r rule, handle handler[Request, Item, Result]) {
 	s.mux.HandleFunc("POST "+op.Path("{namespace}"), func(w http.ResponseWriter, in *http.Request) {
-		defer s.Garbage.Notify()
 		defer s.Activity.Begin()()
 		c := &call{server: s, answer: newAnswer(w, in), op: op.Name, namespace: in.PathValue("namespace")}
 		defer c.close()
@@ -113,6 +112,9 @@ func serve[Request, Item, Result any](s *server, op wire.Op[Request, Item, Resul
 			err = decode(w, in, cmp.Or(r.body, wire.MaxRequest), &request)
 		}
 		if err == nil {
+			if !r.ofVolume { // The request that holds the volume open does it once, at its end.
+				defer s.Garbage.Notify()
+			}
 			c.keepAlive()
 			result, err = handle(in.Context(), c, request, func(item Item) error { return send(c.answer, wire.Event[Item, Result]{Item: &item}) })
 		}

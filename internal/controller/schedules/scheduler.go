@@ -76,12 +76,12 @@ func (c Scheduler) advance(ctx context.Context, s *v1alpha1.Schedule) error {
 		}
 	}
 	conditions := shared.Observe(s, &status.Observed)
-	if err := invalid; err != nil {
-		status.Phase, status.ValidationErrors, status.NextBackup = v1alpha1.SchedulePhaseFailedValidation, shared.MessagesOf(err), nil
-		conditions.Set(v1alpha1.ConditionReady, false, string(status.Phase), err.Error())
-		conditions.Set(v1alpha1.ConditionStalled, true, string(status.Phase), err.Error())
+	if invalid != nil {
+		status.Phase, status.ValidationErrors, status.NextBackup = v1alpha1.SchedulePhaseFailedValidation, shared.MessagesOf(invalid), nil
+		conditions.Set(v1alpha1.ConditionReady, false, string(status.Phase), invalid.Error())
+		conditions.Set(v1alpha1.ConditionStalled, true, string(status.Phase), invalid.Error())
 		if isNews {
-			c.Announce(s, false, string(status.Phase), err.Error())
+			c.Announce(s, false, string(status.Phase), invalid.Error())
 		}
 		return nil
 	}
